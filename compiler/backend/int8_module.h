@@ -1,0 +1,12 @@
+#pragma once
+
+#include "compiler/eval/script_module.h"
+#include "compiler/ir/graph.h"
+
+namespace qatc::backend {
+
+/// A converted graph as a TorchScript module of PyTorch's own `quantized::` ops. Its results are
+/// close to the runtime's, not equal: see docs/export.md.
+eval::ScriptModule to_int8_module(const ir::Graph& graph);
+
+}  // namespace qatc::backend

@@ -1,0 +1,81 @@
+#include "compiler/backend/module_spec.h"
+
+#include <torch/csrc/jit/api/module.h>
+#include <torch/csrc/jit/frontend/resolver.h>
+#include <torch/csrc/jit/frontend/sugared_value.h>
+
+#include "compiler/eval/torch_bridge.h"
+
+namespace qatc::backend {
+namespace {
+
+namespace jit = torch::jit;
+
+struct OpNamespaces final : jit::Resolver {
+  std::shared_ptr<jit::SugaredValue> resolveValue(const std::string& name,
+                                                  jit::GraphFunction& /*function*/,
+                                                  const jit::SourceRange& /*place*/) override {
+    if (name != "aten" && name != "quantized") return nullptr;
+    return std::make_shared<jit::BuiltinModule>(name);
+  }
+};
+
+class ModuleTree {
+ public:
+  explicit ModuleTree(const ModuleSpec& spec) : spec_(spec) {}
+
+  /// The module at a dotted path, made along with its parents if need be.
+  jit::Module at(const std::string& path) {
+    if (const auto found = modules_.find(path); found != modules_.end()) return found->second;
+    const std::string name = path.empty() ? spec_.class_name : sformat("Part{}", modules_.size());
+    jit::Module module(c10::QualifiedName("__torch__.qatc." + name), unit_);
+    module.register_attribute("training", c10::BoolType::get(), spec_.training);
+    modules_.emplace(path, module);
+    if (!path.empty()) at(parent_of(path)).register_module(last_of(path), module);
+    return module;
+  }
+
+  void add(const eval::StateEntry& entry) {
+    at::Tensor& tensor = tensors_[{entry.value.data(), entry.value.shape()}];
+    if (!tensor.defined())
+      tensor = eval::to_torch(entry.value).clone().set_requires_grad(entry.requires_grad);
+    jit::Module owner = at(parent_of(entry.name));
+    if (entry.is_parameter) {
+      owner.register_parameter(last_of(entry.name), tensor, /*is_buffer=*/false);
+    } else {
+      owner.register_buffer(last_of(entry.name), tensor);
+    }
+  }
+
+ private:
+  static std::string parent_of(const std::string& path) {
+    return path.find('.') == std::string::npos ? "" : path.substr(0, path.rfind('.'));
+  }
+  static std::string last_of(const std::string& path) { return path.substr(path.rfind('.') + 1); }
+
+  const ModuleSpec& spec_;
+  std::shared_ptr<jit::CompilationUnit> unit_ = std::make_shared<jit::CompilationUnit>();
+  std::map<std::string, jit::Module> modules_;
+  std::map<std::pair<const std::byte*, Shape>, at::Tensor> tensors_;
+};
+
+}  // namespace
+
+eval::ScriptModule build_module(const ModuleSpec& spec) {
+  ModuleTree tree(spec);
+  jit::Module root = tree.at("");
+  eval::guarded([&] {
+    for (const eval::StateEntry& entry : spec.state) tree.add(entry);
+    for (const auto& [name, expr, tensors] : spec.computed) {
+      std::vector<c10::IValue> operands;
+      operands.reserve(tensors.size());
+      for (const Tensor& tensor : tensors) operands.emplace_back(eval::to_torch(tensor).clone());
+      const c10::IValue value = eval::invoke(expr, operands);
+      root.register_attribute(name, value.type(), value);
+    }
+  });
+  root.define(spec.source, std::make_shared<OpNamespaces>());
+  return eval::ScriptModule(root);
+}
+
+}  // namespace qatc::backend

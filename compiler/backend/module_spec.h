@@ -1,0 +1,27 @@
+#pragma once
+
+#include "compiler/eval/script_module.h"
+#include "compiler/ir/expr.h"
+
+namespace qatc::backend {
+
+/// A TorchScript module, described without LibTorch's types.
+struct ModuleSpec {
+  /// An attribute of the root whose value LibTorch computes, such as packed weights.
+  struct Computed {
+    std::string name;
+    ir::Expr value;
+    std::vector<Tensor> operands;
+  };
+
+  std::string class_name;
+  std::vector<eval::StateEntry> state;  ///< The dots in the names make the submodules.
+  std::vector<Computed> computed;
+  std::string source;  ///< The methods. They reach ops as `aten.relu` and `quantized.add`.
+  bool training = false;
+};
+
+/// The module gets copies of the state. Entries that share their elements stay one tensor.
+eval::ScriptModule build_module(const ModuleSpec& spec);
+
+}  // namespace qatc::backend

@@ -1,0 +1,11 @@
+cc_library(
+    name = "eval",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = ["//:sees_compiler"],
+    deps = [
+        "//compiler/ir",
+        "//runtime:aten_hook",
+        "//third_party:libtorch",
+    ],
+)

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "compiler/ir/expr.h"
+#include "compiler/ir/graph.h"
+
+namespace qatc::eval {
+
+/// What a node computes in float and in eval mode, as calls to LibTorch on its operands. It is the
+/// one meaning of each op: the evaluator runs it, and the TorchScript backends print it.
+ir::Expr aten_form(const ir::NodeSpec& node);
+
+}  // namespace qatc::eval

@@ -1,0 +1,13 @@
+cc_library(
+    name = "frontend",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = ["//:sees_compiler"],
+    deps = [
+        "//compiler/eval",
+        "//compiler/ir",
+        "//compiler/support",
+        "//runtime/format",
+        "//third_party:libtorch",
+    ],
+)

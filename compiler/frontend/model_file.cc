@@ -1,0 +1,130 @@
+#include "compiler/frontend/model_file.h"
+
+#include <caffe2/serialize/inline_container.h>
+#include <llvm/ADT/STLExtras.h>
+#include <llvm/ADT/StringRef.h>
+#include <torch/csrc/jit/serialization/import.h>
+#include <torch/csrc/jit/serialization/import_read.h>
+
+#include "compiler/eval/torch_bridge.h"
+#include "compiler/frontend/file_kind.h"
+
+namespace qatc::frontend {
+namespace {
+
+using caffe2::serialize::PyTorchStreamReader;
+
+std::unique_ptr<PyTorchStreamReader> open_archive(const Path& path) {
+  require_zip_archive(path);
+  try {
+    return eval::guarded([&] { return std::make_unique<PyTorchStreamReader>(path.string()); });
+  } catch (const Error&) {
+    fail("{} is a zip archive, but none that PyTorch wrote, or it is damaged", path.string());
+  }
+}
+
+c10::IValue read_pickle(PyTorchStreamReader& archive, const std::string& name) {
+  return torch::jit::readArchiveAndTensors(name, "", "", std::nullopt, std::nullopt,
+                                           at::Device(at::kCPU), archive);
+}
+
+void require_torchscript(PyTorchStreamReader& archive, const Path& path) {
+  if (archive.hasRecord("constants.pkl")) return;
+  const char* kind = "a torch.export archive";
+  if (archive.hasRecord("data.pkl")) {
+    const auto [data, size] = archive.getRecord("data.pkl");
+    const llvm::StringRef pickle(static_cast<const char*>(data.get()), size);
+    kind = pickle.contains("_forward_hooks")
+               ? "a pickled module, which needs its Python source"
+               : "a state dict or checkpoint: weights without a graph";
+  }
+  fail("{} is {}. {}", path.string(), kind, kHowToTrace);
+}
+
+std::vector<Tensor> read_traced_inputs(PyTorchStreamReader& archive) {
+  std::vector<Tensor> inputs;
+  if (!archive.hasRecord("traced_inputs.pkl")) return inputs;
+  for (const auto& method : read_pickle(archive, "traced_inputs").toGenericDict()) {
+    if (method.key().toStringRef() != "forward") continue;
+    for (const at::Tensor& input : eval::leaves(method.value())) {
+      inputs.push_back(eval::from_torch(input.is_floating_point() ? input.to(at::kFloat) : input));
+    }
+  }
+  return inputs;
+}
+
+void widen_to_float32(const torch::jit::Module& module) {
+  const auto widen = [](const at::Tensor& tensor) {
+    if (tensor.is_floating_point() && tensor.scalar_type() != at::kFloat) {
+      tensor.set_data(tensor.detach().to(at::kFloat));
+    }
+  };
+  for (const at::Tensor& parameter : module.parameters()) widen(parameter);
+  for (const at::Tensor& buffer : module.buffers()) widen(buffer);
+}
+
+SavedTensors describe_saved(const c10::IValue& value, int depth) {
+  if (depth > 8) fail("its lists nest more than 8 deep");
+  SavedTensors saved{.is_tuple = value.isTuple()};
+  if (value.isTensor()) {
+    const at::Tensor& tensor = value.toTensor();
+    saved.tensor =
+        eval::from_torch(tensor.scalar_type() == at::kShort ? tensor.to(at::kInt) : tensor);
+  } else if (value.isInt()) {
+    saved.tensor = Tensor::of<int64_t>({}, {value.toInt()});
+  } else if (value.isGenericDict()) {
+    for (const auto& entry : value.toGenericDict()) {
+      saved.items.push_back(describe_saved(entry.value(), depth + 1));
+      saved.items.back().name = entry.key().toStringRef();
+    }
+  } else if (value.isList() || value.isTuple()) {
+    for (const auto& item :
+         value.isList() ? value.toListRef() : value.toTupleRef().elements().asArrayRef()) {
+      saved.items.push_back(describe_saved(item, depth + 1));
+    }
+  } else {
+    fail("it holds a {}", value.tagKind());
+  }
+  return saved;
+}
+
+}  // namespace
+
+ModelFile load_torchscript(const Path& path, const std::vector<std::string>& extra_files) {
+  const auto archive = open_archive(path);
+  try {
+    eval::guarded([&] { require_torchscript(*archive, path); });
+    torch::jit::ExtraFilesMap extras;
+    for (const std::string& name : extra_files) extras[name] = "";
+    const torch::jit::Module module = torch::jit::load(path.string(), at::Device(at::kCPU), extras);
+    widen_to_float32(module);
+    return {
+        eval::ScriptModule(module), read_traced_inputs(*archive), {extras.begin(), extras.end()}};
+  } catch (const Error&) {
+    throw;
+  } catch (const std::exception& error) {
+    const llvm::StringRef op = llvm::StringRef(error.what()).split("Unknown builtin op: ").second;
+    if (!op.empty()) {
+      fail(
+          "{} uses {}, which is not part of LibTorch; trace the model without that step, and run "
+          "the step on its outputs",
+          path.string(), op.split('\n').first.rtrim('.').str());
+    }
+    fail("{} is damaged, or from a newer PyTorch: {}", path.string(), eval::brief(error));
+  }
+}
+
+SavedTensors load_saved_tensors(const Path& path) {
+  const auto archive = open_archive(path);
+  if (archive->hasRecord("constants.pkl")) fail("it is a model, not data");
+  try {
+    return eval::guarded([&] { return describe_saved(read_pickle(*archive, "data"), 0); });
+  } catch (const Error& error) {
+    fail(
+        "it is not tensors alone, or lists or dicts of them ({}); save it with "
+        "torch.save(tensor, path)",
+        error.what());
+  }
+}
+
+}  // namespace qatc::frontend

@@ -1,0 +1,44 @@
+#include "compiler/frontend/prepared.h"
+
+#include "compiler/ir/lexer.h"
+#include "compiler/ir/text.h"
+
+namespace qatc::frontend {
+
+bool is_prepared(const eval::ScriptModule& module) {
+  return module.text_attribute(kGraphAttribute).has_value();
+}
+
+ir::Graph import_prepared(const eval::ScriptModule& module) {
+  const auto text = module.text_attribute(kGraphAttribute);
+  if (!text || !text->starts_with(kGraphHeader)) {
+    fail(
+        "the model is not prepared; run `qatc prepare` and calibrate or train it first, or do it "
+        "all with `qatc quantize`");
+  }
+  const int version = ir::Lexer(std::string_view(*text).substr(kGraphHeader.size())).number<int>();
+  if (version > kGraphVersion) {
+    fail(
+        "the model was prepared in version {} of the format, and this qatc reads up to {}; upgrade "
+        "qatc",
+        version, kGraphVersion);
+  }
+  std::map<std::string, Tensor> state;
+  for (const eval::StateEntry& entry : module.state()) state[entry.name] = entry.value;
+
+  ir::Graph graph = ir::parse(*text);
+  for (ir::Node& node : graph) {
+    if (!node.is(ir::Op::Constant) || node.attributes().has("value")) continue;
+    const auto& name = node.get<std::string>("name");
+    const auto found = state.find(name);
+    if (found == state.end() || found->second.shape() != node.type().shape) {
+      fail("'{}' is gone or has another shape than when the model was prepared; prepare it again",
+           name);
+    }
+    // A copy, because training may go on.
+    graph.set_attribute(node, "value", found->second.cast(node.type().dtype).clone());
+  }
+  return graph;
+}
+
+}  // namespace qatc::frontend

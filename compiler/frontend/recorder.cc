@@ -1,0 +1,399 @@
+#include "compiler/frontend/recorder.h"
+
+#include <llvm/ADT/StringRef.h>
+#include <torch/csrc/jit/ir/ir.h>
+
+#include "compiler/eval/torch_bridge.h"
+
+namespace qatc::frontend {
+namespace {
+
+using c10::IValue;
+using ir::Op;
+using Kind = ir::Expr::Kind;
+using Values = std::vector<IValue>;
+
+IValue make_symbol(IValue example, std::shared_ptr<Variable> variable, ir::Node* size = nullptr) {
+  auto symbol = c10::make_intrusive<Symbol>();
+  symbol->example = std::move(example);
+  symbol->variable = std::move(variable);
+  symbol->size = size;
+  return IValue::make_capsule(std::move(symbol));
+}
+
+/// A copy of nested lists and tuples with `change` applied to everything else in them.
+IValue map_leaves(const IValue& value, const std::function<IValue(const IValue&)>& change) {
+  if (value.isList()) {
+    c10::impl::GenericList list(value.toList().elementType());
+    for (const IValue& item : value.toListRef()) list.push_back(map_leaves(item, change));
+    return list;
+  }
+  if (!value.isTuple()) return change(value);
+  Values items;
+  for (const IValue& item : value.toTupleRef().elements())
+    items.push_back(map_leaves(item, change));
+  return c10::ivalue::Tuple::create(std::move(items));
+}
+
+bool any_symbol(const IValue& value, const std::function<bool(const Symbol&)>& test) {
+  bool found = false;
+  map_leaves(value, [&](const IValue& leaf) {
+    found = found || (as_symbol(leaf) && test(*as_symbol(leaf)));
+    return leaf;
+  });
+  return found;
+}
+
+IValue example_of(const IValue& value) {
+  if (!any_symbol(value, [](const Symbol&) { return true; })) return value;  // A list stays itself.
+  return map_leaves(
+      value, [](const IValue& leaf) { return as_symbol(leaf) ? as_symbol(leaf)->example : leaf; });
+}
+
+Values run(const torch::jit::Node& node, Values stack) {
+  node.getOperation()(stack);
+  return stack;
+}
+
+Values run_on_examples(const torch::jit::Node& node, Values arguments) {
+  for (IValue& argument : arguments) argument = example_of(argument);
+  return run(node, std::move(arguments));
+}
+
+bool is_any_of(llvm::StringRef name, std::initializer_list<llvm::StringRef> names) {
+  return llvm::is_contained(names, name);
+}
+
+/// An op on containers, such as append or len, which does not look into their elements.
+bool is_structural(const c10::FunctionSchema& schema) {
+  return llvm::any_of(schema.arguments(), [](const c10::Argument& argument) {
+    return argument.type()->hasFreeVariables() || argument.type()->kind() == c10::TypeKind::AnyType;
+  });
+}
+
+/// A question about a tensor whose answer is the same for all inputs.
+bool asks_for_metadata(const torch::jit::Node& node) {
+  return node.kind().is_prim() || is_any_of(node.kind().toUnqualString(),
+                                            {"dim", "is_floating_point", "is_contiguous",
+                                             "is_complex", "element_size", "device", "format"});
+}
+
+/// Whether arguments that make an op random or stateful are there to be switched off.
+bool switch_to_eval_mode(const c10::FunctionSchema& schema, Values& arguments) {
+  const auto statistics = schema.argumentIndexWithName("running_mean");
+  if (statistics && arguments[*statistics].isNone()) return false;
+  bool has_mode = false;
+  for (const char* name : {"train", "training", "use_input_stats", "dropout_p"}) {
+    if (const auto index = schema.argumentIndexWithName(name)) {
+      arguments[*index] = arguments[*index].isBool() ? IValue(false) : IValue(0.0);
+      has_mode = true;
+    }
+  }
+  return has_mode;
+}
+
+/// "aten::add.Tensor" for aten::add_.Tensor and for aten::add.Tensor.
+std::string pure_name(const c10::FunctionSchema& schema, bool in_place) {
+  std::string name = schema.name();
+  if (in_place && name.starts_with("aten::__i")) {
+    name.erase(8, 1);
+  } else if (in_place) {
+    name.pop_back();
+  }
+  return schema.overload_name().empty() ? name : name + "." + schema.overload_name();
+}
+
+}  // namespace
+
+const Symbol* as_symbol(const IValue& value) {
+  return value.isCapsule() ? static_cast<const Symbol*>(value.toCapsule().get()) : nullptr;
+}
+
+IValue Recorder::input(const std::string& name, const Tensor& example) {
+  Type type{example.dtype(), Shape(example.shape().size(), kDynamic)};
+  if (type.rank() >= 4 && type.is_float()) type.shape[1] = example.shape()[1];
+  Shape one = example.shape();
+  if (!one.empty()) one[0] = 1;
+  ir::Node* node = builder_.add({Op::Input, {}, {{"name", name}, {"example", one}}, type});
+  return make_symbol(eval::to_torch(example).clone(), std::make_shared<Variable>(node));
+}
+
+void Recorder::declare(const at::Tensor& tensor, const std::string& name) {
+  names_.try_emplace(tensor.unsafeGetTensorImpl(), name);
+}
+
+IValue Recorder::lift(const IValue& value) {
+  return map_leaves(value, [&](const IValue& leaf) {
+    if (!leaf.isTensor()) return leaf;
+    const void* identity = leaf.unsafeToTensorImpl();
+    if (const auto known = lifted_.find(identity); known != lifted_.end())
+      return known->second.second;
+    const Tensor tensor = eval::from_torch(leaf.toTensor());
+    ir::NodeSpec spec = ir::NodeSpec::constant(tensor);
+    const auto name = names_.find(identity);
+    if (name != names_.end()) spec.attributes.set("name", name->second);
+    const Source here = std::exchange(builder_.source, {});
+    auto variable = std::make_shared<Variable>(builder_.add(std::move(spec)));
+    builder_.source = here;
+    // A write to the module's state is never run. Other constants may be written: give it a copy.
+    if (name != names_.end()) variable->state_name = name->second;
+    const at::Tensor example = eval::to_torch(tensor);
+    IValue symbol =
+        make_symbol(name != names_.end() ? example : example.clone(), std::move(variable));
+    lifted_[identity] = {leaf, symbol};
+    return symbol;
+  });
+}
+
+IValue Recorder::specialize(const IValue& value) {
+  if (!any_symbol(value, [](const Symbol& symbol) { return symbol.size; })) return value;
+  return map_leaves(value, [&](const IValue& leaf) {
+    const Symbol* symbol = as_symbol(leaf);
+    if (!symbol || !symbol->size) return leaf;
+    const IValue& example = symbol->example;
+    const auto size =
+        (example.isTensor() ? example.toTensor().item() : example.toScalar()).toLong();
+    builder_.add({Op::SizeCheck, {symbol->size}, {{"value", size}}});
+    return lift(example);
+  });
+}
+
+bool Recorder::depends_on_data(const IValue& value) {
+  return any_symbol(value, [&](const Symbol& symbol) {
+    return symbol.variable && builder_.depends_on_input(symbol.variable->read(builder_));
+  });
+}
+
+Values Recorder::call(const torch::jit::Node& node, Values arguments) {
+  if (is_structural(node.schema())) return run(node, std::move(arguments));
+  if (auto size = size_op(node, arguments)) return {std::move(*size)};
+  const auto is_tensor = [](const torch::jit::Value* output) {
+    const auto list = output->type()->cast<c10::ListType>();
+    return (list ? list->getElementType() : output->type())->kind() == c10::TypeKind::TensorType;
+  };
+  if (llvm::any_of(node.outputs(), is_tensor)) return tensor_op(node, std::move(arguments));
+
+  if (!asks_for_metadata(node)) {
+    for (IValue& argument : arguments) argument = specialize(argument);
+    if (llvm::any_of(arguments,
+                     [&](const IValue& argument) { return depends_on_data(argument); })) {
+      refuse(node.kind().toQualString(),
+             "a tensor's value steers the program; use torch.where, or "
+             "leave this part outside the model");
+    }
+  }
+  return run_on_examples(node, std::move(arguments));
+}
+
+ir::Node* Recorder::size_node(const IValue& value) {
+  const Symbol* symbol = as_symbol(value);
+  if (!symbol) return value.isInt() ? builder_.size(value.toInt()) : nullptr;
+  if (symbol->size || depends_on_data(value)) return symbol->size;
+  const at::Tensor& tensor = symbol->example.toTensor();  // A trace keeps numbers in tensors.
+  const bool is_integer = tensor.dim() == 0 && at::isIntegralType(tensor.scalar_type(), false);
+  return is_integer ? builder_.size(tensor.item<int64_t>()) : nullptr;
+}
+
+std::optional<IValue> Recorder::size_op(const torch::jit::Node& node, const Values& arguments) {
+  if (arguments.empty()) return std::nullopt;
+  const llvm::StringRef name = node.kind().toUnqualString();
+  const Symbol* first = as_symbol(arguments[0]);
+  const auto result = [&](ir::Node* size) {
+    Values examples = arguments;
+    for (IValue& example : examples) {  // Copies, because the op may work in place.
+      example = example_of(example);
+      if (example.isTensor() && example.toTensor().dim() == 0) example = example.toTensor().clone();
+    }
+    return make_symbol(run(node, examples)[0], nullptr, size);
+  };
+
+  if (first && first->variable && is_any_of(name, {"size", "shape", "len", "numel"})) {
+    if (!depends_on_data(arguments[0])) return run_on_examples(node, arguments)[0];
+    const at::Tensor& example = first->example.toTensor();
+    const std::vector<ir::Node*> sizes = builder_.sizes_of(first->variable->read(builder_));
+    if (name == "numel") {
+      ir::Node* product = builder_.size(1);
+      for (ir::Node* size : sizes) product = builder_.arithmetic("mul", product, size);
+      return result(product);
+    }
+    if (name == "len") return result(sizes.at(0));
+    if (arguments.size() == 2) {
+      return result(sizes.at(c10::maybe_wrap_dim(specialize(arguments[1]).toInt(), example.dim())));
+    }
+    c10::impl::GenericList list(c10::IntType::get());
+    for (int64_t axis = 0; ir::Node* size : sizes)
+      list.push_back(make_symbol(example.size(axis++), nullptr, size));
+    return list;
+  }
+
+  const auto is_size = [](const IValue& value) {
+    return as_symbol(value) && as_symbol(value)->size;
+  };
+  if (llvm::none_of(arguments, is_size)) return std::nullopt;
+  if (is_any_of(name, {"NumToTensor", "Int", "IntImplicit", "ScalarImplicit", "detach", "clone"})) {
+    return result(first->size);
+  }
+  if (name == "neg") return result(builder_.arithmetic("sub", builder_.size(0), first->size));
+  if (name == "__not__") return result(builder_.arithmetic("eq", builder_.size(0), first->size));
+
+  std::string function = name.rtrim('_').str();
+  // Sizes are not negative, so truncating and flooring agree.
+  if (function == "floor_divide" || (function == "div" && arguments.back().isString()))
+    function = "floordiv";
+  if (function == "remainder") function = "mod";
+  const bool swapped = function == "rsub";
+  if (swapped) function = "sub";
+  const bool scaled = arguments.size() == 3 && !arguments[2].isString() &&
+                      !(arguments[2].isInt() && arguments[2].toInt() == 1);
+  if (scaled || !is_any_of(function, {"add", "sub", "mul", "floordiv", "mod", "eq", "ne", "lt",
+                                      "le", "gt", "ge"})) {
+    return std::nullopt;
+  }
+  ir::Node* a = size_node(arguments.at(swapped ? 1 : 0));
+  ir::Node* b = size_node(arguments.at(swapped ? 0 : 1));
+  if (!a || !b) return std::nullopt;
+  return result(builder_.arithmetic(function, a, b));
+}
+
+ir::Expr Recorder::express(const IValue& value, AtenCall& call) {
+  if (const Symbol* symbol = as_symbol(value)) {
+    if (symbol->variable) {
+      call.operands.push_back(
+          {symbol->variable->read(builder_), symbol->example.toTensor().sizes().vec()});
+    } else {
+      call.operands.push_back({symbol->size, {}});
+    }
+    const ir::Expr operand{.kind = Kind::Operand, .integer = std::ssize(call.operands) - 1};
+    if (symbol->example.isBool()) return ir::Expr::call("aten::Bool.int", {operand});
+    const bool boxed = symbol->size && symbol->example.isTensor();
+    return boxed ? ir::Expr::call("aten::scalar_tensor", {operand, ir::Expr::parse("dtype=4")})
+                 : operand;
+  }
+  if (value.isNone()) return {};
+  if (value.isBool()) return {.kind = Kind::Bool, .integer = value.toBool() ? 1 : 0};
+  if (value.isInt()) return {.kind = Kind::Int, .integer = value.toInt()};
+  if (value.isDouble()) return {.kind = Kind::Float, .real = value.toDouble()};
+  if (value.isString()) return {.kind = Kind::String, .text = value.toStringRef()};
+  if (value.isDevice()) return ir::Expr::call("device", {});
+  if (!value.isList()) fail("it takes a {}, which qatc cannot store", value.tagKind());
+  ir::Expr list{.kind = Kind::List};
+  for (const IValue& item : value.toListRef()) list.items.push_back(express(item, call));
+  return list;
+}
+
+Values Recorder::tensor_op(const torch::jit::Node& node, Values arguments) {
+  const c10::FunctionSchema& schema = node.schema();
+  const bool in_place = !arguments.empty() && schema.is_mutable({c10::SchemaArgType::input, 0});
+  const Symbol* self = arguments.empty() ? nullptr : as_symbol(arguments[0]);
+  if (in_place && self && self->variable && !self->variable->root().state_name.empty()) {
+    const std::string& name = self->variable->root().state_name;
+    if (!name.ends_with("num_batches_tracked")) {
+      refuse(schema.name(), sformat("it changes '{}'; trace the model in eval mode", name));
+    }
+    return {arguments[0]};
+  }
+  if (!switch_to_eval_mode(schema, arguments) && node.isNondeterministic()) {
+    refuse(schema.name(), "it is random; trace the model in eval mode");
+  }
+  if (schema.is_mutable() && !(in_place && self && self->variable)) {
+    refuse(schema.name(),
+           "it writes into an `out=` argument or a list; use the op's result instead");
+    return {lift(run_on_examples(node, arguments)[0])};
+  }
+  // Float arithmetic on sizes alone has no symbolic form.
+  const auto is_boxed_size = [](const IValue& v) {
+    return as_symbol(v) && as_symbol(v)->size && as_symbol(v)->example.isTensor();
+  };
+  if (llvm::any_of(arguments, is_boxed_size) &&
+      llvm::none_of(arguments, [&](const IValue& argument) { return depends_on_data(argument); })) {
+    for (IValue& argument : arguments) argument = specialize(argument);
+    self = as_symbol(arguments[0]);
+  }
+
+  AtenCall call{.expr = ir::Expr::call(pure_name(schema, in_place), {})};
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const c10::Argument& formal = schema.arguments().at(i);
+    IValue& argument = arguments[i];
+    // Everything runs in float32, and the example runs on the CPU.
+    if (argument.isDevice()) argument = c10::Device(c10::kCPU);
+    if (formal.name() == "dtype" && argument.isInt() &&
+        at::isReducedFloatingType(argument.toScalarType())) {
+      argument = at::kFloat;
+    }
+    call.names.push_back(formal.name());
+    call.expr.items.push_back(express(argument, call));
+    if (formal.name() == "device" && argument.isNone())
+      call.expr.items.back() = ir::Expr::call("device", {});
+    if (formal.kwarg_only()) call.expr.items.back().keyword = formal.name();
+  }
+
+  Values results = run_on_examples(node, arguments);
+  const bool several = results.size() > 1 || results[0].isList();
+  int64_t index = 0;
+  const auto record = [&](const IValue& result) -> IValue {
+    if (several) call.item = index++;
+    if (!result.isTensor() || !result.toTensor().defined()) return result;
+    const at::Tensor& tensor = result.toTensor();
+    const auto dtype = eval::dtype_of(tensor);
+    if (!dtype) fail("it gives a {}, which qatc has no type for", tensor.toString());
+    call.dtype = *dtype;
+    call.example = tensor.sizes().vec();
+    if (in_place && self->variable->read(builder_)->type().rank() == tensor.dim()) {
+      self->variable->write(builder_, import_call(builder_, call));
+      return arguments[0];
+    }
+    const bool is_view =
+        !in_place && self && self->variable && tensor.is_alias_of(self->example.toTensor());
+    return make_symbol(result, is_view ? std::make_shared<Variable>(builder_, self->variable, call)
+                                       : std::make_shared<Variable>(import_call(builder_, call)));
+  };
+  for (IValue& result : results) result = map_leaves(result, record);
+  return results;
+}
+
+void Recorder::refuse(std::string_view op, std::string_view reason) {
+  std::string line = sformat("  {}: {}", describe(builder_.source, op), reason);
+  if (!llvm::is_contained(refusals_, line)) refusals_.push_back(std::move(line));
+}
+
+void Recorder::throw_if_refused() const {
+  if (!refusals_.empty())
+    fail("the model cannot be made a fixed graph:\n{}", join(refusals_, "\n"));
+}
+
+ir::Expr Recorder::structure(const IValue& value, ir::NodeSpec& output) {
+  if (const Symbol* symbol = as_symbol(value); symbol && symbol->variable) {
+    output.operands.push_back(symbol->variable->read(builder_));
+    return {.kind = Kind::Operand, .integer = std::ssize(output.operands) - 1};
+  }
+  if (value.isNone()) return {};
+  ir::Expr nest = ir::Expr::call(value.isTuple() ? "tuple" : "dict", {});
+  if (value.isGenericDict()) {
+    for (const auto& entry : value.toGenericDict()) {
+      AtenCall unused;
+      nest.items.push_back(express(entry.key(), unused));
+      nest.items.push_back(structure(entry.value(), output));
+    }
+    return nest;
+  }
+  if (value.isList()) nest = {.kind = Kind::List};
+  if (!value.isList() && !value.isTuple()) fail("the model returns something other than tensors");
+  for (const IValue& item :
+       value.isList() ? value.toListRef() : value.toTupleRef().elements().asArrayRef()) {
+    nest.items.push_back(structure(item, output));
+  }
+  return nest;
+}
+
+ir::Graph Recorder::finish(const IValue& result) && {
+  throw_if_refused();
+  builder_.source = {};
+  ir::NodeSpec output{Op::Output};
+  const ir::Expr nest = structure(result, output);
+  if (output.operands.empty()) fail("the model returns no tensor");
+  if (nest.kind != Kind::Operand) output.attributes.set("structure", nest.print());
+  builder_.add(std::move(output));
+  return std::move(builder_).finish();
+}
+
+}  // namespace qatc::frontend

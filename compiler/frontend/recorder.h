@@ -1,0 +1,64 @@
+// The half of the TorchScript importer that deals in ops; torchscript.cc deals in control flow.
+#pragma once
+
+#include <ATen/core/ivalue.h>
+
+#include "compiler/frontend/variable.h"
+
+namespace torch::jit {
+struct Node;
+}
+
+namespace qatc::frontend {
+
+/// Stands for a tensor or a size in the values of the running program. Lists, tuples and dicts hold
+/// symbols as they would anything else, so LibTorch's own container ops work on them.
+struct Symbol : torch::CustomClassHolder {
+  c10::IValue example;
+  std::shared_ptr<Variable> variable;  ///< A tensor's.
+  ir::Node* size = nullptr;            ///< A size's; the example is an int, a bool or a 0-d tensor.
+};
+
+const Symbol* as_symbol(const c10::IValue& value);
+
+class Recorder {
+ public:
+  Builder& builder() { return builder_; }
+
+  c10::IValue input(const std::string& name, const Tensor& example);
+
+  /// Gives a parameter or buffer its name in the graph.
+  void declare(const at::Tensor& tensor, const std::string& name);
+
+  /// Turns the tensors in a constant or an attribute into symbols.
+  c10::IValue lift(const c10::IValue& value);
+
+  /// Runs an op on the examples, and records it.
+  std::vector<c10::IValue> call(const torch::jit::Node& node, std::vector<c10::IValue> arguments);
+
+  /// The example of a value that holds no tensor, with checks that its sizes stay what they are.
+  c10::IValue specialize(const c10::IValue& value);
+
+  /// Notes something that cannot be imported, at the builder's source, and lets the import go on.
+  void refuse(std::string_view op, std::string_view reason);
+
+  ir::Graph finish(const c10::IValue& result) &&;
+  void throw_if_refused() const;
+
+ private:
+  std::optional<c10::IValue> size_op(const torch::jit::Node& node,
+                                     const std::vector<c10::IValue>& arguments);
+  std::vector<c10::IValue> tensor_op(const torch::jit::Node& node,
+                                     std::vector<c10::IValue> arguments);
+  ir::Expr express(const c10::IValue& value, AtenCall& call);
+  ir::Node* size_node(const c10::IValue& value);
+  ir::Expr structure(const c10::IValue& value, ir::NodeSpec& output);
+  bool depends_on_data(const c10::IValue& value);
+
+  Builder builder_;
+  std::unordered_map<const void*, std::string> names_;
+  std::unordered_map<const void*, std::pair<c10::IValue, c10::IValue>> lifted_;
+  std::vector<std::string> refusals_;
+};
+
+}  // namespace qatc::frontend

@@ -1,0 +1,271 @@
+#include "compiler/frontend/torchscript.h"
+
+#include <llvm/ADT/ScopeExit.h>
+#include <llvm/ADT/StringExtras.h>
+#include <torch/csrc/jit/api/function_impl.h>
+#include <torch/csrc/jit/api/module.h>
+
+#include "compiler/eval/torch_bridge.h"
+#include "compiler/frontend/recorder.h"
+
+namespace qatc::frontend {
+namespace {
+
+namespace jit = torch::jit;
+namespace prim = c10::prim;
+using c10::IValue;
+using Values = std::vector<IValue>;
+
+constexpr int kMaxCallDepth = 200;
+constexpr int64_t kMaxSteps = 20'000'000;
+
+/// "resnet.py:92", for the innermost frame that is not PyTorch's own.
+std::string source_line(const jit::Node& node) {
+  const auto original =
+      node.sourceRange().findSourceRangeThatGenerated().value_or(node.sourceRange());
+  if (!original.source()) return "";
+  const auto short_form = [](llvm::StringRef path, llvm::StringRef line) {
+    return sformat("{}:{}", path.substr(path.find_last_of("/\\") + 1).str(), line.str());
+  };
+  const auto is_users = [](llvm::StringRef path) {
+    return !path.contains("/torch/") && !path.contains("\\torch\\");
+  };
+  const std::string text = original.source()->text_str().str();
+  // A trace stores the Python stack, a line of "path(92): forward" for each frame.
+  bool is_stack = false;
+  for (const llvm::StringRef frame : llvm::split(text, '\n')) {
+    const auto [path, line] = frame.split("): ").first.rsplit('(');
+    if (!frame.contains("): ") || line.empty() || !llvm::all_of(line, llvm::isDigit)) break;
+    if (path.ends_with("_trace.py")) return "";
+    if (is_users(path)) return short_form(path, line);
+    is_stack = true;
+  }
+  const auto place = is_stack ? std::nullopt : original.file_line_col();
+  if (!place || !is_users(std::get<0>(*place)) || std::get<0>(*place).empty()) return "";
+  return short_form(std::get<0>(*place), std::to_string(std::get<1>(*place)));
+}
+
+/// Walks a TorchScript program in the order in which it runs, and hands its ops to a Recorder.
+class Interpreter {
+ public:
+  Interpreter(const jit::Module& module, Recorder& recorder) : recorder_(recorder) {
+    for (const auto& [path, part] : module.named_modules())
+      paths_.try_emplace(part._ivalue().get(), path);
+    for (const auto& [name, value] : module.named_parameters()) recorder.declare(value, name);
+    for (const auto& [name, value] : module.named_buffers()) recorder.declare(value, name);
+  }
+
+  IValue call(jit::Function& function, Values arguments) {
+    if (!function.isGraphFunction()) {
+      fail("it calls {}, which is no TorchScript", function.qualname().qualifiedName());
+    }
+    if (++depth_ > kMaxCallDepth) fail("its calls nest more than {} deep", kMaxCallDepth);
+    Source& source = recorder_.builder().source;
+    const llvm::scope_exit leave([&, outer = source.modules] {
+      --depth_;
+      if (std::uncaught_exceptions() == 0) source.modules = outer;  // An error keeps its place.
+    });
+    if (!arguments.empty() && arguments[0].isObject()) {
+      const auto path = paths_.find(&arguments[0].toObjectRef());
+      if (path != paths_.end() && !path->second.empty()) source.modules = {path->second};
+    }
+    const auto& formals = function.getSchema().arguments();
+    while (arguments.size() < formals.size()) {
+      arguments.push_back(
+          recorder_.lift(formals[arguments.size()].default_value().value_or(IValue())));
+    }
+    Frame frame;
+    return run_block(*jit::toGraphFunction(function).graph()->block(), std::move(arguments), frame)
+        .at(0);
+  }
+
+  /// The op that was running.
+  std::string current_op() const { return current_ ? current_->kind().toQualString() : "forward"; }
+
+ private:
+  struct Slot {
+    IValue value;
+    size_t uses;  // That are still to come.
+  };
+  using Frame = std::unordered_map<const jit::Value*, Slot>;
+
+  /// A value is dropped at its last use in its own block, so few examples are alive at a time.
+  static Values take(at::ArrayRef<jit::Value*> names, const jit::Block& block, Frame& frame) {
+    Values values;
+    for (const jit::Value* name : names) {
+      Slot& slot = frame.at(name);
+      values.push_back(slot.value);
+      if (name->node()->owningBlock() == &block && --slot.uses == 0) frame.erase(name);
+    }
+    return values;
+  }
+
+  static void define(at::ArrayRef<jit::Value*> names, Values values, Frame& frame) {
+    if (names.size() != values.size())
+      fail("it gives {} values, not {}", values.size(), names.size());
+    for (size_t i = 0; i < names.size(); ++i) {
+      if (names[i]->hasUses()) frame[names[i]] = {std::move(values[i]), names[i]->uses().size()};
+    }
+  }
+
+  Values run_block(jit::Block& block, Values arguments, Frame& frame) {
+    define(block.inputs(), std::move(arguments), frame);
+    for (jit::Node* node : block.nodes()) {
+      if (++steps_ > kMaxSteps) fail("the model runs more than {} steps", kMaxSteps);
+      current_ = node;
+      define(node->outputs(), run_node(*node, take(node->inputs(), block, frame), frame), frame);
+    }
+    return take(block.outputs(), block, frame);
+  }
+
+  Values run_node(jit::Node& node, Values in, Frame& frame) {
+    switch (node.kind()) {
+      case prim::Constant:
+        if (node.output()->type()->cast<c10::FunctionType>()) return {IValue()};
+        return {recorder_.lift(jit::toIValue(node.output()).value_or(IValue()))};
+      case prim::GetAttr:
+        return {attribute(in[0], node.s(c10::attr::name))};
+      case prim::SetAttr:
+        set_attribute(in[0], node.s(c10::attr::name), in[1]);
+        return {};
+      case prim::CreateObject: {
+        const auto type = node.output()->type()->expect<c10::ClassType>();
+        return {
+            c10::ivalue::Object::create({type->compilation_unit(), type}, type->numAttributes())};
+      }
+      case prim::CallMethod: {
+        jit::Function& method = in[0].toObjectRef().type()->getMethod(node.s(c10::attr::name));
+        return {call(method, std::move(in))};
+      }
+      case prim::CallFunction:
+        locate(node);
+        return {call(*node.input(0)->type()->expect<c10::FunctionType>()->function(),
+                     {in.begin() + 1, in.end()})};
+      case prim::If:
+        locate(node);
+        return run_block(*node.blocks()[recorder_.specialize(in[0]).toBool() ? 0 : 1], {}, frame);
+      case prim::Loop:
+        locate(node);
+        return loop(node, std::move(in), frame);
+      case prim::isinstance:
+        return {is_instance(in[0], node.tys(c10::attr::types))};
+      case prim::unchecked_cast:
+        return in;
+      case prim::Uninitialized:
+      case prim::Enter:
+      case prim::Exit:
+      case prim::Print:
+      case c10::aten::warn:
+        return Values(node.outputs().size());
+      default:
+        break;
+    }
+    if (auto result = container_op(node, in)) return std::move(*result);
+    if (!node.maybeOperator()) fail("LibTorch has no such op");
+    locate(node);
+    return recorder_.call(node, std::move(in));
+  }
+
+  std::optional<Values> container_op(const jit::Node& node, const Values& in) {
+    const auto part = [&](size_t index) { return node.output()->type()->containedType(index); };
+    switch (node.kind()) {
+      case prim::ListConstruct: {
+        c10::impl::GenericList list(part(0));
+        for (const IValue& item : in) list.push_back(item);
+        return Values{list};
+      }
+      case prim::DictConstruct: {
+        c10::impl::GenericDict dict(part(0), part(1));
+        for (size_t i = 0; i < in.size(); i += 2)
+          dict.insert_or_assign(recorder_.specialize(in[i]), in[i + 1]);
+        return Values{dict};
+      }
+      case prim::TupleConstruct:
+        return Values{c10::ivalue::Tuple::create(in)};
+      case prim::ListUnpack:
+        return in[0].toListRef().vec();
+      case prim::TupleUnpack:
+        return in[0].toTupleRef().elements().vec();
+      case prim::TupleIndex: {
+        const auto& items = in[0].toTupleRef().elements();
+        return Values{
+            items.at(c10::maybe_wrap_dim(recorder_.specialize(in[1]).toInt(), std::ssize(items)))};
+      }
+      default:
+        return std::nullopt;
+    }
+  }
+
+  Values loop(jit::Node& node, Values in, Frame& frame) {
+    const int64_t most = recorder_.specialize(in[0]).toInt();
+    Values state(in.begin() + 1, in.end());  // The condition, then what is carried along.
+    for (int64_t turn = 0; turn < most && recorder_.specialize(state[0]).toBool(); ++turn) {
+      if (++steps_ > kMaxSteps) fail("the model runs more than {} steps", kMaxSteps);
+      state[0] = turn;
+      state = run_block(*node.blocks()[0], std::move(state), frame);
+    }
+    return {state.begin() + 1, state.end()};
+  }
+
+  IValue attribute(const IValue& owner, const std::string& name) {
+    const bool is_module = paths_.contains(&owner.toObjectRef());
+    if (is_module && name == "training") return false;
+    const auto written = written_.find({&owner.toObjectRef(), name});
+    if (written != written_.end()) return written->second;
+    const IValue value = owner.toObjectRef().getAttr(name);
+    return is_module ? recorder_.lift(value) : value;
+  }
+
+  /// The user's module stays as it is.
+  void set_attribute(const IValue& owner, const std::string& name, const IValue& value) {
+    if (!paths_.contains(&owner.toObjectRef())) return owner.toObject()->setAttr(name, value);
+    written_[{&owner.toObjectRef(), name}] = value;
+  }
+
+  static bool is_instance(const IValue& value, const std::vector<c10::TypePtr>& types) {
+    const c10::TypePtr type = (as_symbol(value) ? as_symbol(value)->example : value).type();
+    return llvm::any_of(types,
+                        [&](const c10::TypePtr& other) { return type->isSubtypeOf(*other); });
+  }
+
+  void locate(const jit::Node& node) { recorder_.builder().source.line = source_line(node); }
+
+  Recorder& recorder_;
+  std::unordered_map<const c10::ivalue::Object*, std::string> paths_;
+  std::map<std::pair<const c10::ivalue::Object*, std::string>, IValue> written_;
+  const jit::Node* current_ = nullptr;
+  int depth_ = 0;
+  int64_t steps_ = 0;
+};
+
+}  // namespace
+
+ir::Graph import_torchscript(const eval::ScriptModule& module, std::span<const Tensor> example) {
+  const auto& formals = module.get().get_method("forward").function().getSchema().arguments();
+  const std::vector<std::string> names = module.input_names();
+  if (example.size() < names.size() || example.size() >= formals.size()) {
+    fail("the model takes {} inputs ({}), but the data has {}", names.size(), join(names, ", "),
+         example.size());
+  }
+  const at::NoGradGuard no_gradients;
+  Recorder recorder;
+  Interpreter interpreter(module.get(), recorder);
+  Values arguments = {module.get()._ivalue()};
+  for (const Tensor& input : example) {
+    arguments.push_back(recorder.input(formals[arguments.size()].name(), input));
+  }
+  IValue result;
+  try {
+    result = eval::guarded([&] {
+      return interpreter.call(module.get().get_method("forward").function(), std::move(arguments));
+    });
+  } catch (const Error& error) {
+    recorder.throw_if_refused();
+    fail("the model does not run on an input of the shape {}\n  {}: {}",
+         join(example, " and ", [](const Tensor& input) { return to_string(input.shape()); }),
+         describe(recorder.builder().source, interpreter.current_op()), error.what());
+  }
+  return std::move(recorder).finish(result);
+}
+
+}  // namespace qatc::frontend

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "compiler/eval/script_module.h"
+#include "compiler/ir/graph.h"
+
+namespace qatc::frontend {
+
+/// The graph of `forward` in eval mode, with batch norms and dropouts kept for training.
+///
+/// The importer runs the TorchScript program on `example` while it records it. That settles every
+/// branch on mode, rank or a constant, and shows which tensors share memory. Sizes stay symbolic;
+/// where the program needs one as a plain number, the graph gets a `size::check`. What cannot be
+/// imported is an Error that lists every place.
+ir::Graph import_torchscript(const eval::ScriptModule& module, std::span<const Tensor> example);
+
+}  // namespace qatc::frontend

@@ -1,0 +1,11 @@
+cc_library(
+    name = "ir",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = ["//:sees_compiler"],
+    deps = [
+        "//compiler/support",
+        "//runtime/base",
+        "//third_party:llvm_adt",
+    ],
+)

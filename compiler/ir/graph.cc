@@ -1,0 +1,144 @@
+#include "compiler/ir/graph.h"
+
+#include <llvm/ADT/DenseMap.h>
+#include <llvm/ADT/SetVector.h>
+
+#include "compiler/ir/verifier.h"
+#include "compiler/support/names.h"
+
+namespace qatc::ir {
+namespace {
+
+bool is_dead(const Node& node) { return node.users().empty() && !node.def().has_effect; }
+
+}  // namespace
+
+std::string NodeSpec::name(bool suffix) const {
+  constexpr std::array<std::string_view, 3> kSuffixes = {"", "_relu", "_relu6"};
+  return sformat("{}{}{}", quantized ? "quantized::" : "", definition(op).name,
+                 suffix ? kSuffixes.at(static_cast<size_t>(activation)) : "");
+}
+
+NodeSpec NodeSpec::named(std::string_view name) {
+  static const auto forms = [] {
+    std::map<std::string, NodeSpec, std::less<>> all;
+    for (const OpDef& def : op_table()) {
+      for (const Activation activation : {Activation::None, Activation::Relu, Activation::Relu6}) {
+        for (const bool quantized : {false, true}) {
+          if (activation != Activation::None && !def.takes_activation) continue;
+          if (quantized && !def.has_quantized_form()) continue;
+          const NodeSpec spec{.op = def.op, .activation = activation, .quantized = quantized};
+          all.emplace(spec.name(), spec);
+        }
+      }
+    }
+    return all;
+  }();
+  if (const auto found = forms.find(name); found != forms.end()) return found->second;
+  const auto names = llvm::make_first_range(forms);
+  fail("there is no op '{}'{}", name, suggestion(name, {names.begin(), names.end()}));
+}
+
+NodeSpec NodeSpec::constant(Tensor value, std::optional<Quantization> quantization) {
+  Type type{value.dtype(), value.shape(), std::move(quantization)};
+  return {Op::Constant, {}, {{"value", std::move(value)}}, std::move(type)};
+}
+
+llvm::SmallVector<Node*, 2> Node::data_operands() const {
+  llvm::SmallVector<Node*, 2> data;
+  for (const auto [index, operand] : llvm::enumerate(operands())) {
+    if (def().operand(index).role == Role::Data) data.push_back(operand);
+  }
+  return data;
+}
+
+const Tensor& Node::value() const {
+  if (!is(Op::Constant)) fail("{} is no constant; run fold-constants first", describe());
+  if (!attributes().has("value")) {
+    fail("the text form left out the values of '{}'; write it with --full",
+         attributes().get_or<std::string>("name", to_string(type())));
+  }
+  return get<Tensor>("value");
+}
+
+std::string Node::describe() const {
+  if (!is(Op::Aten)) return qatc::describe(source(), name());
+  const std::string& call = get<std::string>("call");
+  const size_t start = std::min(call.find("aten::"), call.size());
+  return qatc::describe(source(), call.substr(start, call.find_first_of(".(", start) - start));
+}
+
+Graph Graph::clone() const {
+  Graph copy;
+  llvm::DenseMap<const Node*, Node*> twins;
+  for (const Node& node : nodes_) {
+    NodeSpec spec = node.spec();
+    for (Node*& operand : spec.operands) operand = twins.lookup(operand);
+    Node* twin = copy.append(std::move(spec));
+    twins[&node] = twin;
+  }
+  return copy;
+}
+
+Node* Graph::insert(llvm::ilist<Node>::iterator place, NodeSpec spec) {
+  while (!spec.operands.empty() && !spec.operands.back()) spec.operands.pop_back();
+  spec.type = at_place(qatc::describe(spec.source, spec.name()), [&] { return infer_type(spec); });
+  Node* node = &*nodes_.insert(place, new Node(std::move(spec)));
+  for (Node* operand : node->operands()) {
+    if (operand) operand->users_.push_back(node);
+  }
+  return node;
+}
+
+void Graph::set_operand(Node& user, size_t index, Node& value) {
+  Node*& slot = user.spec_.operands[index];
+  slot->users_.erase(llvm::find(slot->users_, &user));
+  slot = &value;
+  value.users_.push_back(&user);
+}
+
+void Graph::set_attribute(Node& node, const std::string& name, Attribute value) {
+  node.spec_.attributes.set(name, std::move(value));
+}
+
+void Graph::replace_uses(Node& old, Node& value) {
+  for (Node* user : std::exchange(old.users_, {})) {
+    *llvm::find(user->spec_.operands, &old) = &value;
+    value.users_.push_back(user);
+  }
+}
+
+void Graph::erase(Node& node) {
+  QATC_ASSERT(node.users().empty());
+  for (Node* operand : node.operands()) {
+    if (operand) operand->users_.erase(llvm::find(operand->users_, &node));
+  }
+  nodes_.erase(node);
+}
+
+void Graph::erase_if_dead(Node& node) {
+  llvm::SmallSetVector<Node*, 8> candidates;
+  candidates.insert(&node);
+  while (!candidates.empty()) {
+    Node* next = candidates.pop_back_val();
+    if (!next || !is_dead(*next)) continue;
+    candidates.insert(next->operands().begin(), next->operands().end());
+    erase(*next);
+  }
+}
+
+void Graph::erase_dead_nodes() {
+  for (Node& node : llvm::make_early_inc_range(llvm::reverse(nodes_))) {
+    if (is_dead(node)) erase(node);
+  }
+}
+
+std::vector<const Node*> Graph::inputs() const {
+  std::vector<const Node*> found;
+  for (const Node& node : nodes_) {
+    if (node.is(Op::Input)) found.push_back(&node);
+  }
+  return found;
+}
+
+}  // namespace qatc::ir

@@ -1,0 +1,124 @@
+// The IR: an ordered list of SSA nodes. A node defines one value, so a Node* is a value too.
+#pragma once
+
+#include <llvm/ADT/ArrayRef.h>
+#include <llvm/ADT/STLExtras.h>
+#include <llvm/ADT/SmallVector.h>
+#include <llvm/ADT/ilist.h>
+#include <llvm/ADT/ilist_node.h>
+
+#include "compiler/ir/ops.h"
+#include "runtime/base/attributes.h"
+#include "runtime/base/type.h"
+
+namespace qatc::ir {
+
+class Node;
+
+/// Everything that makes a node. To change a node, copy its spec, edit that and replace the node.
+struct NodeSpec {
+  Op op;
+  llvm::SmallVector<Node*, 4> operands;  ///< Null leaves out an optional one.
+  Attributes attributes;
+  Type type;  ///< Inferred, but for what only the maker can know: see ResultType.
+  Source source;
+  Activation activation = Activation::None;
+  bool quantized = false;  ///< The op's int8 form.
+
+  /// "quantized::conv2d_relu"; `suffix` off leaves out the activation.
+  std::string name(bool suffix = true) const;
+
+  /// The inverse of name(): a spec with the op, the activation and the form.
+  static NodeSpec named(std::string_view name);
+
+  static NodeSpec constant(Tensor value, std::optional<Quantization> quantization = {});
+  static NodeSpec size(int64_t value) { return {Op::SizeConstant, {}, {{"value", value}}}; }
+};
+
+class Node : public llvm::ilist_node<Node> {
+ public:
+  const NodeSpec& spec() const { return spec_; }
+  Op op() const { return spec_.op; }
+  bool is(Op op) const { return spec_.op == op; }
+  const OpDef& def() const { return definition(spec_.op); }
+  std::string name() const { return spec_.name(); }
+  bool is_quantized() const { return spec_.quantized; }
+  Activation activation() const { return spec_.activation; }
+  const Type& type() const { return spec_.type; }
+  const Source& source() const { return spec_.source; }
+  const Attributes& attributes() const { return spec_.attributes; }
+
+  template <class T>
+  const T& get(std::string_view attribute) const {
+    return spec_.attributes.get<T>(attribute);
+  }
+
+  llvm::ArrayRef<Node*> operands() const { return spec_.operands; }
+  Node* operand(size_t index) const {
+    return index < operands().size() ? operands()[index] : nullptr;
+  }
+  Node& input() const { return *spec_.operands.front(); }
+
+  /// The operands in the role of activations.
+  llvm::SmallVector<Node*, 2> data_operands() const;
+
+  /// One entry for each use.
+  llvm::ArrayRef<Node*> users() const { return users_; }
+
+  /// The tensor of a constant. It is an Error if the node is none, or lacks its value.
+  const Tensor& value() const;
+
+  /// The node's place in the user's model, for messages.
+  std::string describe() const;
+
+ private:
+  friend class Graph;
+  explicit Node(NodeSpec spec) : spec_(std::move(spec)) {}
+
+  NodeSpec spec_;
+  llvm::SmallVector<Node*, 2> users_;
+};
+
+/// Inputs come in the order of the model's arguments, and the last node is the output. Passes edit
+/// a graph through a Rewriter.
+class Graph {
+ public:
+  Graph() = default;
+  Graph(Graph&&) = default;
+  Graph& operator=(Graph&&) = default;
+
+  Graph clone() const;
+
+  /// Checks `spec`, infers its type and adds the node. A spec that cannot be is an Error.
+  Node* append(NodeSpec spec) { return insert(nodes_.end(), std::move(spec)); }
+  Node* insert_before(Node& place, NodeSpec spec) {
+    return insert(place.getIterator(), std::move(spec));
+  }
+
+  void set_operand(Node& user, size_t index, Node& value);
+  void set_attribute(Node& node, const std::string& name, Attribute value);
+  void replace_uses(Node& old, Node& value);
+
+  void erase(Node& node);
+
+  /// Erases `node` if nothing needs it, and then its operands likewise.
+  void erase_if_dead(Node& node);
+  void erase_dead_nodes();
+
+  auto begin() { return nodes_.begin(); }
+  auto end() { return nodes_.end(); }
+  auto begin() const { return nodes_.begin(); }
+  auto end() const { return nodes_.end(); }
+  auto rbegin() const { return nodes_.rbegin(); }
+  auto rend() const { return nodes_.rend(); }
+
+  std::vector<const Node*> inputs() const;
+  const Node& output() const { return nodes_.back(); }
+
+ private:
+  Node* insert(llvm::ilist<Node>::iterator place, NodeSpec spec);
+
+  llvm::ilist<Node> nodes_;
+};
+
+}  // namespace qatc::ir

@@ -1,0 +1,116 @@
+// The op table. Whatever a pass needs to know of an op, it asks here.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "runtime/base/type.h"
+
+namespace qatc::ir {
+
+struct NodeSpec;
+
+enum class Op : uint8_t {
+  Input,
+  Constant,
+  Output,
+  SizeOf,
+  SizeConstant,
+  SizeArithmetic,
+  SizeCheck,
+  Conv2d,
+  Linear,
+  Conv2dBn,
+  LinearBn,
+  BatchNorm,
+  Affine,
+  Relu,
+  Relu6,
+  Add,
+  Cat,
+  MaxPool2d,
+  AvgPool2d,
+  AdaptiveAvgPool2d,
+  UpsampleNearest2d,
+  UpsampleBilinear2d,
+  Dropout,
+  Flatten,
+  Reshape,
+  Aten,
+  Observe,
+  FakeQuant,
+  Quantize,
+  Dequantize,
+};
+
+/// What an operand is to its op.
+enum class Role : uint8_t {
+  Data,       ///< An activation: uint8 in the op's quantized form.
+  Weight,     ///< int8 in the quantized form.
+  Bias,       ///< int32 in the quantized form.
+  Parameter,  ///< A tensor that is never quantized.
+  Size,
+  Any,
+};
+
+enum class Count : uint8_t { One, Optional, Many };
+
+struct OperandDef {
+  std::string_view name;
+  Role role;
+  Count count = Count::One;  ///< Only the last operand may be Many, which includes none.
+};
+
+/// In the order of the alternatives of Attribute.
+enum class AttributeKind : uint8_t { Int, Float, Text, Ints, Tensor };
+
+struct AttributeDef {
+  std::string_view name;
+  AttributeKind kind;
+  bool required = false;
+};
+
+/// Ops sorted by where the range of their int8 result comes from.
+enum class QuantRule : uint8_t {
+  None,       ///< No int8 form.
+  Weighted,   ///< Has weights and an observed range, and can give float straight from int32.
+  Observed,   ///< Requantizes to an observed range.
+  Inherited,  ///< Picks or moves elements, so the one op serves float and uint8 alike.
+};
+
+/// Where the dtype of an op's result comes from.
+enum class ResultType : uint8_t { Float, LikeInput, Size, Declared };
+
+struct OpDef {
+  Op op;
+  std::string_view name;
+  std::vector<OperandDef> operands;
+  std::vector<AttributeDef> attributes;
+  Shape (*infer_shape)(const NodeSpec&);
+  ResultType result = ResultType::Float;
+  QuantRule rule = QuantRule::None;
+  bool takes_activation = false;                ///< Can apply a ReLU or ReLU6 to its result.
+  Activation is_activation = Activation::None;  ///< Is one.
+  std::optional<Op> with_batch_norm;            ///< The op that is this one and a batch norm.
+  bool has_effect = false;                      ///< Stays even without users.
+
+  const OperandDef& operand(size_t index) const {
+    return operands.at(std::min(index, operands.size() - 1));
+  }
+  bool has_quantized_form() const {
+    return rule == QuantRule::Weighted || rule == QuantRule::Observed;
+  }
+
+  /// For a fused op such as conv2d_bn: the op without the batch norm.
+  std::optional<Op> without_batch_norm() const;
+};
+
+/// Any node may say in this text attribute why it is not quantized.
+constexpr std::string_view kFloatReason = "float_reason";
+
+std::span<const OpDef> op_table();
+const OpDef& definition(Op op);
+
+}  // namespace qatc::ir

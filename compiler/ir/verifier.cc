@@ -1,0 +1,137 @@
+#include "compiler/ir/verifier.h"
+
+#include <llvm/ADT/DenseMap.h>
+
+#include "compiler/ir/expr.h"
+
+namespace qatc::ir {
+namespace {
+
+bool fits(const Type& type, Role role, const NodeSpec& spec) {
+  const auto quantized_as = [&](DType dtype) {
+    return spec.quantized ? type.dtype == dtype && type.quantization : type.is_float();
+  };
+  switch (role) {
+    case Role::Data:
+      return quantized_as(DType::U8) ||
+             (definition(spec.op).rule == QuantRule::Inherited && type.is_quantized_activation());
+    case Role::Weight:
+      return quantized_as(DType::I8);
+    case Role::Bias:
+      return quantized_as(DType::I32);
+    case Role::Parameter:
+      return type.dtype != DType::Size && !type.quantization;
+    case Role::Size:
+      return type.dtype == DType::Size;
+    case Role::Any:
+      break;
+  }
+  return true;
+}
+
+void check_operands(const NodeSpec& spec, const OpDef& def) {
+  const bool open_ended = !def.operands.empty() && def.operands.back().count == Count::Many;
+  if (!open_ended && spec.operands.size() > def.operands.size()) {
+    fail("it has {} operands, and takes at most {}", spec.operands.size(), def.operands.size());
+  }
+  for (size_t i = 0; i < std::max(spec.operands.size(), def.operands.size()); ++i) {
+    const auto& [name, role, count] = def.operand(i);
+    const bool listed = i < spec.operands.size();
+    const Node* operand = listed ? spec.operands[i] : nullptr;
+    if (!operand && (count == Count::One || (count == Count::Many && listed))) {
+      fail("its operand '{}' is missing", name);
+    }
+    if (operand && (operand->is(Op::Output) || !fits(operand->type(), role, spec))) {
+      fail("its operand '{}' cannot be {}", name, to_string(operand->type()));
+    }
+  }
+}
+
+void check_attributes(const NodeSpec& spec, const OpDef& def) {
+  for (const auto& [name, value] : spec.attributes) {
+    const auto found = std::ranges::find(def.attributes, name, &AttributeDef::name);
+    if (found == def.attributes.end() && name != kFloatReason)
+      fail("it has no attribute '{}'", name);
+    const AttributeKind kind = found == def.attributes.end() ? AttributeKind::Text : found->kind;
+    if (value.index() != static_cast<size_t>(kind)) fail("its '{}' is of the wrong kind", name);
+  }
+  for (const auto& [name, kind, required] : def.attributes) {
+    if (required && !spec.attributes.has(name)) fail("its attribute '{}' is missing", name);
+  }
+  for (const std::string_view name : {"bits", "weight_bits"}) {
+    const auto bits = spec.attributes.get_or<int64_t>(name, 8);
+    if (bits < 2 || bits > 8) fail("its '{}' is {}, not from 2 to 8", name, bits);
+  }
+  for (const std::string_view name : {"call", "structure"}) {
+    if (!spec.attributes.has(name)) continue;
+    if (Expr::parse(spec.attributes.get<std::string>(name)).operand_count() >
+        spec.operands.size()) {
+      fail("its '{}' names an operand that it does not have", name);
+    }
+  }
+}
+
+/// What holds for single ops, beyond their rows in the table.
+void check_result(const NodeSpec& spec, const Type& type) {
+  const bool may_be_float = !spec.quantized || definition(spec.op).rule == QuantRule::Weighted;
+  if ((spec.quantized || spec.op == Op::Quantize) && !type.is_quantized_activation() &&
+      !(spec.op != Op::Quantize && may_be_float && type.is_float())) {
+    fail("it cannot give {}", to_string(type));
+  }
+  if (spec.op == Op::Dequantize) spec.operands[0]->type().quant();
+  if (spec.op == Op::Constant) element_count(type.shape);
+  if (spec.op == Op::Constant && spec.attributes.has("value")) {
+    const auto& value = spec.attributes.get<Tensor>("value");
+    if (value.dtype() != type.dtype || value.shape() != type.shape)
+      fail("its value is not of its type");
+  }
+}
+
+}  // namespace
+
+Type infer_type(const NodeSpec& spec) {
+  const OpDef& def = definition(spec.op);
+  if (spec.quantized && !def.has_quantized_form()) fail("it has no quantized form");
+  if (spec.activation != Activation::None && !def.takes_activation) fail("it takes no activation");
+  check_operands(spec, def);
+  check_attributes(spec, def);
+
+  Type type;
+  if (spec.quantized || def.result == ResultType::Declared) type = spec.type;
+  if (def.result == ResultType::LikeInput) type = spec.operands[0]->type();
+  if (def.result == ResultType::Size) type.dtype = DType::Size;
+  type.shape = def.infer_shape(spec);
+  type.validate();
+  check_result(spec, type);
+  return type;
+}
+
+void verify(const Graph& graph) {
+  if (graph.begin() == graph.end() || !graph.output().is(Op::Output)) {
+    fail("the graph does not end with an output");
+  }
+  llvm::DenseMap<const Node*, size_t> uses;
+  for (const Node& node : graph) {
+    at_place(node.describe(), [&] {
+      if (node.is(Op::Output) && &node != &graph.output()) fail("it is not the last node");
+      for (const Node* operand : node.operands()) {
+        if (!operand) continue;
+        if (!uses.contains(operand)) fail("it uses a value before that exists");
+        ++uses[operand];
+      }
+      // A rewrite may have made an operand's shape better known than the node's says.
+      const Type inferred = infer_type(node.spec());
+      if (inferred.dtype != node.type().dtype ||
+          inferred.quantization != node.type().quantization ||
+          !node.type().admits(inferred.shape)) {
+        fail("its type is {}, but should be {}", to_string(node.type()), to_string(inferred));
+      }
+    });
+    uses[&node] = 0;
+  }
+  for (const Node& node : graph) {
+    if (uses[&node] != node.users().size()) fail("{}: its use list is wrong", node.describe());
+  }
+}
+
+}  // namespace qatc::ir

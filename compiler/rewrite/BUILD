@@ -1,0 +1,10 @@
+cc_library(
+    name = "rewrite",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = ["//:sees_compiler"],
+    deps = [
+        "//compiler/ir",
+        "//compiler/support",
+    ],
+)

@@ -1,0 +1,18 @@
+// Messages on stderr, through the spdlog logger named "qatc". A program that registers a logger of
+// that name first gets them there.
+#pragma once
+
+#include <string_view>
+
+namespace qatc {
+
+enum class Verbosity : unsigned char { Quiet, Normal, Verbose };
+
+void set_verbosity(Verbosity verbosity);
+Verbosity verbosity();
+
+void log_debug(std::string_view message);
+void log_info(std::string_view message);
+void log_warning(std::string_view message);
+
+}  // namespace qatc

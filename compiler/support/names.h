@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace qatc {
+
+/// "; did you mean 'X'?" for the candidate nearest to `name`, or nothing if there is none.
+std::string suggestion(std::string_view name, const std::vector<std::string>& candidates);
+
+/// Whether the module `path`, or a module that contains it, matches the shell pattern `glob`.
+bool module_matches(const std::string& glob, const std::string& path);
+
+std::string lower_case(std::string_view text);
+
+}  // namespace qatc

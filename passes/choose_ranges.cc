@@ -1,0 +1,50 @@
+#include "passes/choose_ranges.h"
+
+#include "compiler/rewrite/rewriter.h"
+#include "passes/config.h"
+#include "passes/histogram.h"
+
+namespace qatc::passes {
+namespace {
+
+using ir::Node;
+using ir::Op;
+
+Interval choose_range(const Node& marker) {
+  const Tensor ends = marker.operand(1)->value().cast(DType::F32);
+  if (ends.size() != 2) fail("its range is not two numbers");
+  const Interval seen{ends.values<float>()[0], ends.values<float>()[1]};
+  if (seen.low > seen.high) {
+    fail(
+        "its range has seen no data. Calibrate or train the prepared model before converting it: "
+        "run some batches through it, in training mode if it was prepared with --qat");
+  }
+  if (!std::isfinite(seen.high - seen.low)) {
+    fail("it gave NaN or infinity on the data; check the data and the float model");
+  }
+  const Observer observer =
+      parse_observer(marker.attributes().get_or<std::string>("observer", "min_max"));
+  if (observer != Observer::Histogram && observer != Observer::Percentile) return seen;
+  if (!marker.operand(2)) fail("it has no histogram");
+  const Histogram histogram(seen, marker.operand(2)->value().cast(DType::I64).values<int64_t>());
+  return observer == Observer::Percentile
+             ? histogram.percentile(marker.get<double>("percentile"))
+             : histogram.least_error(static_cast<int32_t>(marker.get<int64_t>("bits")));
+}
+
+void fix_range(Node& marker, rewrite::Rewriter& rewriter) {
+  if (!marker.is(Op::Observe) && !marker.is(Op::FakeQuant)) return;
+  const auto [low, high] =
+      at_place(marker.input().describe(), [&] { return choose_range(marker); });
+  Node* range = rewriter.create(ir::NodeSpec::constant(Tensor::of<float>({2}, {low, high})));
+  rewriter.replace({.op = Op::FakeQuant,
+                    .operands = {&marker.input(), range},
+                    .attributes = {{"bits", marker.get<int64_t>("bits")}},
+                    .source = marker.source()});
+}
+
+}  // namespace
+
+void choose_ranges(ir::Graph& graph) { rewrite::apply_once(graph, {fix_range}); }
+
+}  // namespace qatc::passes

@@ -1,0 +1,37 @@
+#include "passes/config.h"
+
+#include <array>
+
+#include "compiler/support/names.h"
+#include "runtime/base/error.h"
+
+namespace qatc {
+namespace {
+
+constexpr std::array<std::string_view, 6> kObserverNames = {
+    "default", "min_max", "moving_average", "percentile", "histogram", "learned"};
+
+}  // namespace
+
+std::string_view name_of(Observer observer) {
+  return kObserverNames.at(static_cast<size_t>(observer));
+}
+
+Observer parse_observer(std::string_view name) {
+  const auto* found = std::ranges::find(kObserverNames, name);
+  if (found == kObserverNames.end()) {
+    fail("there is no observer '{}'{}", name,
+         suggestion(name, {kObserverNames.begin(), kObserverNames.end()}));
+  }
+  return static_cast<Observer>(found - kObserverNames.begin());
+}
+
+void QConfig::validate() const {
+  if (weight_bits < 2 || weight_bits > 8) fail("weight_bits is {}, not from 2 to 8", weight_bits);
+  if (activation_bits < 2 || activation_bits > 8)
+    fail("activation_bits is {}, not from 2 to 8", activation_bits);
+  if (!(percentile > 50 && percentile <= 100))
+    fail("percentile is {}, not above 50 and up to 100", percentile);
+}
+
+}  // namespace qatc

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace qatc {
+
+/// How the range of an activation is found.
+enum class Observer : unsigned char {
+  Default,  ///< Histogram for calibration. In training: moving average, or learned below 8 bits.
+  MinMax,   ///< The extremes of all that was seen.
+  MovingAverage,  ///< Of the extremes of each batch.
+  Percentile,     ///< Calibration only.
+  Histogram,      ///< The range with the least squared error. Calibration only.
+  Learned,        ///< By gradient descent (LSQ). Training only.
+};
+
+/// "min_max", "moving_average", ...
+std::string_view name_of(Observer observer);
+Observer parse_observer(std::string_view name);
+
+/// How a layer is quantized.
+struct QConfig {
+  int weight_bits = 8;
+  int activation_bits = 8;
+  Observer observer = Observer::Default;
+  double percentile = 99.999;  ///< For Observer::Percentile.
+  bool per_channel_weights = true;
+  bool pair_safe_weights = true;  ///< See docs/arithmetic.md.
+  bool keep_float = false;
+
+  /// Throws Error for a value out of its range.
+  void validate() const;
+};
+
+/// A QConfig for every layer: the last rule that matches it, or else the global one.
+class QConfigMapping {
+ public:
+  struct Rule {
+    std::string module;  ///< A shell pattern, which also covers what is inside; empty is any.
+    std::string op;      ///< "conv2d", "linear", "add", ...; empty is any.
+    QConfig config;
+  };
+
+  QConfigMapping(const QConfig& global = {}) : global_(global) {}  // NOLINT: meant to be implicit
+
+  QConfigMapping& set_module_name(std::string pattern, const QConfig& config) {
+    return add_rule({std::move(pattern), "", config});
+  }
+  QConfigMapping& set_op(std::string op, const QConfig& config) {
+    return add_rule({"", std::move(op), config});
+  }
+  QConfigMapping& add_rule(Rule rule) {
+    rules_.push_back(std::move(rule));
+    return *this;
+  }
+
+  const QConfig& global() const { return global_; }
+  const std::vector<Rule>& rules() const { return rules_; }
+
+ private:
+  QConfig global_;
+  std::vector<Rule> rules_;
+};
+
+}  // namespace qatc

@@ -1,0 +1,73 @@
+#include "passes/pipelines.h"
+
+#include "compiler/support/names.h"
+#include "passes/choose_ranges.h"
+#include "passes/fold_bn.h"
+#include "passes/fold_constants.h"
+#include "passes/freeze_bn.h"
+#include "passes/fuse.h"
+#include "passes/insert_observers.h"
+#include "passes/lower.h"
+#include "passes/place_quantize.h"
+#include "passes/quantize_weights.h"
+#include "passes/rewrite_adds.h"
+#include "passes/simplify.h"
+
+namespace qatc::passes {
+namespace {
+
+using rewrite::Pass;
+using rewrite::PassManager;
+
+std::vector<Pass> all_passes(const QConfigMapping& mapping) {
+  std::vector<Pass> passes = prepare_pipeline(mapping, Purpose::Calibration).passes();
+  passes.push_back(prepare_pipeline(mapping, Purpose::Training).passes().back());
+  llvm::append_range(passes, convert_pipeline().passes());
+  return passes;
+}
+
+}  // namespace
+
+PassManager prepare_pipeline(const QConfigMapping& mapping, Purpose purpose) {
+  const Pass observers{"insert-observers",
+                       [mapping](ir::Graph& graph) { insert_observers(graph, mapping); }};
+  const Pass fake_quant{"insert-fake-quant",
+                        [mapping](ir::Graph& graph) { insert_fake_quant(graph, mapping); }};
+  return PassManager({
+      {"simplify", simplify},
+      {"fuse", fuse},
+      purpose == Purpose::Training ? fake_quant : observers,
+  });
+}
+
+PassManager convert_pipeline() {
+  return PassManager({
+      {"choose-ranges", choose_ranges},
+      {"freeze-bn", freeze_bn},
+      {"fold-constants", fold_constants},
+      {"fold-bn", fold_bn},
+      {"place-quantize", place_quantize},
+      {"quantize-weights", quantize_weights},
+      {"rewrite-adds", rewrite_adds},
+      {"lower", lower},
+  });
+}
+
+PassManager named_pipeline(std::span<const std::string> names, const QConfigMapping& mapping) {
+  const std::vector<Pass> known = all_passes(mapping);
+  std::vector<Pass> chosen;
+  for (const std::string& name : names) {
+    const auto found = std::ranges::find(known, name, &Pass::name);
+    if (found == known.end()) fail("there is no pass '{}'{}", name, suggestion(name, pass_names()));
+    chosen.push_back(*found);
+  }
+  return PassManager(std::move(chosen));
+}
+
+std::vector<std::string> pass_names() {
+  std::vector<std::string> names;
+  for (const Pass& pass : all_passes({})) names.push_back(pass.name);
+  return names;
+}
+
+}  // namespace qatc::passes

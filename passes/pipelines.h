@@ -1,0 +1,22 @@
+#pragma once
+
+#include "compiler/rewrite/pass_manager.h"
+#include "passes/config.h"
+
+namespace qatc::passes {
+
+enum class Purpose : uint8_t { Calibration, Training };
+
+/// From an imported graph to the one that a prepared module carries.
+rewrite::PassManager prepare_pipeline(const QConfigMapping& mapping, Purpose purpose);
+
+/// From a calibrated or trained graph to the one that the backends take.
+rewrite::PassManager convert_pipeline();
+
+/// The passes of these names, in this order. An unknown name is an Error.
+rewrite::PassManager named_pipeline(std::span<const std::string> names,
+                                    const QConfigMapping& mapping);
+
+std::vector<std::string> pass_names();
+
+}  // namespace qatc::passes

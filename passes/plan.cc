@@ -1,0 +1,129 @@
+#include "passes/plan.h"
+
+#include "compiler/support/names.h"
+
+namespace qatc::passes {
+namespace {
+
+using ir::Node;
+using ir::QuantRule;
+
+/// The name by which rules know an op: a fused batch norm does not change it.
+std::string rule_name(const Node& node) {
+  return std::string(ir::definition(node.def().without_batch_norm().value_or(node.op())).name);
+}
+
+bool matches(const QConfigMapping::Rule& rule, const Node& node) {
+  const auto in_module = [&](const std::string& path) { return module_matches(rule.module, path); };
+  return (rule.op.empty() || rule.op == rule_name(node)) &&
+         (rule.module.empty() || in_module("") || llvm::any_of(node.source().modules, in_module));
+}
+
+[[noreturn]] void refuse_unused(const QConfigMapping::Rule& rule, const ir::Graph& graph) {
+  std::vector<std::string> modules;
+  std::vector<std::string> ops;
+  for (const Node& node : graph) {
+    if (node.def().rule != QuantRule::None) ops.push_back(rule_name(node));
+    for (std::string path : node.source().modules) {
+      for (size_t dot = path.size(); dot != std::string::npos; dot = path.rfind('.')) {
+        path.resize(dot);
+        modules.push_back(path);
+      }
+    }
+  }
+  if (!rule.op.empty() && !llvm::is_contained(ops, rule.op)) {
+    fail("no layer has the op '{}'{}", rule.op, suggestion(rule.op, ops));
+  }
+  fail("no {} is in a module that matches '{}'{}", rule.op.empty() ? "layer" : rule.op, rule.module,
+       suggestion(rule.module, modules));
+}
+
+/// The users that need the elements of `node`, and not just its shape.
+auto readers(const Node& node) {
+  return llvm::make_filter_range(node.users(),
+                                 [](const Node* user) { return !user->is(ir::Op::SizeOf); });
+}
+
+}  // namespace
+
+Plan::Plan(const ir::Graph& graph, const QConfigMapping& mapping) : graph_(graph) {
+  configure(mapping);
+  follow_demand();
+  drop_lone_ops();
+}
+
+/// Starts with every op in int8 that can be and may be.
+void Plan::configure(const QConfigMapping& mapping) {
+  mapping.global().validate();
+  for (const auto& rule : mapping.rules()) {
+    rule.config.validate();
+    if (llvm::none_of(graph_, [&](const Node& node) { return matches(rule, node); }))
+      refuse_unused(rule, graph_);
+  }
+  for (const Node& node : graph_) {
+    Choice& choice = choices_[&node];
+    choice.config = mapping.global();
+    for (const auto& rule : mapping.rules()) {
+      if (matches(rule, node)) choice.config = rule.config;
+    }
+    if (node.def().rule == QuantRule::None) continue;
+    choice.int8 = !choice.config.keep_float;
+    if (!choice.int8) choice.reason = "the configuration keeps it in float";
+  }
+}
+
+/// Rounding is only worth its error on the way into a conv or linear. So an op without weights is
+/// int8 only if its result goes on in int8, and the model's outputs are never rounded.
+void Plan::follow_demand() {
+  for (const Node& node : llvm::reverse(graph_)) {
+    Choice& choice = choices_[&node];
+    if (!choice.int8 || node.def().rule == QuantRule::Weighted) continue;
+    const auto in_int8 = [&](const Node* user) { return is_int8(*user); };
+    choice.int8 = llvm::any_of(readers(node), in_int8);
+    if (!choice.int8) choice.reason = "what follows it is float";
+    // An op with a range of its own can run twice, once for each kind of user. This kind cannot.
+    if (choice.int8 && node.def().rule == QuantRule::Inherited &&
+        !llvm::all_of(readers(node), in_int8)) {
+      choice.int8 = false;
+      choice.reason = "some of what follows it is float";
+    }
+  }
+}
+
+/// Where all that comes in is float, it is better rounded after the op than before.
+void Plan::drop_lone_ops() {
+  for (const Node& node : graph_) {
+    Choice& choice = choices_[&node];
+    if (!choice.int8 || node.def().rule == QuantRule::Weighted) continue;
+    choice.int8 =
+        llvm::any_of(node.data_operands(), [&](const Node* operand) { return is_int8(*operand); });
+    if (!choice.int8) choice.reason = "its input is float";
+  }
+}
+
+const QConfig* Plan::rounding(const Node& node) const {
+  if (is_int8(node) && node.def().rule == QuantRule::Inherited) return nullptr;  // It is rounded.
+  for (const Node* user : node.users()) {
+    if (is_int8(*user) && llvm::is_contained(user->data_operands(), &node)) {
+      return &of(is_int8(node) ? node : *user).config;
+    }
+  }
+  return nullptr;
+}
+
+std::string Plan::print() const {
+  std::vector<std::string> lines;
+  for (const Node& node : graph_) {
+    if (node.def().rule == QuantRule::None) continue;
+    const auto& [int8, config, reason] = of(node);
+    std::string line = sformat("  {}: {}", node.describe(), int8 ? "int8" : "float, as " + reason);
+    if (int8 && node.def().rule == QuantRule::Weighted)
+      line += sformat(", {}-bit weights", config.weight_bits);
+    if (const QConfig* rounded = rounding(node))
+      line += sformat(", {}-bit result", rounded->activation_bits);
+    lines.push_back(std::move(line));
+  }
+  return join(lines, "\n");
+}
+
+}  // namespace qatc::passes

@@ -1,0 +1,78 @@
+#include "passes/quantize_weights.h"
+
+#include "compiler/rewrite/rewriter.h"
+#include "passes/weight_scales.h"
+#include "runtime/base/arithmetic.h"
+
+namespace qatc::passes {
+namespace {
+
+using ir::Node;
+using ir::NodeSpec;
+using ir::Op;
+
+Tensor round_weights(const Tensor& weight, const Quantization& q) {
+  Tensor integers(DType::I8, weight.shape());
+  for (int64_t c = 0; c < weight.shape()[0]; ++c) {
+    const float inverse = 1.0F / q.scale(c);
+    std::ranges::transform(
+        weight.rows(c, c + 1).values<float>(), integers.rows(c, c + 1).values<int8_t>().begin(),
+        [=](float value) { return static_cast<int8_t>(std::lrint(value * inverse)); });
+  }
+  return integers;
+}
+
+Tensor round_bias(const Tensor& bias, const Quantization& q) {
+  Tensor integers(DType::I32, bias.shape());
+  for (int64_t c = 0; const double value : bias.values<float>()) {
+    integers.values<int32_t>()[c] = static_cast<int32_t>(std::lrint(value / q.scale(c)));
+    ++c;
+  }
+  return integers;
+}
+
+class WeightQuantizer {
+ public:
+  void operator()(Node& layer, rewrite::Rewriter& rewriter) {
+    if (!layer.attributes().has("weight_bits")) return;
+    if (layer.def().without_batch_norm()) return rewriter.refuse("its batch norm is not folded");
+    if (!layer.input().is(Op::Dequantize)) return rewriter.refuse("its input has no scale yet");
+
+    const Tensor& weight = layer.operand(1)->value();
+    const auto bias =
+        layer.operand(2) ? layer.operand(2)->value() : Tensor(DType::F32, {weight.shape()[0]});
+    const float input_scale = layer.input().input().type().quant().scale();
+    const WeightScheme scheme = WeightScheme::of(layer);
+    const Quantization weight_q{
+        at_place(layer.describe(),
+                 [&] { return weight_scales(weight, bias, input_scale, scheme); }),
+        0, scheme.bits};
+    Quantization bias_q{weight_q.scales, 0, 32};
+    for (float& scale : bias_q.scales) scale = accumulator_scale(input_scale, scale);
+
+    const auto dequantized = [&](const Tensor& integers, const Quantization& q) {
+      return rewriter.create({Op::Dequantize, {rewriter.create(NodeSpec::constant(integers, q))}});
+    };
+    auto& [original, rounded] = done_[weight.data()];
+    if (!rounded || original.shape() != weight.shape() ||
+        rounded->input().type().quant() != weight_q) {
+      original = weight;
+      rounded = dequantized(round_weights(weight, weight_q), weight_q);
+    }
+    NodeSpec spec = layer.spec();
+    spec.operands = {&layer.input(), rounded, dequantized(round_bias(bias, bias_q), bias_q)};
+    for (const char* name : {"weight_bits", "per_channel", "pair_safe"})
+      spec.attributes.erase(name);
+    rewriter.replace(std::move(spec));
+  }
+
+ private:
+  // A weight that several layers share is stored once, if they agree on its scales.
+  std::map<const std::byte*, std::pair<Tensor, Node*>> done_;
+};
+
+}  // namespace
+
+void quantize_weights(ir::Graph& graph) { rewrite::apply_once(graph, {WeightQuantizer()}); }
+
+}  // namespace qatc::passes

@@ -1,0 +1,65 @@
+#include "passes/simplify.h"
+
+#include "compiler/rewrite/matcher.h"
+#include "compiler/rewrite/rewriter.h"
+#include "runtime/base/geometry.h"
+
+namespace qatc::passes {
+namespace {
+
+using ir::Node;
+using ir::NodeSpec;
+using ir::Op;
+using rewrite::op;
+using rewrite::Rewriter;
+
+std::optional<int64_t> constant_size(const Node* node) {
+  return node->is(Op::SizeConstant) ? std::optional(node->get<int64_t>("value")) : std::nullopt;
+}
+
+void known_size(Node& node, Rewriter& rewriter) {
+  if (node.is(Op::SizeOf)) {
+    const int64_t extent = node.input().type().shape[node.get<int64_t>("axis")];
+    if (extent != kDynamic) rewriter.replace(NodeSpec::size(extent));
+  } else if (node.is(Op::SizeArithmetic)) {
+    const auto a = constant_size(node.operand(0));
+    const auto b = constant_size(node.operand(1));
+    if (a && b)
+      rewriter.replace(NodeSpec::size(size_arithmetic(node.get<std::string>("function"), *a, *b)));
+  } else if (node.is(Op::SizeCheck) &&
+             constant_size(node.operand(0)) == node.get<int64_t>("value")) {
+    rewriter.erase();
+  }
+}
+
+void reshape_to_rows(Node& node, Rewriter& rewriter) {
+  if (!node.is(Op::Reshape) || node.operands().size() != 3 || node.input().type().rank() < 2)
+    return;
+  const Node& rows = *node.operand(1);
+  if (!rows.is(Op::SizeOf) || &rows.input() != &node.input() || rows.get<int64_t>("axis") != 0 ||
+      constant_size(node.operand(2)) != -1) {
+    return;
+  }
+  rewriter.replace({.op = Op::Flatten,
+                    .operands = {&node.input()},
+                    .attributes = {{"first", int64_t{1}}, {"last", node.input().type().rank() - 1}},
+                    .source = node.source()});
+}
+
+void no_effect(Node& node, Rewriter& rewriter) {
+  const auto is_activation = [](const ir::OpDef& def) {
+    return def.is_activation != Activation::None;
+  };
+  if (op(Op::Relu).of(rewrite::op_where(is_activation)).matches(node) ||
+      (node.is(Op::Dropout) && node.get<double>("p") == 0)) {
+    rewriter.replace(node.input());
+  }
+}
+
+}  // namespace
+
+void simplify(ir::Graph& graph) {
+  rewrite::apply_greedily(graph, {known_size, reshape_to_rows, no_effect});
+}
+
+}  // namespace qatc::passes

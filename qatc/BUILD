@@ -1,0 +1,71 @@
+package(default_visibility = ["//:sees_qatc"])
+
+# The public C++ API.
+cc_library(
+    name = "qatc",
+    srcs = ["quantize_fx.cc"],
+    hdrs = ["quantize_fx.h"],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":compile",
+        "//compiler/eval",
+        "//passes:config",
+        "//runtime",
+        "//third_party:libtorch",
+    ],
+)
+
+cc_library(
+    name = "compile",
+    srcs = ["compile.cc"],
+    hdrs = ["compile.h"],
+    deps = [
+        "//compiler/backend",
+        "//compiler/eval",
+        "//compiler/frontend",
+        "//passes",
+        "//runtime",
+    ],
+)
+
+cc_library(
+    name = "calibrate",
+    srcs = ["calibrate.cc"],
+    hdrs = ["calibrate.h"],
+    deps = [
+        ":progress",
+        "//compiler/eval",
+        "//qatc/data",
+    ],
+)
+
+cc_library(
+    name = "config_file",
+    srcs = ["config_file.cc"],
+    hdrs = ["config_file.h"],
+    deps = [
+        "//passes:config",
+        "//third_party:nlohmann_json",
+    ],
+)
+
+cc_library(
+    name = "progress",
+    srcs = ["progress.cc"],
+    hdrs = ["progress.h"],
+    deps = [
+        "//compiler/support",
+        "//third_party:indicators",
+    ],
+)
+
+cc_library(
+    name = "runner",
+    srcs = ["runner.cc"],
+    hdrs = ["runner.h"],
+    deps = [
+        ":compile",
+        "//qatc/data",
+        "//runtime",
+    ],
+)

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "compiler/eval/script_module.h"
+#include "qatc/data/dataset.h"
+
+namespace qatc {
+
+/// Small enough to stay in the cache, large enough to keep the threads busy.
+constexpr int64_t kCalibrationBatch = 8;
+
+/// Runs all of `data` through a module that was prepared for calibration, a batch at a time.
+void calibrate(const eval::ScriptModule& prepared, const data::Dataset& data, int64_t batch_size);
+
+/// Warns if the data is on quite another scale than the inputs that the model was traced with.
+void compare_with_traced(const data::Dataset& data, std::span<const Tensor> traced);
+
+}  // namespace qatc

@@ -1,0 +1,68 @@
+#include "qatc/compile.h"
+
+#include "compiler/backend/int8_module.h"
+#include "compiler/backend/prepared_module.h"
+#include "compiler/backend/program.h"
+#include "compiler/eval/aten.h"
+#include "compiler/frontend/prepared.h"
+#include "compiler/frontend/torchscript.h"
+
+namespace qatc {
+
+ir::Graph import_float(const eval::ScriptModule& model, std::span<const Tensor> example) {
+  if (frontend::is_prepared(model)) {
+    fail(
+        "the model is prepared already; use `qatc train` or `qatc convert` on it, or start from "
+        "the float model");
+  }
+  return frontend::import_torchscript(model, example);
+}
+
+eval::ScriptModule prepare(const eval::ScriptModule& model, std::span<const Tensor> example,
+                           const QConfigMapping& config, Purpose purpose) {
+  ir::Graph graph = import_float(model, example);
+  passes::prepare_pipeline(config, purpose).run(graph);
+  return backend::to_prepared_module(graph, model.state(), purpose == Purpose::Training);
+}
+
+ir::Graph convert(const eval::ScriptModule& prepared) {
+  ir::Graph graph = frontend::import_prepared(prepared);
+  passes::convert_pipeline().run(graph);
+  return graph;
+}
+
+Switches Switches::of(const eval::ScriptModule& prepared) {
+  std::map<std::string, int64_t> flags;
+  for (const eval::StateEntry& entry : prepared.state()) {
+    if (entry.name.starts_with("qatc.") && entry.value.size() == 1 &&
+        entry.value.dtype() == DType::I64) {
+      flags[entry.name.substr(5)] = entry.value.values<int64_t>()[0];
+    }
+  }
+  return {flags.contains("bn_frozen") ? Purpose::Training : Purpose::Calibration, flags["batches"],
+          flags["observer_enabled"] != 0, flags["fake_quant_enabled"] != 0,
+          flags["bn_frozen"] != 0};
+}
+
+bool has_backend(const Path& path) {
+  return path.extension() == ".qatc" || path.extension() == ".pt";
+}
+
+void save_int8(const ir::Graph& graph, const Path& path) {
+  if (!has_backend(path)) fail("cannot write {}: its name must end in .qatc or .pt", path.string());
+  if (path.extension() == ".pt") return backend::to_int8_module(graph).save(path);
+  write_file(path, runtime::serialize(backend::to_program(graph)));
+}
+
+runtime::Model instantiate(const ir::Graph& graph, runtime::Options options) {
+  options.aten = &eval::aten_hook();
+  return runtime::Model(backend::to_program(graph), options);
+}
+
+std::vector<Shape> example_shapes(const ir::Graph& graph) {
+  std::vector<Shape> shapes;
+  for (const ir::Node* input : graph.inputs()) shapes.push_back(input->get<Ints>("example"));
+  return shapes;
+}
+
+}  // namespace qatc

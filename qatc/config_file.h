@@ -1,0 +1,14 @@
+#pragma once
+
+#include <functional>
+
+#include "passes/config.h"
+#include "runtime/base/file.h"
+
+namespace qatc {
+
+/// Reads a JSON file of settings and `rules`; see docs/configuration.md. `adjust` may change the
+/// global settings before the rules inherit from them.
+QConfigMapping load_config(const Path& path, const std::function<void(QConfig&)>& adjust = {});
+
+}  // namespace qatc

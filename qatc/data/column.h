@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+
+#include "qatc/data/bytes.h"
+
+namespace qatc::data {
+
+/// One array of a data set, read a sample at a time.
+struct Column {
+  std::string name;
+  int64_t size = 0;  ///< -1 if it is unreadable; `read` then says why.
+  std::function<Tensor(int64_t index)> read;
+  bool is_image = false;  ///< Its samples are uint8 [channels, height, width] pixels from 0 to 255.
+};
+
+using Columns = std::vector<Column>;
+
+/// How a file stores one number.
+struct Element {
+  char kind;  ///< As in NumPy: 'f', 'i', 'u' or 'b'.
+  int64_t size;
+  bool big_endian = false;
+};
+
+/// An array whose first axis counts samples, which are `stride` bytes apart (0: without a gap).
+/// Floats are read as float32, uint8 as it is, and all other integers as int64.
+Column array_column(std::string name, const Bytes& bytes, Element element, const Shape& shape,
+                    int64_t stride = 0);
+
+Column tensor_column(std::string name, const Tensor& tensor);
+
+/// One column after the other, under the name of the first.
+Column concatenate(Columns parts);
+
+}  // namespace qatc::data

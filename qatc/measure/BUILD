@@ -1,0 +1,11 @@
+cc_library(
+    name = "measure",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = ["//:sees_qatc"],
+    deps = [
+        "//qatc:progress",
+        "//qatc:runner",
+        "//third_party:nlohmann_json",
+    ],
+)

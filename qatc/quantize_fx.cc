@@ -1,0 +1,130 @@
+#include "qatc/quantize_fx.h"
+
+#include "compiler/eval/torch_bridge.h"
+#include "compiler/frontend/model_file.h"
+#include "compiler/frontend/prepared.h"
+#include "compiler/frontend/program.h"
+#include "compiler/ir/text.h"
+#include "qatc/compile.h"
+
+namespace qatc {
+namespace {
+
+using eval::ScriptModule;
+
+std::vector<Tensor> plain(const std::vector<at::Tensor>& tensors) {
+  std::vector<Tensor> result;
+  result.reserve(tensors.size());
+  for (const at::Tensor& tensor : tensors) result.push_back(eval::from_torch(tensor));
+  return result;
+}
+
+at::Tensor only(const std::vector<at::Tensor>& outputs) {
+  if (outputs.size() != 1)
+    fail("the model has {} outputs; give forward a vector to get them all", outputs.size());
+  return outputs[0];
+}
+
+}  // namespace
+
+PreparedModel::PreparedModel(const torch::jit::Module& module) : module_(module) {
+  if (!frontend::is_prepared(ScriptModule(module)))
+    fail("the model is not prepared; use prepare_fx or prepare_qat_fx");
+}
+
+PreparedModel PreparedModel::load(const Path& path) {
+  return PreparedModel(frontend::load_torchscript(path).module.get());
+}
+
+void PreparedModel::save(const Path& path) const { ScriptModule(module_).save(path); }
+
+std::vector<at::Tensor> PreparedModel::forward(const std::vector<at::Tensor>& inputs) {
+  // A module for calibration has nothing to learn.
+  const at::AutoGradMode gradients(at::GradMode::is_enabled() &&
+                                   module_.find_method("freeze_bn_stats"));
+  return eval::leaves(eval::forward(module_, {inputs.begin(), inputs.end()}));
+}
+
+at::Tensor PreparedModel::forward(const at::Tensor& input) {
+  return only(forward(std::vector{input}));
+}
+
+std::vector<at::Tensor> PreparedModel::parameters() const {
+  std::vector<at::Tensor> parameters;
+  std::unordered_set<const void*> seen;
+  for (const at::Tensor& parameter : module_.parameters()) {
+    if (seen.insert(parameter.unsafeGetTensorImpl()).second) parameters.push_back(parameter);
+  }
+  return parameters;
+}
+
+void PreparedModel::train(bool on) { module_.train(on); }
+bool PreparedModel::is_training() const { return module_.is_training(); }
+
+void PreparedModel::to(const at::Device& device) {
+  at_place(sformat("cannot use the device {}", device.str()),
+           [&] { eval::guarded([&] { module_.to(device); }); });
+}
+
+void PreparedModel::flip(const std::string& name) {
+  if (!module_.find_method(name))
+    fail("{} is for training; prepare the model with prepare_qat_fx", name);
+  ScriptModule(module_).call(name);
+}
+
+void PreparedModel::freeze_bn_stats() { flip("freeze_bn_stats"); }
+void PreparedModel::update_bn_stats() { flip("update_bn_stats"); }
+void PreparedModel::enable_observer() { flip("enable_observer"); }
+void PreparedModel::disable_observer() { flip("disable_observer"); }
+void PreparedModel::enable_fake_quant() { flip("enable_fake_quant"); }
+void PreparedModel::disable_fake_quant() { flip("disable_fake_quant"); }
+
+std::string PreparedModel::dump() const {
+  return ir::print(frontend::import_prepared(ScriptModule(module_)), ir::Values::Brief);
+}
+
+struct QuantizedModel::State {
+  explicit State(ir::Graph int8) : graph(std::move(int8)), model(instantiate(graph)) {}
+
+  ir::Graph graph;
+  runtime::Model model;
+};
+
+QuantizedModel QuantizedModel::load(const Path& path) {
+  return QuantizedModel(
+      std::make_shared<State>(frontend::import_program(runtime::load_program(path))));
+}
+
+void QuantizedModel::save(const Path& path) const { save_int8(state_->graph, path); }
+
+std::vector<at::Tensor> QuantizedModel::forward(const std::vector<at::Tensor>& inputs) const {
+  std::vector<at::Tensor> outputs;
+  for (const Tensor& output : state_->model.run(plain(inputs)))
+    outputs.push_back(eval::to_torch(output));
+  return outputs;
+}
+
+at::Tensor QuantizedModel::forward(const at::Tensor& input) const {
+  return only(forward(std::vector{input}));
+}
+
+std::string QuantizedModel::dump() const { return ir::print(state_->graph, ir::Values::Brief); }
+
+PreparedModel prepare_fx(const torch::jit::Module& model, const QConfigMapping& config,
+                         const std::vector<at::Tensor>& example_inputs) {
+  return PreparedModel(
+      prepare(ScriptModule(model), plain(example_inputs), config, Purpose::Calibration).get());
+}
+
+PreparedModel prepare_qat_fx(const torch::jit::Module& model, const QConfigMapping& config,
+                             const std::vector<at::Tensor>& example_inputs) {
+  return PreparedModel(
+      prepare(ScriptModule(model), plain(example_inputs), config, Purpose::Training).get());
+}
+
+QuantizedModel convert_fx(const PreparedModel& prepared) {
+  return QuantizedModel(
+      std::make_shared<QuantizedModel::State>(convert(ScriptModule(prepared.module()))));
+}
+
+}  // namespace qatc

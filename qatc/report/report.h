@@ -1,0 +1,39 @@
+#pragma once
+
+#include "compiler/ir/graph.h"
+
+namespace qatc::report {
+
+/// A node of a converted graph that does not run in int8.
+struct FloatNode {
+  std::string op;
+  Source source;
+  bool needs_libtorch;  ///< Or else the runtime has a float kernel for it.
+  std::string reason;
+};
+
+/// What conversion made of a model.
+struct Report {
+  std::map<std::string, int64_t> int8_ops;  ///< How often each occurs.
+  std::vector<FloatNode> float_nodes;
+  int64_t macs = 0;  ///< For one sample of the example's shape.
+  int64_t int8_macs = 0;
+  int64_t source_bytes = 0;
+  int64_t output_bytes = 0;
+  std::optional<int64_t> calibration_samples;
+
+  /// Plans the graph for its example shapes, which also shows that the runtime can run it.
+  static Report of(const ir::Graph& graph);
+
+  double int8_mac_fraction() const {
+    return macs ? static_cast<double>(int8_macs) / static_cast<double>(macs) : 0;
+  }
+
+  /// Throws an Error that lists the nodes that need LibTorch, if there are any.
+  void require_standalone() const;
+
+  std::string summary() const;
+  std::string to_json() const;
+};
+
+}  // namespace qatc::report

@@ -1,0 +1,82 @@
+#include "qatc/runner.h"
+
+#include "compiler/eval/aten.h"
+#include "compiler/frontend/file_kind.h"
+#include "compiler/frontend/prepared.h"
+
+namespace qatc {
+namespace {
+
+data::InputSpec spec_of(const Attributes& attributes, const Type& type) {
+  data::InputSpec spec{attributes.get<std::string>("name"), type.dtype};
+  if (attributes.has("example")) spec.example = attributes.get<Ints>("example");
+  return spec;
+}
+
+}  // namespace
+
+std::vector<data::InputSpec> input_specs(const ir::Graph& graph) {
+  std::vector<data::InputSpec> specs;
+  for (const ir::Node* input : graph.inputs())
+    specs.push_back(spec_of(input->attributes(), input->type()));
+  return specs;
+}
+
+std::vector<data::InputSpec> input_specs(const frontend::ModelFile& file) {
+  if (frontend::is_prepared(file.module))
+    return input_specs(frontend::import_prepared(file.module));
+  std::vector<data::InputSpec> specs;
+  for (const std::string& name : file.module.input_names()) specs.push_back({name});
+  for (size_t i = 0; i < std::min(specs.size(), file.traced_inputs.size()); ++i) {
+    specs[i].dtype = file.traced_inputs[i].dtype();
+    specs[i].example = file.traced_inputs[i].shape();
+  }
+  return specs;
+}
+
+std::vector<Tensor> blank_inputs(const std::vector<data::InputSpec>& specs,
+                                 std::span<const Shape> shapes) {
+  if (!shapes.empty() && shapes.size() != specs.size()) {
+    fail("the model takes {} inputs; give --input-shape once for each", specs.size());
+  }
+  std::vector<Tensor> inputs;
+  for (const auto& [name, dtype, example] : specs) {
+    if (shapes.empty() && !example) {
+      fail("the file does not say what shape '{}' has; give it, as in --input-shape 1,3,224,224",
+           name);
+    }
+    inputs.emplace_back(dtype.value_or(DType::F32),
+                        shapes.empty() ? example.value_or(Shape()) : shapes[inputs.size()]);
+  }
+  return inputs;
+}
+
+Runner Runner::open(const Path& path, runtime::Options options) {
+  eval::set_libtorch_threads(options.threads);
+  if (!frontend::is_qatc_file(path)) {
+    const frontend::ModelFile file = frontend::load_torchscript(path);
+    file.module.train(false);
+    return {file.module, input_specs(file)};
+  }
+  runtime::Program program = runtime::load_program(path);
+  return at_place(path.string(), [&]() -> Runner {
+    std::vector<data::InputSpec> specs;
+    for (const runtime::Instruction& instruction : program) {
+      if (instruction.op == "input")
+        specs.push_back(spec_of(instruction.attributes, instruction.type));
+    }
+    options.aten = &eval::aten_hook();
+    return {runtime::Model(std::move(program), options), specs};
+  });
+}
+
+std::vector<Tensor> Runner::run(std::span<const Tensor> inputs) const {
+  if (int8()) return int8()->run(inputs);
+  return at_place(
+      sformat("the model fails on an input of the shape {}", to_string(inputs[0].shape())),
+      [&] { return std::get<eval::ScriptModule>(model_).forward(inputs); });
+}
+
+int Runner::threads() const { return int8() ? int8()->threads() : eval::libtorch_threads(); }
+
+}  // namespace qatc

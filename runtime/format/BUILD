@@ -1,0 +1,22 @@
+genrule(
+    name = "schema",
+    srcs = ["program.fbs"],
+    outs = ["program_generated.h"],
+    cmd = "$(location @conda//:flatc) --cpp --scoped-enums -o $(@D) $<",
+    tools = ["@conda//:flatc"],
+)
+
+cc_library(
+    name = "format",
+    srcs = [
+        "program.cc",
+        ":schema",
+    ],
+    hdrs = ["program.h"],
+    visibility = ["//:sees_runtime"],
+    deps = [
+        "//runtime/base",
+        "//third_party:flatbuffers",
+        "//third_party:xxhash",
+    ],
+)

@@ -1,0 +1,193 @@
+#include "runtime/format/program.h"
+
+#include <xxhash.h>
+
+#include <bit>
+#include <cstring>
+
+#include "runtime/format/program_generated.h"
+
+namespace qatc::runtime {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+using flatbuffers::FlatBufferBuilder;
+using flatbuffers::Offset;
+
+struct Header {
+  char magic[4];
+  uint32_t version;
+  uint64_t checksum;
+};
+static_assert(sizeof(Header) == 16);
+
+/// The seed is the first half of the header, so every byte of the file is covered.
+uint64_t checksum(const Header& header, std::string_view body) {
+  uint64_t seed = 0;
+  std::memcpy(&seed, &header, sizeof seed);
+  return XXH3_64bits_withSeed(body.data(), body.size(), seed);
+}
+
+struct ValueWriter {
+  FlatBufferBuilder& out;
+
+  Offset<void> operator()(int64_t value) const { return schema::CreateInt(out, value).Union(); }
+  Offset<void> operator()(double value) const { return schema::CreateFloat(out, value).Union(); }
+  Offset<void> operator()(const std::string& value) const {
+    return schema::CreateText(out, out.CreateString(value)).Union();
+  }
+  Offset<void> operator()(const Ints& values) const {
+    return schema::CreateIntsDirect(out, &values).Union();
+  }
+  Offset<void> operator()(const Tensor& tensor) const {
+    if (out.GetSize() + tensor.bytes() > FLATBUFFERS_MAX_BUFFER_SIZE - (64 << 20)) {
+      fail("the model is larger than the 2 GB that a .qatc file can hold");
+    }
+    const auto shape = out.CreateVector(tensor.shape());
+    out.ForceVectorAlignment(tensor.bytes(), 1, 16);
+    const auto data = out.CreateVector(as<uint8_t>(tensor.data()), tensor.bytes());
+    return schema::CreateTensor(out, static_cast<uint8_t>(tensor.dtype()), shape, data).Union();
+  }
+};
+
+Offset<schema::Instruction> write(FlatBufferBuilder& out, const Instruction& instruction) {
+  std::vector<Offset<schema::Attribute>> attributes;
+  for (const auto& [name, value] : instruction.attributes) {
+    const auto stored = std::visit(ValueWriter{out}, value);
+    const auto kind = static_cast<schema::Value>(value.index() + 1);  // The orders agree.
+    attributes.push_back(schema::CreateAttribute(out, out.CreateSharedString(name), kind, stored));
+  }
+  Offset<schema::Quantization> quantization;
+  if (const auto& q = instruction.type.quantization) {
+    quantization = schema::CreateQuantizationDirect(out, &q->scales, q->zero_point, q->bits);
+  }
+  const auto type = schema::CreateTypeDirect(out, static_cast<uint8_t>(instruction.type.dtype),
+                                             &instruction.type.shape, quantization);
+  std::vector<Offset<flatbuffers::String>> modules;
+  modules.reserve(instruction.source.modules.size());
+  for (const std::string& path : instruction.source.modules) {
+    modules.push_back(out.CreateSharedString(path));
+  }
+  return schema::CreateInstructionDirect(
+      out, instruction.op.c_str(), static_cast<uint8_t>(instruction.activation),
+      &instruction.operands, &attributes, type, &modules, instruction.source.line.c_str());
+}
+
+/// The verifier holds a vector's length to its alignment, but not its elements.
+template <class T>
+std::vector<T> read(const flatbuffers::Vector<T>* stored) {
+  std::vector<T> values(stored->size());
+  if (!values.empty()) std::memcpy(values.data(), stored->Data(), values.size() * sizeof(T));
+  return values;
+}
+
+template <class Enum>
+Enum read_enum(uint8_t number, Enum last) {
+  if (number > static_cast<uint8_t>(last)) fail("it has an unknown type or activation");
+  return static_cast<Enum>(number);
+}
+
+Tensor read(const schema::Tensor& stored, const Tensor& file) {
+  const int64_t offset = stored.data()->Data() - as<uint8_t>(file.data());
+  const auto keep_file = [file](std::byte*) {};
+  Tensor tensor(read_enum(stored.dtype(), DType::C64), read(stored.shape()),
+                Buffer(file.data() + offset, keep_file));
+  if (tensor.bytes() != stored.data()->size() || offset % size_of(tensor.dtype()) != 0) {
+    fail("a tensor's bytes do not fit its shape");
+  }
+  return tensor;
+}
+
+Attribute read(const schema::Attribute& stored, const Tensor& file) {
+  if (const auto* value = stored.value_as_Int()) return value->value();
+  if (const auto* value = stored.value_as_Float()) return value->value();
+  if (const auto* value = stored.value_as_Text()) return value->value()->str();
+  if (const auto* value = stored.value_as_Ints()) return read(value->values());
+  if (const auto* value = stored.value_as_Tensor()) return read(*value, file);
+  fail("it has an attribute of an unknown kind");
+}
+
+Instruction read(const schema::Instruction& stored, const Tensor& file) {
+  Instruction instruction{
+      .op = stored.op()->str(),
+      .activation = read_enum(stored.activation(), Activation::Relu6),
+      .operands = read(stored.operands()),
+      .type = {read_enum(stored.type()->dtype(), DType::Size), read(stored.type()->shape())},
+      .source = {.line = stored.line()->str()}};
+  if (const auto* q = stored.type()->quantization()) {
+    instruction.type.quantization = {read(q->scales()), q->zero_point(), q->bits()};
+  }
+  for (const auto* attribute : *stored.attributes()) {
+    instruction.attributes.set(attribute->name()->str(), read(*attribute, file));
+  }
+  for (const auto* path : *stored.modules()) instruction.source.modules.push_back(path->str());
+  return instruction;
+}
+
+}  // namespace
+
+void validate(const Program& program) {
+  if (program.empty() || program.back().op != "output") fail("the program has no output");
+  for (int32_t index = 0; const Instruction& instruction : program) {
+    at_place(describe(instruction.source, instruction.op), [&] {
+      instruction.type.validate();
+      for (const int32_t operand : instruction.operands) {
+        if (operand < kNoOperand || operand >= index) fail("it uses a value before that exists");
+      }
+      if (instruction.op != "constant") return;
+      const auto& value = instruction.attributes.get<Tensor>("value");
+      if (value.dtype() != instruction.type.dtype || value.shape() != instruction.type.shape) {
+        fail("its value is not of its type");
+      }
+    });
+    ++index;
+  }
+}
+
+std::string serialize(const Program& program) {
+  FlatBufferBuilder out;
+  out.ForceDefaults(true);  // Or -0.0 would come back as 0.0.
+  std::vector<Offset<schema::Instruction>> instructions;
+  for (const Instruction& instruction : program) instructions.push_back(write(out, instruction));
+  out.Finish(schema::CreateProgramDirect(out, &instructions));
+  const std::string_view body(reinterpret_cast<char*>(out.GetBufferPointer()), out.GetSize());
+
+  Header header{.version = kFormatVersion};
+  kMagic.copy(header.magic, sizeof header.magic);
+  header.checksum = checksum(header, body);
+  return std::string(reinterpret_cast<char*>(&header), sizeof header).append(body);
+}
+
+Program deserialize(const Tensor& file) {
+  const std::string_view bytes = as_text(file);
+  if (!bytes.starts_with(kMagic)) fail("it is no .qatc file; `qatc quantize` makes one");
+  Header header{};
+  std::memcpy(&header, bytes.data(), std::min(sizeof header, bytes.size()));
+  const std::string_view body = bytes.substr(std::min(sizeof header, bytes.size()));
+  if (body.empty() || header.checksum != checksum(header, body)) {
+    fail("it is damaged or truncated (its checksum is wrong); copy it or quantize it again");
+  }
+  if (header.version > kFormatVersion) {
+    fail("it has format version {}, and this qatc reads up to {}; upgrade qatc", header.version,
+         kFormatVersion);
+  }
+  const auto* start = reinterpret_cast<const uint8_t*>(body.data());
+  if (body.size() >= FLATBUFFERS_MAX_BUFFER_SIZE) fail("it is larger than 2 GB");
+  flatbuffers::Verifier verifier(start, body.size());
+  if (!schema::VerifyProgramBuffer(verifier)) fail("it is malformed; quantize the model again");
+
+  Program program;
+  for (const auto* stored : *schema::GetProgram(start)->instructions()) {
+    program.push_back(read(*stored, file));
+  }
+  validate(program);
+  return program;
+}
+
+Program load_program(const Path& path) {
+  const Tensor file = read_file(path, int64_t{1} << 31);
+  return at_place(path.string(), [&] { return deserialize(file); });
+}
+
+}  // namespace qatc::runtime

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/base/attributes.h"
+#include "runtime/base/file.h"
+#include "runtime/base/type.h"
+
+namespace qatc::runtime {
+
+constexpr uint32_t kFormatVersion = 1;
+constexpr std::string_view kMagic = "QATC";
+constexpr int32_t kNoOperand = -1;
+
+/// One op of a program. It defines one value, which later instructions name by its index.
+struct Instruction {
+  std::string op;
+  Activation activation = Activation::None;
+  std::vector<int32_t> operands;
+  Attributes attributes;
+  Type type;
+  Source source;
+
+  bool operator==(const Instruction&) const = default;
+};
+
+/// What a .qatc file holds: instructions in the order in which they run. The last is "output".
+using Program = std::vector<Instruction>;
+
+/// Checks what holds for every op: operands come first, types are sane, constants match theirs.
+void validate(const Program& program);
+
+std::string serialize(const Program& program);
+
+/// Verifies the bytes of a .qatc file and reads them. The constants point into `file`.
+Program deserialize(const Tensor& file);
+
+Program load_program(const Path& path);
+
+}  // namespace qatc::runtime

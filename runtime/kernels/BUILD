@@ -1,0 +1,25 @@
+cc_library(
+    name = "interface",
+    hdrs = ["kernels.h"],
+    visibility = ["//:sees_runtime"],
+    deps = ["//runtime/base"],
+)
+
+cc_library(
+    name = "kernels",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(
+        ["*.h"],
+        exclude = ["kernels.h"],
+    ),
+    copts = ["-O3"],  # Vectorizes the packing of weights.
+    visibility = ["//:sees_runtime"],
+    deps = [
+        ":interface",
+        "//runtime/base",
+        "//runtime/kernels/simd:avx2",
+        "//runtime/kernels/simd:avx512_vnni",
+        "//runtime/kernels/simd:avx_vnni",
+        "//runtime/kernels/simd:sse4",
+    ],
+)

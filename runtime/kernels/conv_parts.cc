@@ -1,0 +1,83 @@
+#include "runtime/kernels/conv_parts.h"
+
+#include <bit>
+#include <cstring>
+#include <numeric>
+
+namespace qatc::runtime {
+
+Product product_for(std::span<const int8_t> packed) {
+  int16_t largest = 0;
+  for (size_t i = 0; i < packed.size(); i += 2) {
+    largest = std::max(largest, static_cast<int16_t>(std::abs(packed[i] + packed[i + 1])));
+  }
+  return largest <= kMaxPairSum ? Product::PairSafeBytes : Product::AnyBytes;
+}
+
+ChannelTerms::ChannelTerms(const ConvLayer& layer, int32_t input_offset, int64_t slots,
+                           const std::function<int64_t(int64_t)>& slot)
+    : layer_(layer), bias_(slots), multipliers_(slots) {
+  const auto zero_point = static_cast<uint32_t>(layer.input_zero_point - input_offset);
+  for (int64_t c = 0; c < layer.outputs(); ++c) {
+    if (layer.is_float()) {
+      bias_[slot(c)] = std::bit_cast<int32_t>(layer.bias.values<float>()[c]);
+      continue;
+    }
+    const auto weights = layer.weight.values<int8_t>().subspan(c * layer.depth(), layer.depth());
+    const uint32_t sum = zero_point ? std::accumulate(weights.begin(), weights.end(), 0U) : 0;
+    bias_[slot(c)] = static_cast<int32_t>(layer.bias.values<int32_t>()[c] - zero_point * sum);
+    multipliers_[slot(c)] = layer.multipliers[c];
+  }
+}
+
+Destination ChannelTerms::destination(const Task& task, int64_t pixel, Range channels,
+                                      int64_t slot) const {
+  const Epilogue& epilogue = layer_.epilogue;
+  const int64_t at = pixel * layer_.outputs() + channels.begin;
+  const bool adds = epilogue.kind == Epilogue::Kind::QuantizedAdd;
+  return {.epilogue = &epilogue,
+          .bias = &bias_[slot],
+          .multipliers = &multipliers_[slot],
+          .channels = channels.size(),
+          .data = task.output + at * epilogue.element_size(),
+          .residual = adds ? task.in<uint8_t>(1) + at : nullptr,
+          .stride = layer_.outputs()};
+}
+
+Band::Band(const ConvLayer& layer, const Image& in)
+    : window_(layer.window),
+      in_(in),
+      fill_(layer.input_zero_point),
+      pixel_bytes_(in.channels * size_of(layer.weight.dtype())),
+      row_bytes_(element_count({{in.width + 2 * window_.padding[1], pixel_bytes_}})) {
+  if (element_count({{window_.reach(0), row_bytes_}}) > INT32_MAX) {
+    fail("one row of its windows spans more than 2 GB; use smaller images");
+  }
+}
+
+int32_t Band::offset(int64_t tap_y, int64_t tap_x, int64_t within_pixel) const {
+  return static_cast<int32_t>(tap_y * window_.dilation[0] * row_bytes_ +
+                              tap_x * window_.dilation[1] * pixel_bytes_ + within_pixel);
+}
+
+void Band::copy(const std::byte* images, int64_t image, Range out_rows, std::byte* to) const {
+  const int64_t margin = window_.padding[1] * pixel_bytes_;
+  const int64_t inner = row_bytes_ - 2 * margin;
+  const int64_t top = out_rows.begin * window_.stride[0] - window_.padding[0];
+  for (int64_t y = top; y < top + in_rows(out_rows.size()); ++y, to += row_bytes_) {
+    if (y < 0 || y >= in_.height) {
+      std::memset(to, fill_, row_bytes_);
+      continue;
+    }
+    std::memset(to, fill_, margin);
+    std::memcpy(to + margin, images + (image * in_.height + y) * inner, inner);
+    std::memset(to + margin + inner, fill_, margin);
+  }
+}
+
+int64_t balance(int64_t count, int64_t repeats, int64_t threads) {
+  if (count * repeats >= 8 * threads) return count;
+  return round_up(count, threads / std::gcd(repeats, threads));
+}
+
+}  // namespace qatc::runtime

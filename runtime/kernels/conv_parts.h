@@ -1,0 +1,67 @@
+// What the convolution algorithms share.
+#pragma once
+
+#include "runtime/kernels/conv.h"
+
+namespace qatc::runtime {
+
+std::unique_ptr<PackedConv> reference_conv(const ConvLayer& layer);
+std::unique_ptr<PackedConv> pack_direct(const ConvLayer& layer, const Kernels& kernels);
+std::unique_ptr<PackedConv> pack_depthwise(const ConvLayer& layer, const Kernels& kernels);
+std::unique_ptr<PackedConv> pack_winograd(const ConvLayer& layer, const Kernels& kernels, int m);
+
+/// The fastest exact product for these packed int8 weights, in which neighbours are paired.
+Product product_for(std::span<const int8_t> packed);
+
+/// The bias and multiplier of each output channel, where a kernel looks for them.
+class ChannelTerms {
+ public:
+  /// The kernel multiplies inputs less `input_offset`; the bias makes up for the rest of the zero
+  /// point. Channel `c` goes to `slot(c)`, of `slots`.
+  ChannelTerms(const ConvLayer& layer, int32_t input_offset, int64_t slots,
+               const std::function<int64_t(int64_t)>& slot);
+
+  /// For `channels` of the task's output, from `pixel` on. The first of them is in `slot`.
+  Destination destination(const Task& task, int64_t pixel, Range channels, int64_t slot) const;
+
+ private:
+  const ConvLayer& layer_;
+  std::vector<int32_t> bias_;
+  std::vector<float> multipliers_;
+};
+
+/// The input rows that some output rows of one image read, copied with their padding.
+class Band {
+ public:
+  /// Kernels may read this far past the last pixel.
+  static constexpr int64_t kSlack = 64;
+
+  Band(const ConvLayer& layer, const Image& in);
+
+  int64_t pixel_bytes() const { return pixel_bytes_; }
+  int64_t row_bytes() const { return row_bytes_; }
+  int64_t bytes(int64_t out_rows) const {
+    return round_up(in_rows(out_rows) * row_bytes_ + kSlack, kCacheLine);
+  }
+
+  /// Where a tap is, from the start of its window.
+  int32_t offset(int64_t tap_y, int64_t tap_x, int64_t within_pixel = 0) const;
+
+  void copy(const std::byte* images, int64_t image, Range out_rows, std::byte* to) const;
+
+ private:
+  int64_t in_rows(int64_t out_rows) const {
+    return (out_rows - 1) * window_.stride[0] + window_.reach(0);
+  }
+
+  Window window_;
+  Image in_;
+  int fill_;
+  int64_t pixel_bytes_;
+  int64_t row_bytes_;
+};
+
+/// The least count from `count` up that gives every thread as many of `count * repeats` tasks.
+int64_t balance(int64_t count, int64_t repeats, int64_t threads);
+
+}  // namespace qatc::runtime

@@ -1,0 +1,60 @@
+#include "runtime/kernels/isa.h"
+
+#include <ranges>
+#include <vector>
+
+#ifdef __aarch64__
+#include <sys/auxv.h>
+#endif
+
+#define QATC_DECLARE_ISA(name) \
+  namespace name {             \
+  const Kernels& kernels();    \
+  }
+
+namespace qatc::runtime {
+
+QATC_DECLARE_ISA(sse4)
+QATC_DECLARE_ISA(avx2)
+QATC_DECLARE_ISA(avx_vnni)
+QATC_DECLARE_ISA(avx512_vnni)
+QATC_DECLARE_ISA(neon_dot)
+
+namespace {
+
+/// Each test covers all that Highway's target of that name lets the compiler use.
+std::vector<Isa> detect() {
+  std::vector<Isa> sets = {{"scalar", true, scalar_kernels}};
+#if defined(__x86_64__)
+#define QATC_HAS(feature) (__builtin_cpu_supports(feature) != 0)
+  const bool has_avx2 = QATC_HAS("x86-64-v3");
+  const bool has_avx512 = QATC_HAS("x86-64-v4");
+  sets.push_back({"sse4", QATC_HAS("x86-64-v2"), sse4::kernels});
+  sets.push_back({"avx2", has_avx2, avx2::kernels});
+  sets.push_back({"avx_vnni", has_avx2 && QATC_HAS("avxvnni"), avx_vnni::kernels});
+  sets.push_back({"avx512_vnni", has_avx512 && QATC_HAS("avx512vnni"), avx512_vnni::kernels});
+#undef QATC_HAS
+#elif defined(__aarch64__)
+  sets.push_back({"neon_dot", (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0, neon_dot::kernels});
+#endif
+  return sets;
+}
+
+}  // namespace
+
+std::span<const Isa> instruction_sets() {
+  static const std::vector<Isa> sets = detect();
+  return sets;
+}
+
+const Kernels& select_kernels(std::string_view name) {
+  std::vector<std::string_view> usable;
+  for (const Isa& isa : instruction_sets() | std::views::reverse) {
+    if (!isa.supported) continue;
+    if (name.empty() || name == isa.name) return isa.kernels();
+    usable.push_back(isa.name);
+  }
+  fail("this CPU has no instruction set '{}'; choose one of {}", name, join(usable, ", "));
+}
+
+}  // namespace qatc::runtime

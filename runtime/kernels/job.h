@@ -1,0 +1,80 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "runtime/base/tensor.h"
+
+namespace qatc::runtime {
+
+/// One share of a job, as handed to one thread.
+struct Task {
+  int64_t index;
+  const std::byte* const* inputs;
+  std::byte* output;
+  std::byte* scratch;  ///< The thread's own, with whatever the last task left in it.
+
+  template <class T>
+  const T* in(size_t operand = 0) const {
+    return as<T>(inputs[operand]);
+  }
+  template <class T>
+  T* out() const {
+    return as<T>(output);
+  }
+};
+
+/// Work for one shape, cut into tasks that may run in any order or at once.
+struct Job {
+  std::string kernel;  ///< For profiles.
+  int64_t tasks = 0;
+  int64_t scratch = 0;  ///< Bytes for each thread.
+  std::function<void(const Task&)> run;
+};
+
+struct Range {
+  int64_t begin;
+  int64_t end;
+
+  int64_t size() const { return end - begin; }
+};
+
+/// [0, total) cut into nearly equal parts at multiples of `unit`. No part is empty.
+class Split {
+ public:
+  Split(int64_t total, int64_t parts, int64_t unit = 1)
+      : total_(total),
+        unit_(unit),
+        units_(ceil_div(total, unit)),
+        parts_(std::min(std::max<int64_t>(parts, 1), units_)) {}
+
+  /// One part for each thread, unless that leaves them too few bytes to be worth a hand-over.
+  static Split among(int64_t threads, int64_t total, int64_t bytes_each, int64_t unit = 1) {
+    constexpr int64_t kLeastBytes = 16 << 10;
+    return {total, std::min(threads, total * bytes_each / kLeastBytes), unit};
+  }
+
+  int64_t parts() const { return parts_; }
+  int64_t largest() const {
+    return parts_ ? std::min(ceil_div(units_, parts_) * unit_, total_) : 0;
+  }
+  Range operator[](int64_t part) const { return {edge(part), edge(part + 1)}; }
+
+ private:
+  int64_t edge(int64_t part) const { return std::min(units_ * part / parts_ * unit_, total_); }
+
+  int64_t total_, unit_, units_, parts_;
+};
+
+/// The extents of a channels-last batch of images.
+struct Image {
+  int64_t batch, height, width, channels;
+
+  static Image of(const Shape& nchw) { return {nchw[0], nchw[2], nchw[3], nchw[1]}; }
+  int64_t pixels() const { return batch * height * width; }
+  int64_t row() const { return width * channels; }
+  int64_t plane() const { return height * row(); }
+  int64_t size() const { return batch * plane(); }
+};
+
+}  // namespace qatc::runtime

@@ -1,0 +1,74 @@
+// The scalar reference: the formulas of arithmetic.h in plain loops. Every other instruction set
+// must give its bits.
+#include "runtime/kernels/reference.h"
+
+#include "runtime/kernels/isa.h"
+
+namespace qatc::runtime {
+namespace {
+
+void quantize(const float* in, int64_t count, float inverse, OutputStage stage, uint8_t* out) {
+  for (int64_t i = 0; i < count; ++i) out[i] = stage.narrow(in[i] * inverse);
+}
+
+void quantize_rgb(const float* in, int64_t plane, int64_t count, float inverse, OutputStage stage,
+                  uint8_t* out) {
+  for (int64_t i = 0; i < 3 * count; ++i)
+    out[i] = stage.narrow(in[i % 3 * plane + i / 3] * inverse);
+}
+
+void dequantize(const uint8_t* in, int64_t count, float scale, int32_t zero_point, float* out) {
+  for (int64_t i = 0; i < count; ++i) out[i] = centred(in[i], zero_point) * scale;
+}
+
+void rescale_rows(const uint8_t* in, int64_t rows, int64_t columns, const Rescale& rescale,
+                  uint8_t* out, int64_t out_stride) {
+  for (int64_t r = 0; r < rows; ++r) {
+    std::transform(in + r * columns, in + (r + 1) * columns, out + r * out_stride, rescale);
+  }
+}
+
+void add(const uint8_t* a, const uint8_t* b, int64_t count, const Addition& sum, uint8_t* out) {
+  std::transform(a, a + count, b, out, sum);
+}
+
+void affine(const uint8_t* in, int64_t rows, int64_t channels, int32_t zero_point,
+            const float* multipliers, const float* offsets, OutputStage stage, uint8_t* out) {
+  for (int64_t i = 0; i < rows * channels; ++i) {
+    const int64_t c = i % channels;
+    out[i] = stage.narrow(centred(in[i], zero_point) * multipliers[c] + offsets[c]);
+  }
+}
+
+void sum_pool(const Patch<uint8_t>& patch, const Rescale& rescale, uint8_t* out) {
+  for (int64_t c = 0; c < patch.channels; ++c) {
+    const int32_t sum = reference::fold(
+        patch, c, 0, [&](int32_t total, uint8_t q) { return total + q - rescale.zero_point; });
+    out[c] = rescale.stage.narrow(static_cast<float>(sum) * rescale.multiplier);
+  }
+}
+
+void blend_rows(const float* top, const float* bottom, int64_t count, Blend blend, float multiplier,
+                OutputStage stage, uint8_t* out) {
+  for (int64_t i = 0; i < count; ++i) out[i] = stage.narrow(blend(top[i], bottom[i]) * multiplier);
+}
+
+}  // namespace
+
+const Kernels& scalar_kernels() {
+  static constexpr Kernels kKernels = {.isa = "scalar",
+                                       .quantize = quantize,
+                                       .quantize_rgb = quantize_rgb,
+                                       .dequantize = dequantize,
+                                       .rescale = rescale_rows,
+                                       .add = add,
+                                       .affine = affine,
+                                       .max_pool = reference::max_pool<uint8_t>,
+                                       .sum_pool = sum_pool,
+                                       .blend_columns = reference::blend_columns<uint8_t>,
+                                       .blend_rows = blend_rows,
+                                       .transpose = reference::transpose<float>};
+  return kKernels;
+}
+
+}  // namespace qatc::runtime

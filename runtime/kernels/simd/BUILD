@@ -1,0 +1,36 @@
+load(":isa.bzl", "isa_kernels")
+
+package(default_visibility = [
+    "//runtime/kernels:__pkg__",
+    "//tests:__subpackages__",
+])
+
+filegroup(
+    name = "sources",
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
+)
+
+isa_kernels(
+    name = "sse4",
+    target = "HWY_SSE4",
+)
+
+isa_kernels(
+    name = "avx2",
+    target = "HWY_AVX2",
+)
+
+isa_kernels(
+    name = "avx_vnni",
+    defines = ["QATC_AVX_VNNI"],
+    target = "HWY_AVX2",
+)
+
+isa_kernels(
+    name = "avx512_vnni",
+    defines = ["QATC_AVX512_VNNI"],
+    target = "HWY_AVX3",
+)

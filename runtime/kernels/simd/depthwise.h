@@ -1,0 +1,90 @@
+// Depthwise convolution. Interleaving the bytes of four taps gives each channel one word, so the
+// same steps serve as in the matrix products.
+#pragma once
+
+#include "runtime/kernels/simd/products.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace qatc::runtime::QATC_ISA {
+
+/// Adds four taps to the sums of one block. `front` and `back` are taps 0, 1 and 2, 3 interleaved.
+template <class Step>
+HWY_INLINE void add_words(I32 (&sums)[4], int part, U8 front, U8 back, const std::byte* weights) {
+  const I16 a = hn::BitCast(kI16, front);
+  const I16 b = hn::BitCast(kI16, back);
+  sums[part] = Step::step(sums[part], hn::BitCast(kI32, hn::InterleaveLower(kI16, a, b)),
+                          load_words(weights + part * kBytes));
+  sums[part + 1] = Step::step(sums[part + 1], hn::BitCast(kI32, hn::InterleaveUpper(kI16, a, b)),
+                              load_words(weights + (part + 1) * kBytes));
+}
+
+template <class Step>
+HWY_INLINE void add_quad(I32 (&sums)[4], const uint8_t* window, const int32_t* offsets,
+                         const std::byte* weights) {
+  U8 taps[4];
+  QATC_UNROLL
+  for (int t = 0; t < 4; ++t) taps[t] = hn::LoadU(kU8, window + offsets[t]);
+  add_words<Step>(sums, 0, hn::InterleaveLower(kU8, taps[0], taps[1]),
+                  hn::InterleaveLower(kU8, taps[2], taps[3]), weights);
+  add_words<Step>(sums, 2, hn::InterleaveUpper(kU8, taps[0], taps[1]),
+                  hn::InterleaveUpper(kU8, taps[2], taps[3]), weights);
+}
+
+/// A quad whose last three weights are zero, so that what stands beside its one tap is free.
+template <class Step>
+HWY_INLINE void add_single(I32 (&sums)[4], const uint8_t* tap, const std::byte* weights) {
+  const U8 bytes = hn::LoadU(kU8, tap);
+  const U8 lower = hn::InterleaveLower(kU8, bytes, bytes);
+  const U8 upper = hn::InterleaveUpper(kU8, bytes, bytes);
+  add_words<Step>(sums, 0, lower, lower, weights);
+  add_words<Step>(sums, 2, upper, upper, weights);
+}
+
+/// `Taps` is their number if the compiler is to know it, or else 0.
+template <class Step, int Taps>
+HWY_NOINLINE void depthwise_with(const DepthwiseArgs& arguments) {
+  const DepthwiseArgs args =
+      arguments;  // A copy, which no store of bytes can be thought to change.
+  const Destination& out = args.out;
+  const Narrower narrow(out.epilogue->stage);
+  const int64_t taps = Taps ? Taps : args.taps;
+  const int64_t quads = ceil_div(taps, 4);
+  int32_t known_offsets[Taps + 1];
+  std::copy_n(args.offsets, Taps, known_offsets);
+  const int32_t* offsets = Taps ? known_offsets : args.offsets;
+
+  for (int64_t y = 0; y < args.rows; ++y) {
+    for (int64_t c = 0; c < out.channels; c += kBytes) {
+      const uint8_t* window = args.input + y * args.row_step + c;
+      const std::byte* weights = args.weights + c * quads * 4;
+      uint8_t* to = as<uint8_t>(out.data) + y * args.columns * out.stride + c;
+      for (int64_t x = 0; x < args.columns; ++x, window += args.column_step, to += out.stride) {
+        I32 sums[4];
+        QATC_UNROLL
+        for (int i = 0; i < 4; ++i) sums[i] = load_words(out.bias + c + i * kLanes);
+        _Pragma("GCC unroll 3") for (int64_t q = 0; q < quads; ++q) {
+          if (4 * q + 1 == taps) {
+            add_single<Step>(sums, window + offsets[4 * q], weights + 4 * q * kBytes);
+          } else {
+            add_quad<Step>(sums, window, offsets + 4 * q, weights + 4 * q * kBytes);
+          }
+        }
+        Floats scaled;
+        QATC_UNROLL
+        for (int i = 0; i < 4; ++i) {
+          scaled.part[i] = hn::Mul(hn::ConvertTo(kF32, sums[i]),
+                                   hn::LoadU(kF32, out.multipliers + c + i * kLanes));
+        }
+        store_some(narrow.within_lanes(scaled), kU8, to, out.channels - c);
+      }
+    }
+  }
+}
+
+inline void depthwise(const DepthwiseArgs& args) {
+  if (args.product == Product::AnyBytes) return depthwise_with<AnyBytes, 0>(args);
+  args.taps == 9 ? depthwise_with<PairSafeBytes, 9>(args) : depthwise_with<PairSafeBytes, 0>(args);
+}
+
+}  // namespace qatc::runtime::QATC_ISA
+HWY_AFTER_NAMESPACE();

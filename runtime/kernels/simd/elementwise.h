@@ -1,0 +1,130 @@
+// The kernels that compute each result from the same place of their inputs.
+#pragma once
+
+#include "runtime/kernels/simd/vector.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace qatc::runtime::QATC_ISA {
+
+/// Narrows `formula(at, left)` over up to one vector of bytes from `first`. The formula gives the
+/// vector of floats at index `at`, of which only `left` may be read.
+template <class Formula>
+HWY_INLINE U8 narrow_from(const Narrower& narrow, const Formula& formula, int64_t first,
+                          int64_t left) {
+  Floats x;
+  QATC_UNROLL
+  for (int i = 0; i < 4; ++i) x.part[i] = formula(first + i * kLanes, left - i * kLanes);
+  return narrow(x);
+}
+
+template <class Formula>
+HWY_INLINE void narrow_all(const Narrower& narrow, const Formula& formula, int64_t count,
+                           uint8_t* out) {
+  int64_t i = 0;
+  for (; i + kBytes <= count; i += kBytes) {
+    hn::StoreU(narrow_from(narrow, formula, i, kBytes), kU8, out + i);
+  }
+  if (i < count) hn::StoreN(narrow_from(narrow, formula, i, count - i), kU8, out + i, count - i);
+}
+
+struct QuantizeFormula {
+  const float* in;
+  F32 inverse_scale;
+
+  HWY_INLINE F32 operator()(int64_t at, int64_t left) const {
+    const F32 x = hn::Mul(load_some(kF32, in + at, left), inverse_scale);
+    return hn::IfThenElse(hn::IsNaN(x), hn::Set(kF32, -256.0F), x);
+  }
+};
+
+inline void quantize(const float* in, int64_t count, float inverse_scale, OutputStage stage,
+                     uint8_t* out) {
+  narrow_all(Narrower(stage), QuantizeFormula{in, hn::Set(kF32, inverse_scale)}, count, out);
+}
+
+inline void quantize_rgb(const float* in, int64_t plane, int64_t count, float inverse_scale,
+                         OutputStage stage, uint8_t* out) {
+  const Narrower narrow(stage);
+  const QuantizeFormula formula{in, hn::Set(kF32, inverse_scale)};
+  uint8_t tail[3 * kBytes];
+  for (int64_t i = 0; i < count; i += kBytes) {
+    const int64_t left = std::min(count - i, kBytes);
+    hn::StoreInterleaved3(narrow_from(narrow, formula, i, left),
+                          narrow_from(narrow, formula, plane + i, left),
+                          narrow_from(narrow, formula, 2 * plane + i, left), kU8,
+                          left == kBytes ? out + 3 * i : tail);
+    if (left < kBytes) std::copy_n(tail, 3 * left, out + 3 * i);
+  }
+}
+
+/// centred(in) * multiplier
+struct ScaleFormula {
+  HWY_INLINE ScaleFormula(const uint8_t* bytes, int32_t zero, float factor)
+      : in(bytes), zero_point(hn::Set(kI32, zero)), multiplier(hn::Set(kF32, factor)) {}
+
+  HWY_INLINE F32 operator()(int64_t at, int64_t left) const {
+    return hn::Mul(load_centred(in + at, left, zero_point), multiplier);
+  }
+
+  const uint8_t* in;
+  I32 zero_point;
+  F32 multiplier;
+};
+
+inline void dequantize(const uint8_t* in, int64_t count, float scale, int32_t zero_point,
+                       float* out) {
+  const ScaleFormula formula(in, zero_point, scale);
+  for (int64_t i = 0; i < count; i += kLanes) {
+    store_some(formula(i, count - i), kF32, out + i, count - i);
+  }
+}
+
+inline void rescale(const uint8_t* in, int64_t rows, int64_t columns, const Rescale& rescale,
+                    uint8_t* out, int64_t out_stride) {
+  const Narrower narrow(rescale.stage);
+  ScaleFormula formula(in, rescale.zero_point, rescale.multiplier);
+  for (int64_t r = 0; r < rows; ++r, formula.in += columns) {
+    narrow_all(narrow, formula, columns, out + r * out_stride);
+  }
+}
+
+struct AddFormula {
+  ScaleFormula a, b;
+
+  HWY_INLINE F32 operator()(int64_t at, int64_t left) const {
+    return hn::Add(a(at, left), b(at, left));
+  }
+};
+
+inline void add(const uint8_t* a, const uint8_t* b, int64_t count, const Addition& sum,
+                uint8_t* out) {
+  const AddFormula formula{{a, sum.zero_point_a, sum.multiplier_a},
+                           {b, sum.zero_point_b, sum.multiplier_b}};
+  narrow_all(Narrower(sum.stage), formula, count, out);
+}
+
+struct AffineFormula {
+  const uint8_t* in;
+  const float* multipliers;
+  const float* offsets;
+  I32 zero_point;
+
+  HWY_INLINE F32 operator()(int64_t at, int64_t left) const {
+    const F32 x = load_centred(in + at, left, zero_point);
+    return hn::Add(hn::Mul(x, load_some(kF32, multipliers + at, left)),
+                   load_some(kF32, offsets + at, left));
+  }
+};
+
+inline void affine(const uint8_t* in, int64_t rows, int64_t channels, int32_t zero_point,
+                   const float* multipliers, const float* offsets, OutputStage stage,
+                   uint8_t* out) {
+  const Narrower narrow(stage);
+  AffineFormula formula{in, multipliers, offsets, hn::Set(kI32, zero_point)};
+  for (int64_t r = 0; r < rows; ++r, formula.in += channels) {
+    narrow_all(narrow, formula, channels, out + r * channels);
+  }
+}
+
+}  // namespace qatc::runtime::QATC_ISA
+HWY_AFTER_NAMESPACE();

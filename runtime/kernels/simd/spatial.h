@@ -1,0 +1,119 @@
+// The kernels that gather or move pixels: pooling, bilinear resizing and transposition.
+#pragma once
+
+#include "runtime/kernels/simd/elementwise.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace qatc::runtime::QATC_ISA {
+
+inline void max_pool(const Patch<uint8_t>& patch, uint8_t* out) {
+  const auto [first, rows, columns, row_step, column_step, channels] = patch;
+  for (int64_t c = 0; c < channels; c += kBytes) {
+    U8 most = hn::Zero(kU8);
+    for (int64_t y = 0; y < rows; ++y) {
+      const uint8_t* pixel = first + y * row_step + c;
+      for (int64_t x = 0; x < columns; ++x, pixel += column_step) {
+        most = hn::Max(most, load_some(kU8, pixel, channels - c));
+      }
+    }
+    store_some(most, kU8, out + c, channels - c);
+  }
+}
+
+struct SumFormula {
+  const Patch<uint8_t>& patch;
+  I32 start;
+  F32 multiplier;
+
+  HWY_INLINE F32 operator()(int64_t at, int64_t left) const {
+    I32 sum = start;
+    for (int64_t y = 0; y < patch.rows; ++y) {
+      const uint8_t* pixel = patch.first + y * patch.row_step + at;
+      for (int64_t x = 0; x < patch.columns; ++x, pixel += patch.column_step) {
+        sum = hn::Add(sum, load_widened(pixel, left));
+      }
+    }
+    return hn::Mul(hn::ConvertTo(kF32, sum), multiplier);
+  }
+};
+
+inline void sum_pool(const Patch<uint8_t>& patch, const Rescale& rescale, uint8_t* out) {
+  const auto start = static_cast<int32_t>(-rescale.zero_point * patch.rows * patch.columns);
+  const SumFormula formula{patch, hn::Set(kI32, start), hn::Set(kF32, rescale.multiplier)};
+  narrow_all(Narrower(rescale.stage), formula, patch.channels, out);
+}
+
+/// Blend::operator() on vectors.
+class Blender {
+ public:
+  HWY_INLINE explicit Blender(const Blend& blend)
+      : first_(hn::Set(kF32, 1.0F - blend.weight)), second_(hn::Set(kF32, blend.weight)) {}
+
+  HWY_INLINE F32 operator()(F32 a, F32 b) const {
+    return hn::Add(hn::Mul(a, first_), hn::Mul(b, second_));
+  }
+
+ private:
+  F32 first_, second_;
+};
+
+inline void blend_columns(const uint8_t* row, const Blend* columns, int64_t count, int64_t channels,
+                          int32_t zero_point, float* out) {
+  const I32 zero = hn::Set(kI32, zero_point);
+  for (int64_t x = 0; x < count; ++x, out += channels) {
+    const Blender blend(columns[x]);
+    const uint8_t* a = row + columns[x].first * channels;
+    const uint8_t* b = row + columns[x].second * channels;
+    for (int64_t c = 0; c < channels; c += kLanes) {
+      const int64_t left = channels - c;
+      store_some(blend(load_centred(a + c, left, zero), load_centred(b + c, left, zero)), kF32,
+                 out + c, left);
+    }
+  }
+}
+
+struct BlendFormula {
+  const float* top;
+  const float* bottom;
+  Blender blend;
+  F32 multiplier;
+
+  HWY_INLINE F32 operator()(int64_t at, int64_t left) const {
+    return hn::Mul(blend(load_some(kF32, top + at, left), load_some(kF32, bottom + at, left)),
+                   multiplier);
+  }
+};
+
+inline void blend_rows(const float* top, const float* bottom, int64_t count, Blend blend,
+                       float multiplier, OutputStage stage, uint8_t* out) {
+  const BlendFormula formula{top, bottom, Blender(blend), hn::Set(kF32, multiplier)};
+  narrow_all(Narrower(stage), formula, count, out);
+}
+
+/// In squares of four, which every instruction set has a vector for.
+inline void transpose(const float* in, int64_t rows, int64_t columns, int64_t in_stride, float* out,
+                      int64_t out_stride) {
+  constexpr hn::FixedTag<float, 4> kFour;
+  for (int64_t c = 0; c < columns; c += 4) {
+    for (int64_t r = 0; r < rows; r += 4) {
+      hn::Vec<decltype(kFour)> v[4];
+      QATC_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        v[i] = load_some(kFour, in + std::min(r + i, rows - 1) * in_stride + c, columns - c);
+      }
+      QATC_UNROLL
+      for (int i = 0; i < 4 && c + i < columns; ++i) {
+        const auto even =
+            i < 2 ? hn::InterleaveLower(kFour, v[0], v[2]) : hn::InterleaveUpper(kFour, v[0], v[2]);
+        const auto odd =
+            i < 2 ? hn::InterleaveLower(kFour, v[1], v[3]) : hn::InterleaveUpper(kFour, v[1], v[3]);
+        store_some(i % 2 == 0 ? hn::InterleaveLower(kFour, even, odd)
+                              : hn::InterleaveUpper(kFour, even, odd),
+                   kFour, out + (c + i) * out_stride + r, rows - r);
+      }
+    }
+  }
+}
+
+}  // namespace qatc::runtime::QATC_ISA
+HWY_AFTER_NAMESPACE();

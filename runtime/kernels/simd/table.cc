@@ -1,0 +1,42 @@
+// The kernels of one instruction set; see vector.h.
+
+#if defined(QATC_AVX_VNNI)
+#define QATC_VNNI(op, sum, a, w) asm("%{vex%} " #op " %2, %1, %0" : "+x"(sum) : "x"(a), "xm"(w))
+#elif defined(QATC_AVX512_VNNI)
+#define QATC_VNNI(op, sum, a, w) asm(#op " %2, %1, %0" : "+v"(sum) : "v"(a), "vm"(w))
+#endif
+
+#include "runtime/kernels/simd/depthwise.h"
+#include "runtime/kernels/simd/elementwise.h"
+#include "runtime/kernels/simd/gemm.h"
+#include "runtime/kernels/simd/spatial.h"
+#include "runtime/kernels/simd/winograd.h"
+
+#define QATC_QUOTE(name) #name
+#define QATC_NAME_OF(isa) QATC_QUOTE(isa)
+
+namespace qatc::runtime::QATC_ISA {
+
+const Kernels& kernels() {
+  static constexpr Kernels kKernels = {.isa = QATC_NAME_OF(QATC_ISA),
+                                       .lanes = kLanes,
+                                       .has_dot_product = kHasDotProduct,
+                                       .input_offset = kInputOffset,
+                                       .gemm = gemm,
+                                       .winograd = winograd,
+                                       .depthwise = depthwise,
+                                       .quantize = quantize,
+                                       .quantize_rgb = quantize_rgb,
+                                       .dequantize = dequantize,
+                                       .rescale = rescale,
+                                       .add = add,
+                                       .affine = affine,
+                                       .max_pool = max_pool,
+                                       .sum_pool = sum_pool,
+                                       .blend_columns = blend_columns,
+                                       .blend_rows = blend_rows,
+                                       .transpose = transpose};
+  return kKernels;
+}
+
+}  // namespace qatc::runtime::QATC_ISA

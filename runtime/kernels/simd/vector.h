@@ -1,0 +1,123 @@
+// Selects Highway's target for one build of the kernels, and adds the few operations that they
+// need beyond Highway's own. The BUILD file compiles table.cc once for each instruction set, with
+// QATC_ISA naming it and HWY_BASELINE_TARGETS choosing the target. Only code between
+// HWY_BEFORE_NAMESPACE and HWY_AFTER_NAMESPACE uses the wider instructions, so none can leak into
+// a function that another build shares.
+#pragma once
+
+#include <hwy/cache_control.h>
+#include <hwy/highway.h>
+
+#include <array>
+#include <cstring>
+
+#include "runtime/kernels/kernels.h"
+
+#define QATC_UNROLL _Pragma("GCC unroll 16")
+
+HWY_BEFORE_NAMESPACE();
+namespace qatc::runtime::QATC_ISA {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+constexpr hn::ScalableTag<uint8_t> kU8;
+constexpr hn::ScalableTag<int8_t> kI8;
+constexpr hn::ScalableTag<int16_t> kI16;
+constexpr hn::ScalableTag<int32_t> kI32;
+constexpr hn::ScalableTag<float> kF32;
+constexpr hn::Rebind<uint8_t, decltype(kI16)> kHalfU8;
+constexpr hn::Rebind<uint8_t, decltype(kI32)> kQuarterU8;
+
+using U8 = hn::Vec<decltype(kU8)>;
+using I16 = hn::Vec<decltype(kI16)>;
+using I32 = hn::Vec<decltype(kI32)>;
+using F32 = hn::Vec<decltype(kF32)>;
+
+constexpr int64_t kLanes = hn::MaxLanes(kI32);
+constexpr int64_t kBytes = 4 * kLanes;
+
+/// Four vectors of floats: as many values as one vector of bytes holds.
+struct Floats {
+  F32 part[4];
+};
+
+HWY_INLINE I32 load_words(const void* from) {
+  return hn::LoadU(kI32, static_cast<const int32_t*>(from));
+}
+
+HWY_INLINE I32 broadcast_word(const void* from) {
+  float word = 0;
+  std::memcpy(&word, from, sizeof word);
+  return hn::BitCast(kI32, hn::Set(kF32, word));
+}
+
+/// Loads the first `count` lanes, or all if `count` is larger, and zeros the rest.
+template <class D>
+HWY_INLINE hn::Vec<D> load_some(D d, const hn::TFromD<D>* from, int64_t count) {
+  if (HWY_LIKELY(count >= static_cast<int64_t>(hn::MaxLanes(d)))) return hn::LoadU(d, from);
+  return count > 0 ? hn::LoadN(d, from, count) : hn::Zero(d);
+}
+
+template <class D>
+HWY_INLINE void store_some(hn::Vec<D> v, D d, hn::TFromD<D>* to, int64_t count) {
+  if (HWY_LIKELY(count >= static_cast<int64_t>(hn::MaxLanes(d)))) return hn::StoreU(v, d, to);
+  if (count > 0) hn::StoreN(v, d, to, count);
+}
+
+HWY_INLINE I32 load_widened(const uint8_t* from, int64_t count) {
+  return hn::PromoteTo(kI32, load_some(kQuarterU8, from, count));
+}
+
+HWY_INLINE F32 load_centred(const uint8_t* from, int64_t count, I32 zero_point) {
+  return hn::ConvertTo(kF32, hn::Sub(load_widened(from, count), zero_point));
+}
+
+/// Rounds half to even. `x` is below 2^31, and gives the least int32 if it is below that.
+HWY_INLINE I32 round_to_int(F32 x) {
+#if HWY_TARGET <= HWY_SSE2 && HWY_ARCH_X86
+  return hn::NearestIntInRange(kI32, x);  // Spares the correction of positive overflow.
+#else
+  return hn::NearestInt(x);
+#endif
+}
+
+/// OutputStage::narrow on vectors, for values that are not NaN.
+class Narrower {
+ public:
+  HWY_INLINE explicit Narrower(const OutputStage& stage)
+      : ceiling_(hn::Set(kF32, static_cast<float>(stage.high - stage.zero_point))),
+        zero_point_(hn::Set(kI16, static_cast<int16_t>(stage.zero_point))),
+        low_(hn::Set(kU8, static_cast<uint8_t>(stage.low))) {}
+
+  /// The bytes in the order of `x`.
+  HWY_INLINE U8 operator()(const Floats& x) const {
+    static constexpr auto kOrder = [] {
+      std::array<int32_t, kLanes> order{};
+      for (int32_t i = 0; i < kLanes; ++i) order[i] = i % (kLanes / 4) * 4 + i / (kLanes / 4);
+      return order;
+    }();
+    if constexpr (kLanes == 4) return within_lanes(x);
+    const auto order = hn::IndicesFromVec(kI32, load_words(kOrder.data()));
+    return hn::BitCast(kU8, hn::TableLookupLanes(hn::BitCast(kI32, within_lanes(x)), order));
+  }
+
+  /// Each 128-bit lane holds the bytes of that lane of the four parts.
+  HWY_INLINE U8 within_lanes(const Floats& x) const {
+    return hn::Max(
+        hn::ReorderDemote2To(kU8, half(x.part[0], x.part[1]), half(x.part[2], x.part[3])), low_);
+  }
+
+ private:
+  HWY_INLINE I16 half(F32 a, F32 b) const {
+    const I16 both = hn::ReorderDemote2To(kI16, round_to_int(hn::Min(a, ceiling_)),
+                                          round_to_int(hn::Min(b, ceiling_)));
+    return hn::SaturatedAdd(both, zero_point_);
+  }
+
+  F32 ceiling_;
+  I16 zero_point_;
+  U8 low_;
+};
+
+}  // namespace qatc::runtime::QATC_ISA
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,149 @@
+#include "runtime/model.h"
+
+#include <list>
+
+#include "runtime/kernels/isa.h"
+#include "runtime/plan.h"
+
+namespace qatc::runtime {
+namespace {
+
+constexpr size_t kMaxPlans = 8;
+constexpr int kMaxThreads = 1024;
+
+int thread_count(int asked) {
+  if (asked < 0 || asked > kMaxThreads) fail("threads is {}, not from 0 to {}", asked, kMaxThreads);
+  return asked ? asked : available_cpus();
+}
+
+Program validated(Program program) {
+  validate(program);
+  return program;
+}
+
+}  // namespace
+
+class Model::State {
+ public:
+  State(Program source, const Options& options)
+      : program(validated(std::move(source))),
+        kernels(select_kernels(options.isa)),
+        stages(schedule(program, kernels, options.aten)),
+        pool(thread_count(options.threads)) {
+    for (const Stage& stage : stages) {
+      const Instruction& instruction = *stage.instruction;
+      if (stage.home == Stage::Home::Output) output_dtypes.push_back(instruction.type.dtype);
+      if (stage.home != Stage::Home::Input) continue;
+      inputs.push_back({instruction.attributes.get<std::string>("name"), instruction.type});
+    }
+  }
+
+  Plan make_plan(std::span<const Shape> shapes) const {
+    require_count(shapes.size());
+    for (size_t i = 0; i < shapes.size(); ++i) {
+      if (!inputs[i].type.admits(shapes[i]) || element_count(shapes[i]) == 0) {
+        fail("the input '{}' has the shape {}, but the model takes {}", inputs[i].name,
+             to_string(shapes[i]), to_string(inputs[i].type.shape));
+      }
+    }
+    return {stages, shapes, pool.threads()};
+  }
+
+  /// The plans of the latest few shapes are kept.
+  std::shared_ptr<const Plan> plan_for(std::span<const Tensor> tensors) {
+    require_count(tensors.size());
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      if (tensors[i].dtype() != inputs[i].type.dtype) {
+        fail("the input '{}' is {}, but the model takes {}", inputs[i].name,
+             name_of(tensors[i].dtype()), name_of(inputs[i].type.dtype));
+      }
+    }
+    const std::scoped_lock lock(mutex_);
+    const auto found = std::ranges::find_if(plans_, [&](const auto& plan) {
+      return std::ranges::equal(plan->input_shapes(), tensors, {}, {}, &Tensor::shape);
+    });
+    if (found != plans_.end()) {
+      plans_.splice(plans_.begin(), plans_, found);
+    } else {
+      plans_.emplace_front(new Plan(make_plan(shapes_of(tensors))));
+      if (plans_.size() > kMaxPlans) plans_.pop_back();
+    }
+    return plans_.front();
+  }
+
+  std::vector<Layer> layers(const Plan& plan, std::span<const double> seconds) const {
+    std::vector<Layer> layers;
+    for (size_t i = 0; i < stages.size(); ++i) {
+      const Step& step = plan.steps()[i];
+      if (step.job.tasks == 0) continue;
+      layers.push_back({stages[i].op, stages[i].instruction->source.module(), step.job.kernel,
+                        step.result.shape, step.macs, seconds.empty() ? 0 : seconds[i]});
+    }
+    return layers;
+  }
+
+  const Program program;
+  const Kernels& kernels;
+  const std::vector<Stage> stages;
+  ThreadPool pool;
+  std::vector<Port> inputs;
+  std::vector<DType> output_dtypes;
+
+ private:
+  void require_count(size_t count) const {
+    if (count == inputs.size()) return;
+    fail("the model takes {} inputs ({}), not {}", inputs.size(),
+         join(inputs, ", ", [](const Port& port) { return port.name; }), count);
+  }
+
+  std::mutex mutex_;
+  std::list<std::shared_ptr<const Plan>> plans_;
+};
+
+Model::Model(Program program, const Options& options)
+    : state_(std::make_shared<State>(std::move(program), options)) {}
+
+Model Model::load(const Path& path, const Options& options) {
+  return Model(load_program(path), options);
+}
+
+const std::vector<Port>& Model::inputs() const { return state_->inputs; }
+std::string_view Model::isa() const { return state_->kernels.isa; }
+int Model::threads() const { return state_->pool.threads(); }
+
+std::vector<Tensor> Model::allocate_outputs(std::span<const Tensor> inputs) const {
+  const auto plan = state_->plan_for(inputs);
+  std::vector<Tensor> outputs;
+  for (const Shape& shape : plan->output_shapes()) {
+    outputs.emplace_back(state_->output_dtypes[outputs.size()], shape);
+  }
+  return outputs;
+}
+
+std::vector<Tensor> Model::run(std::span<const Tensor> inputs) const {
+  std::vector<Tensor> outputs = allocate_outputs(inputs);
+  run(inputs, outputs);
+  return outputs;
+}
+
+void Model::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const {
+  const auto plan = state_->plan_for(inputs);
+  if (!std::ranges::equal(plan->output_shapes(), outputs, {}, {}, &Tensor::shape) ||
+      !std::ranges::equal(state_->output_dtypes, outputs, {}, {}, &Tensor::dtype)) {
+    fail("the output tensors do not fit the results; get them from allocate_outputs");
+  }
+  plan->run(inputs, outputs, state_->pool);
+}
+
+std::vector<Layer> Model::layers(std::span<const Shape> inputs) const {
+  return state_->layers(state_->make_plan(inputs), {});
+}
+
+std::vector<Layer> Model::profile(std::span<const Tensor> inputs) const {
+  const auto plan = state_->plan_for(inputs);
+  std::vector<double> seconds(state_->stages.size());
+  plan->run(inputs, allocate_outputs(inputs), state_->pool, seconds);
+  return state_->layers(*plan, seconds);
+}
+
+}  // namespace qatc::runtime

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "runtime/schedule.h"
+#include "runtime/thread_pool.h"
+
+namespace qatc::runtime {
+
+/// A schedule fixed to one set of input shapes: a job for each stage, and a place for each value.
+class Plan {
+ public:
+  Plan(std::span<const Stage> stages, std::span<const Shape> inputs, int threads);
+
+  std::span<const Shape> input_shapes() const { return input_shapes_; }
+  std::span<const Shape> output_shapes() const { return output_shapes_; }
+  std::span<const Step> steps() const { return steps_; }
+
+  /// Safe to call from several threads. If `seconds` is not empty, it gets the time of each stage.
+  void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, ThreadPool& pool,
+           std::span<double> seconds = {}) const;
+
+ private:
+  /// The memory of one run. It is kept for the next, so that running allocates nothing.
+  struct Workspace {
+    Buffer memory;
+    std::vector<std::byte*> values;
+    std::vector<const std::byte*> operands;
+  };
+
+  void plan_steps();
+  void place_values();
+  std::unique_ptr<Workspace> acquire_workspace() const;
+
+  std::span<const Stage> stages_;
+  int threads_;
+  std::vector<Shape> input_shapes_;
+  std::vector<Shape> output_shapes_;
+  std::vector<Step> steps_;
+  std::vector<int64_t> offsets_;
+  int64_t arena_bytes_ = 0;
+  int64_t scratch_bytes_ = 0;
+
+  mutable std::mutex mutex_;
+  mutable std::vector<std::unique_ptr<Workspace>> idle_;
+};
+
+}  // namespace qatc::runtime

@@ -1,0 +1,21 @@
+cc_binary(
+    name = "qatc",
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
+    copts = ["-O1"],  # Flags only: nothing here is worth the compiler's time.
+    local_defines = ["CLI11_COMPILE"],
+    visibility = ["//visibility:public"],
+    deps = [
+        "//qatc:calibrate",
+        "//qatc:compile",
+        "//qatc:config_file",
+        "//qatc:progress",
+        "//qatc:runner",
+        "//qatc/measure",
+        "//qatc/report",
+        "//qatc/training",
+        "//third_party:cli11",
+    ],
+)

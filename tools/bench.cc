@@ -1,0 +1,52 @@
+#include "qatc/measure/latency.h"
+#include "tools/shared_flags.h"
+
+namespace qatc::tools {
+namespace {
+
+class Bench final : public Command {
+ public:
+  Help help() const override {
+    return {"bench",
+            "Measure latency, from float input to float output",
+            {"qatc bench resnet18.qatc --input-shape 1,3,224,224 --threads 1 --profile"}};
+  }
+
+  void declare(const Flags& flags) override {
+    flags.add("MODEL", model_, "A .qatc or .pt file").required();
+    shapes_.declare(flags);
+    flags.add("--batch-size", batch_size_, "Replaces the first extent of every input")
+        .within(1, 1e6);
+    flags.add("--seconds", seconds_, "How long to measure").within(0, 3600);
+    flags.add("--profile", profile_, "For .qatc: the time of each layer too");
+    flags.add("--json", json_, "Print JSON");
+    engine_.declare(flags);
+  }
+
+  void run() const override {
+    const Runner model = engine_.open(model_);
+    if (profile_ && !model.int8()) throw UsageError("--profile is for .qatc files");
+    std::vector<Tensor> inputs = shapes_.inputs(model.inputs());
+    for (Tensor& input : inputs) {
+      Shape shape = input.shape();
+      if (batch_size_ && !shape.empty()) shape[0] = batch_size_;
+      input = Tensor(input.dtype(), shape);
+    }
+    const auto latency = measure::benchmark(model, inputs, seconds_, profile_);
+    print(json_ ? to_json(latency) : to_text(latency));
+  }
+
+ private:
+  std::string model_;
+  int64_t batch_size_ = 0;
+  double seconds_ = 2;
+  bool profile_ = false, json_ = false;
+  ShapeFlags shapes_;
+  EngineFlags engine_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> bench_command() { return std::make_unique<Bench>(); }
+
+}  // namespace qatc::tools

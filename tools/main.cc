@@ -1,0 +1,95 @@
+#include <CLI/CLI.hpp>
+#include <filesystem>
+#include <iostream>
+
+#include "compiler/support/log.h"
+#include "compiler/support/names.h"
+#include "runtime/base/error.h"
+#include "tools/command.h"
+
+namespace qatc::tools {
+namespace {
+
+constexpr int kBadInput = 1;
+constexpr int kBadUsage = 2;
+constexpr int kInternalError = 70;
+
+std::string examples(const std::vector<std::string>& lines) {
+  return "EXAMPLES:\n  " + join(lines, "\n  ");
+}
+
+int complain(int code, std::string_view message) {
+  std::cerr << "qatc: " << message << "\n";
+  return code;
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Quantizes an unmodified PyTorch model to int8, and runs it.", "qatc");
+  app.require_subcommand(1);
+  app.get_formatter()->enable_footer_formatting(false);
+  app.get_formatter()->column_width(34);
+  app.footer(examples(
+      {"qatc quantize resnet18.pt --calib photos/calib --preprocess imagenet -o resnet18.qatc",
+       "qatc eval resnet18.qatc --data photos/eval --preprocess imagenet --against resnet18.pt",
+       "qatc quantize --help"}));
+
+  const std::array commands = {quantize_command(), prepare_command(), train_command(),
+                               convert_command(),  run_command(),     eval_command(),
+                               bench_command(),    dump_command(),    opt_command()};
+  bool verbose = false;
+  bool quiet = false;
+  std::vector<std::string> names;
+  for (const auto& command : commands) {
+    const Command::Help help = command->help();
+    const Flags flags(
+        *app.add_subcommand(help.name, help.summary)->footer(examples(help.examples)));
+    command->declare(flags);
+    flags.add("-v,--verbose", verbose, "Say what each pass does, and what it leaves alone")
+        .excludes(flags.add("-q,--quiet", quiet, "No progress and no notes"));
+    names.push_back(help.name);
+  }
+
+  const std::string first = argc > 1 ? argv[1] : "";
+  const auto chosen = std::ranges::find(names, first);
+  const std::string see =
+      sformat("\nSee `qatc {}--help`.", chosen == names.end() ? "" : first + " ");
+  try {
+    if (first.empty()) throw UsageError("give a command: " + join(names, ", "));
+    if (chosen == names.end() && !first.starts_with('-')) {
+      throw UsageError(sformat("there is no command '{}'{}", first, suggestion(first, names)));
+    }
+    app.parse(argc, argv);
+    set_verbosity(verbose ? Verbosity::Verbose : (quiet ? Verbosity::Quiet : Verbosity::Normal));
+    commands.at(chosen - names.begin())->run();
+    return 0;
+  } catch (const CLI::ParseError& error) {
+    return error.get_exit_code() == 0 ? app.exit(error) : complain(kBadUsage, error.what() + see);
+  } catch (const UsageError& error) {
+    return complain(kBadUsage, error.what() + see);
+  }
+}
+
+}  // namespace
+}  // namespace qatc::tools
+
+int main(int argc, char** argv) {
+  using qatc::tools::complain;
+  using qatc::tools::kBadInput;
+  try {
+    return qatc::tools::run(argc, argv);
+  } catch (const qatc::Error& error) {
+    return complain(kBadInput, error.what());
+  } catch (const std::filesystem::filesystem_error& error) {
+    return complain(kBadInput, qatc::sformat("cannot use {}: {}", error.path1().string(),
+                                             error.code().message()));
+  } catch (const std::bad_alloc&) {
+    return complain(kBadInput, "out of memory; try a smaller --batch-size or smaller images");
+  } catch (const std::exception& error) {
+    const std::string_view message = error.what();
+    return complain(
+        qatc::tools::kInternalError,
+        qatc::sformat(
+            "internal error; please report it: {}",
+            message.substr(0, std::min<size_t>(message.find("\nException raised"), 1200))));
+  }
+}

@@ -1,0 +1,60 @@
+#include "qatc/calibrate.h"
+#include "qatc/compile.h"
+#include "tools/shared_flags.h"
+
+namespace qatc::tools {
+namespace {
+
+class Quantize final : public Command {
+ public:
+  Help help() const override {
+    return {"quantize",
+            "Prepare, calibrate and convert a float model in one step",
+            {"qatc quantize resnet18.pt --calib photos/ --preprocess imagenet -o resnet18.qatc",
+             "qatc quantize net.pt --calib samples.npz --keep-float 'head.*' --report report.json "
+             "-o net.qatc"}};
+  }
+
+  void declare(const Flags& flags) override {
+    flags.add("MODEL", model_, "A TorchScript file").required();
+    flags.add("--calib", data_, "Typical inputs; a hundred or so will do")
+        .value_name("DATA")
+        .required();
+    output_.declare(flags);
+    flags.add("--calib-samples", samples_, "Use this many, evenly spaced (default: all)")
+        .within(1, 1e12);
+    declare_batch_size(flags, batch_size_);
+    quantization_.declare(flags);
+    images_.declare(flags);
+  }
+
+  void run() const override {
+    output_.check(model_);
+    const QConfigMapping config = quantization_.mapping();
+    const frontend::ModelFile file = frontend::load_torchscript(model_);
+    const auto all =
+        data::Dataset::open(data_, input_specs(file), images_.preprocess(), data::Split::Train);
+    const data::Dataset data = samples_ ? all.subset(samples_) : all;
+    compare_with_traced(data, file.traced_inputs);
+
+    const std::vector<Tensor> example = example_from(data, batch_size_);
+    const eval::ScriptModule prepared = prepare(file.module, example, config, Purpose::Calibration);
+    calibrate(prepared, data, batch_size_);
+    output_.write(convert(prepared), model_, data.size());
+  }
+
+ private:
+  std::string model_;
+  std::string data_;
+  int64_t samples_ = 0;
+  int64_t batch_size_ = kCalibrationBatch;
+  OutputFlags output_;
+  QuantizationFlags quantization_;
+  ImageFlags images_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> quantize_command() { return std::make_unique<Quantize>(); }
+
+}  // namespace qatc::tools

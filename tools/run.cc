@@ -1,0 +1,53 @@
+#include "qatc/data/npz_writer.h"
+#include "qatc/progress.h"
+#include "tools/shared_flags.h"
+
+namespace qatc::tools {
+namespace {
+
+class Run final : public Command {
+ public:
+  Help help() const override {
+    return {"run",
+            "Run a model on data, and save its outputs",
+            {"qatc run resnet18.qatc --input photos/ --preprocess imagenet -o scores.npz"}};
+  }
+
+  void declare(const Flags& flags) override {
+    flags.add("MODEL", model_, "A .qatc or .pt file").required();
+    flags.add("--input", data_, "The samples").value_name("DATA").required();
+    flags.add("-o,--output", output_, "Gets the arrays output0, output1, ...")
+        .value_name("FILE.npz")
+        .required();
+    declare_batch_size(flags, batch_size_);
+    engine_.declare(flags);
+    images_.declare(flags);
+  }
+
+  void run() const override {
+    check_output(output_, ".npz", {data_});
+    const Runner model = engine_.open(model_);
+    const auto data = data::Dataset::open(data_, model.inputs(), images_.preprocess());
+    data::NpzWriter writer;
+    Progress progress("running", data.size());
+    for (int64_t first = 0; first < data.size(); first += batch_size_) {
+      const std::vector<Tensor> inputs = data.batch(first, batch_size_).inputs;
+      for (int index = 0; const Tensor& output : model.run(inputs))
+        writer.append(sformat("output{}", index++), output);
+      progress.advance(inputs[0].shape()[0]);
+    }
+    writer.save(output_);
+  }
+
+ private:
+  std::string model_, data_, output_;
+  int64_t batch_size_ = 16;
+  EngineFlags engine_;
+  ImageFlags images_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> run_command() { return std::make_unique<Run>(); }
+
+}  // namespace qatc::tools

@@ -1,0 +1,186 @@
+#include "tools/shared_flags.h"
+
+#include <llvm/ADT/StringExtras.h>
+
+#include "compiler/frontend/file_kind.h"
+#include "qatc/compile.h"
+#include "qatc/config_file.h"
+#include "qatc/report/report.h"
+#include "runtime/kernels/isa.h"
+
+namespace qatc::tools {
+
+namespace fs = std::filesystem;
+
+void QuantizationFlags::declare(const Flags& all) {
+  const Flags flags = all.group("QUANTIZATION");
+  flags.add("--weight-bits", weight_bits_, "From 2 to 8 (default 8)").within(2, 8);
+  flags.add("--activation-bits", activation_bits_, "From 2 to 8 (default 8)").within(2, 8);
+  flags
+      .add("--observer", observer_,
+           "How ranges are found. Calibration: histogram (default), percentile, min_max, "
+           "moving_average. "
+           "Training: moving_average (default), learned (default below 8 bits), min_max")
+      .one_of({"histogram", "percentile", "min_max", "moving_average", "learned"});
+  flags.add("--per-tensor-weights", per_tensor_, "One scale for each layer, not for each channel");
+  flags
+      .add("--keep-float", keep_float_,
+           "Modules to leave in float, as in 'layer4.*'; may be repeated")
+      .value_name("GLOB");
+  flags.add("--config", config_, "Settings, and rules by module or op").value_name("FILE.json");
+}
+
+QConfigMapping QuantizationFlags::mapping() const {
+  const auto adjust = [&](QConfig& config) {
+    if (weight_bits_) config.weight_bits = static_cast<int>(weight_bits_);
+    if (activation_bits_) config.activation_bits = static_cast<int>(activation_bits_);
+    if (!observer_.empty()) config.observer = parse_observer(observer_);
+    if (per_tensor_) config.per_channel_weights = false;
+  };
+  QConfig global;
+  adjust(global);
+  QConfigMapping mapping = config_.empty() ? QConfigMapping(global) : load_config(config_, adjust);
+  QConfig in_float = mapping.global();
+  in_float.keep_float = true;
+  for (const std::string& pattern : keep_float_) {
+    if (pattern.empty()) throw UsageError("--keep-float needs a module's name");
+    mapping.set_module_name(pattern, in_float);
+  }
+  return mapping;
+}
+
+void ImageFlags::declare(const Flags& all) {
+  constexpr double kLargestSide = 16384;
+  const Flags flags = all.group("IMAGES (resized, cropped, divided by 255, normalized)");
+  flags
+      .add("--preprocess", preset_,
+           "Resize 256, crop 224, and ImageNet's mean and std; other flags override")
+      .one_of({"imagenet"});
+  const Flag resize = flags.add("--resize", given_.resize, "The shorter side, or height and width")
+                          .value_name("N|H,W")
+                          .list(1, 2)
+                          .within(1, kLargestSide);
+  flags.add("--letterbox", given_.letterbox, "Fit inside this size, and pad with grey")
+      .value_name("N|H,W")
+      .list(1, 2)
+      .within(1, kLargestSide)
+      .excludes(resize);
+  flags.add("--crop", given_.crop, "Keep the centre")
+      .value_name("N|H,W")
+      .list(1, 2)
+      .within(1, kLargestSide);
+  flags.add("--mean", given_.mean, "Subtracted from values between 0 and 1")
+      .value_name("X|R,G,B")
+      .list(1, 4)
+      .within(-1e6, 1e6);
+  flags.add("--std", given_.std, "Then divides them")
+      .value_name("X|R,G,B")
+      .list(1, 4)
+      .within(1e-6, 1e6);
+}
+
+data::Preprocess ImageFlags::preprocess() const {
+  if (preset_.empty()) return given_;
+  data::Preprocess how = given_;
+  const data::Preprocess preset = data::Preprocess::imagenet();
+  if (how.resize.empty() && how.letterbox.empty()) how.resize = preset.resize;
+  if (how.crop.empty() && how.letterbox.empty()) how.crop = preset.crop;
+  if (how.mean.empty()) how.mean = preset.mean;
+  if (how.std.empty()) how.std = preset.std;
+  return how;
+}
+
+void EngineFlags::declare(const Flags& flags) {
+  std::vector<std::string> names;
+  for (const runtime::Isa& isa : runtime::instruction_sets()) {
+    if (isa.supported) names.emplace_back(isa.name);
+  }
+  flags.add("--threads", threads_, "Default: one for each CPU that qatc may use").within(1, 1024);
+  flags.add("--isa", isa_, sformat("For .qatc: one of {} (default: the last)", join(names, ", ")))
+      .one_of(names);
+}
+
+Runner EngineFlags::open(const Path& model, bool is_subject) const {
+  if (is_subject && !isa_.empty() && !frontend::is_qatc_file(model))
+    throw UsageError("--isa is for .qatc files");
+  return Runner::open(model, {static_cast<int>(threads_), isa_});
+}
+
+void ShapeFlags::declare(const Flags& flags) {
+  flags
+      .add("--input-shape", shapes_, "Once for each input (default: the shape that the file knows)")
+      .value_name("N,C,H,W");
+}
+
+std::vector<Tensor> ShapeFlags::inputs(const std::vector<data::InputSpec>& specs) const {
+  std::vector<Shape> shapes;
+  for (const std::string& text : shapes_) {
+    Shape& shape = shapes.emplace_back();
+    for (const llvm::StringRef extent :
+         llvm::split(text, text.find('x') == std::string::npos ? ',' : 'x')) {
+      if (extent.trim().getAsInteger(10, shape.emplace_back()) || shape.back() < 1) {
+        throw UsageError(sformat("--input-shape: '{}' is no shape like 1,3,224,224", text));
+      }
+    }
+  }
+  return blank_inputs(specs, shapes);
+}
+
+std::vector<Tensor> ShapeFlags::example(const frontend::ModelFile& file) const {
+  return shapes_.empty() && !file.traced_inputs.empty() ? file.traced_inputs
+                                                        : inputs(input_specs(file));
+}
+
+void OutputFlags::declare(const Flags& flags) {
+  flags.add("-o,--output", output_, ".qatc for qatc's runtime, or .pt for stock PyTorch")
+      .value_name("FILE")
+      .required();
+  flags.add("--report", report_, "What runs in int8, and why the rest does not")
+      .value_name("FILE.json");
+  flags.add("--standalone", standalone_, "Refuse a model that would need LibTorch to run");
+}
+
+void OutputFlags::check(const Path& model) const {
+  if (!has_backend(output_))
+    throw UsageError(sformat("the name of {} must end in .qatc or .pt", output_));
+  check_output(output_, Path(output_).extension().string(), {model});
+  if (!report_.empty()) check_output(report_, ".json", {});
+}
+
+void OutputFlags::write(const ir::Graph& graph, const Path& model,
+                        std::optional<int64_t> calibration_samples) const {
+  auto report = report::Report::of(graph);
+  if (standalone_) report.require_standalone();
+  save_int8(graph, output_);
+  report.source_bytes = static_cast<int64_t>(fs::file_size(model));
+  report.output_bytes = static_cast<int64_t>(fs::file_size(output_));
+  report.calibration_samples = calibration_samples;
+  if (!report_.empty()) write_file(report_, report.to_json());
+  print(sformat(
+      "wrote  {}{}\n{}", output_,
+      calibration_samples ? sformat(", calibrated on {} samples", *calibration_samples) : "",
+      report.summary()));
+}
+
+void declare_batch_size(const Flags& flags, int64_t& batch_size) {
+  flags.add("--batch-size", batch_size, "Samples at a time").within(1, 1e6);
+}
+
+void check_output(const Path& output, std::string_view extension,
+                  std::initializer_list<Path> inputs) {
+  if (output.extension() != extension)
+    throw UsageError(sformat("the name of {} must end in {}", output.string(), extension));
+  for (const Path& input : inputs) {
+    if (std::error_code missing; fs::equivalent(input, output, missing)) {
+      throw UsageError(
+          sformat("{} is an input too, and would be lost; choose another name", output.string()));
+    }
+  }
+  require_writable(output);
+}
+
+std::vector<Tensor> example_from(const data::Dataset& data, int64_t batch_size) {
+  return data.batch(0, std::min<int64_t>(batch_size, 2)).inputs;
+}
+
+}  // namespace qatc::tools

@@ -1,0 +1,89 @@
+// Flags that several subcommands have.
+#pragma once
+
+#include "passes/config.h"
+#include "qatc/data/preprocess.h"
+#include "qatc/runner.h"
+#include "tools/command.h"
+
+namespace qatc::tools {
+
+class QuantizationFlags {
+ public:
+  void declare(const Flags& flags);
+  QConfigMapping mapping() const;
+  bool any_given() const { return *this != QuantizationFlags(); }
+  bool operator==(const QuantizationFlags&) const = default;
+
+ private:
+  int64_t weight_bits_ = 0;
+  int64_t activation_bits_ = 0;
+  std::string observer_;
+  bool per_tensor_ = false;
+  std::string config_;
+  std::vector<std::string> keep_float_;
+};
+
+class ImageFlags {
+ public:
+  void declare(const Flags& flags);
+  data::Preprocess preprocess() const;
+
+ private:
+  std::string preset_;
+  data::Preprocess given_;
+};
+
+class EngineFlags {
+ public:
+  void declare(const Flags& flags);
+
+  /// `is_subject` is false for a model that is only compared with, which --isa need not apply to.
+  Runner open(const Path& model, bool is_subject = true) const;
+
+ private:
+  int64_t threads_ = 0;
+  std::string isa_;
+};
+
+class ShapeFlags {
+ public:
+  void declare(const Flags& flags);
+
+  /// Zeros of the given shapes, or else of those that the model's file knows.
+  std::vector<Tensor> inputs(const std::vector<data::InputSpec>& specs) const;
+
+  /// What to import a float model with: the given shapes, or else the inputs that it was traced
+  /// with.
+  std::vector<Tensor> example(const frontend::ModelFile& file) const;
+
+ private:
+  std::vector<std::string> shapes_;
+};
+
+/// Where a converted graph goes, and what is said about it.
+class OutputFlags {
+ public:
+  void declare(const Flags& flags);
+
+  /// Checks, before the work starts, that the results can be written.
+  void check(const Path& model) const;
+  void write(const ir::Graph& graph, const Path& model,
+             std::optional<int64_t> calibration_samples) const;
+
+ private:
+  std::string output_;
+  std::string report_;
+  bool standalone_ = false;
+};
+
+void declare_batch_size(const Flags& flags, int64_t& batch_size);
+
+/// Checks that `output` can be written, has the extension, and is none of the `inputs`.
+void check_output(const Path& output, std::string_view extension,
+                  std::initializer_list<Path> inputs);
+
+/// The first samples, to import a model with. Two, because some ops treat a batch of one specially.
+std::vector<Tensor> example_from(const data::Dataset& data, int64_t batch_size);
+
+}  // namespace qatc::tools
