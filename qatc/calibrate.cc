@@ -1,7 +1,5 @@
 #include "qatc/calibrate.h"
 
-#include <cmath>
-
 #include "compiler/support/log.h"
 #include "qatc/progress.h"
 
@@ -18,20 +16,14 @@ void calibrate(const eval::ScriptModule& prepared, const data::Dataset& data, in
   }
 }
 
-void compare_with_traced(const data::Dataset& data, std::span<const Tensor> traced) {
-  const std::vector<Tensor> sample = data.batch(0, 1).inputs;
-  for (size_t i = 0; i < std::min(sample.size(), traced.size()); ++i) {
-    if (sample[i].dtype() != DType::F32 || traced[i].dtype() != DType::F32 || traced[i].size() == 0)
-      continue;
-    const auto [low, high] = std::ranges::minmax(sample[i].values<float>());
-    const auto [traced_low, traced_high] = std::ranges::minmax(traced[i].values<float>());
-    const float reach = std::max(-traced_low, traced_high);
-    if (reach == 0 || std::max(-low, high) < 20 * reach) continue;
-    log_warning(sformat(
-        "{} has values from {:.3g} to {:.3g}, but the model was traced with {:.3g} to {:.3g}. "
-        "If these are raw pixels, normalize them with --preprocess, or --mean and --std",
-        data.name(), low, high, traced_low, traced_high));
-  }
+void warn_of_raw_pixels(const data::Dataset& data) {
+  const Tensor sample = data.batch(0, 1).inputs[0];
+  if (sample.dtype() != DType::F32 || sample.shape().size() != 4) return;
+  const auto [low, high] = std::ranges::minmax(sample.values<float>());
+  if (low < 0 || high < 32 || high > 255) return;
+  log_warning(sformat("{} has values from {:g} to {:g}, like raw pixels. Unless the model takes those, store them as "
+                      "uint8 and give --preprocess, or --mean and --std",
+                      data.name(), low, high));
 }
 
 }  // namespace qatc

@@ -28,8 +28,8 @@ std::vector<data::InputSpec> input_specs(const frontend::ModelFile& file) {
   std::vector<data::InputSpec> specs;
   for (const std::string& name : file.module.input_names()) specs.push_back({name});
   for (size_t i = 0; i < std::min(specs.size(), file.traced_inputs.size()); ++i) {
-    specs[i].dtype = file.traced_inputs[i].dtype();
-    specs[i].example = file.traced_inputs[i].shape();
+    specs[i].dtype = file.traced_inputs[i].dtype;
+    specs[i].example = file.traced_inputs[i].shape;
   }
   return specs;
 }

@@ -68,7 +68,7 @@ class Dump final : public Command {
       data =
           data::Dataset::open(data_, input_specs(file), images_.preprocess(), data::Split::Train);
     const std::vector<Tensor> example =
-        data ? example_from(*data, kCalibrationBatch) : shapes_.example(file);
+        data ? example_from(*data, kCalibrationBatch) : shapes_.inputs(input_specs(file));
     if (calibrated && data) {
       const eval::ScriptModule prepared =
           prepare(file.module, example, quantization_.mapping(), Purpose::Calibration);

@@ -25,7 +25,7 @@ class Prepare final : public Command {
     check_output(output_, ".pt", {model_});
     const QConfigMapping config = quantization_.mapping();
     const frontend::ModelFile file = frontend::load_torchscript(model_);
-    prepare(file.module, shapes_.example(file), config,
+    prepare(file.module, shapes_.inputs(input_specs(file)), config,
             qat_ ? Purpose::Training : Purpose::Calibration)
         .save(output_);
     print(sformat("wrote {}; {}, save it, and run `qatc convert`\n", output_,

@@ -35,7 +35,7 @@ class Quantize final : public Command {
     const auto all =
         data::Dataset::open(data_, input_specs(file), images_.preprocess(), data::Split::Train);
     const data::Dataset data = samples_ ? all.subset(samples_) : all;
-    compare_with_traced(data, file.traced_inputs);
+    warn_of_raw_pixels(data);
 
     const std::vector<Tensor> example = example_from(data, batch_size_);
     const eval::ScriptModule prepared = prepare(file.module, example, config, Purpose::Calibration);

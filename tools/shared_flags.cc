@@ -126,11 +126,6 @@ std::vector<Tensor> ShapeFlags::inputs(const std::vector<data::InputSpec>& specs
   return blank_inputs(specs, shapes);
 }
 
-std::vector<Tensor> ShapeFlags::example(const frontend::ModelFile& file) const {
-  return shapes_.empty() && !file.traced_inputs.empty() ? file.traced_inputs
-                                                        : inputs(input_specs(file));
-}
-
 void OutputFlags::declare(const Flags& flags) {
   flags.add("-o,--output", output_, ".qatc for qatc's runtime, or .pt for stock PyTorch")
       .value_name("FILE")

@@ -53,10 +53,6 @@ class ShapeFlags {
   /// Zeros of the given shapes, or else of those that the model's file knows.
   std::vector<Tensor> inputs(const std::vector<data::InputSpec>& specs) const;
 
-  /// What to import a float model with: the given shapes, or else the inputs that it was traced
-  /// with.
-  std::vector<Tensor> example(const frontend::ModelFile& file) const;
-
  private:
   std::vector<std::string> shapes_;
 };

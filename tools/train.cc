@@ -58,7 +58,7 @@ class Train final : public Command {
                       .output = output_,
                       .resume = resume_};
     if (!validation_.empty()) job.validation = open(validation_, data::Split::Test);
-    compare_with_traced(job.data, file.traced_inputs);
+    warn_of_raw_pixels(job.data);
     job.prepare = [&] {
       if (is_prepared) return file.module.copy_to_cpu();
       return prepare(file.module, example_from(job.data, recipe_.batch_size), config,

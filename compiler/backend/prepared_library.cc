@@ -100,10 +100,10 @@ def _gain(self, gamma: Optional[Tensor], variance: Tensor, eps: float) -> Tensor
     return deviation.reciprocal() if gamma is None else gamma.double() / deviation
 
 # The twin of fold_bn.
-def _fold(self, weight: Tensor, bias: Optional[Tensor], gamma: Optional[Tensor],
+def _fold(self, weight: Tensor, bias: Tensor, gamma: Optional[Tensor],
           beta: Optional[Tensor], mean: Tensor, variance: Tensor, eps: float) -> Tuple[Tensor, Tensor]:
     gain = self._gain(gamma, variance, eps)
-    shift = (-mean.double() if bias is None else bias.double() - mean.double()) * gain
+    shift = (bias.double() - mean.double()) * gain
     if beta is not None:
         shift = shift + beta.double()
     return weight * self._by_row(gain.float(), weight), shift.float()
@@ -138,17 +138,13 @@ def _round_weight(self, weight: Tensor, scale: Tensor) -> Tensor:
     return (weight * step.reciprocal()).round_().mul_(step)
 
 # The twin of quantize_weights, with straight-through gradients.
-def _quantize_layer(self, weight: Tensor, bias: Optional[Tensor], input_scale: Tensor, top: int,
-                    per_channel: bool, pair_safe: bool) -> Tuple[Tensor, Optional[Tensor]]:
-    plain = weight.detach()
-    offset: Optional[Tensor] = None
-    if bias is not None:
-        offset = bias.detach().double().abs() / input_scale.double()
-    scale = self._weight_scale(plain, offset, top, per_channel, pair_safe)
-    if bias is not None:
-        step = (input_scale * scale).double()
-        bias = bias + (((bias.detach().double() / step).round() * step).float() - bias.detach())
-    return self._round_weight(plain, scale).sub_(plain) + weight, bias
+def _quantize_layer(self, weight: Tensor, bias: Tensor, input_scale: Tensor, top: int,
+                    per_channel: bool, pair_safe: bool) -> Tuple[Tensor, Tensor]:
+    plain, wide = weight.detach(), bias.detach().double()
+    scale = self._weight_scale(plain, wide.abs() / input_scale.double(), top, per_channel, pair_safe)
+    step = (input_scale * scale).double()
+    rounded_bias = bias + ((wide / step).round() * step - wide).float()
+    return self._round_weight(plain, scale).sub_(plain) + weight, rounded_bias
 
 # The weight of a layer whose batch norm is live: rounded as it will be once that is folded in.
 # With a scale for each channel the gain cancels. Otherwise a channel of no gain stays unrounded.

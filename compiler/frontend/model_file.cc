@@ -41,13 +41,15 @@ void require_torchscript(PyTorchStreamReader& archive, const Path& path) {
   fail("{} is {}. {}", path.string(), kind, kHowToTrace);
 }
 
-std::vector<Tensor> read_traced_inputs(PyTorchStreamReader& archive) {
-  std::vector<Tensor> inputs;
+std::vector<Type> read_traced_inputs(PyTorchStreamReader& archive) {
+  std::vector<Type> inputs;
   if (!archive.hasRecord("traced_inputs.pkl")) return inputs;
   for (const auto& method : read_pickle(archive, "traced_inputs").toGenericDict()) {
     if (method.key().toStringRef() != "forward") continue;
     for (const at::Tensor& input : eval::leaves(method.value())) {
-      inputs.push_back(eval::from_torch(input.is_floating_point() ? input.to(at::kFloat) : input));
+      // The archive has the tensors' shapes, and none of their elements: they must not be read.
+      const auto dtype = input.is_floating_point() ? DType::F32 : eval::dtype_of(input).value_or(DType::I64);
+      inputs.push_back({dtype, input.sizes().vec()});
     }
   }
   return inputs;

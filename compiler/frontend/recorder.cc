@@ -165,6 +165,11 @@ bool Recorder::depends_on_data(const IValue& value) {
 }
 
 Values Recorder::call(const torch::jit::Node& node, Values arguments) {
+  const llvm::StringRef name = node.kind().toQualString();
+  if (name.starts_with("quantized::") || name.starts_with("aten::quantize_per")) {
+    refuse(name, "the model is already quantized; give the float model that it was made from");
+    throw_if_refused();
+  }
   if (is_structural(node.schema())) return run(node, std::move(arguments));
   if (auto size = size_op(node, arguments)) return {std::move(*size)};
   const auto is_tensor = [](const torch::jit::Value* output) {

@@ -1,0 +1,25 @@
+"""Saves timm's pretrained ResNet-18, unmodified, as resnet18.pt. The weights come from huggingface.co.
+
+./dev exec python examples/resnet18.py
+bazel-bin/tools/qatc quantize resnet18.pt --calib photos/calib --preprocess imagenet -o resnet18.qatc
+bazel-bin/tools/qatc eval resnet18.qatc --data photos/eval --preprocess imagenet --against resnet18.pt
+"""
+
+import argparse
+
+import timm
+import torch
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--model", default="resnet18.a1_in1k", help="a name that timm knows")
+    parser.add_argument("--output", default="resnet18.pt")
+    arguments = parser.parse_args()
+    model = timm.create_model(arguments.model, pretrained=True)
+    torch.jit.trace(model.eval(), torch.randn(1, 3, 224, 224)).save(arguments.output)
+    print("wrote", arguments.output)
+
+
+if __name__ == "__main__":
+    main()

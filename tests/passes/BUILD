@@ -1,0 +1,16 @@
+cc_test(
+    name = "passes_test",
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
+    deps = [
+        "//compiler/backend",
+        "//passes",
+        "//passes:histogram",
+        "//passes:plan",
+        "//passes:weight_scales",
+        "//runtime",
+        "//tests/support:graphs",
+    ],
+)

@@ -1,0 +1,12 @@
+cc_test(
+    name = "runtime_test",
+    size = "small",
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
+    deps = [
+        "//runtime",
+        "//tests/support",
+    ],
+)

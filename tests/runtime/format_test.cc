@@ -1,0 +1,36 @@
+#include "tests/runtime/programs.h"
+
+namespace qatc::runtime {
+namespace {
+
+Program read(const std::string& bytes) {
+  return deserialize(Tensor::of<uint8_t>({std::ssize(bytes)}, {bytes.begin(), bytes.end()}));
+}
+
+TEST_CASE("a program comes back from its bytes") { CHECK(read(serialize(small_program())) == small_program()); }
+
+TEST_CASE("every changed bit and every truncation is refused") {
+  const std::string good = serialize(small_program());
+  for (size_t i = 0; i < good.size(); ++i) {
+    std::string bad = good;
+    bad[i] = static_cast<char>(bad[i] ^ (1 << (i % 8)));
+    REQUIRE_THROWS_AS(read(bad), Error);
+    REQUIRE_THROWS_AS(read(good.substr(0, i)), Error);
+  }
+}
+
+TEST_CASE("a sound file with an unsound program is refused") {
+  const auto spoiled = [](const std::function<void(Program&)>& spoil) {
+    Program program = small_program();
+    spoil(program);
+    return read(serialize(program));
+  };
+  CHECK_ERROR(spoiled([](Program& p) { p[4].operands[0] = 4; }), "block.conv1 (quantized::conv2d, net.py:7): it uses a value before");
+  CHECK_ERROR(spoiled([](Program& p) { p.pop_back(); }), "no output");
+  CHECK_ERROR(spoiled([](Program& p) { p[1].type.shape[0] = 8; }), "not of its type");
+  CHECK_ERROR(spoiled([](Program& p) { p[3].type.quantization = {{0}}; }), "scale 0");
+  CHECK_ERROR(spoiled([](Program& p) { p[3].type.quantization = {{1}, 16, 4}; }), "zero point 16");
+}
+
+}  // namespace
+}  // namespace qatc::runtime

@@ -1,0 +1,131 @@
+#include <functional>
+
+#include "tests/runtime/kernels/tester.h"
+
+namespace qatc::runtime {
+namespace {
+
+using test::Random;
+
+/// One seeded case, which makes the same inputs for whichever kernels it is given.
+using Case = std::function<Tensor(const Kernels&, Random&, int64_t length)>;
+
+/// Tries every length up to two of the widest vectors and a bit.
+void check_all(const Case& each) {
+  for (const Kernels* kernels : kernels_under_test()) {
+    for (int64_t length = 1; length < 140; ++length) {
+      INFO(kernels->isa << ", length " << length);
+      Random first(length);
+      Random second(length);
+      REQUIRE(each(*kernels, first, length) == each(scalar_kernels(), second, length));
+    }
+  }
+}
+
+Tensor bytes(Random& random, int64_t count) { return fenced(random.integers(DType::U8, {count}, 0, 255)); }
+Tensor blank(DType dtype, int64_t count) { return fenced(Tensor(dtype, {count})); }
+uint8_t* u8(const Tensor& tensor) { return tensor.values<uint8_t>().data(); }
+float* f32(const Tensor& tensor) { return tensor.values<float>().data(); }
+int32_t zero_point(Random& random) { return static_cast<int32_t>(random.integer(0, 255)); }
+
+Rescale random_rescale(Random& random) {
+  return {zero_point(random), random.pick({0.5F, 0x1p80F, random.real(0.1F, 2)}), random_stage(random)};
+}
+
+/// Ordinary values, ties, and every kind of extreme.
+Tensor awkward_floats(Random& random, int64_t count) {
+  Tensor values = fenced(random.uniform({count}, -150, 150));
+  for (float& value : values.values<float>()) {
+    if (random.chance(0.3F)) value = random.pick<float>({std::round(value) + 0.5F, NAN, INFINITY, -INFINITY, 3e9F, -3e9F, 4e4F, -0.0F});
+  }
+  return values;
+}
+
+TEST_CASE("quantize and dequantize have the reference's bits") {
+  check_all([](const Kernels& kernels, Random& random, int64_t n) {
+    Tensor out = blank(DType::U8, n);
+    const Tensor in = awkward_floats(random, n);
+    kernels.quantize(f32(in), n, 1, random_stage(random), u8(out));
+    return out;
+  });
+  check_all([](const Kernels& kernels, Random& random, int64_t n) {
+    Tensor out = blank(DType::U8, 3 * n);
+    const Tensor in = awkward_floats(random, 3 * n + 10);
+    kernels.quantize_rgb(f32(in), n + 5, n, 0.7F, random_stage(random), u8(out));
+    return out;
+  });
+  check_all([](const Kernels& kernels, Random& random, int64_t n) {
+    Tensor out = blank(DType::F32, n);
+    const Tensor in = bytes(random, n);
+    kernels.dequantize(u8(in), n, 0.037F, zero_point(random), f32(out));
+    return out;
+  });
+}
+
+TEST_CASE("rescale, add and affine have the reference's bits") {
+  check_all([](const Kernels& kernels, Random& random, int64_t n) {
+    Tensor out = blank(DType::U8, 3 * n + 6);
+    const Tensor in = bytes(random, 3 * n);
+    kernels.rescale(u8(in), 3, n, random_rescale(random), u8(out), n + 3);
+    return out;
+  });
+  check_all([](const Kernels& kernels, Random& random, int64_t n) {
+    Tensor out = blank(DType::U8, n);
+    const Tensor in = bytes(random, 2 * n);
+    const Addition sum{zero_point(random), zero_point(random), 0.5F, random.real(-1, 1), random_stage(random)};
+    kernels.add(u8(in), u8(in) + n, n, sum, u8(out));
+    return out;
+  });
+  check_all([](const Kernels& kernels, Random& random, int64_t n) {
+    Tensor out = blank(DType::U8, 2 * n);
+    const Tensor in = bytes(random, 2 * n);
+    const Tensor terms = fenced(random.normal({2 * n}));
+    kernels.affine(u8(in), 2, n, 100, f32(terms), f32(terms) + n, random_stage(random), u8(out));
+    return out;
+  });
+}
+
+TEST_CASE("pooling has the reference's bits") {
+  for (const bool is_max : {true, false}) {
+    check_all([=](const Kernels& kernels, Random& random, int64_t n) {
+      Tensor out = blank(DType::U8, n);
+      const int64_t rows = random.integer(1, 4);
+      const int64_t columns = random.integer(1, 4);
+      const Tensor in = bytes(random, ((rows - 1) * 9 + (columns - 1) * 2 + 1) * n);
+      const Patch<uint8_t> patch{u8(in), rows, columns, 9 * n, 2 * n, n};
+      const Rescale mean{zero_point(random), 1 / static_cast<float>(rows * columns), random_stage(random)};
+      is_max ? kernels.max_pool(patch, u8(out)) : kernels.sum_pool(patch, mean, u8(out));
+      return out;
+    });
+  }
+}
+
+TEST_CASE("bilinear blending has the reference's bits") {
+  check_all([](const Kernels& kernels, Random& random, int64_t n) {
+    Tensor out = blank(DType::F32, 2 * n);
+    const Tensor in = bytes(random, 3 * n);
+    const Blend columns[] = {{0, 1, random.real(0, 1)}, {2, 2, 0.25F}};
+    kernels.blend_columns(u8(in), columns, 2, n, zero_point(random), f32(out));
+    return out;
+  });
+  check_all([](const Kernels& kernels, Random& random, int64_t n) {
+    Tensor out = blank(DType::U8, n);
+    const Tensor in = fenced(random.uniform({2 * n}, -128, 128));
+    const Blend blend{.weight = random.real(0, 1)};
+    kernels.blend_rows(f32(in), f32(in) + n, n, blend, 0.9F, random_stage(random), u8(out));
+    return out;
+  });
+}
+
+TEST_CASE("transposing moves what the reference moves") {
+  check_all([](const Kernels& kernels, Random& random, int64_t n) {
+    const int64_t rows = random.integer(1, 11);
+    Tensor out = blank(DType::F32, (n - 1) * (rows + 2) + rows);
+    const Tensor in = fenced(random.normal({(rows - 1) * (n + 1) + n}));
+    kernels.transpose(f32(in), rows, n, n + 1, f32(out), rows + 2);
+    return out;
+  });
+}
+
+}  // namespace
+}  // namespace qatc::runtime

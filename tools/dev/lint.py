@@ -1,0 +1,98 @@
+"""`./dev lint`: every linter on all code, tests too. `--fix` reformats first."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ENVIRONMENT = Path(os.environ["QATC_ENV"])
+CLEAN_FILES = ENVIRONMENT.parent / "clang-tidy"
+TRIPLE = "x86_64-conda-linux-gnu"
+# Bazel 7 has the C++ rules built in, and loading them would download them.
+NATIVE_RULES = ["binary", "library", "test", "toolchain", "toolchain-suite"]
+STARLARK_WARNINGS = "--warnings=" + ",".join(f"-native-cc-{rule}" for rule in NATIVE_RULES)
+
+
+def files(*patterns: str) -> list[str]:
+    command = ["git", "ls-files", "--cached", "--others", "--exclude-standard", *patterns]
+    return [name for name in subprocess.check_output(command, text=True).splitlines() if Path(name).exists()]
+
+
+def succeeds(*command: str) -> bool:
+    return subprocess.run(command, check=False).returncode == 0
+
+
+def compile_commands() -> dict[str, list[str]]:
+    """The macros and include paths that Bazel gives each source. Of several builds, the first."""
+    query = ["bazel", "aquery", "--output=jsonproto", "--noshow_progress", 'mnemonic("CppCompile", //...)']
+    actions = json.loads(subprocess.check_output(query))["actions"]
+    commands: dict[str, list[str]] = {}
+    for arguments in sorted(action["arguments"] for action in actions):
+        flags = ["-std=c++20", "-I.", "-isystem", "bazel-bin"]
+        for flag, value in zip(arguments, arguments[1:], strict=False):
+            if flag == "-isystem":
+                flags += [flag, value]
+            elif flag.startswith("-D") and not flag.startswith("-D__"):
+                flags.append(flag)
+        commands.setdefault(arguments[arguments.index("-c") + 1], flags)
+    return commands
+
+
+def tidy(source: str, flags: list[str]) -> bool:
+    """Runs clang-tidy, unless it found nothing in these very bytes and settings before."""
+    rule = subprocess.check_output([f"{TRIPLE}-g++", "-MM", *flags, source], text=True)
+    digest = hashlib.sha256(repr([os.environ["QATC_TOOLS"], flags]).encode())
+    for name in [*files("*.clang-tidy"), *rule.replace("\\\n", " ").split()[1:]]:
+        digest.update(name.encode() + Path(name).read_bytes())
+    stamp = CLEAN_FILES / digest.hexdigest()
+    if stamp.exists():
+        return True
+    toolchain = [f"--target={TRIPLE}", f"--gcc-toolchain={ENVIRONMENT}", f"--sysroot={ENVIRONMENT}/{TRIPLE}/sysroot"]
+    # Templates that a file does not use are most of what LibTorch's headers cost.
+    command = ["clang-tidy", "--quiet", source, "--", *toolchain, "-w", "-fdelayed-template-parsing", *flags]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        print(done.stdout + done.stderr, end="", flush=True)
+        return False
+    stamp.touch()
+    return True
+
+
+def clang_tidy(sources: list[str]) -> bool:
+    if not succeeds("bazel", "build", "--noshow_progress", "//runtime/format:schema"):
+        return False
+    CLEAN_FILES.mkdir(exist_ok=True)
+    commands = compile_commands()
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        return all(list(pool.map(lambda source: tidy(source, commands[source]), sources)))
+
+
+def main(arguments: list[str]) -> int:
+    cpp, starlark, python = files("*.cc", "*.h"), files("*BUILD", "WORKSPACE", "*.bzl"), files("*.py")
+    if arguments == ["--fix"]:
+        succeeds("clang-format", "-i", *cpp)
+        succeeds("buildifier", "--lint=fix", STARLARK_WARNINGS, *starlark)
+        succeeds("ruff", "check", "--fix", "--quiet", *python)
+        succeeds("ruff", "format", "--quiet", *python)
+    elif arguments:
+        sys.exit("usage: ./dev lint [--fix]")
+    results = {
+        "clang-format": succeeds("clang-format", "--dry-run", "--Werror", *cpp),
+        "buildifier": succeeds("buildifier", "--mode=check", "--lint=warn", STARLARK_WARNINGS, *starlark),
+        "ruff check": succeeds("ruff", "check", "--quiet", *python),
+        "ruff format": succeeds("ruff", "format", "--check", "--quiet", *python),
+        "mypy": succeeds("mypy", *(name for name in python if not name.startswith("tests/"))),
+        "clang-tidy": clang_tidy(files("*.cc")),
+    }
+    failed = [name for name, clean in results.items() if not clean]
+    if failed:
+        print("complaints from", ", ".join(failed))
+    print(f"lint: {len(results) - len(failed)} passed, {len(failed)} failed")
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,64 @@
+"""`./dev test`: the C++ tests through Bazel, then the tests of the command through pytest.
+
+Arguments that start with // are Bazel targets; any others go to pytest.
+"""
+
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+from xml.etree import ElementTree
+
+PROGRAMS = ["//tools:qatc", "//examples/..."]
+
+
+def count(report: Path) -> Counter[str]:
+    """Passed and failed cases in a JUnit file."""
+    cases = ElementTree.parse(report).iter("testcase")
+    outcomes = ({child.tag for child in case} for case in cases)
+    return Counter(
+        "failed" if tags & {"failure", "error"} else "passed"
+        for tags in outcomes
+        if "skipped" not in tags
+    )
+
+
+def run(command: list[str], reports: list[Path]) -> Counter[str]:
+    """Runs a test command. One that fails without a failed case, as a broken build does, counts."""
+    succeeded = subprocess.run(command, check=False).returncode == 0
+    total = sum((count(report) for report in reports if report.exists()), Counter[str]())
+    if not succeeded:
+        total["failed"] = max(total["failed"], 1)
+    return total
+
+
+def bazel_tests(patterns: list[str]) -> Counter[str]:
+    query = f"tests(set({' '.join(patterns)})) except attr(tags, manual, //...)"
+    labels = subprocess.check_output(["bazel", "query", query], text=True).split()
+    reports = [Path("bazel-testlogs", label[2:].replace(":", "/"), "test.xml") for label in labels]
+    return run(["bazel", "test", "--keep_going", *patterns], reports)
+
+
+def command_tests(arguments: list[str]) -> Counter[str]:
+    if subprocess.run(["bazel", "build", *PROGRAMS], check=False).returncode != 0:
+        return Counter(failed=1)
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder, "pytest.xml")
+        return run([sys.executable, "-m", "pytest", "-q", f"--junitxml={report}", *arguments], [report])
+
+
+def main(arguments: list[str]) -> int:
+    targets = [argument for argument in arguments if argument.startswith("//")]
+    others = [argument for argument in arguments if argument not in targets]
+    total = Counter[str]()
+    if targets or not arguments:
+        total += bazel_tests(targets or ["//..."])
+    if others or not arguments:
+        total += command_tests(others)
+    print(f"tests: {total['passed']} passed, {total['failed']} failed")
+    return 1 if total["failed"] or not total["passed"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
