@@ -78,7 +78,8 @@ class Int8Writer {
     const auto real = [&](int32_t level) {
       return ir::float_text(double{q.scale()} * (level - q.zero_point));
     };
-    out_.line("{0} = aten.clamp({0}, {1}, {2})", out_.name(&node), real(stage.low),
+    // qnnpack's clamp scrambles a channels-last tensor.
+    out_.line("{0} = aten.clamp({0}.contiguous(), {1}, {2})", out_.name(&node), real(stage.low),
               real(stage.high));
   }
 

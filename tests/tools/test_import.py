@@ -72,11 +72,12 @@ def test_every_form_of_a_file_gives_the_same_model(qatc, network, fashion, form)
     else:
         module = torch.jit.trace(network.train(form == "traced_in_train_mode"), images, check_trace=False)
     network.eval().load_state_dict(state)
+    expected = outputs(network, images)[0]
     {"frozen": torch.jit.freeze, "half": torch.nn.Module.half}.get(form, lambda m: m)(module).save("model.pt")
 
     report = qatc.quantize("model.pt", images)
     assert report["int8_ops"]["quantized::add_relu"] == 2 and not report["float_nodes"]
-    assert sqnr(outputs(network, images)[0], qatc.run("int8.qatc", images)[0]) > 28
+    assert sqnr(expected, qatc.run("int8.qatc", images)[0]) > 28
 
 
 @pytest.mark.parametrize("name,adds", [("resnet18", 8), ("mobilenet_v2", 10)])

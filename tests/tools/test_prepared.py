@@ -121,7 +121,8 @@ def test_a_weight_used_twice_stays_one_parameter(qatc):
 def test_the_file_names_no_device(qatc):
     model = Lambda(lambda m, x: m.a(x + torch.ones(4, device="cpu") + torch.tensor([1.0, 2, 3, 4])), a=nn.Linear(4, 4))
     prepared = prepare(qatc, model, torch.randn(8, 4))
-    constants = prepared.inlined_graph.findAllNodes("prim::Constant")
+    graph = prepared.inlined_graph
+    constants = graph.findAllNodes("prim::Constant")
     assert not [node for node in constants if str(node.output().type()) in ("Device", "Tensor")]
     assert sqnr(outputs(model, torch.ones(1, 4))[0], prepared.eval()(torch.ones(1, 4))) > 100
 

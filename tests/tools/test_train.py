@@ -20,6 +20,10 @@ def same(a, b):
     return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
 
 
+def allow_ctrl_c():
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # A background job inherits "ignore".
+
+
 def small_classifier():
     layers = [nn.Conv2d(1, 8, 3, 2), nn.BatchNorm2d(8), nn.ReLU(), nn.Flatten(), nn.Dropout(0.1), nn.Linear(1352, 10)]
     return nn.Sequential(*layers).eval()
@@ -78,7 +82,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(qatc, fashion, how, flags):
     images, labels = fashion
     common = ["train", trace(small_classifier(), images), "--data", save(images, labels=labels), "--epochs", 4, "--batch-size", 8, "--flip", *flags]
     qatc(*common, "-o", "unbroken.pt")
-    with subprocess.Popen([PROGRAM, *map(str, common), "-o", "broken.pt"], stdout=subprocess.PIPE) as child:
+    with subprocess.Popen([PROGRAM, *map(str, common), "-o", "broken.pt"], stdout=subprocess.PIPE, preexec_fn=allow_ctrl_c) as child:
         child.stdout.readline()
         child.send_signal(how)
     assert child.returncode == -how

@@ -13,9 +13,9 @@ HWY_INLINE void add_words(I32 (&sums)[4], int part, U8 front, U8 back, const std
   const I16 a = hn::BitCast(kI16, front);
   const I16 b = hn::BitCast(kI16, back);
   sums[part] = Step::step(sums[part], hn::BitCast(kI32, hn::InterleaveLower(kI16, a, b)),
-                          load_words(weights + part * kBytes));
+                          weights + part * kBytes);
   sums[part + 1] = Step::step(sums[part + 1], hn::BitCast(kI32, hn::InterleaveUpper(kI16, a, b)),
-                              load_words(weights + (part + 1) * kBytes));
+                              weights + (part + 1) * kBytes);
 }
 
 template <class Step>

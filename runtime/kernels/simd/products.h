@@ -1,5 +1,5 @@
 // The multiply-accumulate steps, and the register tile that the matrix products are made of.
-// Each step adds the products within 32-bit words of `a` and `w` to the lanes of `sum`, and wraps.
+// Each step adds the products within 32-bit words of `a` and the vector at `w` to the lanes of `sum`, and wraps.
 #pragma once
 
 #include "runtime/kernels/simd/vector.h"
@@ -30,16 +30,16 @@ constexpr bool kHasDotProduct = true;
 constexpr int32_t kInputOffset = 0;
 
 struct AnyBytes {
-  static HWY_INLINE I32 step(I32 sum, I32 a, I32 w) {
-    QATC_VNNI(vpdpbusd, sum.raw, a.raw, w.raw);
+  static HWY_INLINE I32 step(I32 sum, I32 a, const std::byte* w) {
+    QATC_VNNI(vpdpbusd, sum.raw, a.raw, load_words(w).raw);
     return sum;
   }
 };
 using PairSafeBytes = AnyBytes;
 
 struct Shorts {
-  static HWY_INLINE I32 step(I32 sum, I32 a, I32 w) {
-    QATC_VNNI(vpdpwssd, sum.raw, a.raw, w.raw);
+  static HWY_INLINE I32 step(I32 sum, I32 a, const std::byte* w) {
+    QATC_VNNI(vpdpwssd, sum.raw, a.raw, load_words(w).raw);
     return sum;
   }
 };
@@ -47,8 +47,8 @@ struct Shorts {
 #else
 
 struct Shorts {
-  static HWY_INLINE I32 step(I32 sum, I32 a, I32 w) {
-    return add_now(sum, hn::WidenMulPairwiseAdd(kI32, hn::BitCast(kI16, a), hn::BitCast(kI16, w)));
+  static HWY_INLINE I32 step(I32 sum, I32 a, const std::byte* w) {
+    return add_now(sum, hn::WidenMulPairwiseAdd(kI32, hn::BitCast(kI16, a), hn::BitCast(kI16, load_words(w))));
   }
 };
 
@@ -59,9 +59,9 @@ constexpr bool kHasDotProduct = true;
 constexpr int32_t kInputOffset = 128;
 
 struct AnyBytes {
-  static HWY_INLINE I32 step(I32 sum, I32 a, I32 w) {
+  static HWY_INLINE I32 step(I32 sum, I32 a, const std::byte* w) {
     const auto moved = hn::Xor(hn::BitCast(kI8, a), hn::Set(kI8, -128));
-    return hn::SumOfMulQuadAccumulate(kI32, moved, hn::BitCast(kI8, w), sum);
+    return hn::SumOfMulQuadAccumulate(kI32, moved, hn::BitCast(kI8, load_words(w)), sum);
   }
 };
 using PairSafeBytes = AnyBytes;
@@ -73,15 +73,21 @@ constexpr int32_t kInputOffset = 0;
 
 /// Widens both sides to int16 first.
 struct AnyBytes {
-  static HWY_INLINE I32 step(I32 sum, I32 a, I32 w) {
-    return hn::SumOfMulQuadAccumulate(kI32, hn::BitCast(kU8, a), hn::BitCast(kI8, w), sum);
+  static HWY_INLINE I32 step(I32 sum, I32 a, const std::byte* w) {
+    return hn::SumOfMulQuadAccumulate(kI32, hn::BitCast(kU8, a), hn::BitCast(kI8, load_words(w)), sum);
   }
 };
 
 /// vpmaddubsw saturates, but never on pair-safe weights.
 struct PairSafeBytes {
-  static HWY_INLINE I32 step(I32 sum, I32 a, I32 w) {
-    const I16 pairs = hn::SatWidenMulPairwiseAdd(kI16, hn::BitCast(kU8, a), hn::BitCast(kI8, w));
+  static HWY_INLINE I32 step(I32 sum, I32 a, const std::byte* w) {
+#if HWY_TARGET == HWY_AVX2
+    // Reading the weights anew for each pixel frees the two registers that a tile of six lacks.
+    I16 pairs;
+    asm volatile("vpmaddubsw %2, %1, %0" : "=x"(pairs.raw) : "x"(a.raw), "m"(*as<__m256i_u>(w)));
+#else
+    const I16 pairs = hn::SatWidenMulPairwiseAdd(kI16, hn::BitCast(kU8, a), hn::BitCast(kI8, load_words(w)));
+#endif
     return add_now(sum, hn::WidenMulPairwiseAdd(kI32, pairs, hn::Set(kI16, 1)));
   }
 };
@@ -91,8 +97,8 @@ struct PairSafeBytes {
 
 /// `sum` holds the bits of floats.
 struct FloatWords {
-  static HWY_INLINE I32 step(I32 sum, I32 a, I32 w) {
-    const F32 product = hn::Mul(hn::BitCast(kF32, a), hn::BitCast(kF32, w));
+  static HWY_INLINE I32 step(I32 sum, I32 a, const std::byte* w) {
+    const F32 product = hn::Mul(hn::BitCast(kF32, a), hn::BitCast(kF32, load_words(w)));
     return hn::BitCast(kI32, hn::Add(hn::BitCast(kF32, sum), product));
   }
 };
@@ -106,13 +112,11 @@ struct Row {
 template <class Step, int Rows>
 HWY_INLINE void accumulate(Row (&sums)[Rows], const std::byte* const (&pixels)[Rows],
                            int64_t offset, const std::byte* weights) {
-  const I32 low = load_words(weights);
-  const I32 high = load_words(weights + kBytes);
   QATC_UNROLL
   for (int r = 0; r < Rows; ++r) {
     const I32 a = broadcast_word(pixels[r] + offset);
-    sums[r].low = Step::step(sums[r].low, a, low);
-    sums[r].high = Step::step(sums[r].high, a, high);
+    sums[r].low = Step::step(sums[r].low, a, weights);
+    sums[r].high = Step::step(sums[r].high, a, weights + kBytes);
   }
 }
 

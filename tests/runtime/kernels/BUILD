@@ -1,21 +1,62 @@
-filegroup(
+load("//runtime/kernels/simd:isa.bzl", "isa_kernels")
+
+# test_arm.py runs the same tester on the NEON kernels.
+cc_library(
     name = "tester",
+    testonly = True,
     srcs = [
         "conv_test.cc",
         "elementwise_test.cc",
         "fence.cc",
-        "tester.h",
     ],
-)
-
-cc_test(
-    name = "kernels_test",
-    srcs = [
-        "native.cc",
-        ":tester",
-    ],
+    hdrs = ["tester.h"],
     deps = [
         "//runtime/kernels",
         "//tests/support",
     ],
+    alwayslink = True,
 )
+
+cc_test(
+    name = "native_test",
+    size = "small",
+    srcs = ["native.cc"],
+    deps = [":tester"],
+)
+
+cc_test(
+    name = "emulated_test",
+    srcs = ["emulated.cc"],
+    deps = [
+        ":emulated_avx512_vnni",
+        ":emulated_avx_vnni",
+        ":tester",
+    ],
+)
+
+cc_library(
+    name = "emulate_x86",
+    hdrs = ["emulate_x86.h"],
+    deps = ["//third_party:simde"],
+)
+
+[
+    isa_kernels(
+        name = name,
+        testonly = True,
+        copts = [
+            "-O1",
+            "-march=x86-64-v3",
+            "-Wno-psabi",
+            "-Wno-maybe-uninitialized",
+            "-include",
+            "tests/runtime/kernels/emulate_x86.h",
+        ],
+        target = target,
+        deps = [":emulate_x86"],
+    )
+    for name, target in {
+        "emulated_avx512_vnni": "HWY_AVX3",
+        "emulated_avx_vnni": "HWY_AVX2",
+    }.items()
+]

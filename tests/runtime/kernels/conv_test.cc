@@ -1,6 +1,7 @@
 #include "runtime/kernels/conv.h"
 
 #include <set>
+#include <utility>
 
 #include "tests/runtime/kernels/tester.h"
 

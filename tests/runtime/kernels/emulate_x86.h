@@ -2,10 +2,20 @@
 // stands in for the wider intrinsics, and the loops below for the two VNNI instructions.
 #pragma once
 
+#pragma GCC system_header
+
 #include <immintrin.h>
 
+#include <algorithm>
+#include <array>
+#include <bit>
 #include <cstdint>
 #include <cstring>
+
+// Highway would spell some conversions in assembly for GCC, where SIMDe cannot replace them.
+#include <hwy/base.h>
+#undef HWY_COMPILER_GCC_ACTUAL
+#define HWY_COMPILER_GCC_ACTUAL 0
 
 #define HWY_DISABLE_ATTR
 #define SIMDE_ENABLE_NATIVE_ALIASES
@@ -28,3 +38,65 @@ inline void emulate_dot_product(Vector& sum, const Vector& a, const Vector& w) {
 #define QATC_EMULATE_vpdpwssd emulate_dot_product<int16_t, int16_t>
 #define QATC_VNNI(op, sum, a, w) QATC_EMULATE_##op(sum, a, w)
 
+
+// What SIMDe lacks. A masked access touches only its lanes, as the real one does.
+
+template <size_t kLane>
+inline void copy_lanes(void* to, const void* from, uint64_t mask, size_t bytes) {
+  for (size_t at = 0; at < bytes; at += kLane, mask >>= 1) {
+    if (mask & 1) std::memcpy(static_cast<char*>(to) + at, static_cast<const char*>(from) + at, kLane);
+  }
+}
+
+template <size_t kLane, class Vector>
+inline Vector load_lanes(uint64_t mask, const void* from) {
+  Vector v{};
+  copy_lanes<kLane>(&v, from, mask, sizeof v);
+  return v;
+}
+
+template <size_t kLane, class Vector>
+inline void store_lanes(void* to, uint64_t mask, Vector v) {
+  copy_lanes<kLane>(to, &v, mask, sizeof v);
+}
+
+template <class Wide, class Vector>
+inline __m512i widen_bytes(Vector v) {
+  uint8_t bytes[sizeof v];
+  Wide wide[sizeof v];
+  std::memcpy(bytes, &v, sizeof v);
+  std::copy_n(bytes, sizeof v, wide);
+  return std::bit_cast<__m512i>(wide);
+}
+
+inline __m512i align_bytes(__m512i high, __m512i low, int shift) {
+  using Bytes = std::array<uint8_t, 64>;
+  const std::array both = {std::bit_cast<Bytes>(low), std::bit_cast<Bytes>(high)};
+  Bytes result{};
+  for (int i = 0; i < 64; ++i) result[i] = both.at((i % 16 + shift) / 16)[i / 16 * 16 + (i + shift) % 16];
+  return std::bit_cast<__m512i>(result);
+}
+
+/// The kernels ask for no other class than NaN.
+inline __mmask16 nan_lanes(__m512 v, int /*classes*/) { return _mm512_cmp_ps_mask(v, v, _CMP_UNORD_Q); }
+
+#undef _mm512_alignr_epi8
+#undef _mm512_fpclass_ps_mask
+#define _mm512_alignr_epi8 align_bytes
+#define _mm512_fpclass_ps_mask nan_lanes
+#define _mm512_cvtepu8_epi16 widen_bytes<uint16_t>
+#define _mm512_cvtepu8_epi32 widen_bytes<uint32_t>
+#define _mm_maskz_loadu_ps (load_lanes<4, __m128>)
+#define _mm_maskz_loadu_epi8 (load_lanes<1, __m128i>)
+#define _mm512_maskz_loadu_epi8 (load_lanes<1, __m512i>)
+#define _mm_mask_storeu_ps store_lanes<4>
+#define _mm256_mask_storeu_epi8 store_lanes<1>
+#define _mm512_mask_storeu_epi8 store_lanes<1>
+
+// SIMDe has these, but reads or writes the whole vector.
+#undef _mm512_maskz_loadu_ps
+#undef _mm512_mask_storeu_ps
+#undef _mm256_maskz_loadu_epi8
+#define _mm512_maskz_loadu_ps (load_lanes<4, __m512>)
+#define _mm512_mask_storeu_ps store_lanes<4>
+#define _mm256_maskz_loadu_epi8 (load_lanes<1, __m256i>)
