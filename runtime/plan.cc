@@ -8,6 +8,36 @@ namespace qatc::runtime {
 
 Plan::Plan(std::span<const Stage> stages, std::span<const Shape> inputs, int threads)
     : stages_(stages), threads_(threads), input_shapes_(inputs.begin(), inputs.end()) {
+  constexpr int64_t kCachedBytes = 8 << 20;
+  if (!samples_are_apart()) {
+    plan_rounds(1);
+    return;
+  }
+  const int64_t batch = input_shapes_[0][0];
+  plan_rounds(batch);
+  int64_t together = std::min(kCachedBytes / std::max<int64_t>(arena_bytes_, 1), batch);
+  while (together > 1 && batch % together != 0) --together;
+  if (together > 1) plan_rounds(batch / together);
+}
+
+bool Plan::samples_are_apart() const {
+  const auto has_the_batch = [&](const Shape& shape) { return !shape.empty() && shape[0] == input_shapes_[0][0]; };
+  const auto is_constant = [&](size_t value) { return stages_[value].home == Stage::Home::Constant; };
+  const auto keeps_them_apart = [&](const Stage& stage) {
+    const Shape& declared = stage.instruction->type.shape;
+    return stage.home == Stage::Home::Constant ||
+           (!stage.mixes_samples && std::ranges::none_of(stage.reads, is_constant) &&
+            (declared.empty() || declared[0] == kDynamic));
+  };
+  return !input_shapes_.empty() && std::ranges::all_of(input_shapes_, has_the_batch) &&
+         std::ranges::all_of(stages_, keeps_them_apart);
+}
+
+void Plan::plan_rounds(int64_t rounds) {
+  rounds_ = rounds;
+  steps_.clear();
+  output_shapes_.clear();
+  scratch_bytes_ = 0;
   plan_steps();
   place_values();
 }
@@ -18,6 +48,7 @@ void Plan::plan_steps() {
     if (!stage.planner) {
       const bool is_input = stage.home == Stage::Home::Input;
       steps_.push_back({{is_input ? input_shapes_[stage.port] : type.shape}});
+      if (is_input && rounds_ > 1) steps_.back().result.shape[0] /= rounds_;
       continue;
     }
     at_place(describe(stage.instruction->source, stage.op), [&] {
@@ -32,7 +63,10 @@ void Plan::plan_steps() {
       const Shape& shape = steps_.back().result.shape;
       if (!type.admits(shape)) fail("it gives {}, not {}", to_string(shape), to_string(type.shape));
     });
-    if (stage.home == Stage::Home::Output) output_shapes_.push_back(steps_.back().result.shape);
+    if (stage.home == Stage::Home::Output) {
+      Shape& whole = output_shapes_.emplace_back(steps_.back().result.shape);
+      if (rounds_ > 1) whole.at(0) *= rounds_;
+    }
     scratch_bytes_ = std::max(scratch_bytes_, round_up(steps_.back().job.scratch, kCacheLine));
   }
 }
@@ -75,27 +109,30 @@ std::unique_ptr<Plan::Workspace> Plan::acquire_workspace() const {
   return workspace;
 }
 
+void Plan::run_stage(size_t index, Workspace& workspace, ThreadPool& pool) const {
+  const Job& job = steps_[index].job;
+  for (size_t k = 0; const size_t input : stages_[index].inputs) workspace.operands[k++] = workspace.values[input];
+  const Task shared{0, workspace.operands.data(), workspace.values[index], workspace.memory.get() + arena_bytes_};
+  pool.run(job.tasks, [&](int64_t task, int thread) {
+    job.run({task, shared.inputs, shared.output, shared.scratch + thread * scratch_bytes_});
+  });
+}
+
 void Plan::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, ThreadPool& pool,
                std::span<double> seconds) const {
   using Clock = std::chrono::steady_clock;
   auto workspace = acquire_workspace();
-  auto& [memory, values, operands] = *workspace;
-  std::byte* const scratch = memory.get() + arena_bytes_;
-
-  for (size_t i = 0; i < stages_.size(); ++i) {
-    const Stage& stage = stages_[i];
-    const Job& job = steps_[i].job;
-    if (stage.home == Stage::Home::Input) values[i] = inputs[stage.port].data();
-    if (stage.home == Stage::Home::Output) values[i] = outputs[stage.port].data();
-    if (job.tasks == 0) continue;
-
-    for (size_t k = 0; k < stage.inputs.size(); ++k) operands[k] = values[stage.inputs[k]];
-    const Task shared{0, operands.data(), values[i], scratch};
-    const auto start = seconds.empty() ? Clock::time_point() : Clock::now();
-    pool.run(job.tasks, [&](int64_t index, int thread) {
-      job.run({index, shared.inputs, shared.output, shared.scratch + thread * scratch_bytes_});
-    });
-    if (!seconds.empty()) seconds[i] = std::chrono::duration<double>(Clock::now() - start).count();
+  for (int64_t round = 0; round < rounds_; ++round) {
+    const auto share = [&](const Tensor& whole) { return whole.data() + whole.bytes() / rounds_ * round; };
+    for (size_t i = 0; i < stages_.size(); ++i) {
+      const Stage& stage = stages_[i];
+      if (stage.home == Stage::Home::Input) workspace->values[i] = share(inputs[stage.port]);
+      if (stage.home == Stage::Home::Output) workspace->values[i] = share(outputs[stage.port]);
+      if (steps_[i].job.tasks == 0) continue;
+      const auto start = seconds.empty() ? Clock::time_point() : Clock::now();
+      run_stage(i, *workspace, pool);
+      if (!seconds.empty()) seconds[i] += std::chrono::duration<double>(Clock::now() - start).count();
+    }
   }
   const std::scoped_lock lock(mutex_);
   idle_.push_back(std::move(workspace));

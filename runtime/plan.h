@@ -9,15 +9,19 @@
 namespace qatc::runtime {
 
 /// A schedule fixed to one set of input shapes: a job for each stage, and a place for each value.
+/// A batch whose values would not stay in the cache goes through all stages in several rounds.
 class Plan {
  public:
   Plan(std::span<const Stage> stages, std::span<const Shape> inputs, int threads);
 
   std::span<const Shape> input_shapes() const { return input_shapes_; }
   std::span<const Shape> output_shapes() const { return output_shapes_; }
-  std::span<const Step> steps() const { return steps_; }
 
-  /// Safe to call from several threads. If `seconds` is not empty, it gets the time of each stage.
+  /// Those of one round.
+  std::span<const Step> steps() const { return steps_; }
+  int64_t rounds() const { return rounds_; }
+
+  /// Safe to call from several threads. If `seconds` is not empty, each stage adds its time to it.
   void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, ThreadPool& pool,
            std::span<double> seconds = {}) const;
 
@@ -29,9 +33,12 @@ class Plan {
     std::vector<const std::byte*> operands;
   };
 
+  bool samples_are_apart() const;
+  void plan_rounds(int64_t rounds);
   void plan_steps();
   void place_values();
   std::unique_ptr<Workspace> acquire_workspace() const;
+  void run_stage(size_t index, Workspace& workspace, ThreadPool& pool) const;
 
   std::span<const Stage> stages_;
   int threads_;
@@ -39,6 +46,7 @@ class Plan {
   std::vector<Shape> output_shapes_;
   std::vector<Step> steps_;
   std::vector<int64_t> offsets_;
+  int64_t rounds_ = 1;
   int64_t arena_bytes_ = 0;
   int64_t scratch_bytes_ = 0;
 

@@ -65,6 +65,7 @@ class Scheduler {
                     layouts_, kernels_, hook_);
       stage = {&binder.instruction(), binder.instruction().op};
       stage.planner = bind_operator(binder);
+      stage.mixes_samples = binder.mixes_samples();
       layouts_[index] = binder.result_layout();
       for (const auto& [value, layout] : binder.reads()) {
         stage.inputs.push_back(stage_of(value, layout.value_or(layouts_[value])));

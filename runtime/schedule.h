@@ -15,6 +15,7 @@ struct Stage {
   Planner planner;  ///< None for inputs and constants.
   std::vector<size_t> inputs;
   std::vector<size_t> reads;  ///< Those of `inputs` whose elements it needs.
+  bool mixes_samples = false;
 };
 
 /// Binds every instruction to its operator, fuses residual adds into convolutions, and inserts the

@@ -140,6 +140,9 @@ struct Kernels {
   /// out[c * out_stride + r] = in[r * in_stride + c]
   void (*transpose)(const float* in, int64_t rows, int64_t columns, int64_t in_stride, float* out,
                     int64_t out_stride);
+
+  /// For benchmarks: does nothing but multiply and add, bytes or int16. Returns how many products.
+  int64_t (*peak)(bool of_shorts, int64_t rounds);
 };
 
 }  // namespace qatc::runtime

@@ -17,6 +17,7 @@ Planner bind_aten(Binder& op) {
     dtypes.push_back((op.type(i).dtype == DType::Size ? op.read_shape(i) : op.read_plain(i)).dtype);
   }
   op.set_result_layout(Layout::Plain);
+  op.mix_samples();
 
   return [=, dtype = op.result().dtype](std::span<const Planned> planned, int64_t) -> Step {
     // Without buffers, the operands are zeros: enough to learn the shape of the result.

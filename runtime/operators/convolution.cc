@@ -85,7 +85,7 @@ Planner bind_conv2d(Binder& op) {
 }
 
 Planner bind_linear(Binder& op) {
-  op.read_plain(0);
+  if (op.read_plain(0).rank() < 2) op.mix_samples();
   ConvLayer layer = read_layer(op, 2);
   const Shape weight = layer.weight.shape();
   layer.weight = layer.weight.reshaped({weight[0], weight[1], 1, 1});

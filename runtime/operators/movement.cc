@@ -75,6 +75,7 @@ Planner bind_flatten(Binder& op) {
   require_same_elements(op);
   const auto first = op.attributes().get<int64_t>("first");
   const auto last = op.attributes().get<int64_t>("last");
+  if (first == 0) op.mix_samples();
   return [=](std::span<const Planned> in, int64_t threads) {
     return plan_copy(flatten_shape(in[0].shape, first, last), dtype, threads);
   };
@@ -84,6 +85,7 @@ Planner bind_reshape(Binder& op) {
   const DType dtype = op.read_plain(0).dtype;
   require_same_elements(op);
   for (size_t i = 1; i < op.operand_count(); ++i) read_size(op, i);
+  op.mix_samples();
   return [=](std::span<const Planned> in, int64_t threads) {
     Shape sizes;
     for (const Planned& size : in.subspan(1)) sizes.push_back(size.size);
@@ -100,6 +102,7 @@ Planner bind_cat(Binder& op) {
     if (quantized) rescales.push_back(rescale(part.quant(), op.result().quant(), Activation::None));
   }
   const auto axis = op.attributes().get<int64_t>("axis");
+  if (axis == 0) op.mix_samples();
 
   return [=, &kernels = op.kernels()](std::span<const Planned> in, int64_t threads) -> Step {
     std::vector<Shape> parts;

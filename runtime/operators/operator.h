@@ -67,6 +67,10 @@ class Binder {
   /// If an add is fused: reads its other operand, and returns it with the convolution as `a`.
   std::optional<Addition> read_residual();
 
+  /// Says that a sample's result may depend on other samples, or on their number.
+  void mix_samples() { mixes_samples_ = true; }
+  bool mixes_samples() const { return mixes_samples_; }
+
   void set_result_layout(Layout layout) { layout_ = layout; }
   Layout result_layout() const { return result().rank() == 4 ? layout_ : Layout::Plain; }
   const std::vector<Read>& reads() const { return reads_; }
@@ -83,6 +87,7 @@ class Binder {
   const AtenHook* hook_;
   std::vector<Read> reads_;
   Layout layout_ = Layout::ChannelsLast;
+  bool mixes_samples_ = false;
 };
 
 /// The planner for the instruction's op.

@@ -48,6 +48,18 @@ TEST_CASE("the bits depend on neither instruction set, threads nor batch") {
   }
 }
 
+TEST_CASE("a batch that is too large for the cache runs in rounds, unless its samples mix") {
+  const Tensor input = test::Random(1).normal({6, 16, 256, 256});
+  const Model model(small_program());
+  const Tensor whole = run(model, input);
+  for (const int64_t i : {0, 3, 5}) CHECK(run(model, input.rows(i, i + 1)) == whole.rows(i, i + 1));
+
+  Program mixing = small_program();
+  mixing.back() = {"cat", {}, {8, 8}, {{"axis", 0}}, mixing[8].type};
+  mixing.push_back({"output", {}, {9}});
+  CHECK(run(Model(mixing), input).rows(6, 12) == whole);
+}
+
 TEST_CASE("a residual add runs inside its conv, with the bits that it has alone") {
   const Tensor input = test::Random(1).normal({1, 16, 12, 12});
   Program apart = small_program();

@@ -3,6 +3,7 @@
 import copy
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -153,3 +154,20 @@ def test_the_torchscript_backend_runs_in_stock_pytorch(qatc, network, fashion, e
         ops = {node.kind() for node in stock.inlined_graph.nodes()}
         assert {"quantized::conv2d_relu", "quantized::add_relu" if model is network else "quantized::linear"} <= ops
     assert Path("int8.pt").stat().st_size < Path("model.pt").stat().st_size / 2
+
+
+def test_a_file_whose_tensors_are_marked_as_cudas_converts(qatc):
+    model, images = every_kind_of_layer()
+    prepared = prepare(qatc, model, images)
+    fit(prepared, images)
+    convert(qatc, prepared)
+    # All that saving from a GPU changes is the location of each storage.
+    with zipfile.ZipFile("trained.pt") as source, zipfile.ZipFile("gpu.pt", "w") as copy_:
+        for name in source.namelist():
+            content = source.read(name)
+            if name.endswith("/data.pkl"):
+                assert b"X\x03\0\0\0cpu" in content
+                content = content.replace(b"X\x03\0\0\0cpu", b"X\x06\0\0\0cuda:0")
+            copy_.writestr(name, content)
+    qatc("convert", "gpu.pt", "-o", "gpu.qatc")
+    assert Path("gpu.qatc").read_bytes() == Path("int8.qatc").read_bytes()

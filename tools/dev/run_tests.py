@@ -10,7 +10,7 @@ from collections import Counter
 from pathlib import Path
 from xml.etree import ElementTree
 
-PROGRAMS = ["//tools:qatc", "//examples/..."]
+PROGRAMS = ["//tools:qatc", "//examples/...", "//tools/benchmarks/..."]
 
 
 def count(report: Path) -> Counter[str]:

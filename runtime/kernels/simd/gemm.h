@@ -31,11 +31,8 @@ struct GemmPanel {
         weights += 2 * kBytes;
         prefetcher.step();
       } while (++offset != end);
-      // Through memory, or the epilogue's need for registers spills sums inside the loop above.
       Row stored[Rows];
-      QATC_UNROLL
-      for (int r = 0; r < Rows; ++r) stored[r] = {sums[r].low, sums[r].high};
-      asm volatile("" : "+m"(stored));
+      park(sums, stored);
       write(stored, first, channel);
     }
   }

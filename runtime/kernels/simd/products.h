@@ -120,6 +120,15 @@ HWY_INLINE void accumulate(Row (&sums)[Rows], const std::byte* const (&pixels)[R
   }
 }
 
+/// Moves finished sums to memory. Were they handed on in registers, what the epilogue needs of
+/// those would make the compiler spill some sums inside the loop that computes them.
+template <int Rows>
+HWY_INLINE void park(const Row (&sums)[Rows], Row (&stored)[Rows]) {
+  QATC_UNROLL
+  for (int r = 0; r < Rows; ++r) stored[r] = {sums[r].low, sums[r].high};
+  asm volatile("" : "+m"(stored));
+}
+
 /// Calls `tile.run<Rows>(first)` over [0, count), in runs as equal as `Most` rows allow: a short
 /// last run would load as many weights as a full one, for less work.
 template <int Most, class Tile>

@@ -9,6 +9,7 @@
 #include "runtime/kernels/simd/depthwise.h"
 #include "runtime/kernels/simd/elementwise.h"
 #include "runtime/kernels/simd/gemm.h"
+#include "runtime/kernels/simd/peak.h"
 #include "runtime/kernels/simd/spatial.h"
 #include "runtime/kernels/simd/winograd.h"
 
@@ -35,7 +36,8 @@ const Kernels& kernels() {
                                        .sum_pool = sum_pool,
                                        .blend_columns = blend_columns,
                                        .blend_rows = blend_rows,
-                                       .transpose = transpose};
+                                       .transpose = transpose,
+.peak = peak};
   return kKernels;
 }
 

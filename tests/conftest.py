@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[1]
 DEMO = ROOT / "examples" / "demo"
 PROGRAM = str(Path(os.environ.get("QATC", ROOT / "bazel-bin" / "tools" / "qatc")).resolve())
 sys.path.append(str(DEMO))

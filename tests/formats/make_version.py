@@ -1,0 +1,64 @@
+"""Writes the files of the present format versions into the folder that is given."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+
+class EveryOp(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2d(3, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU6())
+        self.depthwise = nn.Conv2d(4, 4, 3, padding=1, groups=4)
+        self.norm = nn.BatchNorm2d(8)
+        self.head = nn.Linear(32, 3)
+
+    def forward(self, x):
+        x = self.stem(x)
+        x = (x + self.depthwise(x)).relu()
+        high = F.interpolate(F.max_pool2d(x, 2), scale_factor=2.0)
+        mean = F.interpolate(F.avg_pool2d(x, 2), size=x.shape[2:], mode="bilinear")
+        x = F.adaptive_avg_pool2d(self.norm(torch.cat([high, mean], 1).relu()), 2)
+        return self.head(F.dropout(x.view(-1, 32), 0.1, self.training))
+
+
+def main(folder, scratch):
+    def qatc(*arguments):
+        subprocess.run(["bazel-bin/tools/qatc", *map(str, arguments)], check=True)
+
+    def scores(model):
+        qatc("run", model, "--input", data, "-o", scratch / "out.npz")
+        return np.load(scratch / "out.npz")["output0"]
+
+    torch.manual_seed(0)
+    folder.mkdir()
+    images, model, data = torch.randn(8, 3, 8, 8), scratch / "float.pt", folder / "arrays.npz"
+    arrays = {"input0": images.numpy(), "labels": np.arange(8) % 3}
+    np.savez(data, **arrays)
+    torch.jit.trace(EveryOp().eval(), images).save(model)
+    config = {"activation_bits": 7, "per_channel_weights": True, "rules": [{"module": "stem", "op": "conv2d", "weight_bits": 6}]}
+    (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
+
+    qatc("quantize", model, "--calib", data, "-o", folder / "model.qatc")
+    qatc("train", model, "--data", data, "--epochs", 3, "--config", folder / "config.json", "-o", folder / "trained.pt")
+    qatc("prepare", model, "-o", folder / "calibrated.pt")
+    prepared = torch.jit.load(folder / "calibrated.pt")
+    prepared(images)
+    prepared.save(folder / "calibrated.pt")
+    arrays["model"] = scores(folder / "model.qatc")
+    for name in ("calibrated", "trained"):
+        qatc("convert", folder / f"{name}.pt", "-o", scratch / "int8.qatc")
+        arrays[name] = scores(scratch / "int8.qatc")
+    np.savez(data, **arrays)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary:
+        main(Path(sys.argv[1]), Path(temporary))

@@ -1,0 +1,31 @@
+import re
+from pathlib import Path
+
+from conftest import ROOT
+
+
+def test_the_pass_guide_shows_what_the_passes_do(qatc):
+    """Each graph follows from the one before it. Calibration is the step that no pass takes."""
+    sections = (ROOT / "docs" / "passes.md").read_text().split("\n## ")[1:]
+    previous, shown = None, set()
+    for section in sections:
+        names = re.findall(r"`([a-z-]+)`", section.splitlines()[0])
+        shown.update(names)
+        blocks = re.findall(r"```\n(.*?)```", section, re.DOTALL)
+        if blocks and names:
+            result = qatc("opt", "-", "--passes", ",".join(names), "--observer", "min_max", input=previous)
+            assert blocks[0] == result, names
+        previous = blocks[0] if blocks else previous
+    known = qatc.refuses("opt", "-", "--passes", "none", code=2).split("none of ")[1].splitlines()[0]
+    assert shown == set(known.split(", "))
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    links = [(page, link) for page in pages for link in re.findall(r"\]\(([^):]+)\)", page.read_text())]
+    for page, link in links:
+        name, _, anchor = link.partition("#")
+        target = Path(page.parent, name) if name else page
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings], link
+    assert links

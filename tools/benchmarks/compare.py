@@ -1,0 +1,136 @@
+"""Races qatc against PyTorch, ONNX Runtime and OpenVINO, all in int8. Keep the machine idle.
+
+latency   batch 1 beside every peer
+start     from opening the file to the first result, beside ONNX Runtime; and peak memory
+scaling   batch 32, and ten times the pixels
+quantize  the time to quantize with 100 images, beside PyTorch FX
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import tempfile
+import time
+import timeit
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import networks
+import numpy as np
+import peers
+import torch
+from chart import speedup_chart
+
+QATC, FIRST_RESULT = "bazel-bin/tools/qatc", "bazel-bin/tools/benchmarks/first_result"
+HEADLINE = ["resnet18:224", "unet++:128", "resnet50:224", "mobilenet_v2:224"]
+SECONDS = 0.4
+
+
+def output_of(*command: object) -> str:
+    return subprocess.check_output([str(word) for word in command], text=True)
+
+
+def median_ms(run: Callable[[], object]) -> float:
+    first = min(timeit.repeat(run, number=1, repeat=4))
+    return 1e3 * statistics.median(timeit.repeat(run, number=1, repeat=max(round(SECONDS / first), 5)))
+
+
+def best_of(rounds: int, timers: dict[str, Callable[[], float]]) -> dict[str, float]:
+    """Each timer's least time. They take turns, so a slow spell of the machine hits all alike."""
+    times: dict[str, list[float]] = {name: [] for name in timers}
+    for _ in range(rounds):
+        for name, timer in timers.items():
+            time.sleep(0.2)  # Until the threads of the one before have stopped spinning.
+            times[name].append(timer())
+    return {name: min(each) for name, each in times.items()}
+
+
+class Subject:
+    """One network at one image size, quantized by qatc and by ONNX Runtime."""
+
+    def __init__(self, spec: str, folder: Path, rounds: int) -> None:
+        self.name, size = spec.split(":")
+        self.size, self.folder, self.rounds = int(size), folder, rounds
+        images = torch.randn(4, 3, self.size, self.size)
+        self.model, self.image = networks.build(self.name, images), images[:1]
+        torch.jit.trace(self.model, self.image, check_trace=False).save(folder / "model.pt")
+        self.file = folder / "model.qatc"
+        self.quantize_ms(images)
+        self.onnx_file = peers.quantize_to_onnx(self.model, self.image, folder)
+
+    def quantize_ms(self, images: torch.Tensor) -> float:
+        np.save(self.folder / "images.npy", images.numpy())
+        command = [QATC, "quantize", self.folder / "model.pt", "--calib", self.folder / "images.npy", "-o", self.file]
+        return 1e3 * timeit.timeit(lambda: output_of(*command), number=1)
+
+    def run_ms(self, threads: int, batch: int = 1, size: int = 0) -> float:
+        shape = f"{batch},3,{size or self.size},{size or self.size}"
+        flags = ["--input-shape", shape, "--threads", threads, "--seconds", SECONDS, "--json"]
+        return json.loads(output_of(QATC, "bench", self.file, *flags))["median_ms"] / batch
+
+    def first_result(self, threads: int, size: int = 0) -> list[float]:
+        """Milliseconds and megabytes."""
+        return [float(word) for word in output_of(FIRST_RESULT, self.file, size or self.size, threads).split()]
+
+    def latency(self, threads: int) -> dict[str, float]:
+        rivals = peers.contenders(self.model, self.image, self.onnx_file, threads)
+        timers: dict[str, Callable[[], float]] = {"qatc ms": partial(self.run_ms, threads)}
+        with torch.no_grad():
+            times = best_of(self.rounds, timers | {name: partial(median_ms, run) for name, run in rivals.items()})
+        return times | {"speed-up": min(times[name] for name in rivals) / times["qatc ms"]}
+
+    def start(self, threads: int) -> dict[str, float]:
+        def theirs() -> object:
+            return peers.open_in_onnx_runtime(self.onnx_file, self.image, threads)()
+
+        timers = {"qatc ms": lambda: self.first_result(threads)[0], "ONNX Runtime": lambda: 1e3 * timeit.timeit(theirs, number=1)}
+        return best_of(self.rounds, timers) | {"qatc MB": self.first_result(threads)[1]}
+
+    def scaling(self, threads: int) -> dict[str, float]:
+        large = 32 * round(self.size * 10**0.5 / 32)
+        shapes = {"one": (1, 0), "batch": (32, 0), "large": (1, large)}
+        times = best_of(min(self.rounds, 2), {name: partial(self.run_ms, threads, *shape) for name, shape in shapes.items()})
+        return {
+            "ms at batch 1": times["one"],
+            "ms an image at 32": times["batch"],
+            "pixels x": (large / self.size) ** 2,
+            "time x": times["large"] / times["one"],
+            "memory x": self.first_result(threads, large)[1] / self.first_result(threads)[1],
+        }
+
+    def quantize(self, threads: int) -> dict[str, float]:
+        torch.set_num_threads(threads)
+        images = torch.randn(100, 3, self.size, self.size)
+        theirs = timeit.timeit(lambda: peers.quantize_with_fx(self.model, images, "x86"), number=1)
+        return {"qatc s": self.quantize_ms(images) / 1e3, "PyTorch FX s": theirs}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("what", nargs="?", default="latency", choices=["latency", "start", "scaling", "quantize"])
+    parser.add_argument("--networks", nargs="+", default=HEADLINE, metavar="NAME:SIZE", help="unet++, or torchvision's")
+    parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the speed-ups")
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+
+    rows: dict[str, dict[str, float]] = {}
+    for spec in arguments.networks:
+        with tempfile.TemporaryDirectory() as folder:
+            subject = Subject(spec, Path(folder), arguments.rounds)
+            for threads in arguments.threads:
+                row = getattr(subject, arguments.what)(threads)
+                if not rows:
+                    print("| Network | Threads |", " | ".join(row), "|\n" + "| --- " * (len(row) + 2) + "|")
+                rows[f"{spec}, {threads} thread{'s' * (threads > 1)}"] = row
+                print(f"| {spec} | {threads} |", " | ".join(f"{value:.2f}" for value in row.values()), "|", flush=True)
+    if arguments.chart:
+        arguments.chart.write_text(speedup_chart({label: row["speed-up"] for label, row in rows.items()}))
+
+
+if __name__ == "__main__":
+    main()

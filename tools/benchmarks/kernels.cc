@@ -1,0 +1,105 @@
+// Each convolution algorithm on typical layers, on one thread and with warm caches.
+//
+//   GMAC             multiply-accumulates of the convolution's definition
+//   percent_of_peak  the multiplications that the kernel really does, as a share of what the CPU does in a
+//                    loop of nothing but the kernel's own multiply and add instructions
+#include "runtime/kernels/kernels.h"
+
+#include <benchmark/benchmark.h>
+
+#include <chrono>
+#include <random>
+
+#include "runtime/kernels/conv.h"
+#include "runtime/kernels/isa.h"
+
+namespace qatc::runtime {
+namespace {
+
+using enum ConvAlgorithm;
+
+/// Products a second, at the best of many short tries.
+double measure_peak(const Kernels& kernels, bool of_shorts) {
+  constexpr int64_t kRounds = 20'000;
+  double best = 0;
+  for (int attempt = 0; attempt < 200; ++attempt) {
+    const auto start = std::chrono::steady_clock::now();
+    const int64_t products = kernels.peak(of_shorts, kRounds);
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    best = std::max(best, static_cast<double>(products) / elapsed.count());
+  }
+  return best;
+}
+
+struct Layer {
+  int64_t inputs, outputs, side, kernel, stride = 1, groups = 1;
+
+  ConvLayer make() const {
+    ConvLayer layer{{DType::I8, {outputs, inputs / groups, kernel, kernel}},
+                    {DType::I32, {outputs}},
+                    std::vector<float>(outputs, 1e-3F),
+                    0,
+                    {{kernel, kernel}, {stride, stride}, {kernel / 2, kernel / 2}},
+                    groups};
+    std::minstd_rand random(1);
+    for (int8_t& weight : layer.weight.values<int8_t>()) weight = static_cast<int8_t>(random() % 61 - 30);
+    return layer;
+  }
+};
+
+void measure(benchmark::State& state, const Layer& shape, ConvAlgorithm algorithm, double peak) {
+  const ConvLayer layer = shape.make();
+  const Tensor input(DType::U8, {1, shape.inputs, shape.side, shape.side});
+  Image out = Image::of(layer.window.slide(input.shape()));
+  out.channels = shape.outputs;
+  const auto packed = pack(algorithm, layer, select_kernels());
+  const Job job = packed->plan({Image::of(input.shape()), out, 1});
+  const Buffer output = allocate(out.size());
+  const Buffer scratch = allocate(job.scratch);
+  const std::byte* inputs[] = {input.data()};
+  for ([[maybe_unused]] auto iteration : state) {
+    for (int64_t task = 0; task < job.tasks; ++task) job.run({task, inputs, output.get(), scratch.get()});
+  }
+
+  const int64_t macs = out.size() * layer.depth();
+  const int64_t m = algorithm == Winograd4 ? 4 : 2;
+  const int64_t tiles = ceil_div(out.height, m) * ceil_div(out.width, m);
+  const bool transforms = algorithm == Winograd2 || algorithm == Winograd4;
+  const int64_t products = transforms ? tiles * (m + 2) * (m + 2) * shape.inputs * shape.outputs : macs;
+  const auto rate = [](double each) { return benchmark::Counter(each, benchmark::Counter::kIsIterationInvariantRate); };
+  state.counters["GMAC"] = rate(static_cast<double>(macs) / 1e9);
+  state.counters["percent_of_peak"] = rate(100 * static_cast<double>(products) / peak);
+}
+
+void register_all() {
+  const Kernels& kernels = select_kernels();
+  if (!kernels.peak) fail("this CPU has no vector kernels");
+  const double byte_peak = measure_peak(kernels, false);
+  const double short_peak = measure_peak(kernels, true);
+  benchmark::AddCustomContext("peak", sformat("{}: {:.1f} GMAC/s on bytes, {:.1f} on int16", kernels.isa, byte_peak / 1e9, short_peak / 1e9));
+
+  const Layer layers[] = {{3, 64, 224, 7, 2}, {64, 64, 56, 3},    {128, 128, 28, 3},        {256, 256, 14, 3},
+                          {512, 512, 7, 3},   {96, 32, 128, 3},   {128, 256, 28, 3, 2},     {16, 96, 112, 1},
+                          {64, 256, 56, 1},   {1024, 256, 14, 1}, {192, 192, 28, 3, 1, 192}};
+  const std::pair<ConvAlgorithm, const char*> algorithms[] = {
+      {Direct, "direct"}, {Depthwise, "depthwise"}, {Winograd2, "winograd2"}, {Winograd4, "winograd4"}};
+  for (const Layer& layer : layers) {
+    for (const auto& [algorithm, name] : algorithms) {
+      if (!can_run(algorithm, layer.make(), kernels) || (algorithm == Direct && layer.groups > 1)) continue;
+      const double peak = algorithm == Winograd2 || algorithm == Winograd4 ? short_peak : byte_peak;
+      benchmark::RegisterBenchmark(sformat("{0}x{0}/{1} {2}->{3} at {4} {5}", layer.kernel, layer.stride, layer.inputs,
+                                           layer.outputs, layer.side, name),
+                                   measure, layer, algorithm, peak)
+          ->Unit(benchmark::kMicrosecond);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace qatc::runtime
+
+int main(int argc, char** argv) {
+  benchmark::Initialize(&argc, argv);
+  qatc::runtime::register_all();
+  benchmark::RunSpecifiedBenchmarks();
+}
