@@ -35,7 +35,9 @@ def main(prepared_file: str, data_file: str, output: str) -> None:
             prepared.disable_observer()
         for images, labels in DataLoader(data, 32, sampler=sampler):
             optimizer.zero_grad()
-            torch.nn.functional.cross_entropy(model(images.to(device)), labels.to(device)).backward()
+            torch.nn.functional.cross_entropy(
+                model(images.to(device)), labels.to(device)
+            ).backward()
             optimizer.step()
 
     checksum = sum(value.double().sum().item() for value in prepared.state_dict().values())

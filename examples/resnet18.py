@@ -12,7 +12,9 @@ import torch
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--model", default="resnet18.a1_in1k", help="a name that timm knows")
     parser.add_argument("--output", default="resnet18.pt")
     arguments = parser.parse_args()

@@ -19,8 +19,8 @@ int main(int argc, char** argv) try {
   const at::Tensor labels = load_tensor(argv[3]);
   at::manual_seed(0);
 
-  qatc::PreparedModel prepared =
-      qatc::prepare_qat_fx(torch::jit::load(argv[1]), qatc::default_qat_qconfig(), {images.slice(0, 0, 2)});
+  qatc::PreparedModel prepared = qatc::prepare_qat_fx(
+      torch::jit::load(argv[1]), qatc::default_qat_qconfig(), {images.slice(0, 0, 2)});
   torch::optim::Adam adam(prepared.parameters(), 1e-4);
 
   for (int epoch = 1; epoch <= 3; ++epoch) {
@@ -35,7 +35,8 @@ int main(int argc, char** argv) try {
 
     const qatc::QuantizedModel int8 = qatc::convert_fx(prepared);  // `prepared` trains on.
     const at::Tensor right = int8.forward(images).argmax(1).eq(labels);
-    std::cout << "epoch " << epoch << ": int8 top-1 " << 100 * right.to(at::kDouble).mean().item<double>() << "%\n";
+    std::cout << "epoch " << epoch << ": int8 top-1 "
+              << 100 * right.to(at::kDouble).mean().item<double>() << "%\n";
     int8.save(argv[4]);
   }
 } catch (const std::exception& error) {

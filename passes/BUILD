@@ -21,7 +21,10 @@ PASSES = {
         ":histogram",
         ":plan",
     ],
-    "lower": [":int8_form"],
+    "lower": [
+        ":int8_form",
+        "//compiler/eval",
+    ],
     "place_quantize": [],
     "quantize_weights": [":weight_scales"],
     "rewrite_adds": [":int8_form"],

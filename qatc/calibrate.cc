@@ -21,9 +21,11 @@ void warn_of_raw_pixels(const data::Dataset& data) {
   if (sample.dtype() != DType::F32 || sample.shape().size() != 4) return;
   const auto [low, high] = std::ranges::minmax(sample.values<float>());
   if (low < 0 || high < 32 || high > 255) return;
-  log_warning(sformat("{} has values from {:g} to {:g}, like raw pixels. Unless the model takes those, store them as "
-                      "uint8 and give --preprocess, or --mean and --std",
-                      data.name(), low, high));
+  log_warning(
+      sformat("{} has values from {:g} to {:g}, like raw pixels. Unless the model takes those, "
+              "store them as "
+              "uint8 and give --preprocess, or --mean and --std",
+              data.name(), low, high));
 }
 
 }  // namespace qatc

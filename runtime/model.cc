@@ -77,7 +77,8 @@ class Model::State {
       const Step& step = plan.steps()[i];
       if (step.job.tasks == 0) continue;
       layers.push_back({stages[i].op, stages[i].instruction->source.module(), step.job.kernel,
-                        step.result.shape, step.macs * plan.rounds(), seconds.empty() ? 0 : seconds[i]});
+                        step.result.shape, step.macs * plan.rounds(),
+                        seconds.empty() ? 0 : seconds[i]});
       if (plan.rounds() > 1) layers.back().shape.at(0) *= plan.rounds();
     }
     return layers;

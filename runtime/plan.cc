@@ -21,8 +21,12 @@ Plan::Plan(std::span<const Stage> stages, std::span<const Shape> inputs, int thr
 }
 
 bool Plan::samples_are_apart() const {
-  const auto has_the_batch = [&](const Shape& shape) { return !shape.empty() && shape[0] == input_shapes_[0][0]; };
-  const auto is_constant = [&](size_t value) { return stages_[value].home == Stage::Home::Constant; };
+  const auto has_the_batch = [&](const Shape& shape) {
+    return !shape.empty() && shape[0] == input_shapes_[0][0];
+  };
+  const auto is_constant = [&](size_t value) {
+    return stages_[value].home == Stage::Home::Constant;
+  };
   const auto keeps_them_apart = [&](const Stage& stage) {
     const Shape& declared = stage.instruction->type.shape;
     return stage.home == Stage::Home::Constant ||
@@ -111,8 +115,10 @@ std::unique_ptr<Plan::Workspace> Plan::acquire_workspace() const {
 
 void Plan::run_stage(size_t index, Workspace& workspace, ThreadPool& pool) const {
   const Job& job = steps_[index].job;
-  for (size_t k = 0; const size_t input : stages_[index].inputs) workspace.operands[k++] = workspace.values[input];
-  const Task shared{0, workspace.operands.data(), workspace.values[index], workspace.memory.get() + arena_bytes_};
+  for (size_t k = 0; const size_t input : stages_[index].inputs)
+    workspace.operands[k++] = workspace.values[input];
+  const Task shared{0, workspace.operands.data(), workspace.values[index],
+                    workspace.memory.get() + arena_bytes_};
   pool.run(job.tasks, [&](int64_t task, int thread) {
     job.run({task, shared.inputs, shared.output, shared.scratch + thread * scratch_bytes_});
   });
@@ -123,7 +129,9 @@ void Plan::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, 
   using Clock = std::chrono::steady_clock;
   auto workspace = acquire_workspace();
   for (int64_t round = 0; round < rounds_; ++round) {
-    const auto share = [&](const Tensor& whole) { return whole.data() + whole.bytes() / rounds_ * round; };
+    const auto share = [&](const Tensor& whole) {
+      return whole.data() + whole.bytes() / rounds_ * round;
+    };
     for (size_t i = 0; i < stages_.size(); ++i) {
       const Stage& stage = stages_[i];
       if (stage.home == Stage::Home::Input) workspace->values[i] = share(inputs[stage.port]);
@@ -131,7 +139,8 @@ void Plan::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, 
       if (steps_[i].job.tasks == 0) continue;
       const auto start = seconds.empty() ? Clock::time_point() : Clock::now();
       run_stage(i, *workspace, pool);
-      if (!seconds.empty()) seconds[i] += std::chrono::duration<double>(Clock::now() - start).count();
+      if (!seconds.empty())
+        seconds[i] += std::chrono::duration<double>(Clock::now() - start).count();
     }
   }
   const std::scoped_lock lock(mutex_);

@@ -22,7 +22,9 @@ class Qatc:
     """The command, run in the test's own folder."""
 
     def call(self, *arguments, **options):
-        return subprocess.run([PROGRAM, *map(str, arguments)], capture_output=True, text=True, **options)
+        return subprocess.run(
+            [PROGRAM, *map(str, arguments)], capture_output=True, text=True, **options
+        )
 
     def __call__(self, *arguments, **options):
         done = self.call(*arguments, **options)
@@ -47,7 +49,17 @@ class Qatc:
     def quantize(self, model, *inputs, flags=(), output="int8.qatc"):
         """Returns the report. `model` is a file, or a module to trace."""
         model = trace(model, *inputs) if isinstance(model, nn.Module) else model
-        self("quantize", model, "--calib", save(*inputs), "-o", output, "--report", "report.json", *flags)
+        self(
+            "quantize",
+            model,
+            "--calib",
+            save(*inputs),
+            "-o",
+            output,
+            "--report",
+            "report.json",
+            *flags,
+        )
         return json.loads(Path("report.json").read_text())
 
 

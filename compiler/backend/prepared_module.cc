@@ -129,7 +129,9 @@ class ForwardWriter {
         ScriptWriter::spell(eval::aten_form(bare), {{out_.name(&node.input()), weight, bias}});
 
     out_.line("{} = {}", weight, out_.name(node.operand(1)));
-    out_.line("{} = {}", bias, node.operand(2) ? out_.name(node.operand(2)) : sformat("{0}.new_zeros([{0}.size(0)])", weight));
+    out_.line("{} = {}", bias,
+              node.operand(2) ? out_.name(node.operand(2))
+                              : sformat("{0}.new_zeros([{0}.size(0)])", weight));
     const std::string_view indent = unfused ? "    " : "";
     if (unfused) {
       const std::string eps = ir::float_text(node.get<double>("eps"));

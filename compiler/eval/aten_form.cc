@@ -42,6 +42,8 @@ class Form {
         return activated("$0", Activation::Relu6);
       case Op::Add:
         return sformat("aten::add.Tensor($0, $1, alpha={})", real("alpha", 1));
+      case Op::Mul:
+        return "aten::mul.Tensor($0, $1)";
       case Op::Cat:
         return sformat("aten::cat({}, {})", operands_from(0), integer("axis"));
       case Op::MaxPool2d:
@@ -60,6 +62,7 @@ class Form {
         return sformat("aten::flatten.using_ints($0, {}, {})", integer("first"), integer("last"));
       case Op::Reshape:
         return sformat("aten::reshape($0, {})", operands_from(1));
+      case Op::Pointwise:
       case Op::Aten:
         return node_.attributes.get<std::string>("call");
       case Op::Dropout:

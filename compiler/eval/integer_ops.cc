@@ -61,6 +61,22 @@ class QuantizedOp {
                     [&](int64_t i) { return sum(bytes(0)[i], bytes(1)[i]); });
   }
 
+  Tensor mul() const {
+    const Shape& shape = operands_[0].shape();
+    const int64_t repeats = scaled_run(shape, operands_[1].shape());
+    const float factor = multiplier(double{quant(0).scale()} * quant(1).scale(), out().scale());
+    return narrow(shape, [&](int64_t i) {
+      return qatc::centred(bytes(0)[i], quant(0).zero_point) *
+             (qatc::centred(bytes(1)[i / repeats], quant(1).zero_point) * factor);
+    });
+  }
+
+  Tensor look_up() const {
+    const auto table = node_.get<Tensor>("table").cast(DType::U8).reshaped({256});
+    return tabulate(operands_[0].shape(),
+                    [&](int64_t i) { return table.values<uint8_t>()[bytes(0)[i]]; });
+  }
+
   Tensor cat() const {
     std::vector<Tensor> parts;
     for (size_t i = 0; i < operands_.size(); ++i) parts.push_back(rescaled(i, Activation::None));
@@ -195,6 +211,10 @@ Tensor evaluate_quantized(const ir::Node& node, std::span<const Tensor> operands
       return op.rescaled(0, node.def().is_activation);
     case Op::Add:
       return op.add();
+    case Op::Mul:
+      return op.mul();
+    case Op::Pointwise:
+      return op.look_up();
     case Op::Cat:
       return op.cat();
     case Op::Affine:

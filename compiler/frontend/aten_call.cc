@@ -57,14 +57,18 @@ Node* unary(const Arguments& args) {
   return args.add({kOp, {args.data()}});
 }
 
-/// hardtanh and clamp, where they are a ReLU or a ReLU6.
+Node* pointwise(const Arguments& args) {
+  Arguments::require(args.call().operands.size() == 1, "one of its options is computed");
+  return args.add({Op::Pointwise, {args.data()}, {{"call", args.call().expr.print()}}});
+}
+
+/// hardtanh and clamp, which may be a ReLU or a ReLU6.
 Node* clamp(const Arguments& args) {
   const bool is_hardtanh = args.has("min_val");
   const std::string_view low = is_hardtanh ? "min_val" : "min";
   const std::string_view high = is_hardtanh ? "max_val" : "max";
-  Arguments::require(
-      args.has(low) && args.real(low) == 0 && (!args.has(high) || args.real(high) == 6),
-      "its bounds are not those of ReLU or ReLU6");
+  if (!args.has(low) || args.real(low) != 0 || (args.has(high) && args.real(high) != 6))
+    return pointwise(args);
   return args.add({args.has(high) ? Op::Relu6 : Op::Relu, {args.data()}});
 }
 
@@ -76,6 +80,23 @@ Node* add(const Arguments& args) {
   if (const double alpha = kSign * args.real("alpha"); alpha != 1)
     spec.attributes.set("alpha", alpha);
   return args.add(std::move(spec));
+}
+
+Node* mul(const Arguments& args) {
+  const Shape& result = args.call().example;
+  const auto is_per_channel = [&](const Shape& shape) {
+    return result.size() == 4 && shape == Shape{result[0], result[1], 1, 1};
+  };
+  const bool swapped = args.operand(args["self"]).example != result;
+  const ir::Expr& input = args[swapped ? "other" : "self"];
+  const ir::Expr& factors = args[swapped ? "self" : "other"];
+  const Shape& shape = args.operand(factors).example;
+  Arguments::require(
+      args.operand(input).example == result && (shape == result || is_per_channel(shape)),
+      "it broadcasts other than by channel");
+  Arguments::require(!is_per_channel(result),
+                     "its example is one pixel, which hides how it broadcasts");
+  return args.add({Op::Mul, {args.data(input), args.data(factors)}});
 }
 
 Node* cat(const Arguments& args) {
@@ -210,17 +231,29 @@ Importer find_importer(std::string_view function) {
       {"aten::convolution", convolution},
       {"aten::cpu", identity},
       {"aten::dropout", dropout<false>},
+      {"aten::elu", pointwise},
       {"aten::feature_dropout", dropout<true>},
       {"aten::flatten", flatten},
+      {"aten::gelu", pointwise},
+      {"aten::hardsigmoid", pointwise},
+      {"aten::hardswish", pointwise},
       {"aten::hardtanh", clamp},
+      {"aten::leaky_relu", pointwise},
       {"aten::linear", linear},
       {"aten::max_pool2d", max_pool},
       {"aten::mean", mean},
+      {"aten::mish", pointwise},
+      {"aten::mul", mul},
       {"aten::relu", unary<Op::Relu>},
       {"aten::relu6", unary<Op::Relu6>},
       {"aten::reshape", reshape},
+      {"aten::selu", pointwise},
+      {"aten::sigmoid", pointwise},
+      {"aten::silu", pointwise},
+      {"aten::softplus", pointwise},
       {"aten::squeeze", squeeze},
       {"aten::sub", add<-1>},
+      {"aten::tanh", pointwise},
       {"aten::to", identity},
       {"aten::type_as", identity},
       {"aten::unsqueeze", unsqueeze},

@@ -48,7 +48,8 @@ std::vector<Type> read_traced_inputs(PyTorchStreamReader& archive) {
     if (method.key().toStringRef() != "forward") continue;
     for (const at::Tensor& input : eval::leaves(method.value())) {
       // The archive has the tensors' shapes, and none of their elements: they must not be read.
-      const auto dtype = input.is_floating_point() ? DType::F32 : eval::dtype_of(input).value_or(DType::I64);
+      const auto dtype =
+          input.is_floating_point() ? DType::F32 : eval::dtype_of(input).value_or(DType::I64);
       inputs.push_back({dtype, input.sizes().vec()});
     }
   }

@@ -6,7 +6,7 @@
 namespace qatc::frontend {
 
 struct ModelFile {
-  eval::ScriptModule module;          ///< On the CPU, in float32.
+  eval::ScriptModule module;        ///< On the CPU, in float32.
   std::vector<Type> traced_inputs;  ///< What the file was traced with, if it says.
   std::map<std::string, std::string> extra_files;
 };

@@ -62,7 +62,7 @@ const Tensor& Node::value() const {
 }
 
 std::string Node::describe() const {
-  if (!is(Op::Aten)) return qatc::describe(source(), name());
+  if (!attributes().has("call")) return qatc::describe(source(), name());
   const std::string& call = get<std::string>("call");
   const size_t start = std::min(call.find("aten::"), call.size());
   return qatc::describe(source(), call.substr(start, call.find_first_of(".(", start) - start));

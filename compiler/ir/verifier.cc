@@ -78,6 +78,10 @@ void check_result(const NodeSpec& spec, const Type& type) {
       !(spec.op != Op::Quantize && may_be_float && type.is_float())) {
     fail("it cannot give {}", to_string(type));
   }
+  if (spec.op == Op::Pointwise && spec.quantized &&
+      spec.attributes.get<Tensor>("table").shape() != Shape{256}) {
+    fail("its table does not have 256 entries");
+  }
   if (spec.op == Op::Dequantize) spec.operands[0]->type().quant();
   if (spec.op == Op::Constant) element_count(type.shape);
   if (spec.op == Op::Constant && spec.attributes.has("value")) {

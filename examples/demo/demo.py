@@ -51,7 +51,9 @@ def demo(program: Path, folder: Path) -> None:
     print("On 1,000 test images of Fashion-MNIST; latency for one image on one thread:\n")
     print(f"{'':18}{'top-1':>7}{'agrees':>9}{'size':>9}{'latency':>11}")
     for label, model in MODELS.items():
-        scores = json.loads(qatc(f"eval {model} --data test.npz {NORMALIZE} --against float.pt --json"))
+        scores = json.loads(
+            qatc(f"eval {model} --data test.npz {NORMALIZE} --against float.pt --json")
+        )
         speed = json.loads(qatc(f"bench {model} --threads 1 --seconds 0.5 --json"))
         print(
             f"{label:18}{scores['top1']:6.1f}%{scores['agreement']:8.1f}%"

@@ -19,12 +19,17 @@ EPOCHS, BATCH = 4, 100
 def read(folder: Path, split: str) -> tuple[np.ndarray, np.ndarray]:
     images = gzip.decompress((folder / f"{split}-images-idx3-ubyte.gz").read_bytes())
     labels = gzip.decompress((folder / f"{split}-labels-idx1-ubyte.gz").read_bytes())
-    return np.frombuffer(images[16:], np.uint8).reshape(-1, 28, 28), np.frombuffer(labels[8:], np.uint8)
+    return np.frombuffer(images[16:], np.uint8).reshape(-1, 28, 28), np.frombuffer(
+        labels[8:], np.uint8
+    )
 
 
 def train(pixels: np.ndarray, classes: np.ndarray) -> Network:
     torch.manual_seed(0)
-    images, labels = (torch.tensor(pixels)[:, None] / 255 - MEAN) / STD, torch.tensor(classes).long()
+    images, labels = (
+        (torch.tensor(pixels)[:, None] / 255 - MEAN) / STD,
+        torch.tensor(classes).long(),
+    )
     network = Network().to(memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(network.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 5e-3, EPOCHS * len(images) // BATCH)
@@ -47,7 +52,9 @@ def main() -> None:
         images, labels = read(folder, split)
         np.savez_compressed(HERE / f"{name}.npz", input0=images[:count], labels=labels[:count])
     weights = train(*read(folder, "train")).state_dict()
-    np.savez_compressed(HERE / "weights.npz", **{name: value.numpy() for name, value in weights.items()})
+    np.savez_compressed(
+        HERE / "weights.npz", **{name: value.numpy() for name, value in weights.items()}
+    )
 
 
 if __name__ == "__main__":

@@ -102,6 +102,15 @@ Shape common_shape(const Shape& a, const Shape& b) {
   return common;
 }
 
+int64_t scaled_run(const Shape& input, const Shape& factors) {
+  if (input == factors) return 1;
+  if (input.size() != 4 || factors != Shape{input[0], input[1], 1, 1}) {
+    fail("cannot multiply {} by {}; quantize the model with data of this shape", to_string(input),
+         to_string(factors));
+  }
+  return input[2] * input[3];
+}
+
 Shape cat_shape(std::span<const Shape> parts, int64_t axis) {
   QATC_ASSERT(!parts.empty());
   Shape output = parts[0];

@@ -37,6 +37,10 @@ void require_image(const Shape& shape);
 Shape conv_shape(const Shape& input, const Shape& weight, const Attributes& attributes);
 Shape linear_shape(const Shape& input, const Shape& weight);
 Shape common_shape(const Shape& a, const Shape& b);
+
+/// How many elements of `input` each one of `factors` multiplies: 1, or a whole plane.
+int64_t scaled_run(const Shape& input, const Shape& factors);
+
 Shape cat_shape(std::span<const Shape> parts, int64_t axis);
 Shape flatten_shape(const Shape& input, int64_t first, int64_t last);
 Shape adaptive_pool_shape(const Shape& input, const Attributes& attributes);

@@ -1,5 +1,6 @@
 // Any convolution, as a matrix product that reads the input in place or from a padded band.
 #include <cstring>
+#include <numeric>
 
 #include "runtime/kernels/conv_parts.h"
 
@@ -39,16 +40,36 @@ std::vector<Word> words_of(const ConvLayer& layer) {
   return words;
 }
 
+/// Joins groups that are narrower than a block of channels, with zero weights between them. The
+/// products are as many as with padded groups, but every block is whole.
+ConvLayer with_wide_groups(const ConvLayer& layer, int64_t block) {
+  const int64_t joined = std::gcd(layer.groups, block / std::gcd(block, layer.group_outputs()));
+  const bool pays = joined > 1 && joined * layer.group_outputs() <= block;
+  if (!pays || layer.is_float() || layer.group_inputs() % 2 != 0)
+    return layer;  // Pairs must stay pairs.
+  ConvLayer wide = layer;
+  wide.groups /= joined;
+  Shape shape = layer.weight.shape();
+  shape[1] *= joined;
+  wide.weight = Tensor(DType::I8, shape);
+  for (int64_t c = 0; c < layer.outputs(); ++c) {
+    std::copy_n(
+        layer.weight.data() + c * layer.depth(), layer.depth(),
+        wide.weight.data() + (c * joined + c / layer.group_outputs() % joined) * layer.depth());
+  }
+  return wide;
+}
+
 class DirectConv final : public PackedConv {
  public:
   DirectConv(const ConvLayer& layer, const Kernels& kernels)
-      : layer_(layer),
+      : layer_(with_wide_groups(layer, 2 * kernels.lanes)),
         kernels_(kernels),
         block_(2 * kernels.lanes),
-        group_slots_(round_up(layer.group_outputs(), block_)),
-        words_(words_of(layer)),
-        weights_(DType::I8, {layer.groups * group_slots_, std::ssize(words_), 4}),
-        terms_(layer, kernels.input_offset, layer.groups * group_slots_,
+        group_slots_(round_up(layer_.group_outputs(), block_)),
+        words_(words_of(layer_)),
+        weights_(DType::I8, {layer_.groups * group_slots_, std::ssize(words_), 4}),
+        terms_(layer_, kernels.input_offset, layer_.groups * group_slots_,
                [this](int64_t c) { return slot(c); }) {
     layer.is_float() ? pack<float>() : pack<int8_t>();
     if (!layer.is_float()) product_ = product_for(weights_.values<int8_t>());
@@ -160,7 +181,7 @@ class DirectConv final : public PackedConv {
     }
   }
 
-  const ConvLayer& layer_;
+  ConvLayer layer_;
   const Kernels& kernels_;
   int64_t block_;
   int64_t group_slots_;

@@ -128,6 +128,7 @@ struct Kernels {
   /// narrow(centred(in) * multipliers[c] + offsets[c]) over rows of `channels`.
   void (*affine)(const uint8_t* in, int64_t rows, int64_t channels, int32_t zero_point,
                  const float* multipliers, const float* offsets, OutputStage, uint8_t* out);
+  void (*look_up)(const uint8_t* in, int64_t count, const uint8_t* table, uint8_t* out);
   void (*max_pool)(const Patch<uint8_t>&, uint8_t* out);
   /// Applies `rescale` to the sum of the patch, less one zero point for each pixel.
   void (*sum_pool)(const Patch<uint8_t>&, const Rescale&, uint8_t* out);

@@ -40,6 +40,10 @@ void affine(const uint8_t* in, int64_t rows, int64_t channels, int32_t zero_poin
   }
 }
 
+void look_up(const uint8_t* in, int64_t count, const uint8_t* table, uint8_t* out) {
+  for (int64_t i = 0; i < count; ++i) out[i] = table[in[i]];
+}
+
 void sum_pool(const Patch<uint8_t>& patch, const Rescale& rescale, uint8_t* out) {
   for (int64_t c = 0; c < patch.channels; ++c) {
     const int32_t sum = reference::fold(
@@ -63,6 +67,7 @@ const Kernels& scalar_kernels() {
                                        .rescale = rescale_rows,
                                        .add = add,
                                        .affine = affine,
+                                       .look_up = look_up,
                                        .max_pool = reference::max_pool<uint8_t>,
                                        .sum_pool = sum_pool,
                                        .blend_columns = reference::blend_columns<uint8_t>,

@@ -121,6 +121,18 @@ Planner bind_add(Binder& op) {
   });
 }
 
+Planner bind_table(Binder& op) {
+  op.read_as_is(0);
+  const auto& table = op.attributes().get<Tensor>("table");
+  if (!op.on_quantized(1) || table.dtype() != DType::U8 || table.size() != 256)
+    fail("it needs a table of 256 bytes");
+  return over_elements(
+      "table", [table, &kernels = op.kernels()](const Task& task, int64_t first, int64_t count) {
+        kernels.look_up(task.in<uint8_t>() + first, count, as<uint8_t>(table.data()),
+                        task.out<uint8_t>() + first);
+      });
+}
+
 Planner bind_relu(Binder& op) { return bind_clamp(op, Activation::Relu); }
 Planner bind_relu6(Binder& op) { return bind_clamp(op, Activation::Relu6); }
 

@@ -22,6 +22,8 @@ Bind find_operator(std::string_view op) {
       {"flatten", bind_flatten},
       {"linear", bind_linear},
       {"max_pool2d", bind_max_pool},
+      {"mul", bind_mul},
+      {"pointwise", bind_table},
       {"quantize", bind_quantize},
       {"relu", bind_relu},
       {"relu6", bind_relu6},

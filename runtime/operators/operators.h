@@ -13,10 +13,14 @@ Planner bind_linear(Binder& op);
 Planner bind_quantize(Binder& op);
 Planner bind_dequantize(Binder& op);
 Planner bind_add(Binder& op);
+Planner bind_table(Binder& op);
 Planner bind_relu(Binder& op);
 Planner bind_relu6(Binder& op);
 Planner bind_affine(Binder& op);
 Addition addition_of(const Type& a, const Type& b, const Instruction& sum);
+
+// multiplication.cc
+Planner bind_mul(Binder& op);
 
 // pooling.cc
 Planner bind_max_pool(Binder& op);

@@ -21,11 +21,13 @@ TEST_CASE("a program holds all of its graph") {
 
 TEST_CASE("the JSON dump shows the int32 bias at input scale times weight scale") {
   const auto nodes = nlohmann::json::parse(to_json(lowered()))["nodes"];
-  const auto conv = *std::ranges::find_if(nodes, [](const auto& node) { return node["op"] == "quantized::conv2d_relu"; });
+  const auto conv = *std::ranges::find_if(
+      nodes, [](const auto& node) { return node["op"] == "quantized::conv2d_relu"; });
   const auto input_scale = nodes[conv["operands"][0].get<size_t>()]["type"]["scale"].get<float>();
   CHECK(conv["bias"]["dtype"] == "int32");
   CHECK(conv["bias"]["values"].size() == 4);
-  CHECK(conv["bias"]["scale"][2].get<float>() == input_scale * conv["weight"]["scale"][2].get<float>());
+  CHECK(conv["bias"]["scale"][2].get<float>() ==
+        input_scale * conv["weight"]["scale"][2].get<float>());
   CHECK(conv["modules"] == nlohmann::json{"block.conv1", "block.bn1", "block.relu"});
 }
 

@@ -12,7 +12,8 @@ Graph parse_after_input(const std::string& text) { return parse(std::string(kInp
 TEST_CASE("the text form round-trips at every stage") {
   const Graph imported = test::graph_of(test::kResidualNet);
   const Graph observed = test::calibrated(imported);
-  const Graph lowered = test::after(observed, "choose-ranges,freeze-bn,fold-bn,place-quantize,quantize-weights,lower");
+  const Graph lowered = test::after(
+      observed, "choose-ranges,freeze-bn,fold-bn,place-quantize,quantize-weights,lower");
   for (const Graph* graph : {&imported, &observed, &lowered}) {
     const Graph again = parse(print(*graph));
     CHECK(print(again) == print(*graph));
@@ -22,7 +23,8 @@ TEST_CASE("the text form round-trips at every stage") {
 
 TEST_CASE("names and numbers of any kind survive the text form") {
   const std::string text =
-      "%0 = constant() {name=\"a \\\"b\\\" \\\\ \\n é #\", value=float32[4](inf, -0, 1e-45, 0.1)} : float32[4]\n"
+      "%0 = constant() {name=\"a \\\"b\\\" \\\\ \\n é #\", value=float32[4](inf, -0, 1e-45, 0.1)} "
+      ": float32[4]\n"
       "output(%0)\n";
   CHECK(print(parse(text)) == text);
   CHECK(print(parse("\xEF\xBB\xBF# a comment\r\n" + text)) == text);
@@ -39,23 +41,29 @@ TEST_CASE("types are inferred, and dynamic extents stay dynamic") {
 
 TEST_CASE("a wrong graph is refused with its line and the rule") {
   CHECK_ERROR(parse_after_input("%y = relu(%z)"), "line 2: %z is not defined");
-  CHECK_ERROR(parse_after_input("\n%y = rellu(%x)"), "line 3: there is no op 'rellu'; did you mean 'relu'?");
+  CHECK_ERROR(parse_after_input("\n%y = rellu(%x)"),
+              "line 3: there is no op 'rellu'; did you mean 'relu'?");
   CHECK_ERROR(parse_after_input("%x = relu(%x)"), "defined twice");
   CHECK_ERROR(parse_after_input("%y = add(%x)"), "'other' is missing");
   CHECK_ERROR(parse_after_input("%y = relu(%x, %x)"), "at most 1");
   CHECK_ERROR(parse_after_input("%y = relu(%x) {slope=2}"), "no attribute 'slope'");
   CHECK_ERROR(parse_after_input("%y = cat(%x) {axis=\"1\"}"), "wrong kind");
-  CHECK_ERROR(parse_after_input("%y = relu(%x) : float32[2]"), "is float32[?,4,8,?], not float32[2]");
-  CHECK_ERROR(parse_after_input("%y = quantized::add(%x, %x) : uint8[]<scale=1>"), "cannot be float32");
+  CHECK_ERROR(parse_after_input("%y = relu(%x) : float32[2]"),
+              "is float32[?,4,8,?], not float32[2]");
+  CHECK_ERROR(parse_after_input("%y = quantized::add(%x, %x) : uint8[]<scale=1>"),
+              "cannot be float32");
   CHECK_ERROR(parse_after_input("%y = dequantize(%x)"), "expected a quantized value");
-  CHECK_ERROR(parse_after_input("%w = constant() : float32[4,3,1,1]\n%y = conv2d(%x, %w)"), "expected 3 channels");
-  CHECK_ERROR(parse_after_input("%y = aten(%x) {call=\"aten::neg($1)\"} : float32[]"), "names an operand");
+  CHECK_ERROR(parse_after_input("%w = constant() : float32[4,3,1,1]\n%y = conv2d(%x, %w)"),
+              "expected 3 channels");
+  CHECK_ERROR(parse_after_input("%y = aten(%x) {call=\"aten::neg($1)\"} : float32[]"),
+              "names an operand");
   CHECK_ERROR(parse_after_input("%y = relu(%x)"), "does not end with an output");
 }
 
 TEST_CASE("no prefix of a graph's text does worse than an Error") {
   const std::string text = print(test::graph_of(test::kResidualNet), Values::Brief);
-  for (size_t length = 0; length + 2 < text.size(); ++length) REQUIRE_THROWS_AS(parse(text.substr(0, length)), Error);
+  for (size_t length = 0; length + 2 < text.size(); ++length)
+    REQUIRE_THROWS_AS(parse(text.substr(0, length)), Error);
 }
 
 TEST_CASE("use lists follow edits, and the verifier sees a use before its value") {
@@ -71,7 +79,8 @@ TEST_CASE("use lists follow edits, and the verifier sees a use before its value"
 }
 
 TEST_CASE("expressions round-trip") {
-  const std::string text = R"(item(aten::f.x($0, [1, -2], [], none, true, 2.0, -inf, "a", key=device()), 1))";
+  const std::string text =
+      R"(item(aten::f.x($0, [1, -2], [], none, true, 2.0, -inf, "a", key=device()), 1))";
   CHECK(Expr::parse(text).print() == text);
   CHECK_ERROR(Expr::parse(std::string(100, '[')), "nests");
 }

@@ -52,8 +52,10 @@ TEST_CASE("greedy rewriting offers new nodes to the patterns") {
 
 TEST_CASE("the pass manager stops where asked, and names a pass that breaks the graph") {
   const PassManager passes({{"harmless", [](ir::Graph&) {}}, {"vandal", [](ir::Graph& graph) {
-                               graph.set_operand(*std::next(graph.begin()), 0, graph.output().input());
-                             }}});
+                                                                graph.set_operand(
+                                                                    *std::next(graph.begin()), 0,
+                                                                    graph.output().input());
+                                                              }}});
   ir::Graph graph = chain();
   passes.run(graph, "harmless");
   try {

@@ -23,6 +23,7 @@ class EveryOp(nn.Module):
     def forward(self, x):
         x = self.stem(x)
         x = (x + self.depthwise(x)).relu()
+        x = F.silu(x) * x.mean((2, 3), keepdim=True)
         high = F.interpolate(F.max_pool2d(x, 2), scale_factor=2.0)
         mean = F.interpolate(F.avg_pool2d(x, 2), size=x.shape[2:], mode="bilinear")
         x = F.adaptive_avg_pool2d(self.norm(torch.cat([high, mean], 1).relu()), 2)
@@ -43,12 +44,29 @@ def main(folder, scratch):
     arrays = {"input0": images.numpy(), "labels": np.arange(8) % 3}
     np.savez(data, **arrays)
     torch.jit.trace(EveryOp().eval(), images).save(model)
-    config = {"activation_bits": 7, "per_channel_weights": True, "rules": [{"module": "stem", "op": "conv2d", "weight_bits": 6}]}
+    config = {
+        "activation_bits": 7,
+        "per_channel_weights": True,
+        "rules": [{"module": "stem", "op": "conv2d", "weight_bits": 6}],
+    }
     (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
 
     qatc("quantize", model, "--calib", data, "-o", folder / "model.qatc")
-    qatc("train", model, "--data", data, "--epochs", 3, "--config", folder / "config.json", "-o", folder / "trained.pt")
-    qatc("prepare", model, "-o", folder / "calibrated.pt")
+    qatc(
+        "train",
+        model,
+        "--data",
+        data,
+        "--epochs",
+        3,
+        "--config",
+        folder / "config.json",
+        "-o",
+        folder / "trained.pt",
+    )
+    one_histogram = {"observer": "min_max", "rules": [{"op": "add", "observer": "histogram"}]}
+    (scratch / "small.json").write_text(json.dumps(one_histogram))
+    qatc("prepare", model, "--config", scratch / "small.json", "-o", folder / "calibrated.pt")
     prepared = torch.jit.load(folder / "calibrated.pt")
     prepared(images)
     prepared.save(folder / "calibrated.pt")

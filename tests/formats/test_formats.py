@@ -21,7 +21,9 @@ def stored(version, name):
 
 @pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
 def test_a_stored_int8_model_gives_its_bits(qatc, version):
-    assert torch.equal(qatc.run(version / "model.qatc", stored(version, "input0"))[0], stored(version, "model"))
+    assert torch.equal(
+        qatc.run(version / "model.qatc", stored(version, "input0"))[0], stored(version, "model")
+    )
     assert "quantized::add_relu" in qatc("dump", version / "model.qatc")
 
 
@@ -34,9 +36,20 @@ def test_a_stored_prepared_model_converts(qatc, version, name):
 
 @pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
 def test_a_stored_model_trains_on_and_a_stored_config_reads(qatc, version):
-    qatc("train", version / "trained.pt", "--data", version / "arrays.npz", "--epochs", 1, "-o", "more.pt")
+    qatc(
+        "train",
+        version / "trained.pt",
+        "--data",
+        version / "arrays.npz",
+        "--epochs",
+        1,
+        "-o",
+        "more.pt",
+    )
     Path("conv.ir").write_text(
         '%x = input() {name="x"} : float32[1,1,1,1]\n%w = constant() : float32[1,1,1,1]\n'
         '%y = conv2d(%x, %w) at ["stem"]\noutput(%y)'
     )
-    assert "weight_bits=6" in qatc("opt", "conv.ir", "--passes", "insert-observers", "--config", version / "config.json")
+    assert "weight_bits=6" in qatc(
+        "opt", "conv.ir", "--passes", "insert-observers", "--config", version / "config.json"
+    )

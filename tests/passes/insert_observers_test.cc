@@ -5,7 +5,8 @@ namespace qatc::test {
 namespace {
 
 std::string observed(const std::string& body, const QConfigMapping& config = {}) {
-  const ir::Graph graph = graph_of("%x = input() {name=\"x\"} : float32[?,4,?,?]\n%w = constant() : float32[4,4,1,1]\n" + body);
+  const ir::Graph graph = graph_of(
+      "%x = input() {name=\"x\"} : float32[?,4,?,?]\n%w = constant() : float32[4,4,1,1]\n" + body);
   CHECK(std::isinf(closeness(graph, after(graph, "insert-observers", config))));
   return ops_of(after(graph, "insert-observers", config));
 }
@@ -13,7 +14,8 @@ std::string observed(const std::string& body, const QConfigMapping& config = {})
 TEST_CASE("an observer stands wherever the int8 model rounds") {
   const ir::Graph graph = graph_of(kResidualNet);
   CHECK(ops_of(after(graph, "fuse,insert-observers")) ==
-        "observe conv2d_bn_relu observe conv2d_bn observe add_relu observe adaptive_avg_pool2d observe flatten linear");
+        "observe conv2d_bn_relu observe conv2d_bn observe add_relu observe adaptive_avg_pool2d "
+        "observe flatten linear");
 }
 
 TEST_CASE("fake quantization passes values through until it has a range") {
@@ -26,8 +28,8 @@ TEST_CASE("fake quantization passes values through until it has a range") {
 }
 
 TEST_CASE("nothing is rounded after the last conv") {
-  CHECK(observed("%c = conv2d(%x, %w)\n%s = add(%c, %c)\n%p = max_pool2d(%s) {kernel=[2,2]}\noutput(%p)") ==
-        "observe conv2d add max_pool2d");
+  CHECK(observed("%c = conv2d(%x, %w)\n%s = add(%c, %c)\n%p = max_pool2d(%s) "
+                 "{kernel=[2,2]}\noutput(%p)") == "observe conv2d add max_pool2d");
 }
 
 TEST_CASE("an output that also feeds a conv keeps its unrounded value") {
@@ -62,9 +64,13 @@ TEST_CASE("rules pick by module and by op, and the last one wins") {
 
 TEST_CASE("a setting that cannot be honoured is an error") {
   const ir::Graph graph = graph_of(kResidualNet);
-  const auto with = [&](const QConfigMapping& config) { return after(graph, "insert-observers", config); };
-  CHECK_ERROR(with(QConfigMapping().set_module_name("blok", {})), "matches 'blok'; did you mean 'block'?");
-  CHECK_ERROR(with(QConfigMapping().set_op("conv", {})), "no layer has the op 'conv'; did you mean 'conv2d'?");
+  const auto with = [&](const QConfigMapping& config) {
+    return after(graph, "insert-observers", config);
+  };
+  CHECK_ERROR(with(QConfigMapping().set_module_name("blok", {})),
+              "matches 'blok'; did you mean 'block'?");
+  CHECK_ERROR(with(QConfigMapping().set_op("conv", {})),
+              "no layer has the op 'conv'; did you mean 'conv2d'?");
   CHECK_ERROR(with(QConfig{.weight_bits = 9}), "weight_bits is 9");
   CHECK_ERROR(with(QConfig{.observer = Observer::Learned}), "not for calibration");
   CHECK_ERROR(after(graph, "insert-observers,insert-observers"), "prepared or quantized already");

@@ -1,6 +1,7 @@
 #include "passes/pipelines.h"
 
 #include "compiler/backend/program.h"
+#include "compiler/eval/aten.h"
 #include "compiler/eval/evaluator.h"
 #include "runtime/model.h"
 #include "tests/passes/random_graph.h"
@@ -11,14 +12,18 @@ namespace {
 
 constexpr int kGraphs = 150;
 
-std::vector<Tensor> run(const ir::Graph& graph, const runtime::Options& options = {}) {
+std::vector<Tensor> run(const ir::Graph& graph, runtime::Options options = {}) {
+  options.aten = &eval::aten_hook();
   return runtime::Model(backend::to_program(graph), options).run(inputs_for(graph));
 }
 
 TEST_CASE("on random graphs, each pass keeps the numbers that it promises") {
   // In dB. After a rounding, the least change before it can move a value by a whole step.
-  const std::map<std::string, double> promises = {{"choose-ranges", 20}, {"fold-bn", 35}, {"quantize-weights", 20},
-                                                  {"rewrite-adds", 35},  {"lower", 30}};
+  const std::map<std::string, double> promises = {{"choose-ranges", 20},
+                                                  {"fold-bn", 35},
+                                                  {"quantize-weights", 20},
+                                                  {"rewrite-adds", 35},
+                                                  {"lower", 30}};
   const rewrite::PassManager pipeline = passes::convert_pipeline();
   for (int seed = 0; seed < kGraphs; ++seed) {
     const ir::Graph original = random_graph(seed, 12);
@@ -28,7 +33,8 @@ TEST_CASE("on random graphs, each pass keeps the numbers that it promises") {
     for (const rewrite::Pass& pass : pipeline.passes()) {
       INFO(pass.name);
       ir::Graph next = after(graph, pass.name);
-      REQUIRE(closeness(graph, next) >= (promises.contains(pass.name) ? promises.at(pass.name) : INFINITY));
+      REQUIRE(closeness(graph, next) >=
+              (promises.contains(pass.name) ? promises.at(pass.name) : INFINITY));
       graph = std::move(next);
     }
   }
@@ -38,7 +44,8 @@ TEST_CASE("on random graphs, the runtime has the evaluator's bits") {
   int exact = 0;
   for (int seed = 0; seed < kGraphs; ++seed) {
     const int bits = seed % 3 == 0 ? 4 : 8;
-    ir::Graph graph = calibrated(random_graph(seed, 14), QConfig{bits, bits, {}, 99, seed % 4 != 0, seed % 5 != 0});
+    ir::Graph graph = calibrated(random_graph(seed, 14),
+                                 QConfig{bits, bits, {}, 99, seed % 4 != 0, seed % 5 != 0});
     passes::convert_pipeline().run(graph);
     INFO("seed " << seed << "\n" << ir::print(graph, ir::Values::Brief));
     const std::vector<Tensor> outputs = run(graph, {.threads = 3});
@@ -54,15 +61,17 @@ TEST_CASE("on random graphs, the runtime has the evaluator's bits") {
 
 TEST_CASE("on random graphs, the runtime's float kernels agree with LibTorch") {
   for (int seed = 0; seed < kGraphs; ++seed) {
-    const ir::Graph graph = after(random_graph(seed, 14), "fuse,freeze-bn,fold-bn");
+    const ir::Graph graph = after(random_graph(seed, 14), "fuse,freeze-bn,fold-bn,lower");
     INFO("seed " << seed << "\n" << ir::print(graph, ir::Values::Brief));
     const std::vector<Tensor> expected = eval::evaluate(graph, inputs_for(graph));
-    for (size_t i = 0; const Tensor& output : run(graph)) REQUIRE(sqnr(expected[i++], output) > 100);
+    for (size_t i = 0; const Tensor& output : run(graph))
+      REQUIRE(sqnr(expected[i++], output) > 100);
   }
 }
 
 TEST_CASE("an unknown pass is named, with the nearest one") {
-  CHECK_ERROR(after(graph_of(kResidualNet), "fold_bn"), "no pass 'fold_bn'; did you mean 'fold-bn'?");
+  CHECK_ERROR(after(graph_of(kResidualNet), "fold_bn"),
+              "no pass 'fold_bn'; did you mean 'fold-bn'?");
 }
 
 }  // namespace

@@ -17,14 +17,17 @@ class Generator {
   explicit Generator(uint64_t seed) : random_(seed) {}
 
   ir::Graph run(int steps) && {
-    const Shape shape = {kDynamic, random_.pick({1, 3, 8}), random_.integer(6, 12), random_.integer(6, 12)};
+    const Shape shape = {kDynamic, random_.pick({1, 3, 8}), random_.integer(6, 12),
+                         random_.integer(6, 12)};
     values_ = {graph_.append({Op::Input, {}, {{"name", "x"}}, {DType::F32, shape}})};
     values_.push_back(conv(values_[0], 8, 1));
-    while (std::ssize(values_) < steps) values_.push_back(step(random_.chance(0.8F) ? values_.back() : any()));
+    while (std::ssize(values_) < steps)
+      values_.push_back(step(random_.chance(0.8F) ? values_.back() : any()));
 
     Node* flat = graph_.append({Op::Flatten, {values_.back()}, {{"first", 1}, {"last", 3}}});
     const int64_t features = flat->type().shape[1];
-    NodeSpec output{Op::Output, {graph_.append({Op::Linear, {flat, weights({7, features}), weights({7})}})}};
+    NodeSpec output{Op::Output,
+                    {graph_.append({Op::Linear, {flat, weights({7, features}), weights({7})}})}};
     if (random_.chance(0.4F)) output.operands.push_back(any());
     graph_.append(std::move(output));
     graph_.erase_dead_nodes();
@@ -34,13 +37,16 @@ class Generator {
  private:
   Node* any() { return values_[random_.integer(0, std::ssize(values_) - 1)]; }
   Node* constant(const Tensor& value) { return graph_.append(NodeSpec::constant(value)); }
-  Ints pair(int64_t least, int64_t most) { return {random_.integer(least, most), random_.integer(least, most)}; }
+  Ints pair(int64_t least, int64_t most) {
+    return {random_.integer(least, most), random_.integer(least, most)};
+  }
 
   /// Weights that keep the variance, or those of an earlier layer of this shape.
   Node* weights(const Shape& shape) {
     Node*& known = weights_[shape];
     const auto depth = static_cast<float>(element_count(std::span(shape).subspan(1)));
-    if (!known || random_.chance(0.7F)) known = constant(random_.normal(shape, std::sqrt(1 / depth)));
+    if (!known || random_.chance(0.7F))
+      known = constant(random_.normal(shape, std::sqrt(1 / depth)));
     return known;
   }
 
@@ -50,8 +56,10 @@ class Generator {
     Node* weight = weights({outputs, x->type().shape[1] / groups, side, side});
     return graph_.append({Op::Conv2d,
                           {x, weight, random_.chance(0.5F) ? weights({outputs}) : nullptr},
-                          {{"stride", Ints(2, stride)}, {"padding", Ints(2, side / 2 * dilation)},
-                           {"dilation", Ints(2, dilation)}, {"groups", groups}}});
+                          {{"stride", Ints(2, stride)},
+                           {"padding", Ints(2, side / 2 * dilation)},
+                           {"dilation", Ints(2, dilation)},
+                           {"groups", groups}}});
   }
 
   /// An earlier value, or else a new one, whose shape is that of `x` from `axis` on.
@@ -65,40 +73,53 @@ class Generator {
     const bool is_max = random_.chance(0.5F);
     NodeSpec spec{is_max ? Op::MaxPool2d : Op::AvgPool2d,
                   {x},
-                  {{"kernel", pair(2, 3)}, {"stride", pair(1, 2)}, {"padding", Ints{1, 1}}, {"ceil_mode", random_.integer(0, 1)}}};
+                  {{"kernel", pair(2, 3)},
+                   {"stride", pair(1, 2)},
+                   {"padding", Ints{1, 1}},
+                   {"ceil_mode", random_.integer(0, 1)}}};
     if (!is_max) spec.attributes.set("count_padding", random_.integer(0, 1));
     return graph_.append(std::move(spec));
   }
 
   Node* upsample(Node* x) {
     NodeSpec spec{random_.pick({Op::UpsampleNearest2d, Op::UpsampleBilinear2d}), {x}};
-    if (spec.op == Op::UpsampleBilinear2d) spec.attributes.set("align_corners", random_.integer(0, 1));
+    if (spec.op == Op::UpsampleBilinear2d)
+      spec.attributes.set("align_corners", random_.integer(0, 1));
     if (x->type().shape[2] * x->type().shape[3] < 100 && random_.chance(0.5F)) {
       spec.attributes.set("scale_h", 2.0);
       spec.attributes.set("scale_w", random_.pick({1.5, 2.0}));
     } else {
-      for (const int64_t extent : pair(3, 13)) spec.operands.push_back(graph_.append(NodeSpec::size(extent)));
+      for (const int64_t extent : pair(3, 13))
+        spec.operands.push_back(graph_.append(NodeSpec::size(extent)));
     }
     return graph_.append(std::move(spec));
+  }
+
+  Node* pointwise(Node* x, const char* call) {
+    return graph_.append({Op::Pointwise, {x}, {{"call", call}}});
   }
 
   Node* step(Node* x) {
     const int64_t channels = x->type().shape[1];
     const auto positive = [&] { return constant(random_.uniform({channels}, 0.5, 1.5)); };
-    switch (random_.integer(0, 12)) {
+    switch (random_.integer(0, 14)) {
       case 0:
       case 1:
         return conv(x, random_.pick({5, 8, 16, 34}), 1, random_.pick({1, 1, 2}));
       case 2:
-        return conv(x, channels, channels % 2 == 0 ? random_.pick<int64_t>({2, channels}) : channels);
+        return conv(x, channels,
+                    channels % 2 == 0 ? random_.pick<int64_t>({2, channels}) : channels);
       case 3:
       case 4:
-        return graph_.append({Op::BatchNorm, {x, positive(), positive(), weights({channels}), positive()}, {{"eps", 1e-3}, {"momentum", 0.1}}});
+        return graph_.append({Op::BatchNorm,
+                              {x, positive(), positive(), weights({channels}), positive()},
+                              {{"eps", 1e-3}, {"momentum", 0.1}}});
       case 5:
       case 6:
         return graph_.append({random_.pick({Op::Relu, Op::Relu6}), {x}});
       case 7:
-        return graph_.append({Op::Add, {x, partner(x, 1)}, {{"alpha", random_.pick({1.0, 1.0, -0.7})}}});
+        return graph_.append(
+            {Op::Add, {x, partner(x, 1)}, {{"alpha", random_.pick({1.0, 1.0, -0.7})}}});
       case 8:
         return graph_.append({Op::Cat, {x, partner(x, 2)}, {{"axis", 1}}});
       case 9:
@@ -107,6 +128,15 @@ class Generator {
         return upsample(x);
       case 11:
         return graph_.append({Op::AdaptiveAvgPool2d, {x}, {{"size", pair(2, 7)}}});
+      case 12: {
+        Node* gate = random_.chance(0.5F)
+                         ? x
+                         : graph_.append({Op::AdaptiveAvgPool2d, {x}, {{"size", Ints{1, 1}}}});
+        return graph_.append(
+            {Op::Mul, {x, pointwise(conv(gate, channels, 1), "aten::sigmoid($0)")}});
+      }
+      case 13:
+        return pointwise(x, random_.pick({"aten::hardswish($0)", "aten::leaky_relu($0, 0.2)"}));
       default:
         return graph_.append({Op::Dropout, {x}, {{"p", 0.5}}});
     }

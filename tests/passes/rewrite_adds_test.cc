@@ -24,7 +24,8 @@ TEST_CASE("an add between roundings becomes quantized::add") {
 }
 
 TEST_CASE("an add with a float operand stays") {
-  CHECK(ops_of(after(sum_of("%a, %y"), "rewrite-adds")) == "quantize dequantize add_relu quantize dequantize");
+  CHECK(ops_of(after(sum_of("%a, %y"), "rewrite-adds")) ==
+        "quantize dequantize add_relu quantize dequantize");
 }
 
 TEST_CASE("an add that an output reads stays float for the output alone") {

@@ -3,7 +3,9 @@
 namespace qatc::test {
 namespace {
 
-ir::Graph with_input(const std::string& body) { return graph_of("%x = input() {name=\"x\"} : float32[?,4,?,?]\n" + body); }
+ir::Graph with_input(const std::string& body) {
+  return graph_of("%x = input() {name=\"x\"} : float32[?,4,?,?]\n" + body);
+}
 
 TEST_CASE("simplify folds known sizes and the checks on them") {
   const ir::Graph graph = with_input(R"(
@@ -19,13 +21,17 @@ TEST_CASE("simplify folds known sizes and the checks on them") {
 }
 
 TEST_CASE("simplify keeps a check on a dynamic size") {
-  const ir::Graph graph = with_input("%h = size::of(%x) {axis=2}\n%c = size::check(%h) {value=9}\noutput(%x)");
+  const ir::Graph graph =
+      with_input("%h = size::of(%x) {axis=2}\n%c = size::check(%h) {value=9}\noutput(%x)");
   CHECK(ops_of(after(graph, "simplify")) == "size::of size::check");
 }
 
 TEST_CASE("view(x.size(0), -1) is a flatten, and view(x.size(2), -1) is not") {
   const auto view = [](int axis) {
-    return with_input(sformat("%n = size::of(%x) {{axis={}}}\n%r = size::constant() {{value=-1}}\n%y = reshape(%x, %n, %r)\noutput(%y)", axis));
+    return with_input(
+        sformat("%n = size::of(%x) {{axis={}}}\n%r = size::constant() {{value=-1}}\n%y = "
+                "reshape(%x, %n, %r)\noutput(%y)",
+                axis));
   };
   CHECK(ops_of(after(view(0), "simplify")) == "flatten");
   CHECK(std::isinf(closeness(view(0), after(view(0), "simplify"))));

@@ -40,14 +40,17 @@ TEST_CASE("a calibrated model is close, and the same after saving and loading") 
   const at::Tensor expected = model.forward({images}).toTupleRef().elements()[0].toTensor();
   const at::Tensor actual = int8.forward(std::vector{images})[0];
   CHECK(((actual - expected).norm() / expected.norm()).item<double>() < 0.05);
-  CHECK(QuantizedModel::load(test::scratch_path("int8.qatc")).forward(std::vector{images})[0].equal(actual));
+  CHECK(QuantizedModel::load(test::scratch_path("int8.qatc"))
+            .forward(std::vector{images})[0]
+            .equal(actual));
   CHECK_CONTAINS(int8.dump(), "quantized::add(");
   CHECK_ERROR(int8.save(test::scratch_path("int8.bin")), "must end in");
 }
 
 TEST_CASE("a rule by op reaches the graph") {
   const auto config = QConfigMapping().set_op("conv2d", {.weight_bits = 5});
-  CHECK_CONTAINS(prepare_fx(float_model(), config, {at::randn({2, 3, 5, 5})}).dump(), "weight_bits=5");
+  CHECK_CONTAINS(prepare_fx(float_model(), config, {at::randn({2, 3, 5, 5})}).dump(),
+                 "weight_bits=5");
 }
 
 TEST_CASE("training changes neither the float model nor an earlier conversion") {
@@ -57,7 +60,8 @@ TEST_CASE("training changes neither the float model nor an earlier conversion") 
   prepared.to(at::kCPU);
   const auto step = [&] {
     prepared.forward(images)[0].square().mean().backward();
-    for (const at::Tensor& parameter : prepared.parameters()) parameter.detach().sub_(0.01 * parameter.grad());
+    for (const at::Tensor& parameter : prepared.parameters())
+      parameter.detach().sub_(0.01 * parameter.grad());
   };
   step();
   const QuantizedModel early = convert_fx(prepared);
@@ -71,11 +75,14 @@ TEST_CASE("training changes neither the float model nor an earlier conversion") 
 }
 
 TEST_CASE("each switch sets its flag") {
-  PreparedModel prepared = prepare_qat_fx(float_model(), default_qat_qconfig(), {at::randn({2, 3, 5, 5})});
+  PreparedModel prepared =
+      prepare_qat_fx(float_model(), default_qat_qconfig(), {at::randn({2, 3, 5, 5})});
   const auto flags = [&] {
     const auto own = prepared.module().attr("qatc").toModule();
     const std::array names = {"bn_frozen", "observer_enabled", "fake_quant_enabled"};
-    return join(names, "", [&](const char* name) { return std::to_string(own.attr(name).toTensor().item<int64_t>()); });
+    return join(names, "", [&](const char* name) {
+      return std::to_string(own.attr(name).toTensor().item<int64_t>());
+    });
   };
   prepared.freeze_bn_stats();
   CHECK(flags() == "111");

@@ -40,7 +40,8 @@ TEST_CASE("ReLU and ReLU6 are the clamp") {
 
 TEST_CASE("windows slide as in PyTorch") {
   const Window window{.kernel = {3, 2}, .stride = {2, 2}, .padding = {1, 1}, .ceil_mode = true};
-  CHECK(window.slide({1, 2, 6, 5}) == Shape{1, 2, 4, 3});  // The last column would start in the padding.
+  CHECK(window.slide({1, 2, 6, 5}) ==
+        Shape{1, 2, 4, 3});  // The last column would start in the padding.
   CHECK(window.slide({kDynamic, 2, kDynamic, 4}) == Shape{kDynamic, 2, kDynamic, 3});
   CHECK_ERROR((Window{.kernel = {5, 5}}).slide({1, 1, 4, 9}), "smaller than its 5x5 window");
 }

@@ -7,7 +7,9 @@ Program read(const std::string& bytes) {
   return deserialize(Tensor::of<uint8_t>({std::ssize(bytes)}, {bytes.begin(), bytes.end()}));
 }
 
-TEST_CASE("a program comes back from its bytes") { CHECK(read(serialize(small_program())) == small_program()); }
+TEST_CASE("a program comes back from its bytes") {
+  CHECK(read(serialize(small_program())) == small_program());
+}
 
 TEST_CASE("every changed bit and every truncation is refused") {
   const std::string good = serialize(small_program());
@@ -25,7 +27,8 @@ TEST_CASE("a sound file with an unsound program is refused") {
     spoil(program);
     return read(serialize(program));
   };
-  CHECK_ERROR(spoiled([](Program& p) { p[4].operands[0] = 4; }), "block.conv1 (quantized::conv2d, net.py:7): it uses a value before");
+  CHECK_ERROR(spoiled([](Program& p) { p[4].operands[0] = 4; }),
+              "block.conv1 (quantized::conv2d, net.py:7): it uses a value before");
   CHECK_ERROR(spoiled([](Program& p) { p.pop_back(); }), "no output");
   CHECK_ERROR(spoiled([](Program& p) { p[1].type.shape[0] = 8; }), "not of its type");
   CHECK_ERROR(spoiled([](Program& p) { p[3].type.quantization = {{0}}; }), "scale 0");

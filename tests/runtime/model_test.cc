@@ -82,7 +82,8 @@ TEST_CASE("callers may share a model, each with shapes of its own") {
       callers.emplace_back([&, seed] {
         test::Random random(seed);
         for (int i = 0; i < 30; ++i) {
-          const Tensor input = random.normal({1, 16, random.integer(6, 18), 20});  // More shapes than plans.
+          const Tensor input =
+              random.normal({1, 16, random.integer(6, 18), 20});  // More shapes than plans.
           wrong += run(model, input) == run(alone, input) ? 0 : 1;
         }
       });
@@ -93,12 +94,15 @@ TEST_CASE("callers may share a model, each with shapes of its own") {
 
 TEST_CASE("wrong inputs and options are named") {
   const Model model(small_program());
-  CHECK_ERROR(run(model, Tensor(DType::F32, {1, 3, 8, 8})), "[1,3,8,8], but the model takes [?,16,?,?]");
+  CHECK_ERROR(run(model, Tensor(DType::F32, {1, 3, 8, 8})),
+              "[1,3,8,8], but the model takes [?,16,?,?]");
   CHECK_ERROR(run(model, Tensor(DType::F32, {0, 16, 8, 8})), "[0,16,8,8]");
-  CHECK_ERROR(run(model, Tensor(DType::U8, {1, 16, 8, 8})), "is uint8, but the model takes float32");
+  CHECK_ERROR(run(model, Tensor(DType::U8, {1, 16, 8, 8})),
+              "is uint8, but the model takes float32");
   CHECK_ERROR(run(model, Tensor(DType::F32, {1, 16, 4, 4})), "smaller than its 3x3 window");
   CHECK_ERROR(model.run({}), "takes 1 inputs (x)");
-  CHECK_ERROR(model.run({{Tensor(DType::F32, {1, 16, 8, 8})}}, {{Tensor(DType::F32, {1})}}), "allocate_outputs");
+  CHECK_ERROR(model.run({{Tensor(DType::F32, {1, 16, 8, 8})}}, {{Tensor(DType::F32, {1})}}),
+              "allocate_outputs");
   CHECK_ERROR(Model(small_program(), {.isa = "mmx"}), "no instruction set 'mmx'");
 }
 

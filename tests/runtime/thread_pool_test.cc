@@ -45,7 +45,8 @@ TEST_CASE("an idle worker goes to sleep, and wakes for the next job") {
     return status.find(") S ") != std::string::npos;
   };
   meet();
-  for (int tries = 0; tries < 3000 && !is_asleep(); ++tries) std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  for (int tries = 0; tries < 3000 && !is_asleep(); ++tries)
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
   CHECK(is_asleep());
   meet();
 }

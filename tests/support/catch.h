@@ -22,11 +22,11 @@ std::string error_of(const Action& action) {
 
 }  // namespace qatc::test
 
-#define CHECK_CONTAINS(text, part)                    \
-  do {                                                \
-    const std::string whole = (text);                 \
-    INFO(whole);                                      \
-    CHECK(whole.find(part) != std::string::npos);     \
+#define CHECK_CONTAINS(text, part)                \
+  do {                                            \
+    const std::string whole = (text);             \
+    INFO(whole);                                  \
+    CHECK(whole.find(part) != std::string::npos); \
   } while (false)
 
 #define CHECK_ERROR(expression, part) \

@@ -18,7 +18,8 @@ ir::Graph graph_of(std::string_view text) {
     if (!node.is(Op::Constant) || node.attributes().has("value")) continue;
     const bool positive = node.attributes().get_or<std::string>("name", "") == "variance";
     const Shape& shape = node.type().shape;
-    graph.set_attribute(node, "value", positive ? random.uniform(shape, 0.5, 1.5) : random.normal(shape, 0.5));
+    graph.set_attribute(node, "value",
+                        positive ? random.uniform(shape, 0.5, 1.5) : random.normal(shape, 0.5));
   }
   return graph;
 }
@@ -34,7 +35,8 @@ ir::Graph after(const ir::Graph& graph, std::string_view passes, const QConfigMa
 std::string ops_of(const ir::Graph& graph) {
   std::vector<std::string> names;
   for (const ir::Node& node : graph) {
-    if (!node.is(Op::Input) && !node.is(Op::Constant) && !node.is(Op::Output)) names.push_back(node.name());
+    if (!node.is(Op::Input) && !node.is(Op::Constant) && !node.is(Op::Output))
+      names.push_back(node.name());
   }
   return join(names, " ");
 }

@@ -12,8 +12,12 @@ class Random {
   explicit Random(uint64_t seed) : engine_(seed) {}
 
   /// Both ends included.
-  int64_t integer(int64_t least, int64_t most) { return std::uniform_int_distribution(least, most)(engine_); }
-  float real(float least, float most) { return std::uniform_real_distribution(least, most)(engine_); }
+  int64_t integer(int64_t least, int64_t most) {
+    return std::uniform_int_distribution(least, most)(engine_);
+  }
+  float real(float least, float most) {
+    return std::uniform_real_distribution(least, most)(engine_);
+  }
   bool chance(float probability) { return real(0, 1) < probability; }
 
   template <class T>

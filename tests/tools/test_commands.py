@@ -21,7 +21,15 @@ def test_eval_measures_what_pytorch_does(qatc, network, fashion):
     images, labels = fashion
     qatc.quantize(network, images[:100])
     expected, actual = outputs(network, images)[0], qatc.run("int8.qatc", images)[0]
-    scores = qatc.json("eval", "int8.qatc", "--data", save(images, labels=labels), "--against", "model.pt", "--json")
+    scores = qatc.json(
+        "eval",
+        "int8.qatc",
+        "--data",
+        save(images, labels=labels),
+        "--against",
+        "model.pt",
+        "--json",
+    )
 
     def percent(hits):
         return pytest.approx(100 * hits.double().mean().item())
@@ -62,7 +70,11 @@ def test_calibration_streams(qatc):
     peaks = []
     for count in (100, 1000):  # 79 MB and 786 MB, in files with holes.
         np.lib.format.open_memmap("data.npy", "w+", np.float32, (count, 3, 256, 256))
-        peaks.append(peak_megabytes("quantize", model, "--calib", "data.npy", "--observer", "min_max", "-o", "out.qatc"))
+        peaks.append(
+            peak_megabytes(
+                "quantize", model, "--calib", "data.npy", "--observer", "min_max", "-o", "out.qatc"
+            )
+        )
     assert peaks[1] < peaks[0] + 50
 
 
@@ -84,10 +96,16 @@ def test_a_config_file_sets_layers_apart(qatc, network, fashion):
         b'\xef\xbb\xbf{\r\n  // Narrow, but for the head.\r\n  "weight_bits": 4,\r\n'
         b'  "rules": [{"op": "linear", "weight_bits": 8}, {"module": "stem", "keep_float": true}]\r\n}\r\n'
     )
-    report = qatc.quantize(network, fashion[0][:8], flags=["--config", "rules.json", "--activation-bits", 6])
+    report = qatc.quantize(
+        network, fashion[0][:8], flags=["--config", "rules.json", "--activation-bits", 6]
+    )
     assert [node["module"] for node in report["float_nodes"]] == ["stem.0"]
     assert 0.9 < report["int8_mac_fraction"] < 1
-    nodes = [node for node in qatc.json("dump", "int8.qatc", "--format", "json")["nodes"] if "weight" in node]
+    nodes = [
+        node
+        for node in qatc.json("dump", "int8.qatc", "--format", "json")["nodes"]
+        if "weight" in node
+    ]
     assert [node["weight"].get("bits") for node in nodes] == [None, 4, 4, 4, 4, 4, 8]
     assert nodes[1]["type"]["bits"] == 6
 
@@ -105,12 +123,30 @@ def test_a_config_file_sets_layers_apart(qatc, network, fashion):
 )
 def test_a_wrong_config_is_named(qatc, network, text, cause):
     Path("rules.json").write_text(text)
-    assert cause in qatc.refuses("prepare", trace(network, torch.zeros(1, 1, 28, 28)), "--config", "rules.json", "-o", "out.pt")
+    assert cause in qatc.refuses(
+        "prepare",
+        trace(network, torch.zeros(1, 1, 28, 28)),
+        "--config",
+        "rules.json",
+        "-o",
+        "out.pt",
+    )
 
 
 def test_bench_profiles_every_layer(qatc, network, fashion):
     report = qatc.quantize(network, fashion[0][:8])
-    result = qatc.json("bench", "int8.qatc", "--batch-size", 3, "--threads", 2, "--seconds", 0, "--profile", "--json")
+    result = qatc.json(
+        "bench",
+        "int8.qatc",
+        "--batch-size",
+        3,
+        "--threads",
+        2,
+        "--seconds",
+        0,
+        "--profile",
+        "--json",
+    )
     assert result["input_shapes"] == [[3, 1, 28, 28]] and result["threads"] == 2
     assert 0 < result["min_ms"] <= result["median_ms"]
     assert sum(layer["macs"] for layer in result["layers"]) == 3 * report["macs"]
@@ -120,7 +156,9 @@ def test_bench_profiles_every_layer(qatc, network, fashion):
 def test_opt_continues_where_dump_stops(qatc, network, fashion):
     model, data = trace(network, fashion[0]), save(fashion[0][:8])
     early = qatc("dump", model, "--after", "fold-bn", "--calib", data, "--full")
-    late = qatc("opt", "-", "--passes", "place-quantize,quantize-weights,rewrite-adds,lower", input=early)
+    late = qatc(
+        "opt", "-", "--passes", "place-quantize,quantize-weights,rewrite-adds,lower", input=early
+    )
     qatc("quantize", model, "--calib", data, "-o", "int8.qatc")
     assert late == qatc("dump", "int8.qatc", "--full")
     Path("brief.ir").write_text(qatc("dump", model, "--after", "fuse"))
@@ -130,10 +168,16 @@ def test_opt_continues_where_dump_stops(qatc, network, fashion):
 WRONG_MODELS = {
     "state dict": lambda model: torch.save(model.state_dict(), "model.pt"),
     "pickled module": lambda model: torch.save(model, "model.pt"),
-    "before PyTorch 1.6": lambda model: torch.save(model, "model.pt", _use_new_zipfile_serialization=False),
+    "before PyTorch 1.6": lambda model: torch.save(
+        model, "model.pt", _use_new_zipfile_serialization=False
+    ),
     "safetensors": lambda model: Path("model.pt").write_bytes(b'\x20\0\0\0\0\0\0\0{"weight":{}}'),
-    "git lfs pull": lambda model: Path("model.pt").write_text("version https://git-lfs.github.com/spec/v1\n"),
-    "truncated": lambda model: Path("model.pt").write_bytes(Path(trace(model, torch.zeros(1, 2))).read_bytes()[:-99]),
+    "git lfs pull": lambda model: Path("model.pt").write_text(
+        "version https://git-lfs.github.com/spec/v1\n"
+    ),
+    "truncated": lambda model: Path("model.pt").write_bytes(
+        Path(trace(model, torch.zeros(1, 2))).read_bytes()[:-99]
+    ),
     "No such file": lambda model: None,
 }
 
@@ -141,13 +185,17 @@ WRONG_MODELS = {
 @pytest.mark.parametrize("cause", WRONG_MODELS)
 def test_a_wrong_model_file_is_named_for_what_it_is(qatc, cause):
     WRONG_MODELS[cause](nn.Linear(2, 2))
-    assert cause in qatc.refuses("quantize", "model.pt", "--calib", save(torch.zeros(2, 2)), "-o", "out.qatc")
+    assert cause in qatc.refuses(
+        "quantize", "model.pt", "--calib", save(torch.zeros(2, 2)), "-o", "out.qatc"
+    )
 
 
 @pytest.mark.parametrize("name", ["int8.qatc", "int8.pt"])
 def test_a_quantized_model_is_not_quantized_again(qatc, network, fashion, name):
     qatc.quantize(network, fashion[0][:8], output=name)
-    assert "already quantized" in qatc.refuses("quantize", name, "--calib", "data.npz", "-o", "again.qatc")
+    assert "already quantized" in qatc.refuses(
+        "quantize", name, "--calib", "data.npz", "-o", "again.qatc"
+    )
 
 
 @pytest.mark.parametrize(
@@ -183,13 +231,22 @@ def test_a_full_disk_loses_nothing(qatc, network, fashion):
 
     qatc.quantize(network, fashion[0][:8])
     before = {path: path.read_bytes() for path in Path().iterdir()}
-    done = qatc.call("quantize", "model.pt", "--calib", "data.npz", "-o", "int8.qatc", preexec_fn=limit)
+    done = qatc.call(
+        "quantize", "model.pt", "--calib", "data.npz", "-o", "int8.qatc", preexec_fn=limit
+    )
     assert done.returncode == 1 and "cannot write int8.qatc" in done.stderr
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
 def test_progress_shows_on_a_terminal_alone(qatc, network, fashion):
-    command = ["quantize", trace(network, fashion[0]), "--calib", save(fashion[0][:8]), "-o", "int8.qatc"]
+    command = [
+        "quantize",
+        trace(network, fashion[0]),
+        "--calib",
+        save(fashion[0][:8]),
+        "-o",
+        "int8.qatc",
+    ]
     screen, terminal = pty.openpty()
     subprocess.run([PROGRAM, *command], stderr=terminal, check=True)
     assert b"calibrating [" in os.read(screen, 4096)

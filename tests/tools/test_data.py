@@ -28,9 +28,15 @@ ARRAYS = {
     "big_endian_fortran.npy": lambda path, x: np.save(path, np.asfortranarray(x.astype(">f8"))),
     "int16.npy": lambda path, x: np.save(path, x.astype(">i2")),
     "compressed.npz": lambda path, x: np.savez_compressed(path, x),
-    "with_notes.npz": lambda path, x: np.savez(path, names=np.array(["a", "b"]), x=x, y=np.zeros(len(x))),
-    "batches.pt": lambda path, x: torch.save([(b, torch.zeros(len(b)).long()) for b in torch.tensor(x).split(3)], path),
-    "dict.pth": lambda path, x: torch.save({"images": torch.tensor(x).double().permute(0, 2, 1).contiguous().mT}, path),
+    "with_notes.npz": lambda path, x: np.savez(
+        path, names=np.array(["a", "b"]), x=x, y=np.zeros(len(x))
+    ),
+    "batches.pt": lambda path, x: torch.save(
+        [(b, torch.zeros(len(b)).long()) for b in torch.tensor(x).split(3)], path
+    ),
+    "dict.pth": lambda path, x: torch.save(
+        {"images": torch.tensor(x).double().permute(0, 2, 1).contiguous().mT}, path
+    ),
 }
 
 
@@ -50,15 +56,30 @@ def picture(width, height):
 def test_images_are_torchvisions_to_the_bit(qatc, size):
     folder = Path("my photos")
     folder.mkdir()
-    kinds = {"a.JPG": "RGB", "b.jpeg": "L", "c é.png": "RGBA", "d.PNG": "P", "e.png": "LA", "f.png": "1", "g.jpg": "CMYK"}
+    kinds = {
+        "a.JPG": "RGB",
+        "b.jpeg": "L",
+        "c é.png": "RGBA",
+        "d.PNG": "P",
+        "e.png": "LA",
+        "f.png": "1",
+        "g.jpg": "CMYK",
+    }
     for name, mode in kinds.items():
         picture(*size).convert(mode).save(folder / name)
     (folder / "._a.JPG").write_bytes(b"not an image")
     (folder / "notes.txt").write_text("nor this")
 
     mean, std = (0.4, 0.5, 0.6), (0.2, 0.3, 0.4)
-    steps = [transforms.Resize(64), transforms.CenterCrop((51, 70)), transforms.ToTensor(), transforms.Normalize(mean, std)]
-    expected = torch.stack([transforms.Compose(steps)(Image.open(folder / name).convert("RGB")) for name in kinds])
+    steps = [
+        transforms.Resize(64),
+        transforms.CenterCrop((51, 70)),
+        transforms.ToTensor(),
+        transforms.Normalize(mean, std),
+    ]
+    expected = torch.stack(
+        [transforms.Compose(steps)(Image.open(folder / name).convert("RGB")) for name in kinds]
+    )
     flags = ["--resize", 64, "--crop", "51,70", "--mean", "0.4,0.5,0.6", "--std", "0.2,0.3,0.4"]
     assert torch.equal(read(qatc, folder, *flags, like=expected), expected)
 
@@ -77,27 +98,40 @@ def brightness_classifier(classes, like):
     return "model.pt"
 
 
-@pytest.mark.parametrize("names,labels", [(["cat", "dog", "eel"], [0, 1, 2]), (["10", "2", "007"], [10, 2, 7])])
+@pytest.mark.parametrize(
+    "names,labels", [(["cat", "dog", "eel"], [0, 1, 2]), (["10", "2", "007"], [10, 2, 7])]
+)
 def test_subfolders_are_classes(qatc, names, labels):
     for name, label in zip(names, labels, strict=True):
         Path("set", name).mkdir(parents=True)
         Image.new("L", (4, 4), label).save(Path("set", name, "x.png"))
     model = brightness_classifier(11, torch.zeros(1, 1, 4, 4))
-    assert qatc.json("eval", model, "--data", "set", "--json") == {"samples": 3, "top1": 100, "top5": 100}
+    assert qatc.json("eval", model, "--data", "set", "--json") == {
+        "samples": 3,
+        "top1": 100,
+        "top5": 100,
+    }
 
 
 def test_masks_give_mean_iou(qatc):
     for part, rows in {"images": [[0, 0, 1, 1, 2]], "masks": [[0, 1, 1, 1, 255]]}.items():
         Path("set", part).mkdir(parents=True)
         Image.fromarray(np.array(rows, np.uint8)).save(Path("set", part, "a.png"))
-    trace(Lambda(lambda m, x: -(x * 255 - torch.arange(3).view(3, 1, 1)).abs()), torch.zeros(1, 1, 1, 5))
+    trace(
+        Lambda(lambda m, x: -(x * 255 - torch.arange(3).view(3, 1, 1)).abs()),
+        torch.zeros(1, 1, 1, 5),
+    )
     scores = qatc.json("eval", "model.pt", "--data", "set", "--json")
-    assert scores["pixel_accuracy"] == 75 and scores["miou"] == pytest.approx(100 * (1 / 2 + 2 / 3) / 2)
+    assert scores["pixel_accuracy"] == 75 and scores["miou"] == pytest.approx(
+        100 * (1 / 2 + 2 / 3) / 2
+    )
 
 
 def test_idx_finds_its_labels(qatc):
     labels = np.array([3, 1, 4], np.uint8)
-    Path("t10k-images-idx3-ubyte.gz").write_bytes(gzip.compress(struct.pack(">4I", 0x803, 3, 2, 2) + labels.repeat(4).tobytes()))
+    Path("t10k-images-idx3-ubyte.gz").write_bytes(
+        gzip.compress(struct.pack(">4I", 0x803, 3, 2, 2) + labels.repeat(4).tobytes())
+    )
     Path("t10k-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 0x801, 3) + labels.tobytes())
     model = brightness_classifier(5, torch.zeros(1, 1, 2, 2))
     for data in ("t10k-images-idx3-ubyte.gz", "."):
@@ -114,7 +148,16 @@ def python2_pickle(pixels, key, labels):
     array += b"(K\x01M\x03\x00M\x00\x0c\x86cnumpy\ndtype\nU\x02u1K\x00K\x01\x87R(K\x03U\x01|NNNJ\xff\xff\xff\xffJ\xff\xff\xff\xffK\x00tb"
     array += b"\x89T" + struct.pack("<I", pixels.size) + pixels.tobytes() + b"tb"
     numbers = b"]q\x07(" + b"".join(b"K" + bytes([label]) for label in labels) + b"e"
-    return b"\x80\x02}q\x01(" + text(b"data") + array + text(key) + b"q\x06" + numbers + text(b"coarse_labels") + b"](K\x00K\x00K\x00eu."
+    return (
+        b"\x80\x02}q\x01("
+        + text(b"data")
+        + array
+        + text(key)
+        + b"q\x06"
+        + numbers
+        + text(b"coarse_labels")
+        + b"](K\x00K\x00K\x00eu."
+    )
 
 
 LABELS = [9, 0, 5]
@@ -138,7 +181,11 @@ def test_cifar_as_an_archive_a_folder_and_a_file(qatc, member):
     Path(member).write_bytes(CIFAR[member])
     model = brightness_classifier(10, torch.zeros(1, 3, 8, 8))
     for data in ("cifar.tar.gz", Path(member).parent, member):
-        assert qatc.json("eval", model, "--data", data, "--resize", 8, "--json") == {"samples": 3, "top1": 100, "top5": 100}
+        assert qatc.json("eval", model, "--data", data, "--resize", 8, "--json") == {
+            "samples": 3,
+            "top1": 100,
+            "top5": 100,
+        }
 
 
 def cut_short(path):
@@ -162,13 +209,24 @@ BAD = {
     "cut.npy": (cut_short, "truncated"),
     "flipped.npz": (with_a_flipped_bit, "damaged"),
     "half.jpg": (half_a_jpeg, "damaged JPEG"),
-    "nan.npy": (lambda path: np.save(path, np.where(np.arange(9)[:, None, None, None] == 6, np.nan, np.ones((3, 4, 4)))), "sample 6: it holds NaN"),
+    "nan.npy": (
+        lambda path: np.save(
+            path, np.where(np.arange(9)[:, None, None, None] == 6, np.nan, np.ones((3, 4, 4)))
+        ),
+        "sample 6: it holds NaN",
+    ),
     "empty.npy": (lambda path: np.save(path, np.zeros((0, 3, 4, 4))), "no samples"),
     "last.npy": (lambda path: np.save(path, np.zeros((2, 8, 8, 3))), "Move the channels to axis 1"),
     "one.npy": (lambda path: np.save(path, np.zeros((3, 4, 4))), "first axis must count samples"),
     "objects.npy": (lambda path: np.save(path, np.array([{}, {}])), "Python objects"),
-    "names.npz": (lambda path: np.savez(path, a=np.zeros(1), b=np.zeros(1)), "only 'a', 'b'; name one 'input0'"),
-    "uneven.npz": (lambda path: np.savez(path, x=np.zeros((2, 3, 4, 4)), y=np.zeros(3)), "2 samples, but 'y' has 3"),
+    "names.npz": (
+        lambda path: np.savez(path, a=np.zeros(1), b=np.zeros(1)),
+        "only 'a', 'b'; name one 'input0'",
+    ),
+    "uneven.npz": (
+        lambda path: np.savez(path, x=np.zeros((2, 3, 4, 4)), y=np.zeros(3)),
+        "2 samples, but 'y' has 3",
+    ),
     "table.csv": (lambda path: Path(path).write_text("1,2,3\n4,5,6\n"), "no data that qatc reads"),
 }
 
@@ -178,13 +236,27 @@ def test_bad_data_is_named_and_the_output_is_kept(qatc, name):
     write, cause = BAD[name]
     write(name)
     Path("out.qatc").write_text("earlier")
-    message = qatc.refuses("quantize", trace(nn.Conv2d(3, 1, 1), torch.zeros(1, 3, 4, 4)), "--calib", name, "-o", "out.qatc")
+    message = qatc.refuses(
+        "quantize",
+        trace(nn.Conv2d(3, 1, 1), torch.zeros(1, 3, 4, 4)),
+        "--calib",
+        name,
+        "-o",
+        "out.qatc",
+    )
     assert name in message and cause in message
     assert Path("out.qatc").read_text() == "earlier"
 
 
 def test_raw_pixels_get_a_warning(qatc, network):
     np.save("raw.npy", np.load(DEMO / "test.npz")["input0"][:8, None])
-    command = ["quantize", trace(network, torch.zeros(1, 1, 28, 28)), "--calib", "raw.npy", "-o", "out.qatc"]
+    command = [
+        "quantize",
+        trace(network, torch.zeros(1, 1, 28, 28)),
+        "--calib",
+        "raw.npy",
+        "-o",
+        "out.qatc",
+    ]
     assert "like raw pixels" in qatc.call(*command).stderr
     assert qatc.call(*command, "--mean", 0.3, "--std", 0.3).stderr == ""

@@ -13,19 +13,27 @@ def test_the_pass_guide_shows_what_the_passes_do(qatc):
         shown.update(names)
         blocks = re.findall(r"```\n(.*?)```", section, re.DOTALL)
         if blocks and names:
-            result = qatc("opt", "-", "--passes", ",".join(names), "--observer", "min_max", input=previous)
+            result = qatc(
+                "opt", "-", "--passes", ",".join(names), "--observer", "min_max", input=previous
+            )
             assert blocks[0] == result, names
         previous = blocks[0] if blocks else previous
-    known = qatc.refuses("opt", "-", "--passes", "none", code=2).split("none of ")[1].splitlines()[0]
+    known = (
+        qatc.refuses("opt", "-", "--passes", "none", code=2).split("none of ")[1].splitlines()[0]
+    )
     assert shown == set(known.split(", "))
 
 
 def test_every_link_in_the_manual_leads_somewhere():
     pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
-    links = [(page, link) for page in pages for link in re.findall(r"\]\(([^):]+)\)", page.read_text())]
+    links = [
+        (page, link) for page in pages for link in re.findall(r"\]\(([^):]+)\)", page.read_text())
+    ]
     for page, link in links:
         name, _, anchor = link.partition("#")
         target = Path(page.parent, name) if name else page
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings], link
+        assert not anchor or anchor in [
+            heading.lower().replace(" ", "-") for heading in headings
+        ], link
     assert links

@@ -21,13 +21,19 @@ def test_the_api_makes_the_file_that_the_command_makes(qatc, network, fashion):
 def test_the_training_loop_converts_after_every_epoch(qatc, network, fashion):
     images, labels = (part[:256].clone() for part in fashion)
     torch.save(images, "images.pt"), torch.save(labels, "labels.pt")
-    lines = example("train", trace(network, images), "images.pt", "labels.pt", "out.qatc").splitlines()
+    lines = example(
+        "train", trace(network, images), "images.pt", "labels.pt", "out.qatc"
+    ).splitlines()
     scores = [float(line.split()[-1].rstrip("%")) for line in lines]
     assert len(scores) == 3 and scores[2] > scores[0] > 85
 
 
 def test_the_demo_measures_four_models():
-    printed = subprocess.check_output([sys.executable, DEMO / "demo.py", "--qatc", PROGRAM], text=True)
-    float_top1, int8_top1, _, trained_top1 = (float(line[18:24]) for line in printed.splitlines()[-4:])
+    printed = subprocess.check_output(
+        [sys.executable, DEMO / "demo.py", "--qatc", PROGRAM], text=True
+    )
+    float_top1, int8_top1, _, trained_top1 = (
+        float(line[18:24]) for line in printed.splitlines()[-4:]
+    )
     assert float_top1 > 88 and int8_top1 > float_top1 - 1 and trained_top1 > float_top1 - 4
     assert sum(path.stat().st_size for path in DEMO.iterdir()) < 2_000_000

@@ -41,9 +41,23 @@ FUNCTIONS = {
     "filled_piece_by_piece": filled_piece_by_piece,
     "sizes_computed": sizes_computed,
     "input_written": lambda m, x: m.a(x.relu_()) + x,
-    "clamps": lambda m, x: m.b(F.relu6(m.a(x) * 9, inplace=True).clamp(min=0) - m.a(x).clamp(0, 0.5)),
-    "pools": lambda m, x: m.b(F.avg_pool2d(F.max_pool2d(m.a(x), 3, 2, 1, ceil_mode=True), 2, 1, 1, True, False)),
-    "resizes": lambda m, x: m.b(F.interpolate(F.interpolate(m.a(x), scale_factor=1.5), scale_factor=2, mode="bilinear", align_corners=True)),
+    "clamps": lambda m, x: m.b(
+        F.relu6(m.a(x) * 9, inplace=True).clamp(min=0) - m.a(x).clamp(0, 0.5)
+    ),
+    "pools": lambda m, x: m.b(
+        F.avg_pool2d(F.max_pool2d(m.a(x), 3, 2, 1, ceil_mode=True), 2, 1, 1, True, False)
+    ),
+    "resizes": lambda m, x: m.b(
+        F.interpolate(
+            F.interpolate(m.a(x), scale_factor=1.5),
+            scale_factor=2,
+            mode="bilinear",
+            align_corners=True,
+        )
+    ),
+    "gates": lambda m, x: m.b(
+        m.a(x.mean((2, 3), keepdim=True)).sigmoid() * F.silu(m.a(x), inplace=True)
+    ),
     "cat_along_width": lambda m, x: m.b(torch.cat([m.a(x), x, x], -1)),
     "squeezes": lambda m, x: m.b(m.a(x).mean((2, 3), keepdim=True).squeeze(-1).unsqueeze(2)),
     "nested_outputs": lambda m, x: {"z": m.a(x), "a": m.b(x).softmax(1)},
@@ -58,7 +72,9 @@ def test_a_trace_keeps_its_meaning_at_other_shapes(qatc, name):
     expected = outputs(model, other)
 
     qatc.quantize(model, calibration, flags=["--keep-float", "*"])
-    assert all(sqnr(e, a) > 100 for e, a in zip(expected, qatc.run("int8.qatc", other), strict=True))
+    assert all(
+        sqnr(e, a) > 100 for e, a in zip(expected, qatc.run("int8.qatc", other), strict=True)
+    )
     assert qatc.quantize(model, calibration)["int8_mac_fraction"] == 1
     assert all(sqnr(e, a) > 22 for e, a in zip(expected, qatc.run("int8.qatc", other), strict=True))
 
@@ -70,29 +86,41 @@ def test_every_form_of_a_file_gives_the_same_model(qatc, network, fashion, form)
     if form == "scripted":
         module = torch.jit.script(network)
     else:
-        module = torch.jit.trace(network.train(form == "traced_in_train_mode"), images, check_trace=False)
+        module = torch.jit.trace(
+            network.train(form == "traced_in_train_mode"), images, check_trace=False
+        )
     network.eval().load_state_dict(state)
     expected = outputs(network, images)[0]
-    {"frozen": torch.jit.freeze, "half": torch.nn.Module.half}.get(form, lambda m: m)(module).save("model.pt")
+    {"frozen": torch.jit.freeze, "half": torch.nn.Module.half}.get(form, lambda m: m)(module).save(
+        "model.pt"
+    )
 
     report = qatc.quantize("model.pt", images)
     assert report["int8_ops"]["quantized::add_relu"] == 2 and not report["float_nodes"]
     assert sqnr(expected, qatc.run("int8.qatc", images)[0]) > 28
 
 
-@pytest.mark.parametrize("name,adds", [("resnet18", 8), ("mobilenet_v2", 10)])
+@pytest.mark.parametrize(
+    "name,adds", [("resnet18", 8), ("mobilenet_v2", 10), ("mobilenet_v3_small", 6)]
+)
 def test_torchvision_networks_are_all_int8(qatc, name, adds):
-    report = qatc.quantize(torchvision.models.get_model(name).eval(), torch.randn(2, 3, 32, 32), flags=["--standalone"])
+    report = qatc.quantize(
+        torchvision.models.get_model(name).eval(), torch.randn(2, 3, 64, 64), flags=["--standalone"]
+    )
     assert sum(count for op, count in report["int8_ops"].items() if "add" in op) == adds
     assert report["int8_mac_fraction"] == 1 and not report["float_nodes"]
 
 
 def test_an_op_without_a_kernel_runs_in_libtorch_and_is_reported(qatc):
-    model = Lambda(lambda m, x: m.b(torch.cumsum(m.a(x), 2)), a=nn.Conv2d(2, 2, 1), b=nn.Conv2d(2, 2, 1))
+    model = Lambda(
+        lambda m, x: m.b(torch.cumsum(m.a(x), 2)), a=nn.Conv2d(2, 2, 1), b=nn.Conv2d(2, 2, 1)
+    )
     (node,) = qatc.quantize(model, torch.randn(8, 2, 5, 5))["float_nodes"]
     assert (node["op"], node["kernel"]) == ("aten::cumsum", "libtorch")
     assert node["line"].startswith("test_import.py:")
-    message = qatc.refuses("quantize", "model.pt", "--calib", "data.npz", "-o", "x.qatc", "--standalone")
+    message = qatc.refuses(
+        "quantize", "model.pt", "--calib", "data.npz", "-o", "x.qatc", "--standalone"
+    )
     assert "aten::cumsum" in message
 
 
@@ -125,4 +153,7 @@ def test_a_branch_on_a_size_is_checked_when_the_model_runs(qatc):
 
 def test_a_random_op_is_refused(qatc):
     trace(Lambda(lambda m, x: x * torch.rand_like(x)), torch.randn(2, 3))
-    assert "aten::rand_like" in (message := qatc.refuses("dump", "model.pt")) and "eval mode" in message
+    assert (
+        "aten::rand_like" in (message := qatc.refuses("dump", "model.pt"))
+        and "eval mode" in message
+    )

@@ -34,16 +34,41 @@ def fit(model, images, steps=2):
 def changes(model, action):
     before = copy.deepcopy(model.state_dict())
     action()
-    return {name for name, value in model.state_dict().items() if not torch.equal(value, before[name])}
+    return {
+        name for name, value in model.state_dict().items() if not torch.equal(value, before[name])
+    }
 
 
 def every_kind_of_layer():
-    convs = [nn.Conv2d(3, 6, 3), nn.BatchNorm2d(6), nn.ReLU6(), nn.Conv2d(6, 6, 3, groups=6), nn.ReLU(), nn.BatchNorm2d(6)]
-    head = [nn.MaxPool2d(2), nn.Flatten(), nn.Dropout(), nn.Linear(24, 9, bias=False), nn.BatchNorm1d(9, affine=False), nn.Linear(9, 4)]
+    convs = [
+        nn.Conv2d(3, 6, 3),
+        nn.BatchNorm2d(6),
+        nn.ReLU6(),
+        nn.Conv2d(6, 6, 3, groups=6),
+        nn.ReLU(),
+        nn.BatchNorm2d(6),
+    ]
+    head = [
+        nn.MaxPool2d(2),
+        nn.Flatten(),
+        nn.Dropout(),
+        nn.Linear(24, 9, bias=False),
+        nn.BatchNorm1d(9, affine=False),
+        nn.Linear(9, 4),
+    ]
     return nn.Sequential(*convs, *head), torch.randn(32, 3, 8, 8)
 
 
-@pytest.mark.parametrize("flags", [[], ["--per-tensor-weights"], ["--weight-bits", 3, "--activation-bits", 4], ["--keep-float", "3"]], ids=str)
+@pytest.mark.parametrize(
+    "flags",
+    [
+        [],
+        ["--per-tensor-weights"],
+        ["--weight-bits", 3, "--activation-bits", 4],
+        ["--keep-float", "3"],
+    ],
+    ids=str,
+)
 def test_the_eval_forward_is_the_int8_model(qatc, flags):
     model, images = every_kind_of_layer()
     nn.init.zeros_(model[1].weight[:2])
@@ -65,7 +90,9 @@ def test_live_batch_norms_and_gradients_are_the_float_models(qatc):
     for name, value in model.state_dict().items():
         if "running" in name:
             torch.testing.assert_close(prepared.state_dict()[name], value)
-    exact = {name: value.grad.clone() for name, value in model.named_parameters() if "weight" in name}
+    exact = {
+        name: value.grad.clone() for name, value in model.named_parameters() if "weight" in name
+    }
     for name in exact:
         torch.testing.assert_close(dict(prepared.named_parameters())[name].grad, exact[name])
 
@@ -73,7 +100,12 @@ def test_live_batch_norms_and_gradients_are_the_float_models(qatc):
     prepared.zero_grad()
     prepared(images).square().mean().backward()
     for name in exact:  # Straight through the roundings.
-        assert F.cosine_similarity(dict(prepared.named_parameters())[name].grad.flatten(), exact[name].flatten(), 0) > 0.8
+        assert (
+            F.cosine_similarity(
+                dict(prepared.named_parameters())[name].grad.flatten(), exact[name].flatten(), 0
+            )
+            > 0.8
+        )
 
 
 @pytest.mark.parametrize("bits", [8, 4])
@@ -116,11 +148,16 @@ def test_a_weight_used_twice_stays_one_parameter(qatc):
     prepared = prepare(qatc, model, torch.randn(8, 4))
     fit(prepared, torch.randn(8, 4))
     assert len(list(prepared.parameters())) == 3
-    assert torch.equal(prepared.a.weight, prepared.b.weight) and not torch.equal(prepared.a.weight, model.a.weight)
+    assert torch.equal(prepared.a.weight, prepared.b.weight) and not torch.equal(
+        prepared.a.weight, model.a.weight
+    )
 
 
 def test_the_file_names_no_device(qatc):
-    model = Lambda(lambda m, x: m.a(x + torch.ones(4, device="cpu") + torch.tensor([1.0, 2, 3, 4])), a=nn.Linear(4, 4))
+    model = Lambda(
+        lambda m, x: m.a(x + torch.ones(4, device="cpu") + torch.tensor([1.0, 2, 3, 4])),
+        a=nn.Linear(4, 4),
+    )
     prepared = prepare(qatc, model, torch.randn(8, 4))
     graph = prepared.inlined_graph
     constants = graph.findAllNodes("prim::Constant")
@@ -132,10 +169,26 @@ def test_the_file_names_no_device(qatc):
 def test_two_ranks_train_it_under_torchrun(qatc, network, fashion, bits):
     images, labels = fashion
     prepare(qatc, network, images, "--activation-bits", bits)
-    command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
-    script = [ROOT / "examples" / "distributed.py", "prepared.pt", save(images[:256], labels=labels[:256]), "trained.pt"]
-    printed = subprocess.run([*command, *script], check=True, capture_output=True, text=True, timeout=300).stdout
-    first, second = (line.split(": ")[1] for line in printed.splitlines() if line.startswith("rank"))
+    command = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+    ]
+    script = [
+        ROOT / "examples" / "distributed.py",
+        "prepared.pt",
+        save(images[:256], labels=labels[:256]),
+        "trained.pt",
+    ]
+    printed = subprocess.run(
+        [*command, *script], check=True, capture_output=True, text=True, timeout=300
+    ).stdout
+    first, second = (
+        line.split(": ")[1] for line in printed.splitlines() if line.startswith("rank")
+    )
     assert first == second
     assert not torch.equal(torch.jit.load("trained.pt").head.weight, network.head.weight)
     qatc("convert", "trained.pt", "-o", "int8.qatc")
@@ -144,7 +197,9 @@ def test_two_ranks_train_it_under_torchrun(qatc, network, fashion, bits):
 
 @pytest.mark.parametrize("engine", ["x86", "qnnpack"])
 @pytest.mark.parametrize("flags", [[], ["--activation-bits", 6, "--per-tensor-weights"]], ids=str)
-def test_the_torchscript_backend_runs_in_stock_pytorch(qatc, network, fashion, engine, flags, monkeypatch):
+def test_the_torchscript_backend_runs_in_stock_pytorch(
+    qatc, network, fashion, engine, flags, monkeypatch
+):
     monkeypatch.setattr(torch.backends.quantized, "engine", engine)
     for model, images in [every_kind_of_layer(), (network, fashion[0][:64])]:
         for output in ("int8.pt", "int8.qatc"):
@@ -152,7 +207,10 @@ def test_the_torchscript_backend_runs_in_stock_pytorch(qatc, network, fashion, e
         stock = torch.jit.load("int8.pt")
         assert sqnr(qatc.run("int8.qatc", images)[0], stock(images)) > 33
         ops = {node.kind() for node in stock.inlined_graph.nodes()}
-        assert {"quantized::conv2d_relu", "quantized::add_relu" if model is network else "quantized::linear"} <= ops
+        assert {
+            "quantized::conv2d_relu",
+            "quantized::add_relu" if model is network else "quantized::linear",
+        } <= ops
     assert Path("int8.pt").stat().st_size < Path("model.pt").stat().st_size / 2
 
 

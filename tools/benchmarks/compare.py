@@ -35,7 +35,9 @@ def output_of(*command: object) -> str:
 
 def median_ms(run: Callable[[], object]) -> float:
     first = min(timeit.repeat(run, number=1, repeat=4))
-    return 1e3 * statistics.median(timeit.repeat(run, number=1, repeat=max(round(SECONDS / first), 5)))
+    return 1e3 * statistics.median(
+        timeit.repeat(run, number=1, repeat=max(round(SECONDS / first), 5))
+    )
 
 
 def best_of(rounds: int, timers: dict[str, Callable[[], float]]) -> dict[str, float]:
@@ -63,7 +65,15 @@ class Subject:
 
     def quantize_ms(self, images: torch.Tensor) -> float:
         np.save(self.folder / "images.npy", images.numpy())
-        command = [QATC, "quantize", self.folder / "model.pt", "--calib", self.folder / "images.npy", "-o", self.file]
+        command = [
+            QATC,
+            "quantize",
+            self.folder / "model.pt",
+            "--calib",
+            self.folder / "images.npy",
+            "-o",
+            self.file,
+        ]
         return 1e3 * timeit.timeit(lambda: output_of(*command), number=1)
 
     def run_ms(self, threads: int, batch: int = 1, size: int = 0) -> float:
@@ -73,26 +83,38 @@ class Subject:
 
     def first_result(self, threads: int, size: int = 0) -> list[float]:
         """Milliseconds and megabytes."""
-        return [float(word) for word in output_of(FIRST_RESULT, self.file, size or self.size, threads).split()]
+        return [
+            float(word)
+            for word in output_of(FIRST_RESULT, self.file, size or self.size, threads).split()
+        ]
 
     def latency(self, threads: int) -> dict[str, float]:
         rivals = peers.contenders(self.model, self.image, self.onnx_file, threads)
         timers: dict[str, Callable[[], float]] = {"qatc ms": partial(self.run_ms, threads)}
         with torch.no_grad():
-            times = best_of(self.rounds, timers | {name: partial(median_ms, run) for name, run in rivals.items()})
+            times = best_of(
+                self.rounds,
+                timers | {name: partial(median_ms, run) for name, run in rivals.items()},
+            )
         return times | {"speed-up": min(times[name] for name in rivals) / times["qatc ms"]}
 
     def start(self, threads: int) -> dict[str, float]:
         def theirs() -> object:
             return peers.open_in_onnx_runtime(self.onnx_file, self.image, threads)()
 
-        timers = {"qatc ms": lambda: self.first_result(threads)[0], "ONNX Runtime": lambda: 1e3 * timeit.timeit(theirs, number=1)}
+        timers = {
+            "qatc ms": lambda: self.first_result(threads)[0],
+            "ONNX Runtime": lambda: 1e3 * timeit.timeit(theirs, number=1),
+        }
         return best_of(self.rounds, timers) | {"qatc MB": self.first_result(threads)[1]}
 
     def scaling(self, threads: int) -> dict[str, float]:
         large = 32 * round(self.size * 10**0.5 / 32)
         shapes = {"one": (1, 0), "batch": (32, 0), "large": (1, large)}
-        times = best_of(min(self.rounds, 2), {name: partial(self.run_ms, threads, *shape) for name, shape in shapes.items()})
+        times = best_of(
+            min(self.rounds, 2),
+            {name: partial(self.run_ms, threads, *shape) for name, shape in shapes.items()},
+        )
         return {
             "ms at batch 1": times["one"],
             "ms an image at 32": times["batch"],
@@ -109,9 +131,19 @@ class Subject:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("what", nargs="?", default="latency", choices=["latency", "start", "scaling", "quantize"])
-    parser.add_argument("--networks", nargs="+", default=HEADLINE, metavar="NAME:SIZE", help="unet++, or torchvision's")
+    parser = argparse.ArgumentParser(
+        prog="./dev bench", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument(
+        "what", nargs="?", default="latency", choices=["latency", "start", "scaling", "quantize"]
+    )
+    parser.add_argument(
+        "--networks",
+        nargs="+",
+        default=HEADLINE,
+        metavar="NAME:SIZE",
+        help="unet++, or torchvision's",
+    )
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the speed-ups")
@@ -125,11 +157,22 @@ def main() -> None:
             for threads in arguments.threads:
                 row = getattr(subject, arguments.what)(threads)
                 if not rows:
-                    print("| Network | Threads |", " | ".join(row), "|\n" + "| --- " * (len(row) + 2) + "|")
+                    print(
+                        "| Network | Threads |",
+                        " | ".join(row),
+                        "|\n" + "| --- " * (len(row) + 2) + "|",
+                    )
                 rows[f"{spec}, {threads} thread{'s' * (threads > 1)}"] = row
-                print(f"| {spec} | {threads} |", " | ".join(f"{value:.2f}" for value in row.values()), "|", flush=True)
+                print(
+                    f"| {spec} | {threads} |",
+                    " | ".join(f"{value:.2f}" for value in row.values()),
+                    "|",
+                    flush=True,
+                )
     if arguments.chart:
-        arguments.chart.write_text(speedup_chart({label: row["speed-up"] for label, row in rows.items()}))
+        arguments.chart.write_text(
+            speedup_chart({label: row["speed-up"] for label, row in rows.items()})
+        )
 
 
 if __name__ == "__main__":

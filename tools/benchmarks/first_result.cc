@@ -28,7 +28,8 @@ int main(int argc, char** argv) try {
   const auto start = std::chrono::steady_clock::now();
   const auto model = qatc::runtime::Model::load(argv[1], {.threads = std::stoi(argv[3])});
   model.run(inputs);
-  const std::chrono::duration<double, std::milli> elapsed = std::chrono::steady_clock::now() - start;
+  const std::chrono::duration<double, std::milli> elapsed =
+      std::chrono::steady_clock::now() - start;
   std::cout << elapsed.count() << " " << peak_megabytes() << "\n";
 } catch (const std::exception& error) {
   std::cerr << error.what() << "\n";

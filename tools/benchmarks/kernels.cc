@@ -1,7 +1,8 @@
 // Each convolution algorithm on typical layers, on one thread and with warm caches.
 //
 //   GMAC             multiply-accumulates of the convolution's definition
-//   percent_of_peak  the multiplications that the kernel really does, as a share of what the CPU does in a
+//   percent_of_peak  the multiplications that the kernel really does, as a share of what the CPU
+//   does in a
 //                    loop of nothing but the kernel's own multiply and add instructions
 #include "runtime/kernels/kernels.h"
 
@@ -42,7 +43,8 @@ struct Layer {
                     {{kernel, kernel}, {stride, stride}, {kernel / 2, kernel / 2}},
                     groups};
     std::minstd_rand random(1);
-    for (int8_t& weight : layer.weight.values<int8_t>()) weight = static_cast<int8_t>(random() % 61 - 30);
+    for (int8_t& weight : layer.weight.values<int8_t>())
+      weight = static_cast<int8_t>(random() % 61 - 30);
     return layer;
   }
 };
@@ -58,15 +60,19 @@ void measure(benchmark::State& state, const Layer& shape, ConvAlgorithm algorith
   const Buffer scratch = allocate(job.scratch);
   const std::byte* inputs[] = {input.data()};
   for ([[maybe_unused]] auto iteration : state) {
-    for (int64_t task = 0; task < job.tasks; ++task) job.run({task, inputs, output.get(), scratch.get()});
+    for (int64_t task = 0; task < job.tasks; ++task)
+      job.run({task, inputs, output.get(), scratch.get()});
   }
 
   const int64_t macs = out.size() * layer.depth();
   const int64_t m = algorithm == Winograd4 ? 4 : 2;
   const int64_t tiles = ceil_div(out.height, m) * ceil_div(out.width, m);
   const bool transforms = algorithm == Winograd2 || algorithm == Winograd4;
-  const int64_t products = transforms ? tiles * (m + 2) * (m + 2) * shape.inputs * shape.outputs : macs;
-  const auto rate = [](double each) { return benchmark::Counter(each, benchmark::Counter::kIsIterationInvariantRate); };
+  const int64_t products =
+      transforms ? tiles * (m + 2) * (m + 2) * shape.inputs * shape.outputs : macs;
+  const auto rate = [](double each) {
+    return benchmark::Counter(each, benchmark::Counter::kIsIterationInvariantRate);
+  };
   state.counters["GMAC"] = rate(static_cast<double>(macs) / 1e9);
   state.counters["percent_of_peak"] = rate(100 * static_cast<double>(products) / peak);
 }
@@ -76,20 +82,26 @@ void register_all() {
   if (!kernels.peak) fail("this CPU has no vector kernels");
   const double byte_peak = measure_peak(kernels, false);
   const double short_peak = measure_peak(kernels, true);
-  benchmark::AddCustomContext("peak", sformat("{}: {:.1f} GMAC/s on bytes, {:.1f} on int16", kernels.isa, byte_peak / 1e9, short_peak / 1e9));
+  benchmark::AddCustomContext("peak", sformat("{}: {:.1f} GMAC/s on bytes, {:.1f} on int16",
+                                              kernels.isa, byte_peak / 1e9, short_peak / 1e9));
 
-  const Layer layers[] = {{3, 64, 224, 7, 2}, {64, 64, 56, 3},    {128, 128, 28, 3},        {256, 256, 14, 3},
-                          {512, 512, 7, 3},   {96, 32, 128, 3},   {128, 256, 28, 3, 2},     {16, 96, 112, 1},
-                          {64, 256, 56, 1},   {1024, 256, 14, 1}, {192, 192, 28, 3, 1, 192}};
-  const std::pair<ConvAlgorithm, const char*> algorithms[] = {
-      {Direct, "direct"}, {Depthwise, "depthwise"}, {Winograd2, "winograd2"}, {Winograd4, "winograd4"}};
+  const Layer layers[] = {{3, 64, 224, 7, 2},   {64, 64, 56, 3},          {128, 128, 28, 3},
+                          {256, 256, 14, 3},    {512, 512, 7, 3},         {96, 32, 128, 3},
+                          {128, 256, 28, 3, 2}, {16, 96, 112, 1},         {64, 256, 56, 1},
+                          {1024, 256, 14, 1},   {192, 192, 28, 3, 1, 192}};
+  const std::pair<ConvAlgorithm, const char*> algorithms[] = {{Direct, "direct"},
+                                                              {Depthwise, "depthwise"},
+                                                              {Winograd2, "winograd2"},
+                                                              {Winograd4, "winograd4"}};
   for (const Layer& layer : layers) {
     for (const auto& [algorithm, name] : algorithms) {
-      if (!can_run(algorithm, layer.make(), kernels) || (algorithm == Direct && layer.groups > 1)) continue;
+      if (!can_run(algorithm, layer.make(), kernels) || (algorithm == Direct && layer.groups > 1))
+        continue;
       const double peak = algorithm == Winograd2 || algorithm == Winograd4 ? short_peak : byte_peak;
-      benchmark::RegisterBenchmark(sformat("{0}x{0}/{1} {2}->{3} at {4} {5}", layer.kernel, layer.stride, layer.inputs,
-                                           layer.outputs, layer.side, name),
-                                   measure, layer, algorithm, peak)
+      benchmark::RegisterBenchmark(
+          sformat("{0}x{0}/{1} {2}->{3} at {4} {5}", layer.kernel, layer.stride, layer.inputs,
+                  layer.outputs, layer.side, name),
+          measure, layer, algorithm, peak)
           ->Unit(benchmark::kMicrosecond);
     }
   }

@@ -8,7 +8,11 @@ from torch import Tensor, nn
 def double_conv(inputs: int, outputs: int) -> nn.Module:
     layers: list[nn.Module] = []
     for channels in (inputs, outputs):
-        layers += [nn.Conv2d(channels, outputs, 3, padding=1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()]
+        layers += [
+            nn.Conv2d(channels, outputs, 3, padding=1, bias=False),
+            nn.BatchNorm2d(outputs),
+            nn.ReLU(),
+        ]
     return nn.Sequential(*layers)
 
 
@@ -32,7 +36,9 @@ class UNetPlusPlus(nn.Module):
             rows.append([x])
         for blocks in self.across:
             for level, block in enumerate(blocks):
-                below = nn.functional.interpolate(rows[level + 1][-1], scale_factor=2, mode="bilinear", align_corners=True)
+                below = nn.functional.interpolate(
+                    rows[level + 1][-1], scale_factor=2, mode="bilinear", align_corners=True
+                )
                 rows[level].append(block(torch.cat([*rows[level], below], 1)))
         return self.head(rows[0][-1])
 

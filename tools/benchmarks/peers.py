@@ -16,7 +16,9 @@ from torch.ao.quantization import get_default_qconfig_mapping, quantize_fx
 
 def quantize_with_fx(model: nn.Module, images: Tensor, engine: str) -> nn.Module:
     torch.backends.quantized.engine = engine
-    prepared = quantize_fx.prepare_fx(copy.deepcopy(model), get_default_qconfig_mapping(engine), (images[:1],))
+    prepared = quantize_fx.prepare_fx(
+        copy.deepcopy(model), get_default_qconfig_mapping(engine), (images[:1],)
+    )
     with torch.no_grad():
         for batch in images.split(8):
             prepared(batch)
@@ -34,9 +36,13 @@ class OneImage(quantization.CalibrationDataReader):
 def quantize_to_onnx(model: nn.Module, image: Tensor, folder: Path) -> Path:
     logging.getLogger().setLevel(logging.ERROR)
     source, result = folder / "float.onnx", folder / "int8.onnx"
-    torch.onnx.export(model, (image,), source, input_names=["image"], opset_version=17, dynamo=False)
+    torch.onnx.export(
+        model, (image,), source, input_names=["image"], opset_version=17, dynamo=False
+    )
     unsigned = quantization.QuantType.QUInt8
-    quantization.quantize_static(source, result, OneImage(image), per_channel=True, activation_type=unsigned)
+    quantization.quantize_static(
+        source, result, OneImage(image), per_channel=True, activation_type=unsigned
+    )
     return result
 
 
@@ -48,7 +54,9 @@ def open_in_onnx_runtime(file: Path, image: Tensor, threads: int) -> Callable[[]
     return lambda: session.run(None, {"image": image.numpy()})
 
 
-def contenders(model: nn.Module, image: Tensor, onnx_file: Path, threads: int) -> dict[str, Callable[[], object]]:
+def contenders(
+    model: nn.Module, image: Tensor, onnx_file: Path, threads: int
+) -> dict[str, Callable[[], object]]:
     """For each peer, a function that runs the model once."""
 
     def in_pytorch(engine: str) -> Callable[[], object]:

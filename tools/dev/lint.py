@@ -18,7 +18,11 @@ STARLARK_WARNINGS = "--warnings=" + ",".join(f"-native-cc-{rule}" for rule in NA
 
 def files(*patterns: str) -> list[str]:
     command = ["git", "ls-files", "--cached", "--others", "--exclude-standard", *patterns]
-    return [name for name in subprocess.check_output(command, text=True).splitlines() if Path(name).exists()]
+    return [
+        name
+        for name in subprocess.check_output(command, text=True).splitlines()
+        if Path(name).exists()
+    ]
 
 
 def succeeds(*command: str) -> bool:
@@ -27,7 +31,13 @@ def succeeds(*command: str) -> bool:
 
 def compile_commands() -> dict[str, list[str]]:
     """The macros and include paths that Bazel gives each source. Of several builds, the first."""
-    query = ["bazel", "aquery", "--output=jsonproto", "--noshow_progress", 'mnemonic("CppCompile", //...)']
+    query = [
+        "bazel",
+        "aquery",
+        "--output=jsonproto",
+        "--noshow_progress",
+        'mnemonic("CppCompile", //...)',
+    ]
     actions = json.loads(subprocess.check_output(query))["actions"]
     commands: dict[str, list[str]] = {}
     for arguments in sorted(action["arguments"] for action in actions):
@@ -50,9 +60,22 @@ def tidy(source: str, flags: list[str]) -> bool:
     stamp = CLEAN_FILES / digest.hexdigest()
     if stamp.exists():
         return True
-    toolchain = [f"--target={TRIPLE}", f"--gcc-toolchain={ENVIRONMENT}", f"--sysroot={ENVIRONMENT}/{TRIPLE}/sysroot"]
+    toolchain = [
+        f"--target={TRIPLE}",
+        f"--gcc-toolchain={ENVIRONMENT}",
+        f"--sysroot={ENVIRONMENT}/{TRIPLE}/sysroot",
+    ]
     # Templates that a file does not use are most of what LibTorch's headers cost.
-    command = ["clang-tidy", "--quiet", source, "--", *toolchain, "-w", "-fdelayed-template-parsing", *flags]
+    command = [
+        "clang-tidy",
+        "--quiet",
+        source,
+        "--",
+        *toolchain,
+        "-w",
+        "-fdelayed-template-parsing",
+        *flags,
+    ]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode != 0:
         print(done.stdout + done.stderr, end="", flush=True)
@@ -71,7 +94,11 @@ def clang_tidy(sources: list[str]) -> bool:
 
 
 def main(arguments: list[str]) -> int:
-    cpp, starlark, python = files("*.cc", "*.h"), files("*BUILD", "WORKSPACE", "*.bzl"), files("*.py")
+    cpp, starlark, python = (
+        files("*.cc", "*.h"),
+        files("*BUILD", "WORKSPACE", "*.bzl"),
+        files("*.py"),
+    )
     if arguments == ["--fix"]:
         succeeds("clang-format", "-i", *cpp)
         succeeds("buildifier", "--lint=fix", STARLARK_WARNINGS, *starlark)
@@ -81,7 +108,9 @@ def main(arguments: list[str]) -> int:
         sys.exit("usage: ./dev lint [--fix]")
     results = {
         "clang-format": succeeds("clang-format", "--dry-run", "--Werror", *cpp),
-        "buildifier": succeeds("buildifier", "--mode=check", "--lint=warn", STARLARK_WARNINGS, *starlark),
+        "buildifier": succeeds(
+            "buildifier", "--mode=check", "--lint=warn", STARLARK_WARNINGS, *starlark
+        ),
         "ruff check": succeeds("ruff", "check", "--quiet", *python),
         "ruff format": succeeds("ruff", "format", "--check", "--quiet", *python),
         "mypy": succeeds("mypy", *(name for name in python if not name.startswith("tests/"))),

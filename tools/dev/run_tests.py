@@ -45,7 +45,9 @@ def command_tests(arguments: list[str]) -> Counter[str]:
         return Counter(failed=1)
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "pytest.xml")
-        return run([sys.executable, "-m", "pytest", "-q", f"--junitxml={report}", *arguments], [report])
+        return run(
+            [sys.executable, "-m", "pytest", "-q", f"--junitxml={report}", *arguments], [report]
+        )
 
 
 def main(arguments: list[str]) -> int:

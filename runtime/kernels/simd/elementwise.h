@@ -126,5 +126,24 @@ inline void affine(const uint8_t* in, int64_t rows, int64_t channels, int32_t ze
   }
 }
 
+/// A shuffle looks up 16 entries by the low four bits. Each higher bit chooses between two halves.
+template <int Entries>
+HWY_INLINE U8 look_up_among(const uint8_t* table, U8 index) {
+  if constexpr (Entries == 16) {
+    return hn::TableLookupBytes(hn::LoadDup128(kU8, table), hn::And(index, hn::Set(kU8, 15)));
+  } else {
+    return hn::IfThenElse(hn::TestBit(index, hn::Set(kU8, Entries / 2)),
+                          look_up_among<Entries / 2>(table + Entries / 2, index),
+                          look_up_among<Entries / 2>(table, index));
+  }
+}
+
+inline void look_up(const uint8_t* in, int64_t count, const uint8_t* table, uint8_t* out) {
+  for (int64_t i = 0; i < count; i += kBytes) {
+    store_some(look_up_among<256>(table, load_some(kU8, in + i, count - i)), kU8, out + i,
+               count - i);
+  }
+}
+
 }  // namespace qatc::runtime::QATC_ISA
 HWY_AFTER_NAMESPACE();

@@ -1,5 +1,6 @@
 // The multiply-accumulate steps, and the register tile that the matrix products are made of.
-// Each step adds the products within 32-bit words of `a` and the vector at `w` to the lanes of `sum`, and wraps.
+// Each step adds the products within 32-bit words of `a` and the vector at `w` to the lanes of
+// `sum`, and wraps.
 #pragma once
 
 #include "runtime/kernels/simd/vector.h"
@@ -48,7 +49,8 @@ struct Shorts {
 
 struct Shorts {
   static HWY_INLINE I32 step(I32 sum, I32 a, const std::byte* w) {
-    return add_now(sum, hn::WidenMulPairwiseAdd(kI32, hn::BitCast(kI16, a), hn::BitCast(kI16, load_words(w))));
+    return add_now(
+        sum, hn::WidenMulPairwiseAdd(kI32, hn::BitCast(kI16, a), hn::BitCast(kI16, load_words(w))));
   }
 };
 
@@ -74,7 +76,8 @@ constexpr int32_t kInputOffset = 0;
 /// Widens both sides to int16 first.
 struct AnyBytes {
   static HWY_INLINE I32 step(I32 sum, I32 a, const std::byte* w) {
-    return hn::SumOfMulQuadAccumulate(kI32, hn::BitCast(kU8, a), hn::BitCast(kI8, load_words(w)), sum);
+    return hn::SumOfMulQuadAccumulate(kI32, hn::BitCast(kU8, a), hn::BitCast(kI8, load_words(w)),
+                                      sum);
   }
 };
 
@@ -86,7 +89,8 @@ struct PairSafeBytes {
     I16 pairs;
     asm volatile("vpmaddubsw %2, %1, %0" : "=x"(pairs.raw) : "x"(a.raw), "m"(*as<__m256i_u>(w)));
 #else
-    const I16 pairs = hn::SatWidenMulPairwiseAdd(kI16, hn::BitCast(kU8, a), hn::BitCast(kI8, load_words(w)));
+    const I16 pairs =
+        hn::SatWidenMulPairwiseAdd(kI16, hn::BitCast(kU8, a), hn::BitCast(kI8, load_words(w)));
 #endif
     return add_now(sum, hn::WidenMulPairwiseAdd(kI32, pairs, hn::Set(kI16, 1)));
   }

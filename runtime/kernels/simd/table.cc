@@ -32,12 +32,13 @@ const Kernels& kernels() {
                                        .rescale = rescale,
                                        .add = add,
                                        .affine = affine,
+                                       .look_up = look_up,
                                        .max_pool = max_pool,
                                        .sum_pool = sum_pool,
                                        .blend_columns = blend_columns,
                                        .blend_rows = blend_rows,
                                        .transpose = transpose,
-.peak = peak};
+                                       .peak = peak};
   return kKernels;
 }
 

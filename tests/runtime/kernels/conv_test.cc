@@ -19,9 +19,12 @@ struct Case {
   std::string describe() const {
     const auto& [in, out, threads] = problem;
     const Window& w = layer.window;
-    return sformat("input {}x{}x{}x{}, weight {}, stride {}, padding {}, dilation {}, groups {}, epilogue {}, threads {}",
-                   in.batch, in.height, in.width, in.channels, to_string(layer.weight.shape()), join(w.stride, ","),
-                   join(w.padding, ","), join(w.dilation, ","), layer.groups, static_cast<int>(layer.epilogue.kind), threads);
+    return sformat(
+        "input {}x{}x{}x{}, weight {}, stride {}, padding {}, dilation {}, groups {}, epilogue {}, "
+        "threads {}",
+        in.batch, in.height, in.width, in.channels, to_string(layer.weight.shape()),
+        join(w.stride, ","), join(w.padding, ","), join(w.dilation, ","), layer.groups,
+        static_cast<int>(layer.epilogue.kind), threads);
   }
 
   /// Runs the tasks backwards, on scratch memory full of rubbish.
@@ -34,7 +37,8 @@ struct Case {
     const Tensor scratch = fenced(Tensor(DType::U8, {round_up(job.scratch, kCacheLine)}));
     std::ranges::fill(scratch.values<uint8_t>(), 0xA5);
     const std::byte* inputs[] = {input.data(), residual.data()};
-    for (int64_t task = job.tasks - 1; task >= 0; --task) job.run({task, inputs, output.data(), scratch.data()});
+    for (int64_t task = job.tasks - 1; task >= 0; --task)
+      job.run({task, inputs, output.data(), scratch.data()});
     return output;
   }
 
@@ -49,8 +53,10 @@ struct Case {
       most = std::max(most, std::abs(sum));
     }
     for (int64_t c = 0; c < layer.outputs(); ++c) {
-      layer.multipliers[c] = random.real(0.4F, 0.7F) * static_cast<float>(wanted.stage.high) / largest[c];
-      if (random.chance(0.1F)) layer.multipliers[c] = std::exp2(std::round(std::log2(layer.multipliers[c])));  // Ties.
+      layer.multipliers[c] =
+          random.real(0.4F, 0.7F) * static_cast<float>(wanted.stage.high) / largest[c];
+      if (random.chance(0.1F))
+        layer.multipliers[c] = std::exp2(std::round(std::log2(layer.multipliers[c])));  // Ties.
       if (random.chance(0.02F)) layer.multipliers[c] = 0x1p80F;
     }
     layer.epilogue = wanted;
@@ -66,30 +72,38 @@ Case random_case(Random& random, Family family, bool is_float = false) {
   int64_t outputs = random.pick<int64_t>({1, 7, 8, 16, 17, 31, 32, 33, 48, 70, 130});
   for (const int axis : {0, 1}) {
     if (family == Family::Pointwise) break;
-    const bool square = family == Family::ThreeByThree || (family == Family::Depthwise && outputs % 2 == 0);
+    const bool square =
+        family == Family::ThreeByThree || (family == Family::Depthwise && outputs % 2 == 0);
     window.kernel[axis] = square ? 3 : random.integer(1, 5);
     window.padding[axis] = random.integer(0, 2);
     if (family == Family::ThreeByThree) continue;
     window.stride[axis] = random.integer(1, 3);
     window.dilation[axis] = random.pick({1, 1, 2});
   }
-  if (family == Family::ThreeByThree) inputs = random.pick<int64_t>({16, 17, 18, 32, 33, 35, 48, 64});
-  if (family == Family::Any && random.chance(0.3F)) groups = random.integer(2, 3);
+  if (family == Family::ThreeByThree)
+    inputs = random.pick<int64_t>({16, 17, 18, 32, 33, 35, 48, 64});
+  if (family == Family::Any && random.chance(0.3F)) {
+    groups = random.integer(2, 4);
+    if (random.chance(0.5F)) outputs = random.pick({2, 4, 8});
+  }
   if (family == Family::Depthwise) {
     groups = outputs;
     inputs = outputs = 1;
   }
   const auto extent = [&](int axis) {
-    return std::max<int64_t>(window.reach(axis) - 2 * window.padding[axis], 1) + random.integer(0, 13);
+    return std::max<int64_t>(window.reach(axis) - 2 * window.padding[axis], 1) +
+           random.integer(0, 13);
   };
   const Shape in = {random.pick({1, 1, 2, 3}), inputs * groups, extent(0), extent(1)};
   Shape out = window.slide(in);
   out[1] = outputs * groups;
   const Shape weight = {out[1], inputs, window.kernel[0], window.kernel[1]};
 
-  Case made{.layer = {.window = window, .groups = groups}, .problem = {Image::of(in), Image::of(out), random.integer(1, 4)}};
+  Case made{.layer = {.window = window, .groups = groups},
+            .problem = {Image::of(in), Image::of(out), random.integer(1, 4)}};
   ConvLayer& layer = made.layer;
-  const Interval interval = interval_of(random.pick({Activation::None, Activation::Relu, Activation::Relu6}));
+  const Interval interval =
+      interval_of(random.pick({Activation::None, Activation::Relu, Activation::Relu6}));
   if (is_float) {
     layer.weight = random.normal(weight);
     layer.bias = random.normal({out[1]});
@@ -100,13 +114,18 @@ Case random_case(Random& random, Family family, bool is_float = false) {
   const int64_t reach = random.pick({64, 64, 127});  // The first is pair-safe.
   layer.weight = random.integers(DType::I8, weight, reach == 64 ? -64 : -128, reach);
   layer.bias = random.integers(DType::I32, {out[1]}, -20000, 20000);
-  layer.input_zero_point = static_cast<int32_t>(random.pick<int64_t>({0, 255, random.integer(0, 255)}));
+  layer.input_zero_point =
+      static_cast<int32_t>(random.pick<int64_t>({0, 255, random.integer(0, 255)}));
   using Kind = Epilogue::Kind;
-  layer.epilogue = {family == Family::Depthwise ? Kind::Quantized
-                                                : random.pick({Kind::Quantized, Kind::QuantizedAdd, Kind::Float}),
-                    random_stage(random), {}, interval};
-  layer.epilogue.addition = {layer.epilogue.stage.zero_point, static_cast<int32_t>(random.integer(0, 255)),
-                             random.real(0.1F, 1), random.real(-0.5F, 0.5F), random_stage(random)};
+  layer.epilogue = {family == Family::Depthwise
+                        ? Kind::Quantized
+                        : random.pick({Kind::Quantized, Kind::QuantizedAdd, Kind::Float}),
+                    random_stage(random),
+                    {},
+                    interval};
+  layer.epilogue.addition = {layer.epilogue.stage.zero_point,
+                             static_cast<int32_t>(random.integer(0, 255)), random.real(0.1F, 1),
+                             random.real(-0.5F, 0.5F), random_stage(random)};
   made.input = fenced(random.integers(DType::U8, in, random.pick({0, 0, 250}), 255));
   made.residual = fenced(random.integers(DType::U8, out, 0, 255));
   made.fit_multipliers(random);
@@ -135,7 +154,8 @@ std::set<std::string> sweep(Family family, int cases, bool is_float = false) {
   const auto sets = kernels_under_test();
   Random random(static_cast<uint64_t>(family) + 1);
   std::set<std::string> names;
-  for (int i = 0; i < cases; ++i) names.merge(check_all(random_case(random, family, is_float), sets));
+  for (int i = 0; i < cases; ++i)
+    names.merge(check_all(random_case(random, family, is_float), sets));
   return names;
 }
 
@@ -144,7 +164,9 @@ TEST_CASE("direct convolution has the reference's bits") {
   CHECK(sweep(Family::Pointwise, 100).contains("direct"));
 }
 
-TEST_CASE("float convolution has the reference's bits") { CHECK(sweep(Family::Any, 40, true).contains("direct_float")); }
+TEST_CASE("float convolution has the reference's bits") {
+  CHECK(sweep(Family::Any, 40, true).contains("direct_float"));
+}
 
 TEST_CASE("depthwise convolution has the reference's bits") {
   const auto names = sweep(Family::Depthwise, 150);
@@ -160,8 +182,12 @@ TEST_CASE("large images are cut into bands and runs without a seam") {
   Random random(9);
   for (const int64_t groups : {1, 32}) {
     const Shape shape = {1, 32, 90, 75};
-    Case each{.layer = {random.integers(DType::I8, {32, 32 / groups, 3, 3}, -64, 64), Tensor(DType::I32, {32}), {}, 7,
-                        {.kernel = {3, 3}, .padding = {1, 1}}, groups},
+    Case each{.layer = {random.integers(DType::I8, {32, 32 / groups, 3, 3}, -64, 64),
+                        Tensor(DType::I32, {32}),
+                        {},
+                        7,
+                        {.kernel = {3, 3}, .padding = {1, 1}},
+                        groups},
               .problem = {Image::of(shape), Image::of(shape), 3},
               .input = fenced(random.integers(DType::U8, shape, 0, 255))};
     each.layer.epilogue.stage.zero_point = 128;
@@ -173,11 +199,16 @@ TEST_CASE("large images are cut into bands and runs without a seam") {
 /// One output whose weights have one sign and add up to `sum`, on an image of 255s.
 Case brightest(int64_t sum) {
   const Shape in = {1, 128, 6, 6};
-  Case each{.layer = {Tensor(DType::I8, {1, 128, 3, 3}), Tensor(DType::I32, {1}), {1}, 0, {.kernel = {3, 3}}},
+  Case each{.layer = {Tensor(DType::I8, {1, 128, 3, 3}),
+                      Tensor(DType::I32, {1}),
+                      {1},
+                      0,
+                      {.kernel = {3, 3}}},
             .problem = {Image::of(in), {1, 4, 4, 1}, 1},
             .input = Tensor(DType::U8, in)};
   each.layer.epilogue.kind = Epilogue::Kind::Float;
-  each.layer.bias.values<int32_t>()[0] = static_cast<int32_t>(-255 * sum + 3);  // So that float holds the result.
+  each.layer.bias.values<int32_t>()[0] =
+      static_cast<int32_t>(-255 * sum + 3);  // So that float holds the result.
   std::ranges::fill(each.input.values<uint8_t>(), 255);
   for (int8_t& weight : each.layer.weight.values<int8_t>()) {
     weight = static_cast<int8_t>(std::clamp<int64_t>(sum, -128, 127));
@@ -194,17 +225,22 @@ TEST_CASE("F(4,3) is exact up to its bound, and refused past it") {
     CHECK(check_all(brightest(sign * kLargest), sets).contains("winograd4"));
     const Case past = brightest(sign * (kLargest + 1));
     CHECK(!check_all(past, sets).contains("winograd4"));
-    CHECK(past.run(Winograd4, *sets[0]) != past.run(Reference, scalar_kernels()));  // The bound is tight.
+    CHECK(past.run(Winograd4, *sets[0]) !=
+          past.run(Reference, scalar_kernels()));  // The bound is tight.
   }
 }
 
 TEST_CASE("the saturating product is used up to a pair sum of 128, and not past it") {
   for (const int second : {1, 2}) {
-    Case each{.layer = {Tensor::of<int8_t>({1, 4, 1, 1}, {127, static_cast<int8_t>(second), -64, -64}), Tensor(DType::I32, {1}), {1}},
-              .problem = {{1, 1, 1, 4}, {1, 1, 1, 1}, 1},
-              .input = Tensor::of<uint8_t>({4}, {255, 255, 255, 255})};
+    Case each{
+        .layer = {Tensor::of<int8_t>({1, 4, 1, 1}, {127, static_cast<int8_t>(second), -64, -64}),
+                  Tensor(DType::I32, {1}),
+                  {1}},
+        .problem = {{1, 1, 1, 4}, {1, 1, 1, 1}, 1},
+        .input = Tensor::of<uint8_t>({4}, {255, 255, 255, 255})};
     each.layer.epilogue.kind = Epilogue::Kind::Float;
-    CHECK(check_all(each, kernels_under_test()) == std::set<std::string>{second == 1 ? "direct" : "direct_widening"});
+    CHECK(check_all(each, kernels_under_test()) ==
+          std::set<std::string>{second == 1 ? "direct" : "direct_widening"});
   }
 }
 

@@ -22,21 +22,26 @@ void check_all(const Case& each) {
   }
 }
 
-Tensor bytes(Random& random, int64_t count) { return fenced(random.integers(DType::U8, {count}, 0, 255)); }
+Tensor bytes(Random& random, int64_t count) {
+  return fenced(random.integers(DType::U8, {count}, 0, 255));
+}
 Tensor blank(DType dtype, int64_t count) { return fenced(Tensor(dtype, {count})); }
 uint8_t* u8(const Tensor& tensor) { return tensor.values<uint8_t>().data(); }
 float* f32(const Tensor& tensor) { return tensor.values<float>().data(); }
 int32_t zero_point(Random& random) { return static_cast<int32_t>(random.integer(0, 255)); }
 
 Rescale random_rescale(Random& random) {
-  return {zero_point(random), random.pick({0.5F, 0x1p80F, random.real(0.1F, 2)}), random_stage(random)};
+  return {zero_point(random), random.pick({0.5F, 0x1p80F, random.real(0.1F, 2)}),
+          random_stage(random)};
 }
 
 /// Ordinary values, ties, and every kind of extreme.
 Tensor awkward_floats(Random& random, int64_t count) {
   Tensor values = fenced(random.uniform({count}, -150, 150));
   for (float& value : values.values<float>()) {
-    if (random.chance(0.3F)) value = random.pick<float>({std::round(value) + 0.5F, NAN, INFINITY, -INFINITY, 3e9F, -3e9F, 4e4F, -0.0F});
+    if (random.chance(0.3F))
+      value = random.pick<float>(
+          {std::round(value) + 0.5F, NAN, INFINITY, -INFINITY, 3e9F, -3e9F, 4e4F, -0.0F});
   }
   return values;
 }
@@ -72,7 +77,8 @@ TEST_CASE("rescale, add and affine have the reference's bits") {
   check_all([](const Kernels& kernels, Random& random, int64_t n) {
     Tensor out = blank(DType::U8, n);
     const Tensor in = bytes(random, 2 * n);
-    const Addition sum{zero_point(random), zero_point(random), 0.5F, random.real(-1, 1), random_stage(random)};
+    const Addition sum{zero_point(random), zero_point(random), 0.5F, random.real(-1, 1),
+                       random_stage(random)};
     kernels.add(u8(in), u8(in) + n, n, sum, u8(out));
     return out;
   });
@@ -85,6 +91,16 @@ TEST_CASE("rescale, add and affine have the reference's bits") {
   });
 }
 
+TEST_CASE("a table gives the reference's entries") {
+  check_all([](const Kernels& kernels, Random& random, int64_t n) {
+    Tensor out = blank(DType::U8, n);
+    const Tensor in = bytes(random, n);
+    const Tensor table = bytes(random, 256);
+    kernels.look_up(u8(in), n, u8(table), u8(out));
+    return out;
+  });
+}
+
 TEST_CASE("pooling has the reference's bits") {
   for (const bool is_max : {true, false}) {
     check_all([=](const Kernels& kernels, Random& random, int64_t n) {
@@ -93,7 +109,8 @@ TEST_CASE("pooling has the reference's bits") {
       const int64_t columns = random.integer(1, 4);
       const Tensor in = bytes(random, ((rows - 1) * 9 + (columns - 1) * 2 + 1) * n);
       const Patch<uint8_t> patch{u8(in), rows, columns, 9 * n, 2 * n, n};
-      const Rescale mean{zero_point(random), 1 / static_cast<float>(rows * columns), random_stage(random)};
+      const Rescale mean{zero_point(random), 1 / static_cast<float>(rows * columns),
+                         random_stage(random)};
       is_max ? kernels.max_pool(patch, u8(out)) : kernels.sum_pool(patch, mean, u8(out));
       return out;
     });

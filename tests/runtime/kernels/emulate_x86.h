@@ -38,13 +38,13 @@ inline void emulate_dot_product(Vector& sum, const Vector& a, const Vector& w) {
 #define QATC_EMULATE_vpdpwssd emulate_dot_product<int16_t, int16_t>
 #define QATC_VNNI(op, sum, a, w) QATC_EMULATE_##op(sum, a, w)
 
-
 // What SIMDe lacks. A masked access touches only its lanes, as the real one does.
 
 template <size_t kLane>
 inline void copy_lanes(void* to, const void* from, uint64_t mask, size_t bytes) {
   for (size_t at = 0; at < bytes; at += kLane, mask >>= 1) {
-    if (mask & 1) std::memcpy(static_cast<char*>(to) + at, static_cast<const char*>(from) + at, kLane);
+    if (mask & 1)
+      std::memcpy(static_cast<char*>(to) + at, static_cast<const char*>(from) + at, kLane);
   }
 }
 
@@ -73,12 +73,15 @@ inline __m512i align_bytes(__m512i high, __m512i low, int shift) {
   using Bytes = std::array<uint8_t, 64>;
   const std::array both = {std::bit_cast<Bytes>(low), std::bit_cast<Bytes>(high)};
   Bytes result{};
-  for (int i = 0; i < 64; ++i) result[i] = both.at((i % 16 + shift) / 16)[i / 16 * 16 + (i + shift) % 16];
+  for (int i = 0; i < 64; ++i)
+    result[i] = both.at((i % 16 + shift) / 16)[i / 16 * 16 + (i + shift) % 16];
   return std::bit_cast<__m512i>(result);
 }
 
 /// The kernels ask for no other class than NaN.
-inline __mmask16 nan_lanes(__m512 v, int /*classes*/) { return _mm512_cmp_ps_mask(v, v, _CMP_UNORD_Q); }
+inline __mmask16 nan_lanes(__m512 v, int /*classes*/) {
+  return _mm512_cmp_ps_mask(v, v, _CMP_UNORD_Q);
+}
 
 #undef _mm512_alignr_epi8
 #undef _mm512_fpclass_ps_mask
