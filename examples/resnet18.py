@@ -1,8 +1,8 @@
-"""Saves timm's pretrained ResNet-18, unmodified, as resnet18.pt. The weights come from huggingface.co.
+"""Saves timm's pretrained ResNet-18, unmodified. The weights come from huggingface.co.
 
 ./dev exec python examples/resnet18.py
-bazel-bin/tools/qatc quantize resnet18.pt --calib photos/calib --preprocess imagenet -o resnet18.qatc
-bazel-bin/tools/qatc eval resnet18.qatc --data photos/eval --preprocess imagenet --against resnet18.pt
+qatc quantize resnet18.pt --calib photos/calib --preprocess imagenet -o resnet18.qatc
+qatc eval resnet18.qatc --data photos/eval --preprocess imagenet --against resnet18.pt
 """
 
 import argparse

@@ -1,5 +1,6 @@
 #include "compiler/backend/dump.h"
 
+#include "compiler/backend/int8_module.h"
 #include "compiler/frontend/file_kind.h"
 #include "compiler/frontend/prepared.h"
 #include "compiler/frontend/program.h"
@@ -22,7 +23,7 @@ class Dump final : public Command {
   }
 
   void declare(const Flags& flags) override {
-    flags.add("MODEL", model_, "A float, prepared or .qatc file").required();
+    flags.add("MODEL", model_, "A float, prepared or converted model").required();
     flags.add("--after", after_, join(passes::pass_names(), ", "))
         .one_of(passes::pass_names())
         .value_name("PASS");
@@ -51,6 +52,10 @@ class Dump final : public Command {
       return at_place(model_, [&] { return frontend::import_program(program); });
     }
     const frontend::ModelFile file = frontend::load_torchscript(model_);
+    if (const auto text = file.module.text_attribute(backend::kInt8GraphAttribute)) {
+      refuse_float_flags(!after_.empty());
+      return ir::parse(*text);
+    }
     const rewrite::PassManager converting = passes::convert_pipeline();
     const bool is_prepared = frontend::is_prepared(file.module);
     if (is_prepared) refuse_float_flags(!after_.empty() && !converting.contains(after_));

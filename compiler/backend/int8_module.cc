@@ -5,6 +5,7 @@
 #include "compiler/eval/aten_form.h"
 #include "compiler/eval/integer_ops.h"
 #include "compiler/ir/lexer.h"
+#include "compiler/ir/text.h"
 #include "runtime/base/arithmetic.h"
 
 namespace qatc::backend {
@@ -27,6 +28,9 @@ class Int8Writer {
   ModuleSpec run() && {
     for (const Node& node : graph_) write(node);
     spec_.source = out_.finish();
+    spec_.computed.push_back(
+        {kInt8GraphAttribute,
+         {.kind = ir::Expr::Kind::String, .text = ir::print(graph_, ir::Values::Brief)}});
     return std::move(spec_);
   }
 

@@ -5,6 +5,7 @@
 #include <torch/csrc/jit/frontend/sugared_value.h>
 
 #include "compiler/eval/torch_bridge.h"
+#include "compiler/support/log.h"
 
 namespace qatc::backend {
 namespace {
@@ -18,6 +19,11 @@ struct OpNamespaces final : jit::Resolver {
     if (name != "aten" && name != "quantized") return nullptr;
     return std::make_shared<jit::BuiltinModule>(name);
   }
+};
+
+/// Making a quantized tensor warns that PyTorch has deprecated them, which the user cannot help.
+struct QuietWarnings final : c10::WarningHandler {
+  void process(const c10::Warning& warning) override { log_debug(warning.msg()); }
 };
 
 class ModuleTree {
@@ -62,6 +68,8 @@ class ModuleTree {
 }  // namespace
 
 eval::ScriptModule build_module(const ModuleSpec& spec) {
+  QuietWarnings quiet;
+  const c10::WarningUtils::WarningHandlerGuard guard(&quiet);
   ModuleTree tree(spec);
   jit::Module root = tree.at("");
   eval::guarded([&] {

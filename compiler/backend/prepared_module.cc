@@ -149,17 +149,17 @@ class ForwardWriter {
     if (rounded) {
       out_.line("{}if _simulate:", indent);
       out_.line("{0}    {1}, {2} = self._quantize_layer({1}, {2}, {3}, {4})", indent, weight, bias,
-                out_.name(&rounding_of(node.input()), "scale"), scheme);
+                out_.name(rounding_of(&node.input()), "scale"), scheme);
     }
     out_.line("{}{} = {}", indent, result, apply);
     activate(node);
   }
 
   /// The fake_quant whose scale `value` has.
-  static const Node& rounding_of(const Node& value) {
-    if (value.is(Op::FakeQuant)) return value;
-    QATC_ASSERT(value.def().rule == ir::QuantRule::Inherited);
-    return rounding_of(value.input());
+  static const Node* rounding_of(const Node* value) {
+    if (value->is(Op::FakeQuant)) return value;
+    QATC_ASSERT(value->def().rule == ir::QuantRule::Inherited);
+    return rounding_of(&value->input());
   }
 
   const ir::Graph& graph_;

@@ -83,10 +83,6 @@ class Node : public llvm::ilist_node<Node> {
 /// a graph through a Rewriter.
 class Graph {
  public:
-  Graph() = default;
-  Graph(Graph&&) = default;
-  Graph& operator=(Graph&&) = default;
-
   Graph clone() const;
 
   /// Checks `spec`, infers its type and adds the node. A spec that cannot be is an Error.

@@ -30,7 +30,7 @@ std::string_view Lexer::word() {
       [](char c) { return llvm::isAlnum(c) || llvm::StringRef("_.:+-").contains(c); });
   if (found.empty()) unexpected("a name or a number");
   position_ += found.size();
-  return found;
+  return text_.substr(position_ - found.size(), found.size());
 }
 
 std::string Lexer::quoted() {

@@ -1,4 +1,4 @@
-"""`./dev demo`: quantizes a small residual network, trains it at 4 bits, and measures each result."""
+"""`./dev demo`: quantizes a small residual network, trains it at 4 bits, and measures it."""
 
 import argparse
 import json
@@ -18,7 +18,8 @@ FOUR_BITS = "--weight-bits 4 --activation-bits 4"
 STEPS = [
     f"quantize float.pt --calib train.npz {NORMALIZE} -o int8.qatc",
     f"quantize float.pt --calib train.npz {NORMALIZE} {FOUR_BITS} -o int4.qatc",
-    f"train float.pt --data train.npz --val test.npz {NORMALIZE} {FOUR_BITS} --epochs 3 --distill 1 -o trained.pt",
+    f"train float.pt --data train.npz --val test.npz {NORMALIZE} {FOUR_BITS} "
+    "--epochs 3 --distill 1 -o trained.pt",
     "convert trained.pt -o int4_trained.qatc",
 ]
 MODELS = {

@@ -11,7 +11,8 @@ std::vector<double> time_calls(double seconds, const std::function<void()>& call
   using Clock = std::chrono::steady_clock;
   constexpr size_t kLeastRuns = 5;
   std::vector<double> times;
-  for (double total = 0; total < seconds || times.size() < kLeastRuns; total += times.back()) {
+  const auto end = Clock::now() + std::chrono::duration<double>(seconds);
+  while (Clock::now() < end || times.size() < kLeastRuns) {
     const auto start = Clock::now();
     call();
     times.push_back(std::chrono::duration<double>(Clock::now() - start).count());

@@ -64,7 +64,7 @@ void Report::require_standalone() const {
 std::string Report::summary() const {
   constexpr size_t kListed = 5;
   std::string text = sformat("size   {} -> {}\n", size_text(source_bytes), size_text(output_bytes));
-  text += sformat("int8   {:.1f}% of {:.1f} million multiply-accumulates",
+  text += sformat("int8   {:.1f}% of {:.2f} million multiply-accumulates",
                   100 * int8_mac_fraction(), static_cast<double>(macs) / 1e6);
   for (const auto& [op, count] : int8_ops) text += sformat("\n  {:3} {}", count, op);
   text += sformat("\nfloat  {}\n",

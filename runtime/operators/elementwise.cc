@@ -7,7 +7,7 @@ namespace {
 
 /// Plans `work(task, first, count)` over the elements of inputs that have one shape.
 template <class Work>
-Planner over_elements(const char* kernel, Work work) {
+Planner over_elements(const char* kernel, const Work& work) {
   return [=](std::span<const Planned> in, int64_t threads) -> Step {
     const Shape shape = common_shape(in.front().shape, in.back().shape);
     return {

@@ -24,7 +24,7 @@ std::string error_of(const Action& action) {
 
 #define CHECK_CONTAINS(text, part)                \
   do {                                            \
-    const std::string whole = (text);             \
+    const std::string& whole = (text);            \
     INFO(whole);                                  \
     CHECK(whole.find(part) != std::string::npos); \
   } while (false)

@@ -94,7 +94,8 @@ def test_calibrating_in_pytorch_gives_the_same_file(qatc, network, fashion):
 def test_a_config_file_sets_layers_apart(qatc, network, fashion):
     Path("rules.json").write_bytes(
         b'\xef\xbb\xbf{\r\n  // Narrow, but for the head.\r\n  "weight_bits": 4,\r\n'
-        b'  "rules": [{"op": "linear", "weight_bits": 8}, {"module": "stem", "keep_float": true}]\r\n}\r\n'
+        b'  "rules": [{"op": "linear", "weight_bits": 8},\r\n'
+        b'            {"module": "stem", "keep_float": true}]\r\n}\r\n'
     )
     report = qatc.quantize(
         network, fashion[0][:8], flags=["--config", "rules.json", "--activation-bits", 6]

@@ -144,8 +144,10 @@ def python2_pickle(pixels, key, labels):
     def text(value):
         return b"U" + bytes([len(value)]) + value
 
-    array = b"cnumpy.core.multiarray\n_reconstruct\nq\x03cnumpy\nndarray\nq\x04K\x00\x85U\x01b\x87Rq\x05"
-    array += b"(K\x01M\x03\x00M\x00\x0c\x86cnumpy\ndtype\nU\x02u1K\x00K\x01\x87R(K\x03U\x01|NNNJ\xff\xff\xff\xffJ\xff\xff\xff\xffK\x00tb"
+    array = b"cnumpy.core.multiarray\n_reconstruct\nq\x03"
+    array += b"cnumpy\nndarray\nq\x04K\x00\x85U\x01b\x87Rq\x05"
+    array += b"(K\x01M\x03\x00M\x00\x0c\x86cnumpy\ndtype\nU\x02u1K\x00K\x01\x87R"
+    array += b"(K\x03U\x01|NNNJ\xff\xff\xff\xffJ\xff\xff\xff\xffK\x00tb"
     array += b"\x89T" + struct.pack("<I", pixels.size) + pixels.tobytes() + b"tb"
     numbers = b"]q\x07(" + b"".join(b"K" + bytes([label]) for label in labels) + b"e"
     return (

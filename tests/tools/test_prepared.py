@@ -211,6 +211,7 @@ def test_the_torchscript_backend_runs_in_stock_pytorch(
             "quantized::conv2d_relu",
             "quantized::add_relu" if model is network else "quantized::linear",
         } <= ops
+    assert qatc("dump", "int8.pt") == qatc("dump", "int8.qatc")
     assert Path("int8.pt").stat().st_size < Path("model.pt").stat().st_size / 2
 
 

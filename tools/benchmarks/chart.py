@@ -8,7 +8,8 @@ LEFT, UNIT, ROW = 220, 160, 24
 def speedup_chart(ratios: dict[str, float]) -> str:
     width, bottom = round(LEFT + UNIT * max(*ratios.values(), 1) + 60), ROW * len(ratios) + 10
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{bottom + 24}" font-family="sans-serif" font-size="13">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{bottom + 24}" '
+        'font-family="sans-serif" font-size="13">',
         '<rect width="100%" height="100%" fill="white"/>',
     ]
     for row, (label, ratio) in enumerate(ratios.items()):

@@ -9,6 +9,7 @@
 #include <benchmark/benchmark.h>
 
 #include <chrono>
+#include <iostream>
 #include <random>
 
 #include "runtime/kernels/conv.h"
@@ -110,8 +111,11 @@ void register_all() {
 }  // namespace
 }  // namespace qatc::runtime
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
   benchmark::Initialize(&argc, argv);
   qatc::runtime::register_all();
   benchmark::RunSpecifiedBenchmarks();
+} catch (const std::exception& error) {
+  std::cerr << error.what() << "\n";
+  return 1;
 }

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 
 ENVIRONMENT = Path(os.environ["QATC_ENV"])
@@ -42,7 +43,7 @@ def compile_commands() -> dict[str, list[str]]:
     commands: dict[str, list[str]] = {}
     for arguments in sorted(action["arguments"] for action in actions):
         flags = ["-std=c++20", "-I.", "-isystem", "bazel-bin"]
-        for flag, value in zip(arguments, arguments[1:], strict=False):
+        for flag, value in pairwise(arguments):
             if flag == "-isystem":
                 flags += [flag, value]
             elif flag.startswith("-D") and not flag.startswith("-D__"):

@@ -159,6 +159,7 @@ class Prefetcher {
   }
 
   HWY_INLINE void step() {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
     __builtin_prefetch(reinterpret_cast<const void*>(address_), 0, 2);
     address_ += stride_;
   }
