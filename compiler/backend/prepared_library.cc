@@ -36,9 +36,10 @@ def _histogram(self, x: Tensor, bounds: Tensor, counts: Tensor):
             centred = aten.arange(bins, device=counts.device) - bins // 2
             merged = aten.div(centred, 1 << min(exponent - before, 30), rounding_mode="floor")
             counts.copy_(aten.zeros_like(counts).index_add_(0, merged + bins // 2, counts))
-        # histc counts in float32, which stops at 2^24.
-        for part in x.detach().flatten().split(1 << 24):
-            counts.add_(aten.histc(part, bins, -(2.0 ** exponent), 2.0 ** exponent).long())
+        # Not histc, which is several times slower, and stops counting at 2^24.
+        for part in x.detach().flatten().split(1 << 18):
+            places = (part.float() * (bins / 2.0 ** (exponent + 1))).floor_().add_(bins // 2)
+            counts.add_(aten.bincount(places.short(), None, bins))
 )";
 }
 
