@@ -261,9 +261,12 @@ ir::Graph import_torchscript(const eval::ScriptModule& module, std::span<const T
     });
   } catch (const Error& error) {
     recorder.throw_if_refused();
-    fail("the model does not run on an input of the shape {}\n  {}: {}",
-         join(example, " and ", [](const Tensor& input) { return to_string(input.shape()); }),
-         describe(recorder.builder().source, interpreter.current_op()), error.what());
+    fail(
+        "the model does not run on an input of the shape {}\n  {}: {}\n"
+        "Give it inputs like those that it was made for; if it takes one sample at a time, use "
+        "--batch-size 1",
+        join(example, " and ", [](const Tensor& input) { return to_string(input.shape()); }),
+        describe(recorder.builder().source, interpreter.current_op()), error.what());
   }
   return std::move(recorder).finish(result);
 }

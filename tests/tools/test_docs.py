@@ -26,9 +26,8 @@ def test_the_pass_guide_shows_what_the_passes_do(qatc):
 
 def test_every_link_in_the_manual_leads_somewhere():
     pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
-    links = [
-        (page, link) for page in pages for link in re.findall(r"\]\(([^):]+)\)", page.read_text())
-    ]
+    prose = {page: re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL) for page in pages}
+    links = [(page, link) for page in pages for link in re.findall(r"\]\(([^):]+)\)", prose[page])]
     for page, link in links:
         name, _, anchor = link.partition("#")
         target = Path(page.parent, name) if name else page

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torchvision
-from conftest import Lambda, outputs, sqnr, trace
+from conftest import Lambda, outputs, save, sqnr, trace
 from torch import nn
 
 
@@ -157,3 +157,14 @@ def test_a_random_op_is_refused(qatc):
         "aten::rand_like" in (message := qatc.refuses("dump", "model.pt"))
         and "eval mode" in message
     )
+
+
+def test_a_model_for_one_sample_at_a_time_is_told_how_to_go_on(qatc):
+    model, samples = (
+        Lambda(lambda m, x: m.a(x.view(1, -1)), a=nn.Linear(6, 2)),
+        torch.randn(9, 2, 3),
+    )
+    command = ["quantize", trace(model, samples[:1]), "--calib", save(samples), "-o", "int8.qatc"]
+    assert "--batch-size 1" in qatc.refuses(*command)
+    qatc(*command, "--batch-size", 1)
+    assert qatc.run("int8.qatc", samples, flags=["--batch-size", 1])[0].shape == (9, 2)

@@ -63,7 +63,7 @@ def test_the_neon_kernels_have_the_references_bits(tmp_path):
         objects = list(pool.map(build, groups))
     subprocess.run([compiler[0], "-static", *objects, "-o", tmp_path / "tester"], check=True)
     done = subprocess.run(
-        [tools / "bin" / "qemu-aarch64", "-cpu", "neoverse-n1", tmp_path / "tester"],
+        [tools / "bin" / "qemu-execve-aarch64", "-cpu", "neoverse-n1", tmp_path / "tester"],
         capture_output=True,
         text=True,
     )
