@@ -13,6 +13,7 @@ PASSES = {
         ":config",
         ":histogram",
     ],
+    "fold_affine": [],
     "fold_bn": [],
     "fold_constants": ["//compiler/eval"],
     "freeze_bn": [],
@@ -29,6 +30,7 @@ PASSES = {
     "quantize_weights": [":weight_scales"],
     "rewrite_adds": [":int8_form"],
     "simplify": [],
+    "split_transposed": [],
 }
 
 [

@@ -17,6 +17,7 @@ void fold(Node& node, rewrite::Rewriter& rewriter) {
   if (is_constant(&node) || node.def().has_effect || !llvm::all_of(node.operands(), is_constant))
     return;
   if (node.is(Op::Dequantize)) return rewriter.refuse("it is how a weight is kept in 8 bits");
+  if (node.is(Op::FakeQuant)) return rewriter.refuse("an int8 op needs its range");
   std::vector<Tensor> operands;
   for (const Node* operand : node.operands())
     operands.push_back(operand ? eval::evaluate(*operand, {}) : Tensor());

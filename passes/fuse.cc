@@ -19,9 +19,7 @@ bool is_unclamped(const Node& node) { return node.activation() == Activation::No
 /// The spec of `first`, as a node that does the work of `second` too.
 NodeSpec merged(const Node& first, const Node& second) {
   NodeSpec spec = first.spec();
-  for (const std::string& path : second.source().modules) {
-    if (!llvm::is_contained(spec.source.modules, path)) spec.source.modules.push_back(path);
-  }
+  spec.source.absorb(second.source());
   return spec;
 }
 

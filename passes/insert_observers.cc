@@ -66,10 +66,11 @@ void insert(ir::Graph& graph, const QConfigMapping& mapping, Op marker) {
   for (size_t markers = 0; const auto& [node, rounding] : nodes) {
     const auto& [int8, config, reason] = plan.of(*node);
     if (!reason.empty()) graph.set_attribute(*node, std::string(ir::kFloatReason), reason);
-    if (int8 && node->def().rule == ir::QuantRule::Weighted) {
+    if (int8 && node->def().has_weights()) {
       graph.set_attribute(*node, "weight_bits", int64_t{config.weight_bits});
       graph.set_attribute(*node, "per_channel", int64_t{config.per_channel_weights});
-      graph.set_attribute(*node, "pair_safe", int64_t{config.pair_safe_weights});
+      graph.set_attribute(*node, "pair_safe",
+                          int64_t{config.pair_safe_weights && node->def().accumulates()});
     }
     if (!rounding) continue;
     const llvm::SmallVector<Node*> users(node->users());

@@ -11,7 +11,7 @@ inline rewrite::Matcher on_dequantized_operands() {
     return llvm::all_of(llvm::enumerate(node.operands()), [&](const auto& operand) {
       const ir::Role role = node.def().operand(operand.index()).role;
       return !operand.value() || operand.value()->is(ir::Op::Dequantize) ||
-             role == ir::Role::Parameter || role == ir::Role::Size;
+             role == ir::Role::Parameter || role == ir::Role::Index || role == ir::Role::Size;
     });
   });
 }

@@ -9,8 +9,8 @@ namespace qatc::passes {
 ///
 ///   quantize(conv2d(dequantize(x), dequantize(w), dequantize(b)))  ->  quantized::conv2d(x, w, b)
 ///
-/// A pointwise function becomes a table. A conv or linear that something reads in float gives
-/// float, straight from int32.
+/// A chain of pointwise functions becomes one table. A conv, linear or matmul that something reads
+/// in float gives float, straight from int32.
 void lower(ir::Graph& graph);
 
 }  // namespace qatc::passes

@@ -2,6 +2,7 @@
 
 #include "compiler/support/names.h"
 #include "passes/choose_ranges.h"
+#include "passes/fold_affine.h"
 #include "passes/fold_bn.h"
 #include "passes/fold_constants.h"
 #include "passes/freeze_bn.h"
@@ -12,6 +13,7 @@
 #include "passes/quantize_weights.h"
 #include "passes/rewrite_adds.h"
 #include "passes/simplify.h"
+#include "passes/split_transposed.h"
 
 namespace qatc::passes {
 namespace {
@@ -35,6 +37,7 @@ PassManager prepare_pipeline(const QConfigMapping& mapping, Purpose purpose) {
                         [mapping](ir::Graph& graph) { insert_fake_quant(graph, mapping); }};
   return PassManager({
       {"simplify", simplify},
+      {"fold-affine", fold_affine},
       {"fuse", fuse},
       purpose == Purpose::Training ? fake_quant : observers,
   });
@@ -50,6 +53,7 @@ PassManager convert_pipeline() {
       {"quantize-weights", quantize_weights},
       {"rewrite-adds", rewrite_adds},
       {"lower", lower},
+      {"split-transposed", split_transposed},
   });
 }
 

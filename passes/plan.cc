@@ -38,6 +38,9 @@ bool matches(const QConfigMapping::Rule& rule, const Node& node) {
        suggestion(rule.module, modules));
 }
 
+/// The ops that are int8 for their own sake.
+bool is_wanted(const Node& node) { return node.def().accumulates() || node.def().has_weights(); }
+
 /// The users that need the elements of `node`, and not just its shape.
 auto readers(const Node& node) {
   return llvm::make_filter_range(node.users(),
@@ -66,9 +69,11 @@ void Plan::configure(const QConfigMapping& mapping) {
     for (const auto& rule : mapping.rules()) {
       if (matches(rule, node)) choice.config = rule.config;
     }
-    if (node.def().rule == QuantRule::None) continue;
-    choice.int8 = !choice.config.keep_float;
-    if (!choice.int8) choice.reason = "the configuration keeps it in float";
+    if (node.def().rule == QuantRule::None || !node.type().is_float()) continue;
+    choice.reason = choice.config.keep_float
+                        ? "the configuration keeps it in float"
+                        : node.attributes().get_or<std::string>(ir::kFloatReason, "");
+    choice.int8 = choice.reason.empty();
   }
 }
 
@@ -77,7 +82,7 @@ void Plan::configure(const QConfigMapping& mapping) {
 void Plan::follow_demand() {
   for (const Node& node : llvm::reverse(graph_)) {
     Choice& choice = choices_[&node];
-    if (!choice.int8 || node.def().rule == QuantRule::Weighted) continue;
+    if (!choice.int8 || is_wanted(node)) continue;
     const auto in_int8 = [&](const Node* user) { return is_int8(*user); };
     choice.int8 = llvm::any_of(readers(node), in_int8);
     if (!choice.int8) choice.reason = "what follows it is float";
@@ -94,15 +99,21 @@ void Plan::follow_demand() {
 void Plan::drop_lone_ops() {
   for (const Node& node : graph_) {
     Choice& choice = choices_[&node];
-    if (!choice.int8 || node.def().rule == QuantRule::Weighted) continue;
-    choice.int8 =
-        llvm::any_of(node.data_operands(), [&](const Node* operand) { return is_int8(*operand); });
+    if (!choice.int8 || is_wanted(node)) continue;
+    choice.int8 = llvm::any_of(node.data_operands(), [&](const Node* operand) {
+      return is_int8(*operand) && operand->def().rule != QuantRule::Stored;
+    });
     if (!choice.int8) choice.reason = "its input is float";
   }
 }
 
 const QConfig* Plan::rounding(const Node& node) const {
   if (is_int8(node) && node.def().rule == QuantRule::Inherited) return nullptr;  // It is rounded.
+  const auto is_table = [&](const Node* each) {
+    return each->is(ir::Op::Pointwise) && is_int8(*each);
+  };
+  if (is_table(&node) && llvm::all_of(node.users(), is_table))
+    return nullptr;  // One table does both.
   for (const Node* user : node.users()) {
     if (is_int8(*user) && llvm::is_contained(user->data_operands(), &node)) {
       return &of(is_int8(node) ? node : *user).config;
@@ -114,11 +125,10 @@ const QConfig* Plan::rounding(const Node& node) const {
 std::string Plan::print() const {
   std::vector<std::string> lines;
   for (const Node& node : graph_) {
-    if (node.def().rule == QuantRule::None) continue;
+    if (node.def().rule == QuantRule::None || !node.type().is_float()) continue;
     const auto& [int8, config, reason] = of(node);
     std::string line = sformat("  {}: {}", node.describe(), int8 ? "int8" : "float, as " + reason);
-    if (int8 && node.def().rule == QuantRule::Weighted)
-      line += sformat(", {}-bit weights", config.weight_bits);
+    if (int8 && node.def().has_weights()) line += sformat(", {}-bit weights", config.weight_bits);
     if (const QConfig* rounded = rounding(node))
       line += sformat(", {}-bit result", rounded->activation_bits);
     lines.push_back(std::move(line));

@@ -36,12 +36,14 @@ class WeightQuantizer {
   void operator()(Node& layer, rewrite::Rewriter& rewriter) {
     if (!layer.attributes().has("weight_bits")) return;
     if (layer.def().without_batch_norm()) return rewriter.refuse("its batch norm is not folded");
-    if (!layer.input().is(Op::Dequantize)) return rewriter.refuse("its input has no scale yet");
+    const bool sums = layer.def().accumulates();
+    if (sums && !layer.input().is(Op::Dequantize))
+      return rewriter.refuse("its input has no scale yet");
 
     const Tensor& weight = layer.operand(1)->value();
     const auto bias =
         layer.operand(2) ? layer.operand(2)->value() : Tensor(DType::F32, {weight.shape()[0]});
-    const float input_scale = layer.input().input().type().quant().scale();
+    const float input_scale = sums ? layer.input().input().type().quant().scale() : 1;
     const WeightScheme scheme = WeightScheme::of(layer);
     const Quantization weight_q{
         at_place(layer.describe(),
@@ -60,7 +62,8 @@ class WeightQuantizer {
       rounded = dequantized(round_weights(weight, weight_q), weight_q);
     }
     NodeSpec spec = layer.spec();
-    spec.operands = {&layer.input(), rounded, dequantized(round_bias(bias, bias_q), bias_q)};
+    spec.operands = {&layer.input(), rounded,
+                     sums ? dequantized(round_bias(bias, bias_q), bias_q) : nullptr};
     for (const char* name : {"weight_bits", "per_channel", "pair_safe"})
       spec.attributes.erase(name);
     rewriter.replace(std::move(spec));

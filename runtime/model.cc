@@ -46,7 +46,7 @@ class Model::State {
              to_string(shapes[i]), to_string(inputs[i].type.shape));
       }
     }
-    return {stages, shapes, pool.threads()};
+    return {stages, shapes, kernels, pool.threads()};
   }
 
   /// The plans of the latest few shapes are kept.

@@ -6,8 +6,12 @@
 
 namespace qatc::runtime {
 
-Plan::Plan(std::span<const Stage> stages, std::span<const Shape> inputs, int threads)
-    : stages_(stages), threads_(threads), input_shapes_(inputs.begin(), inputs.end()) {
+Plan::Plan(std::span<const Stage> stages, std::span<const Shape> inputs, const Kernels& kernels,
+           int threads)
+    : stages_(stages),
+      kernels_(kernels),
+      threads_(threads),
+      input_shapes_(inputs.begin(), inputs.end()) {
   constexpr int64_t kCachedBytes = 8 << 20;
   if (!samples_are_apart()) {
     plan_rounds(1);
@@ -24,14 +28,10 @@ bool Plan::samples_are_apart() const {
   const auto has_the_batch = [&](const Shape& shape) {
     return !shape.empty() && shape[0] == input_shapes_[0][0];
   };
-  const auto is_constant = [&](size_t value) {
-    return stages_[value].home == Stage::Home::Constant;
-  };
   const auto keeps_them_apart = [&](const Stage& stage) {
     const Shape& declared = stage.instruction->type.shape;
     return stage.home == Stage::Home::Constant ||
-           (!stage.mixes_samples && std::ranges::none_of(stage.reads, is_constant) &&
-            (declared.empty() || declared[0] == kDynamic));
+           (!stage.mixes_samples && (declared.empty() || declared[0] == kDynamic));
   };
   return !input_shapes_.empty() && std::ranges::all_of(input_shapes_, has_the_batch) &&
          std::ranges::all_of(stages_, keeps_them_apart);
@@ -41,20 +41,19 @@ void Plan::plan_rounds(int64_t rounds) {
   rounds_ = rounds;
   steps_.clear();
   output_shapes_.clear();
-  scratch_bytes_ = 0;
+  places_.assign(stages_.size(), {});
   plan_steps();
+  drop_unread_steps();
   place_values();
 }
 
 void Plan::plan_steps() {
-  for (const Stage& stage : stages_) {
+  std::vector<View> views;
+  for (size_t i = 0; const Stage& stage : stages_) {
     const Type& type = stage.instruction->type;
-    if (!stage.planner) {
-      const bool is_input = stage.home == Stage::Home::Input;
-      steps_.push_back({{is_input ? input_shapes_[stage.port] : type.shape}});
-      if (is_input && rounds_ > 1) steps_.back().result.shape[0] /= rounds_;
-      continue;
-    }
+    Place& place = places_[i++];
+    place.inputs = stage.inputs;
+    place.reads = stage.reads;
     at_place(describe(stage.instruction->source, stage.op), [&] {
       std::vector<Planned> operands;
       for (const size_t input : stage.inputs) {
@@ -63,7 +62,13 @@ void Plan::plan_steps() {
           fail("its input {} is empty", to_string(operands.back().shape));
         }
       }
-      steps_.push_back(stage.planner(operands, threads_));
+      if (std::holds_alternative<Mover>(stage.how)) {
+        views.push_back(plan_view(stage, operands, views, place));
+      } else {
+        steps_.push_back(plan_step(stage, operands));
+        element_count(steps_.back().result.shape);
+        views.emplace_back();
+      }
       const Shape& shape = steps_.back().result.shape;
       if (!type.admits(shape)) fail("it gives {}, not {}", to_string(shape), to_string(type.shape));
     });
@@ -71,26 +76,71 @@ void Plan::plan_steps() {
       Shape& whole = output_shapes_.emplace_back(steps_.back().result.shape);
       if (rounds_ > 1) whole.at(0) *= rounds_;
     }
-    scratch_bytes_ = std::max(scratch_bytes_, round_up(steps_.back().job.scratch, kCacheLine));
+  }
+}
+
+Step Plan::plan_step(const Stage& stage, std::span<const Planned> operands) const {
+  if (const auto& planner = std::get<Planner>(stage.how)) return planner(operands, threads_);
+  if (stage.home == Stage::Home::Constant) return {{stage.instruction->type.shape}};
+  Shape shape = input_shapes_[stage.port];
+  if (rounds_ > 1) shape[0] /= rounds_;
+  return {{shape}};
+}
+
+/// A view of a view looks straight at the stored value behind both, if it can.
+View Plan::plan_view(const Stage& stage, std::span<const Planned> operands,
+                     std::span<const View> views, Place& place) {
+  const auto& move = std::get<Mover>(stage.how);
+  size_t base = stage.inputs[0];
+  std::optional<View> view;
+  if (std::holds_alternative<Mover>(stages_[base].how)) view = move(views[base], operands);
+  if (view) {
+    base = places_[base].reads[0];
+  } else {
+    view = move(View::dense(operands[0].shape, stages_[base].layout), operands);
+  }
+  QATC_ASSERT(view);
+  place.inputs = place.reads = {base};
+  Step& step = steps_.emplace_back(Planned{view->shape()});
+  const DType dtype = stage.instruction->type.dtype;
+  if (element_count(step.result.shape) == 0) return *view;
+  place.is_alias = stage.home == Stage::Home::Arena && view->is_dense(stage.layout);
+  place.offset = view->origin() * size_of(dtype);
+  if (!place.is_alias) step.job = plan_gather(*view, stage.layout, dtype, kernels_, threads_);
+  return *view;
+}
+
+void Plan::drop_unread_steps() {
+  for (size_t i = stages_.size(); i-- > 0;) {
+    places_[i].is_read |= stages_[i].home == Stage::Home::Output;
+    if (!places_[i].is_read) {
+      steps_[i].job = {};
+      places_[i].reads.clear();
+    }
+    for (const size_t value : places_[i].reads) places_[value].is_read = true;
   }
 }
 
 void Plan::place_values() {
-  std::vector<std::vector<size_t>> dying(stages_.size());
+  std::vector<size_t> owner(stages_.size());
   std::vector<size_t> last_read(stages_.size());
   for (size_t i = 0; i < stages_.size(); ++i) {
+    const Place& place = places_[i];
+    owner[i] = place.is_alias ? owner[place.inputs[0]] : i;
     last_read[i] = i;
-    for (const size_t value : stages_[i].reads) last_read[value] = i;
+    for (const size_t value : place.reads) last_read[owner[value]] = i;
   }
   ArenaLayout arena;
-  offsets_.resize(stages_.size());
+  std::vector<std::vector<size_t>> dying(stages_.size());
+  scratch_bytes_ = 0;
   for (size_t i = 0; i < stages_.size(); ++i) {
-    if (stages_[i].home == Stage::Home::Arena) {
+    if (stages_[i].home == Stage::Home::Arena && places_[i].is_read && !places_[i].is_alias) {
       const DType dtype = stages_[i].instruction->type.dtype;
-      offsets_[i] = arena.take(element_count(steps_[i].result.shape) * size_of(dtype));
+      places_[i].offset = arena.take(element_count(steps_[i].result.shape) * size_of(dtype));
       dying[last_read[i]].push_back(i);
     }
-    for (const size_t value : dying[i]) arena.release(offsets_[value]);
+    for (const size_t value : dying[i]) arena.release(places_[value].offset);
+    scratch_bytes_ = std::max(scratch_bytes_, round_up(steps_[i].job.scratch, kCacheLine));
   }
   arena_bytes_ = arena.bytes();
 }
@@ -102,20 +152,24 @@ std::unique_ptr<Plan::Workspace> Plan::acquire_workspace() const {
     return workspace;
   }
   auto workspace = std::make_unique<Workspace>(allocate(arena_bytes_ + threads_ * scratch_bytes_));
-  for (size_t i = 0; const Stage& stage : stages_) {
-    const bool is_constant = stage.home == Stage::Home::Constant;
-    workspace->values.push_back(is_constant
-                                    ? stage.instruction->attributes.get<Tensor>("value").data()
-                                    : workspace->memory.get() + offsets_[i]);
-    workspace->operands.resize(std::max(workspace->operands.size(), stage.inputs.size()));
-    ++i;
+  workspace->values.resize(stages_.size());
+  for (const Place& place : places_) {
+    workspace->operands.resize(std::max(workspace->operands.size(), place.inputs.size()));
+  }
+  for (size_t i = 0; i < stages_.size(); ++i) {
+    if (stages_[i].home == Stage::Home::Constant) {
+      workspace->values[i] = stages_[i].instruction->attributes.get<Tensor>("value").data();
+    } else if (stages_[i].home == Stage::Home::Arena && places_[i].is_read &&
+               !places_[i].is_alias) {
+      workspace->values[i] = workspace->memory.get() + places_[i].offset;
+    }
   }
   return workspace;
 }
 
 void Plan::run_stage(size_t index, Workspace& workspace, ThreadPool& pool) const {
   const Job& job = steps_[index].job;
-  for (size_t k = 0; const size_t input : stages_[index].inputs)
+  for (size_t k = 0; const size_t input : places_[index].inputs)
     workspace.operands[k++] = workspace.values[input];
   const Task shared{0, workspace.operands.data(), workspace.values[index],
                     workspace.memory.get() + arena_bytes_};
@@ -136,9 +190,16 @@ void Plan::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, 
       const Stage& stage = stages_[i];
       if (stage.home == Stage::Home::Input) workspace->values[i] = share(inputs[stage.port]);
       if (stage.home == Stage::Home::Output) workspace->values[i] = share(outputs[stage.port]);
+      if (const Place& place = places_[i]; place.is_alias && place.is_read) {
+        workspace->values[i] = workspace->values[place.inputs[0]] + place.offset;
+      }
       if (steps_[i].job.tasks == 0) continue;
       const auto start = seconds.empty() ? Clock::time_point() : Clock::now();
-      run_stage(i, *workspace, pool);
+      try {
+        run_stage(i, *workspace, pool);
+      } catch (const Error& error) {
+        fail("{}: {}", describe(stage.instruction->source, stage.op), error.what());
+      }
       if (!seconds.empty())
         seconds[i] += std::chrono::duration<double>(Clock::now() - start).count();
     }

@@ -12,7 +12,8 @@ namespace qatc::runtime {
 /// A batch whose values would not stay in the cache goes through all stages in several rounds.
 class Plan {
  public:
-  Plan(std::span<const Stage> stages, std::span<const Shape> inputs, int threads);
+  Plan(std::span<const Stage> stages, std::span<const Shape> inputs, const Kernels& kernels,
+       int threads);
 
   std::span<const Shape> input_shapes() const { return input_shapes_; }
   std::span<const Shape> output_shapes() const { return output_shapes_; }
@@ -33,19 +34,33 @@ class Plan {
     std::vector<const std::byte*> operands;
   };
 
+  /// What a stage reads at these shapes, and where its value is.
+  struct Place {
+    std::vector<size_t> inputs;
+    std::vector<size_t> reads;
+    bool is_read = false;
+    bool is_alias = false;  ///< Of a part of its first input.
+    int64_t offset = 0;     ///< In that input, or else in the arena.
+  };
+
   bool samples_are_apart() const;
   void plan_rounds(int64_t rounds);
   void plan_steps();
+  Step plan_step(const Stage& stage, std::span<const Planned> operands) const;
+  View plan_view(const Stage& stage, std::span<const Planned> operands, std::span<const View> views,
+                 Place& place);
+  void drop_unread_steps();
   void place_values();
   std::unique_ptr<Workspace> acquire_workspace() const;
   void run_stage(size_t index, Workspace& workspace, ThreadPool& pool) const;
 
   std::span<const Stage> stages_;
+  const Kernels& kernels_;
   int threads_;
   std::vector<Shape> input_shapes_;
   std::vector<Shape> output_shapes_;
   std::vector<Step> steps_;
-  std::vector<int64_t> offsets_;
+  std::vector<Place> places_;
   int64_t rounds_ = 1;
   int64_t arena_bytes_ = 0;
   int64_t scratch_bytes_ = 0;

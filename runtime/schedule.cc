@@ -7,14 +7,15 @@ class Scheduler {
  public:
   Scheduler(const Program& program, const Kernels& kernels, const AtenHook* hook)
       : program_(program),
-        kernels_(kernels),
-        hook_(hook),
-        layouts_(program.size(), Layout::Plain),
+        around_{std::vector(program.size(), Layout::Plain), std::vector<bool>(program.size()),
+                kernels, hook},
+
         fused_conv_(program.size(), kNoOperand),
         is_fused_(program.size()) {}
 
   std::vector<Stage> run() && {
     find_residual_adds();
+    find_images();
     for (int32_t index = 0; index < std::ssize(program_); ++index) {
       const Instruction& instruction = program_[index];
       at_place(describe(instruction.source, instruction.op), [&] { add(index); });
@@ -47,6 +48,15 @@ class Scheduler {
     }
   }
 
+  void find_images() {
+    for (const Instruction& instruction : program_) {
+      for (const int32_t operand : instruction.operands) {
+        if (operand != kNoOperand && takes_images(instruction.op))
+          around_.feeds_images[operand] = true;
+      }
+    }
+  }
+
   void add(int32_t index) {
     const Instruction& instruction = program_[index];
     if (is_fused_[index]) return;  // It runs in the place of its add.
@@ -62,17 +72,17 @@ class Scheduler {
     } else {
       const bool fused = fused_conv_[index] != kNoOperand;
       Binder binder(program_, fused ? fused_conv_[index] : index, fused ? &instruction : nullptr,
-                    layouts_, kernels_, hook_);
+                    around_);
       stage = {&binder.instruction(), binder.instruction().op};
-      stage.planner = bind_operator(binder);
+      stage.how = bind_operator(binder);
       stage.mixes_samples = binder.mixes_samples();
-      layouts_[index] = binder.result_layout();
+      around_.layouts[index] = binder.result_layout();
       for (const auto& [value, layout] : binder.reads()) {
-        stage.inputs.push_back(stage_of(value, layout.value_or(layouts_[value])));
+        stage.inputs.push_back(stage_of(value, layout.value_or(around_.layouts[value])));
         if (layout) stage.reads.push_back(stage.inputs.back());
       }
     }
-    append(index, layouts_[index], std::move(stage));
+    append(index, around_.layouts[index], std::move(stage));
   }
 
   void add_outputs(int32_t index) {
@@ -90,10 +100,11 @@ class Scheduler {
   }
 
   Stage conversion(int32_t value, Layout to) const {
-    const size_t source = stage_of_.at({value, layouts_[value]});
+    const size_t source = stage_of_.at({value, around_.layouts[value]});
     return {.instruction = &program_[value],
             .op = "layout",
-            .planner = relayout(program_[value].type.dtype, layouts_[value], to, kernels_),
+            .layout = to,
+            .how = Mover([](const View& view, std::span<const Planned>) { return view; }),
             .inputs = {source},
             .reads = {source}};
   }
@@ -105,14 +116,13 @@ class Scheduler {
   }
 
   size_t append(int32_t value, Layout layout, Stage stage) {
+    stage.layout = layout;
     stages_.push_back(std::move(stage));
     return stage_of_[{value, layout}] = stages_.size() - 1;
   }
 
   const Program& program_;
-  const Kernels& kernels_;
-  const AtenHook* hook_;
-  std::vector<Layout> layouts_;
+  Binder::Surroundings around_;
   std::vector<int32_t> fused_conv_;
   std::vector<bool> is_fused_;
   std::map<std::pair<int32_t, Layout>, size_t> stage_of_;

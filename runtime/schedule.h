@@ -12,7 +12,8 @@ struct Stage {
   std::string op;
   Home home = Home::Arena;
   size_t port = 0;  ///< Which input or output.
-  Planner planner;  ///< None for inputs and constants.
+  Layout layout = Layout::Plain;
+  Operator how;  ///< An empty planner for inputs and constants.
   std::vector<size_t> inputs;
   std::vector<size_t> reads;  ///< Those of `inputs` whose elements it needs.
   bool mixes_samples = false;

@@ -21,6 +21,14 @@ std::string scale_and_zero_point(const Node& node) {
   return sformat("{}, {}", ir::float_text(q.scale()), q.zero_point);
 }
 
+/// Of the ops that only move or pick elements, those that PyTorch has for quantized tensors on
+/// every engine. The others go through float, which gives the same integers back.
+bool takes_integers(const Node& node) {
+  return llvm::is_contained(
+      {Op::MaxPool2d, Op::UpsampleNearest2d, Op::Flatten, Op::Reshape, Op::Permute, Op::Slice},
+      node.op());
+}
+
 class Int8Writer {
  public:
   explicit Int8Writer(const ir::Graph& graph) : graph_(graph), out_(graph) {}
@@ -44,7 +52,7 @@ class Int8Writer {
       out_.line("{} = {}", out_.name(&node), dequantized(node.input()));
     } else if (node.is(Op::Quantize)) {
       finish(node, quantized(node, out_.name(&node.input())));
-    } else if (!node.is_quantized()) {
+    } else if (!node.is_quantized() && (!node.type().quantization || takes_integers(node))) {
       out_.plain(node);
     } else if (const auto call = stock_op(node)) {
       finish(node, *call);

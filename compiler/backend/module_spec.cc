@@ -16,7 +16,7 @@ struct OpNamespaces final : jit::Resolver {
   std::shared_ptr<jit::SugaredValue> resolveValue(const std::string& name,
                                                   jit::GraphFunction& /*function*/,
                                                   const jit::SourceRange& /*place*/) override {
-    if (name != "aten" && name != "quantized") return nullptr;
+    if (name != "aten" && name != "prim" && name != "quantized") return nullptr;
     return std::make_shared<jit::BuiltinModule>(name);
   }
 };

@@ -147,6 +147,11 @@ def _quantize_layer(self, weight: Tensor, bias: Tensor, input_scale: Tensor, top
     rounded_bias = bias + ((wide / step).round() * step - wide).float()
     return self._round_weight(plain, scale).sub_(plain) + weight, rounded_bias
 
+def _quantize_table(self, table: Tensor, top: int, per_channel: bool, pair_safe: bool) -> Tensor:
+    plain = table.detach()
+    scale = self._weight_scale(plain, None, top, per_channel, pair_safe)
+    return self._round_weight(plain, scale).sub_(plain) + table
+
 # The weight of a layer whose batch norm is live: rounded as it will be once that is folded in.
 # With a scale for each channel the gain cancels. Otherwise a channel of no gain stays unrounded.
 def _live_weight(self, weight: Tensor, gamma: Optional[Tensor], variance: Tensor, eps: float,

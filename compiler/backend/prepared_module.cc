@@ -56,6 +56,8 @@ class ForwardWriter {
       return activate(node);
     }
     if (training_ && node.def().rule == ir::QuantRule::Weighted) return layer(node);
+    if (training_ && node.is(Op::Embedding) && node.attributes().has("weight_bits"))
+      return embedding(node);
     out_.plain(node);
   }
 
@@ -108,17 +110,29 @@ class ForwardWriter {
               node.activation() == Activation::Relu ? "relu" : "relu6");
   }
 
+  static std::string scheme_of(const Node& layer) {
+    return sformat("{}, {}, {}", (1 << (layer.get<int64_t>("weight_bits") - 1)) - 1,
+                   python(layer.attributes().flag("per_channel")),
+                   python(layer.attributes().flag("pair_safe")));
+  }
+
+  void embedding(const Node& node) {
+    const std::string table = out_.name(&node, "weight");
+    out_.line("{} = {}", table, out_.name(node.operand(1)));
+    out_.line("if _simulate:");
+    out_.line("    {0} = self._quantize_table({0}, {1})", table, scheme_of(node));
+    out_.line(
+        "{} = {}", out_.name(&node),
+        ScriptWriter::spell(eval::aten_form(node.spec()), {{out_.name(&node.input()), table}}));
+  }
+
   /// A conv or linear. With frozen statistics it runs the very weights that conversion makes.
   void layer(const Node& node) {
     const std::string result = out_.name(&node);
     const std::string weight = out_.name(&node, "weight");
     const std::string bias = out_.name(&node, "bias");
     const bool rounded = node.attributes().has("weight_bits");
-    const std::string scheme =
-        !rounded ? ""
-                 : sformat("{}, {}, {}", (1 << (node.get<int64_t>("weight_bits") - 1)) - 1,
-                           python(node.attributes().flag("per_channel")),
-                           python(node.attributes().flag("pair_safe")));
+    const std::string scheme = rounded ? scheme_of(node) : "";
     const std::optional<Op> unfused = node.def().without_batch_norm();
     ir::NodeSpec bare = node.spec();
     bare.op = unfused.value_or(node.op());

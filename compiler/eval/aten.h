@@ -12,6 +12,9 @@ Tensor call_aten(const ir::Expr& call, std::span<const Tensor> operands);
 /// What lets the runtime run the ops that it has no kernel for.
 const runtime::AtenHook& aten_hook();
 
+/// The number by which a call names a dtype.
+int64_t scalar_type_number(DType dtype);
+
 /// 0 leaves LibTorch's own choice.
 void set_libtorch_threads(int threads);
 int libtorch_threads();

@@ -41,8 +41,11 @@ Tensor evaluate(const ir::Node& node, std::span<const Tensor> operands) {
         break;
     }
     std::vector<Tensor> values(operands.begin(), operands.end());
-    if (node.type().quantization) values[0] = values[0].cast(DType::F32);  // It only moves them.
-    return call_aten(aten_form(node.spec()), values).cast(node.type().dtype);
+    if (!node.type().quantization)
+      return call_aten(aten_form(node.spec()), values).cast(node.type().dtype);
+    // The op only moves the elements, and they come back from float as they were.
+    values[0] = dequantize(values[0], node.type().quant());
+    return quantize(call_aten(aten_form(node.spec()), values), node.type().quant());
   });
 }
 

@@ -37,16 +37,15 @@ class QuantizedOp {
     const Tensor sums = unclamped({centred(0), centred(1), bias});
     const auto channel =
         index_along(sums.shape(), node_.is(Op::Linear) ? sums.shape().size() - 1 : 1);
-    const bool to_float = node_.type().is_float();
-    const auto scaled = [&](int64_t i) {
-      const float scale = accumulator_scale(quant(0).scale(), quant(1).scale(channel(i)));
-      return static_cast<float>(sums.values<double>()[i]) *
-             multiplier(scale, to_float ? 1 : out().scale());
-    };
-    if (!to_float) return narrow(sums.shape(), scaled);
-    const Interval interval = interval_of(node_.activation());
-    return tabulate(sums.shape(), [&](int64_t i) { return interval.clamp(scaled(i)); });
+    return accumulated(sums, [&](int64_t i) { return quant(1).scale(channel(i)); });
   }
+
+  Tensor matmul() const {
+    return accumulated(unclamped({centred(0), centred(1)}),
+                       [&](int64_t) { return quant(1).scale(); });
+  }
+
+  Tensor embedding() const { return unclamped({operands_[0], dequantize(operands_[1], quant(1))}); }
 
   Tensor rescaled(size_t operand, Activation activation) const {
     const Rescale formula = rescale(quant(operand), out(), activation);
@@ -156,6 +155,20 @@ class QuantizedOp {
     return tabulate(shape, [&](int64_t i) { return stage.narrow(element(i)); });
   }
 
+  /// Equations (6) and (15). `other_scale(i)` is the scale of the second factor of sum `i`.
+  template <class Scale>
+  Tensor accumulated(const Tensor& sums, const Scale& other_scale) const {
+    const bool to_float = node_.type().is_float();
+    const auto scaled = [&](int64_t i) {
+      const float scale = accumulator_scale(quant(0).scale(), other_scale(i));
+      return static_cast<float>(sums.values<double>()[i]) *
+             multiplier(scale, to_float ? 1 : out().scale());
+    };
+    if (!to_float) return narrow(sums.shape(), scaled);
+    const Interval interval = interval_of(node_.activation());
+    return tabulate(sums.shape(), [&](int64_t i) { return interval.clamp(scaled(i)); });
+  }
+
   /// A window's divisor is its sum over ones, divided by its mean over ones.
   Tensor window_divisors() const {
     const Shape& shape = operands_[0].shape();
@@ -206,6 +219,10 @@ Tensor evaluate_quantized(const ir::Node& node, std::span<const Tensor> operands
     case Op::Conv2d:
     case Op::Linear:
       return op.weighted();
+    case Op::MatMul:
+      return op.matmul();
+    case Op::Embedding:
+      return op.embedding();
     case Op::Relu:
     case Op::Relu6:
       return op.rescaled(0, node.def().is_activation);

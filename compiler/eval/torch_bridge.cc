@@ -163,6 +163,10 @@ const runtime::AtenHook& aten_hook() {
   return hook;
 }
 
+int64_t scalar_type_number(DType dtype) {
+  return static_cast<int64_t>(kScalarTypes.at(static_cast<size_t>(dtype)));
+}
+
 void set_libtorch_threads(int threads) {
   if (threads > 0) at::set_num_threads(threads);
 }

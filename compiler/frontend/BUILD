@@ -1,6 +1,9 @@
 cc_library(
     name = "frontend",
-    srcs = glob(["*.cc"]),
+    srcs = glob([
+        "**/*.cc",
+        "importers/*.h",
+    ]),
     hdrs = glob(["*.h"]),
     visibility = ["//:sees_compiler"],
     deps = [

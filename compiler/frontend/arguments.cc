@@ -1,8 +1,18 @@
 #include "compiler/frontend/arguments.h"
 
-namespace qatc::frontend {
+#include <llvm/ADT/STLExtras.h>
 
+namespace qatc::frontend {
+namespace {
+
+using ir::Node;
 using Kind = ir::Expr::Kind;
+
+constexpr std::string_view kComputed = "one of its options is computed";
+
+bool is_size(const Node* node) { return node && node->type().dtype == DType::Size; }
+
+}  // namespace
 
 void Arguments::require(bool condition, std::string_view reason) {
   if (!condition) throw Unsupported{std::string(reason)};
@@ -18,39 +28,77 @@ const ir::Expr& Arguments::operator[](std::string_view name) const {
   return call_.expr.items.at(found - call_.names.begin());
 }
 
-const AtenCall::Operand& Arguments::operand(const ir::Expr& argument) const {
-  require(argument.kind == Kind::Operand, "it has no kernel for a plain number");
-  return call_.operands.at(argument.integer);
+Node* Arguments::node(const ir::Expr& argument) const {
+  if (argument.text == "aten::scalar_tensor" && argument.kind == Kind::Call)
+    return node(argument.items.at(0));
+  return argument.kind == Kind::Operand ? call_.operands.at(argument.integer).node : nullptr;
 }
 
-ir::Node* Arguments::data(const ir::Expr& argument) const {
-  ir::Node* node = operand(argument).node;
-  require(node->type().is_float(), "it has a kernel for float32 alone");
-  require(builder_.depends_on_input(node), "it has no kernel for a constant operand");
-  return node;
+Node* Arguments::tensor(const ir::Expr& argument) const {
+  Node* found = node(argument);
+  require(found, "it has no kernel for a plain number");
+  require(found->type().dtype != DType::C64, "it has no kernel for complex numbers");
+  return is_size(found) ? builder_.boxed(found, DType::I64) : found;
 }
 
-ir::Node* Arguments::image() const {
-  require(rank() == 4, "it has a kernel for batches of 2-D images alone");
-  return data();
+Node* Arguments::data(const ir::Expr& argument) const {
+  Node* found = tensor(argument);
+  require(found->type().is_float(), "it has a kernel for float32 alone");
+  return found;
 }
 
-ir::Node* Arguments::parameter(std::string_view name) const {
+Node* Arguments::parameter(std::string_view name) const {
   if (!has(name)) return nullptr;
-  ir::Node* node = operand((*this)[name]).node;
-  require(node->type().is_float() && !builder_.depends_on_input(node),
+  Node* found = tensor((*this)[name]);
+  require(found->type().is_float() && !builder_.depends_on_input(found),
           sformat("its {} is no float32 constant", name));
-  return node;
+  return found;
+}
+
+Node* Arguments::value(const ir::Expr& argument, DType dtype) const {
+  if (node(argument)) return builder_.cast(tensor(argument), dtype);
+  const Tensor literal = argument.kind == Kind::Float
+                             ? Tensor::of<double>({}, {argument.real})
+                             : Tensor::of<int64_t>({}, {integer(argument)});
+  return builder_.cast(
+      builder_.add(ir::NodeSpec::constant(dtype == DType::F32 ? literal.cast(dtype) : literal)),
+      dtype);
+}
+
+Shape Arguments::example(const ir::Expr& argument) const {
+  return argument.kind == Kind::Operand ? call_.operands.at(argument.integer).example : Shape();
+}
+
+bool Arguments::is_floating(const ir::Expr& argument) const {
+  const Node* found = node(argument);
+  return found ? found->type().is_float() || found->type().dtype == DType::F64
+               : argument.kind == Kind::Float;
+}
+
+std::optional<double> Arguments::number(const ir::Expr& argument) const {
+  if (argument.kind == Kind::Float) return argument.real;
+  if (argument.kind == Kind::Int || argument.kind == Kind::Bool)
+    return static_cast<double>(argument.integer);
+  const Node* found = node(argument);
+  if (found && found->is(ir::Op::SizeConstant))
+    return static_cast<double>(found->get<int64_t>("value"));
+  const bool is_literal = found && found->is(ir::Op::Constant) && found->type().rank() == 0 &&
+                          !found->attributes().has("name");
+  return is_literal ? std::optional(found->value().cast(DType::F64).values<double>()[0])
+                    : std::nullopt;
 }
 
 int64_t Arguments::integer(const ir::Expr& argument) const {
-  require(argument.kind == Kind::Int || argument.kind == Kind::Bool,
-          "one of its options is computed");
-  return argument.integer;
+  if (argument.kind == Kind::Int || argument.kind == Kind::Bool) return argument.integer;
+  const Node* found = node(argument);
+  require(found && found->is(ir::Op::SizeConstant), kComputed);
+  return found->get<int64_t>("value");
 }
 
 double Arguments::real(const ir::Expr& argument) const {
-  return argument.kind == Kind::Float ? argument.real : static_cast<double>(integer(argument));
+  const std::optional<double> found = number(argument);
+  require(found.has_value(), kComputed);
+  return *found;
 }
 
 Ints Arguments::integers(std::string_view name) const {
@@ -61,17 +109,29 @@ Ints Arguments::integers(std::string_view name) const {
   return values;
 }
 
-Ints Arguments::pair(std::string_view name) const {
+Ints Arguments::integers(std::string_view name, int64_t count) const {
   const Ints values = integers(name);
-  require(values.size() == 1 || values.size() == 2, "it has a kernel for 2-D alone");
-  return {values.front(), values.back()};
+  require(values.size() == 1 || std::ssize(values) == count,
+          "its options do not fit its input's axes");
+  return values.size() == 1 ? Ints(count, values[0]) : values;
 }
 
-std::vector<ir::Node*> Arguments::sizes(std::string_view name) const {
-  std::vector<ir::Node*> nodes;
-  for (const ir::Expr& item : (*this)[name].items) {
-    nodes.push_back(item.kind == Kind::Operand ? operand(item).node : builder_.size(integer(item)));
-  }
+Ints Arguments::axes(std::string_view name, int64_t of) const {
+  require(of > 0, "its input is a lone number");
+  Ints values = integers(name);
+  for (int64_t& axis : values) axis = (axis + of) % of;
+  return values;
+}
+
+Node* Arguments::size(const ir::Expr& argument) const {
+  return is_size(node(argument)) ? node(argument) : builder_.size(integer(argument));
+}
+
+std::vector<Node*> Arguments::sizes(std::string_view name) const {
+  const ir::Expr& list = (*this)[name];
+  if (list.kind != Kind::List) return {size(list)};
+  std::vector<Node*> nodes;
+  for (const ir::Expr& item : list.items) nodes.push_back(size(item));
   return nodes;
 }
 

@@ -16,6 +16,7 @@ struct AtenCall {
   std::vector<std::string> names;  ///< Of those arguments.
   std::vector<Operand> operands;
   std::optional<int64_t> item;  ///< Which of several results is meant.
+  int64_t items = 1;            ///< How many there are.
   DType dtype = DType::F32;     ///< Of the result.
   Shape example;                ///< Of the result.
 
@@ -28,5 +29,8 @@ struct AtenCall {
 
 /// Adds the nodes for a call: qatc's own ops where the importer table has them, or else `aten`.
 ir::Node* import_call(Builder& builder, const AtenCall& call);
+
+/// The names in the importer table, such as "aten::add".
+std::vector<std::string> imported_functions();
 
 }  // namespace qatc::frontend

@@ -1,55 +1,84 @@
 #pragma once
 
+#include <llvm/ADT/DenseMap.h>
 #include <llvm/ADT/DenseSet.h>
 
+#include <functional>
+
+#include "compiler/ir/expr.h"
 #include "compiler/ir/graph.h"
 
 namespace qatc::frontend {
 
-/// The graph that an importer is writing.
+/// The graph that an importer is writing, and the small steps that importers are made of.
 class Builder {
  public:
+  using Node = ir::Node;
+  using Nodes = std::vector<Node*>;
+  using Step = std::function<Node*(Node*)>;
+
   /// Appends a node that comes from `source`.
-  ir::Node* add(ir::NodeSpec spec) {
-    spec.source = source;
-    ir::Node* node = graph_.append(std::move(spec));
-    const auto is_dynamic = [&](const ir::Node* operand) { return depends_on_input(operand); };
-    if (node->is(ir::Op::Input) || llvm::any_of(node->operands(), is_dynamic))
-      dynamic_.insert(node);
-    return node;
-  }
+  Node* add(ir::NodeSpec spec);
+  bool depends_on_input(const Node* node) const { return dynamic_.contains(node); }
+  ir::Graph finish() &&;
 
-  ir::Node* size(int64_t value) { return add(ir::NodeSpec::size(value)); }
-  ir::Node* size_of(ir::Node* tensor, int64_t axis) {
-    return add({ir::Op::SizeOf, {tensor}, {{"axis", axis}}});
-  }
-  ir::Node* arithmetic(const std::string& function, ir::Node* a, ir::Node* b) {
-    return add({ir::Op::SizeArithmetic, {a, b}, {{"function", function}}});
-  }
+  // Sizes. Those that are known become constants at once.
+  Node* size(int64_t value) { return add(ir::NodeSpec::size(value)); }
+  Node* size_of(Node* tensor, int64_t axis);
+  Nodes sizes_of(Node* tensor);
+  Node* arithmetic(const std::string& function, Node* a, Node* b);
+  Node* product(llvm::ArrayRef<Node*> sizes);
+  Node* ceil_div(Node* a, Node* b);
+  void check(Node* size, int64_t value) { add({ir::Op::SizeCheck, {size}, {{"value", value}}}); }
 
-  ir::Node* reshape(ir::Node* tensor, llvm::ArrayRef<ir::Node*> sizes) {
-    ir::NodeSpec spec{ir::Op::Reshape, {tensor}};
-    spec.operands.append(sizes.begin(), sizes.end());
-    return add(std::move(spec));
-  }
-  std::vector<ir::Node*> sizes_of(ir::Node* tensor) {
-    std::vector<ir::Node*> sizes(tensor->type().rank());
-    for (int64_t axis = 0; ir::Node*& size : sizes) size = size_of(tensor, axis++);
-    return sizes;
-  }
+  // Movement. Axes count from the front.
+  Node* reshape(Node* tensor, llvm::ArrayRef<Node*> sizes);
+  Node* expand(Node* tensor, llvm::ArrayRef<Node*> sizes);
+  Node* flatten(Node* tensor, int64_t first, int64_t last);
+  Node* unflatten(Node* tensor, int64_t axis, llvm::ArrayRef<Node*> sizes);
+  Node* unsqueeze(Node* tensor, int64_t axis);
+  Node* squeeze(Node* tensor, const Ints& axes);
+  Node* permute(Node* tensor, const Ints& order);
+  Node* transpose(Node* tensor, int64_t a, int64_t b);
+  Node* slice(Node* tensor, int64_t axis, Node* start, Node* end, int64_t step = 1);
+  Node* pad_with_zeros(Node* tensor, int64_t axis, int64_t before, int64_t after);
 
-  bool depends_on_input(const ir::Node* node) const { return dynamic_.contains(node); }
-
-  ir::Graph finish() && {
-    graph_.erase_dead_nodes();
-    return std::move(graph_);
+  // Numbers.
+  Node* scalar(double value, DType dtype = DType::F32);
+  /// A size as a tensor without axes.
+  Node* boxed(Node* size, DType dtype);
+  /// 0, 1, ... up to `count`, along the axis that has `after` more behind it.
+  Node* count_to(Node* count, int64_t after = 0);
+  Node* cast(Node* tensor, DType dtype);
+  Node* binary(const std::string& function, Node* a, Node* b) {
+    return add({ir::Op::Binary, {a, b}, {{"function", function}}});
   }
+  Node* compare(const std::string& function, Node* a, Node* b) {
+    return add({ir::Op::Compare, {a, b}, {{"function", function}}});
+  }
+  Node* where(Node* condition, Node* a, Node* b) { return add({ir::Op::Where, {condition, a, b}}); }
+  /// `call` is its meaning, and the rest names the runtime's float kernel for it.
+  Node* pointwise(Node* tensor, std::string call, std::string function, double a = 0, double b = 0);
+  /// a * tensor + b
+  Node* line(Node* tensor, double a, double b = 0);
+  /// The axes stay, as 1.
+  Node* reduce(const std::string& function, Node* tensor, Ints axes);
+
+  /// An op on one or three spatial axes is imported as one on images. This turns its result `image`
+  /// back, and remembers how.
+  Node* restored(Node* image, const Step& restore);
+  /// Takes a step that treats all places of a channel alike. If `tensor` is a restored image, the
+  /// step is taken on the image, where it can fuse with the layer before it.
+  Node* by_channel(Node* tensor, const Step& step);
 
   Source source;
 
  private:
+  Node* with_sizes(ir::Op op, Node* tensor, llvm::ArrayRef<Node*> sizes);
+
   ir::Graph graph_;
-  llvm::DenseSet<const ir::Node*> dynamic_;
+  llvm::DenseSet<const Node*> dynamic_;
+  llvm::DenseMap<const Node*, std::pair<Node*, Step>> images_;
 };
 
 }  // namespace qatc::frontend

@@ -216,11 +216,7 @@ std::optional<IValue> Recorder::size_op(const torch::jit::Node& node, const Valu
     if (!depends_on_data(arguments[0])) return run_on_examples(node, arguments)[0];
     const at::Tensor& example = first->example.toTensor();
     const std::vector<ir::Node*> sizes = builder_.sizes_of(first->variable->read(builder_));
-    if (name == "numel") {
-      ir::Node* product = builder_.size(1);
-      for (ir::Node* size : sizes) product = builder_.arithmetic("mul", product, size);
-      return result(product);
-    }
+    if (name == "numel") return result(builder_.product(sizes));
     if (name == "len") return result(sizes.at(0));
     if (arguments.size() == 2) {
       return result(sizes.at(c10::maybe_wrap_dim(specialize(arguments[1]).toInt(), example.dim())));
@@ -251,9 +247,10 @@ std::optional<IValue> Recorder::size_op(const torch::jit::Node& node, const Valu
   const bool scaled = arguments.size() == 3 && !arguments[2].isString() &&
                       !(arguments[2].isInt() && arguments[2].toInt() == 1);
   if (scaled || !is_any_of(function, {"add", "sub", "mul", "floordiv", "mod", "eq", "ne", "lt",
-                                      "le", "gt", "ge"})) {
+                                      "le", "gt", "ge", "max", "min"})) {
     return std::nullopt;
   }
+  if (arguments.size() < 2) return std::nullopt;
   ir::Node* a = size_node(arguments.at(swapped ? 1 : 0));
   ir::Node* b = size_node(arguments.at(swapped ? 0 : 1));
   if (!a || !b) return std::nullopt;
@@ -334,6 +331,8 @@ Values Recorder::tensor_op(const torch::jit::Node& node, Values arguments) {
 
   Values results = run_on_examples(node, arguments);
   const bool several = results.size() > 1 || results[0].isList();
+  call.items =
+      static_cast<int64_t>(results[0].isList() ? results[0].toListRef().size() : results.size());
   int64_t index = 0;
   const auto record = [&](const IValue& result) -> IValue {
     if (several) call.item = index++;

@@ -31,7 +31,6 @@ class Variable {
   ir::Node* value_;
   std::shared_ptr<Variable> base_;
   AtenCall view_;  // Its first operand is the value of the base that `value_` agrees with.
-  std::optional<ir::Op> view_op_;
 };
 
 }  // namespace qatc::frontend

@@ -73,6 +73,13 @@ std::string Expr::print() const {
   return (keyword.empty() ? "" : keyword + "=") + print_value(*this);
 }
 
+Expr Expr::applied_to(const Expr& value) const {
+  Expr result = kind == Kind::Operand ? value : *this;
+  result.keyword = keyword;
+  for (size_t i = 0; i < items.size(); ++i) result.items[i] = items[i].applied_to(value);
+  return result;
+}
+
 size_t Expr::operand_count() const {
   size_t count = kind == Kind::Operand ? integer + 1 : 0;
   for (const Expr& item : items) count = std::max(count, item.operand_count());

@@ -30,6 +30,8 @@ struct Expr {
   /// One more than the highest operand index in the tree.
   size_t operand_count() const;
 
+  /// The tree with `value` in place of every operand.
+  Expr applied_to(const Expr& value) const;
   /// The name of a Call without its overload: "aten::add".
   std::string_view function() const { return std::string_view(text).substr(0, text.find('.')); }
 };

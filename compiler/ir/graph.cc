@@ -81,8 +81,14 @@ Graph Graph::clone() const {
 }
 
 Node* Graph::insert(llvm::ilist<Node>::iterator place, NodeSpec spec) {
+  if (size_ >= kMaxNodes)
+    fail(
+        "the graph has more than {} nodes; a loop may have been unrolled, so quantize its body "
+        "alone",
+        kMaxNodes);
   while (!spec.operands.empty() && !spec.operands.back()) spec.operands.pop_back();
   spec.type = at_place(qatc::describe(spec.source, spec.name()), [&] { return infer_type(spec); });
+  ++size_;
   Node* node = &*nodes_.insert(place, new Node(std::move(spec)));
   for (Node* operand : node->operands()) {
     if (operand) operand->users_.push_back(node);
@@ -114,6 +120,7 @@ void Graph::erase(Node& node) {
     if (operand) operand->users_.erase(llvm::find(operand->users_, &node));
   }
   nodes_.erase(node);
+  --size_;
 }
 
 void Graph::erase_if_dead(Node& node) {

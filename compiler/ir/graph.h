@@ -83,6 +83,8 @@ class Node : public llvm::ilist_node<Node> {
 /// a graph through a Rewriter.
 class Graph {
  public:
+  static constexpr int64_t kMaxNodes = 500'000;
+
   Graph clone() const;
 
   /// Checks `spec`, infers its type and adds the node. A spec that cannot be is an Error.
@@ -115,6 +117,7 @@ class Graph {
   Node* insert(llvm::ilist<Node>::iterator place, NodeSpec spec);
 
   llvm::ilist<Node> nodes_;
+  int64_t size_ = 0;
 };
 
 }  // namespace qatc::ir

@@ -1,81 +1,12 @@
 #include "compiler/ir/ops.h"
 
-#include "compiler/ir/graph.h"
-#include "runtime/base/geometry.h"
+#include "compiler/ir/shape_rules.h"
 
 namespace qatc::ir {
 namespace {
 
 using Kind = AttributeKind;
-
-const Shape& shape(const NodeSpec& node, size_t operand = 0) {
-  return node.operands[operand]->type().shape;
-}
-
-int64_t integer(const NodeSpec& node, std::string_view name) {
-  return node.attributes.get<int64_t>(name);
-}
-
-Shape declared(const NodeSpec& node) { return node.type.shape; }
-Shape scalar(const NodeSpec& /*node*/) { return {}; }
-Shape same(const NodeSpec& node) { return shape(node); }
-
-/// Checks that the operands from `first` on have one value for each channel of `result`.
-Shape with_channel_operands(const NodeSpec& node, size_t first, Shape result, size_t axis = 1) {
-  if (result.size() <= axis) fail("{} has no channels", to_string(result));
-  for (const Node* operand : llvm::drop_begin(node.operands, first)) {
-    if (operand) result[axis] = common_shape({result[axis]}, operand->type().shape)[0];
-  }
-  return result;
-}
-
-Shape per_channel(const NodeSpec& node) { return with_channel_operands(node, 1, shape(node)); }
-
-Shape convolved(const NodeSpec& node) {
-  return with_channel_operands(node, 2, conv_shape(shape(node), shape(node, 1), node.attributes));
-}
-
-Shape projected(const NodeSpec& node) {
-  const Shape result = linear_shape(shape(node), shape(node, 1));
-  return with_channel_operands(node, 2, result, result.size() - 1);
-}
-
-Shape summed(const NodeSpec& node) { return common_shape(shape(node), shape(node, 1)); }
-Shape pooled(const NodeSpec& node) { return Window::of_pool(node.attributes).slide(shape(node)); }
-Shape adapted(const NodeSpec& node) { return adaptive_pool_shape(shape(node), node.attributes); }
-
-Shape joined(const NodeSpec& node) {
-  std::vector<Shape> parts;
-  for (const Node* part : node.operands) parts.push_back(part->type().shape);
-  return cat_shape(parts, integer(node, "axis"));
-}
-
-Shape flattened(const NodeSpec& node) {
-  return flatten_shape(shape(node), integer(node, "first"), integer(node, "last"));
-}
-
-Shape sized(const NodeSpec& node) {
-  Shape result;
-  for (const Node* size : llvm::drop_begin(node.operands)) {
-    result.push_back(size->is(Op::SizeConstant) ? size->get<int64_t>("value") : kDynamic);
-  }
-  return result;
-}
-
-Shape resized(const NodeSpec& node) {
-  if (node.operands.size() == 1) return scaled_shape(shape(node), node.attributes);
-  require_image(shape(node));
-  const Shape size = sized(node);
-  if (size.size() != 2) fail("it takes a height and a width, or neither");
-  return {shape(node)[0], shape(node)[1], size[0], size[1]};
-}
-
-Shape measured(const NodeSpec& node) {
-  const int64_t axis = integer(node, "axis");
-  if (axis < 0 || axis >= std::ssize(shape(node)))
-    fail("{} has no axis {}", to_string(shape(node)), axis);
-  return {};
-}
+using namespace shape_rules;
 
 template <class T>
 std::vector<T> operator+(std::vector<T> a, const std::vector<T>& b) {
@@ -104,7 +35,15 @@ std::vector<OpDef> build_table() {
   const Attrs weights = {
       {"weight_bits", Kind::Int}, {"per_channel", Kind::Int}, {"pair_safe", Kind::Int}};
   const Attrs window = {{"stride", Kind::Ints}, {"padding", Kind::Ints}};
-  const Attrs conv = window + weights + Attrs{{"dilation", Kind::Ints}, {"groups", Kind::Int}};
+  // The weight of a transposed conv is [out, in / groups, height, width] too.
+  const Attrs conv = window + weights +
+                     Attrs{{"dilation", Kind::Ints},
+                           {"groups", Kind::Int},
+                           {"transposed", Kind::Int},
+                           {"output_padding", Kind::Ints}};
+  const Attrs axis = {{"axis", Kind::Int, kRequired}};
+  const Attrs function = {{"function", Kind::Text, kRequired}};
+  const Operands numbers = {{"input", Role::Parameter}, {"other", Role::Parameter}};
   const Attrs pool = window + Attrs{{"kernel", Kind::Ints, kRequired}, {"ceil_mode", Kind::Int}};
   // Without a momentum, the statistics are frozen.
   const Attrs norm = {{"eps", Kind::Float, kRequired}, {"momentum", Kind::Float}};
@@ -188,6 +127,18 @@ std::vector<OpDef> build_table() {
        .infer_shape = projected,
        .rule = QuantRule::Weighted,
        .takes_activation = true},
+      {.op = Op::MatMul,
+       .name = "matmul",
+       .operands = input + Operands{{"other", Role::Data}},
+       .infer_shape = multiplied,
+       .rule = QuantRule::Product,
+       .takes_activation = true},
+      {.op = Op::Embedding,
+       .name = "embedding",
+       .operands = {{"indices", Role::Index}, {"weight", Role::Weight}},
+       .attributes = weights + Attrs{{"padding_index", Kind::Int}},
+       .infer_shape = embedded,
+       .rule = QuantRule::Stored},
       {.op = Op::BatchNorm,
        .name = "batch_norm",
        .operands = input + statistics,
@@ -214,11 +165,16 @@ std::vector<OpDef> build_table() {
        .infer_shape = same,
        .rule = QuantRule::Observed,
        .is_activation = Activation::Relu6},
-      // Any other function of one value: `call` is an Expr over it. In int8 it is a `table`.
+      // Any other function of one value: `call` is an Expr over it. In int8 it is a `table`, and
+      // in float the runtime's `function` of that name, with the parameters `a` and `b`.
       {.op = Op::Pointwise,
        .name = "pointwise",
        .operands = input,
-       .attributes = {{"call", Kind::Text, kRequired}, {"table", Kind::Tensor}},
+       .attributes = {{"call", Kind::Text, kRequired},
+                      {"table", Kind::Tensor},
+                      {"function", Kind::Text},
+                      {"a", Kind::Float},
+                      {"b", Kind::Float}},
        .infer_shape = same,
        .rule = QuantRule::Observed},
       {.op = Op::Add,
@@ -235,11 +191,58 @@ std::vector<OpDef> build_table() {
        .infer_shape = same,
        .rule = QuantRule::Observed,
        .takes_activation = true},
+      // add, mul, max or min of float32 or int64; div, pow or prelu of float32.
+      {.op = Op::Binary,
+       .name = "binary",
+       .operands = numbers,
+       .attributes = function,
+       .infer_shape = broadcast,
+       .result = ResultType::LikeInput,
+       .takes_activation = true},
+      // eq, ne, lt, le, gt or ge.
+      {.op = Op::Compare,
+       .name = "compare",
+       .operands = numbers,
+       .attributes = function,
+       .infer_shape = broadcast,
+       .result = ResultType::Bool},
+      {.op = Op::Where,
+       .name = "where",
+       .operands = Operands{{"condition", Role::Parameter}} + numbers,
+       .infer_shape = broadcast,
+       .result = ResultType::LikeLast},
+      {.op = Op::Cast,
+       .name = "cast",
+       .operands = {{"input", Role::Parameter}},
+       .infer_shape = same,
+       .result = ResultType::Declared},
+      // sum, mean, max, min, argmax or argmin. The axes from `first` to `last` become 1.
+      {.op = Op::Reduce,
+       .name = "reduce",
+       .operands = input,
+       .attributes =
+           function + Attrs{{"first", Kind::Int, kRequired}, {"last", Kind::Int, kRequired}},
+       .infer_shape = reduced,
+       .result = ResultType::Declared},
+      // With `safe`, a row that is masked out whole gives zeros.
+      {.op = Op::Softmax,
+       .name = "softmax",
+       .operands = input,
+       .attributes = axis + Attrs{{"log", Kind::Int}, {"safe", Kind::Int}},
+       .infer_shape = along_axis},
+      // Over the axes from `axis` on.
+      {.op = Op::LayerNorm,
+       .name = "layer_norm",
+       .operands = input + Operands{{"gamma", Role::Parameter, Count::Optional},
+                                    {"beta", Role::Parameter, Count::Optional}},
+       .attributes = axis + Attrs{{"eps", Kind::Float, kRequired}},
+       .infer_shape = along_axis},
       {.op = Op::Cat,
        .name = "cat",
        .operands = input + Operands{{"others", Role::Data, Count::Many}},
        .attributes = {{"axis", Kind::Int, kRequired}},
        .infer_shape = joined,
+       .result = ResultType::LikeInput,
        .rule = QuantRule::Observed},
 
       {.op = Op::MaxPool2d,
@@ -261,10 +264,17 @@ std::vector<OpDef> build_table() {
        .attributes = {{"size", Kind::Ints, kRequired}},
        .infer_shape = adapted,
        .rule = QuantRule::Observed},
+      {.op = Op::AdaptiveMaxPool2d,
+       .name = "adaptive_max_pool2d",
+       .operands = input,
+       .attributes = {{"size", Kind::Ints, kRequired}},
+       .infer_shape = adapted,
+       .result = ResultType::LikeInput,
+       .rule = QuantRule::Inherited},
       {.op = Op::UpsampleNearest2d,
        .name = "upsample_nearest2d",
        .operands = with_sizes,
-       .attributes = scales,
+       .attributes = scales + Attrs{{"exact", Kind::Int}},
        .infer_shape = resized,
        .result = ResultType::LikeInput,
        .rule = QuantRule::Inherited},
@@ -275,6 +285,14 @@ std::vector<OpDef> build_table() {
        .infer_shape = resized,
        .rule = QuantRule::Observed},
 
+      // Bicubic, antialiased, or both.
+      {.op = Op::UpsampleFiltered2d,
+       .name = "upsample_filtered2d",
+       .operands = with_sizes,
+       .attributes =
+           scales +
+           Attrs{{"align_corners", Kind::Int}, {"cubic", Kind::Int}, {"antialias", Kind::Int}},
+       .infer_shape = resized},
       {.op = Op::Dropout,
        .name = "dropout",
        .operands = input,
@@ -296,6 +314,75 @@ std::vector<OpDef> build_table() {
        .result = ResultType::LikeInput,
        .rule = QuantRule::Inherited},
 
+      {.op = Op::Expand,
+       .name = "expand",
+       .operands = with_sizes,
+       .infer_shape = sized,
+       .result = ResultType::LikeInput,
+       .rule = QuantRule::Inherited},
+      {.op = Op::Permute,
+       .name = "permute",
+       .operands = input,
+       .attributes = {{"order", Kind::Ints, kRequired}},
+       .infer_shape = permuted,
+       .result = ResultType::LikeInput,
+       .rule = QuantRule::Inherited},
+      {.op = Op::Slice,
+       .name = "slice",
+       .operands = input + Operands{{"start", Role::Size}, {"end", Role::Size}},
+       .attributes = axis + Attrs{{"step", Kind::Int}},
+       .infer_shape = sliced,
+       .result = ResultType::LikeInput,
+       .rule = QuantRule::Inherited},
+      // The modes are constant, reflect, replicate and circular.
+      {.op = Op::Pad,
+       .name = "pad",
+       .operands = input + Operands{{"before", Role::Size}, {"after", Role::Size}},
+       .attributes = axis + Attrs{{"mode", Kind::Text, kRequired}, {"value", Kind::Float}},
+       .infer_shape = padded,
+       .result = ResultType::LikeInput,
+       .rule = QuantRule::Inherited},
+      {.op = Op::Roll,
+       .name = "roll",
+       .operands = input + Operands{{"shift", Role::Size}},
+       .attributes = axis,
+       .infer_shape = along_axis,
+       .result = ResultType::LikeInput,
+       .rule = QuantRule::Inherited},
+      {.op = Op::Flip,
+       .name = "flip",
+       .operands = input,
+       .attributes = axis,
+       .infer_shape = along_axis,
+       .result = ResultType::LikeInput,
+       .rule = QuantRule::Inherited},
+      {.op = Op::Unfold,
+       .name = "unfold",
+       .operands = input,
+       .attributes = axis + Attrs{{"size", Kind::Int, kRequired}, {"step", Kind::Int, kRequired}},
+       .infer_shape = unfolded,
+       .result = ResultType::LikeInput,
+       .rule = QuantRule::Inherited},
+      // input[:, ..., indices[0], indices[1], ...], where the first index is for `axis`.
+      {.op = Op::Index,
+       .name = "index",
+       .operands = {{"input", Role::Parameter}, {"indices", Role::Index, Count::Many}},
+       .attributes = axis,
+       .infer_shape = indexed,
+       .result = ResultType::LikeInput},
+      // The input with `values` at `positions`, which count its elements: a write into a view.
+      {.op = Op::Put,
+       .name = "put",
+       .operands = {{"input", Role::Parameter},
+                    {"positions", Role::Index},
+                    {"values", Role::Parameter}},
+       .infer_shape = same,
+       .result = ResultType::LikeInput},
+      {.op = Op::Arange,
+       .name = "arange",
+       .operands = {{"start", Role::Size}, {"end", Role::Size}, {"step", Role::Size}},
+       .infer_shape = counted,
+       .result = ResultType::Int},
       // Any other op of LibTorch. `call` is an Expr over the operands.
       {.op = Op::Aten,
        .name = "aten",

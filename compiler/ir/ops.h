@@ -24,6 +24,8 @@ enum class Op : uint8_t {
   Linear,
   Conv2dBn,
   LinearBn,
+  MatMul,
+  Embedding,
   BatchNorm,
   Affine,
   Relu,
@@ -31,15 +33,34 @@ enum class Op : uint8_t {
   Pointwise,
   Add,
   Mul,
+  Binary,
+  Compare,
+  Where,
+  Cast,
+  Reduce,
+  Softmax,
+  LayerNorm,
   Cat,
   MaxPool2d,
   AvgPool2d,
   AdaptiveAvgPool2d,
+  AdaptiveMaxPool2d,
   UpsampleNearest2d,
   UpsampleBilinear2d,
+  UpsampleFiltered2d,
   Dropout,
   Flatten,
   Reshape,
+  Expand,
+  Permute,
+  Slice,
+  Pad,
+  Roll,
+  Flip,
+  Unfold,
+  Index,
+  Put,
+  Arange,
   Aten,
   Observe,
   FakeQuant,
@@ -53,6 +74,7 @@ enum class Role : uint8_t {
   Weight,     ///< int8 in the quantized form.
   Bias,       ///< int32 in the quantized form.
   Parameter,  ///< A tensor that is never quantized.
+  Index,      ///< Positions, as int64.
   Size,
   Any,
 };
@@ -78,12 +100,14 @@ struct AttributeDef {
 enum class QuantRule : uint8_t {
   None,       ///< No int8 form.
   Weighted,   ///< Has weights and an observed range, and can give float straight from int32.
+  Product,    ///< The same, but what it multiplies by is an activation too.
+  Stored,     ///< Keeps its weights in 8 bits, and gives float.
   Observed,   ///< Requantizes to an observed range.
   Inherited,  ///< Picks or moves elements, so the one op serves float and uint8 alike.
 };
 
 /// Where the dtype of an op's result comes from.
-enum class ResultType : uint8_t { Float, LikeInput, Size, Declared };
+enum class ResultType : uint8_t { Float, Bool, Int, LikeInput, LikeLast, Size, Declared };
 
 struct OpDef {
   Op op;
@@ -102,8 +126,11 @@ struct OpDef {
     return operands.at(std::min(index, operands.size() - 1));
   }
   bool has_quantized_form() const {
-    return rule == QuantRule::Weighted || rule == QuantRule::Observed;
+    return rule != QuantRule::None && rule != QuantRule::Inherited;
   }
+  /// Whether it sums products in int32. These are the ops that rounding is done for.
+  bool accumulates() const { return rule == QuantRule::Weighted || rule == QuantRule::Product; }
+  bool has_weights() const { return rule == QuantRule::Weighted || rule == QuantRule::Stored; }
 
   /// For a fused op such as conv2d_bn: the op without the batch norm.
   std::optional<Op> without_batch_norm() const;

@@ -12,9 +12,14 @@ bool fits(const Type& type, Role role, const NodeSpec& spec) {
     return spec.quantized ? type.dtype == dtype && type.quantization : type.is_float();
   };
   switch (role) {
-    case Role::Data:
-      return quantized_as(DType::U8) ||
-             (definition(spec.op).rule == QuantRule::Inherited && type.is_quantized_activation());
+    case Role::Data: {
+      const OpDef& def = definition(spec.op);
+      if (def.rule == QuantRule::Inherited && type.is_quantized_activation()) return true;
+      const bool takes_any = def.result == ResultType::LikeInput && !spec.quantized;
+      return takes_any ? fits(type, Role::Parameter, spec) : quantized_as(DType::U8);
+    }
+    case Role::Index:
+      return type.dtype == DType::I64;
     case Role::Weight:
       return quantized_as(DType::I8);
     case Role::Bias:
@@ -73,10 +78,12 @@ void check_attributes(const NodeSpec& spec, const OpDef& def) {
 
 /// What holds for single ops, beyond their rows in the table.
 void check_result(const NodeSpec& spec, const Type& type) {
-  const bool may_be_float = !spec.quantized || definition(spec.op).rule == QuantRule::Weighted;
-  if ((spec.quantized || spec.op == Op::Quantize) && !type.is_quantized_activation() &&
-      !(spec.op != Op::Quantize && may_be_float && type.is_float())) {
-    fail("it cannot give {}", to_string(type));
+  const OpDef& def = definition(spec.op);
+  if (spec.quantized || spec.op == Op::Quantize) {
+    const bool fits_form = type.is_float()
+                               ? def.accumulates() || def.rule == QuantRule::Stored
+                               : type.is_quantized_activation() && def.rule != QuantRule::Stored;
+    if (!fits_form) fail("it cannot give {}", to_string(type));
   }
   if (spec.op == Op::Pointwise && spec.quantized &&
       spec.attributes.get<Tensor>("table").shape() != Shape{256}) {
@@ -102,7 +109,10 @@ Type infer_type(const NodeSpec& spec) {
 
   Type type;
   if (spec.quantized || def.result == ResultType::Declared) type = spec.type;
-  if (def.result == ResultType::LikeInput) type = spec.operands[0]->type();
+  if (def.result == ResultType::LikeInput && !spec.quantized) type = spec.operands[0]->type();
+  if (def.result == ResultType::LikeLast) type = spec.operands.back()->type();
+  if (def.result == ResultType::Bool) type.dtype = DType::Bool;
+  if (def.result == ResultType::Int) type.dtype = DType::I64;
   if (def.result == ResultType::Size) type.dtype = DType::Size;
   type.shape = def.infer_shape(spec);
   type.validate();

@@ -17,6 +17,14 @@ std::string op_name(const Node& node) {
   return std::string((call.text == "item" ? call.items.at(0) : call).function());
 }
 
+/// All that computes on activations, but for the ways into and out of int8, and masks and indices.
+bool is_reported(const Node& node) {
+  if (node.is(Op::Aten)) return true;
+  const bool is_door = llvm::is_contained(
+      {Op::Input, Op::Constant, Op::Output, Op::Quantize, Op::Dequantize}, node.op());
+  return !is_door && (node.type().is_float() || node.type().quantization);
+}
+
 std::string line_of(const FloatNode& node) {
   return sformat("  {}{}: {}", describe(node.source, node.op),
                  node.needs_libtorch ? " in LibTorch" : "", node.reason);
@@ -32,13 +40,15 @@ std::string size_text(int64_t bytes) {
 Report Report::of(const ir::Graph& graph) {
   Report report;
   for (const Node& node : graph) {
-    if (node.def().rule == ir::QuantRule::None && !node.is(Op::Aten)) continue;
+    if (!is_reported(node)) continue;
     if (node.is_quantized() || node.type().quantization) {
       ++report.int8_ops[node.name()];
     } else {
       report.float_nodes.push_back({op_name(node), node.source(), node.is(Op::Aten),
                                     node.attributes().get_or<std::string>(
-                                        ir::kFloatReason, "its result is needed unrounded")});
+                                        ir::kFloatReason, node.def().rule == ir::QuantRule::None
+                                                              ? "it has no int8 form"
+                                                              : "its result is needed unrounded")});
     }
   }
   for (const runtime::Layer& layer :

@@ -17,6 +17,9 @@ constexpr float kMinScale = 0x1p-40F;
 /// The largest |w0 + w1| for which u0*w0 + u1*w1 fits int16 for all uint8 u0 and u1.
 constexpr int kMaxPairSum = 128;
 
+/// A sum of more products of two activations than this could leave int32.
+constexpr int64_t kMaxMatMulDepth = INT32_MAX / (255 * 255);
+
 struct Interval {
   float low = -std::numeric_limits<float>::infinity();
   float high = std::numeric_limits<float>::infinity();
@@ -136,6 +139,11 @@ struct Resampling {
   int64_t nearest(int64_t index) const {
     if (to == from || to == 2 * from) return index * from / to;
     return std::min(static_cast<int64_t>(static_cast<float>(index) * step()), from - 1);
+  }
+
+  /// The pixel that holds the centre of the result's.
+  int64_t nearest_exact(int64_t index) const {
+    return std::min(static_cast<int64_t>((static_cast<double>(index) + 0.5) * step()), from - 1);
   }
 
   Blend linear(int64_t index) const {

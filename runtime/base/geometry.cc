@@ -64,12 +64,27 @@ Shape Window::slide(const Shape& input) const {
   return output;
 }
 
+Shape Window::spread(const Shape& input, Pair extra) const {
+  require_image(input);
+  Shape output = input;
+  for (const int axis : {0, 1}) {
+    int64_t& extent = output[2 + axis];
+    if (extent == kDynamic) continue;
+    extent = (extent - 1) * stride[axis] - 2 * padding[axis] + reach(axis) + extra[axis];
+    if (extent < 1) fail("its padding leaves nothing of {}; use larger images", to_string(input));
+  }
+  return output;
+}
+
 void require_image(const Shape& shape) {
   if (shape.size() != 4) fail("expected [batch,channels,height,width], not {}", to_string(shape));
 }
 
 Shape conv_shape(const Shape& input, const Shape& weight, const Attributes& attributes) {
-  Shape output = Window::of_conv(attributes, weight).slide(input);
+  const Window window = Window::of_conv(attributes, weight);
+  Shape output = attributes.flag("transposed")
+                     ? window.spread(input, pair_attribute(attributes, "output_padding", 0))
+                     : window.slide(input);
   const auto groups = attributes.get_or<int64_t>("groups", 1);
   if (groups < 1 || weight[0] % groups != 0) {
     fail("{} groups do not divide {} output channels", groups, weight[0]);
@@ -141,8 +156,8 @@ Shape flatten_shape(const Shape& input, int64_t first, int64_t last) {
 
 Shape adaptive_pool_shape(const Shape& input, const Attributes& attributes) {
   require_image(input);
-  const auto [height, width] = pair_attribute(attributes, "size", 1);
-  return {input[0], input[1], height, width};
+  const auto [height, width] = pair_attribute(attributes, "size", 0);
+  return {input[0], input[1], height ? height : input[2], width ? width : input[3]};
 }
 
 Shape scaled_shape(const Shape& input, const Attributes& attributes) {
@@ -160,6 +175,8 @@ int64_t size_arithmetic(std::string_view function, int64_t a, int64_t b) {
   if (function == "eq" || function == "ne") return (a == b) == (function == "eq") ? 1 : 0;
   if (function == "lt" || function == "ge") return (a < b) == (function == "lt") ? 1 : 0;
   if (function == "gt" || function == "le") return (a > b) == (function == "gt") ? 1 : 0;
+  if (function == "max" || function == "min")
+    return function == "max" ? std::max(a, b) : std::min(a, b);
   int64_t result = 0;
   bool undefined = false;
   if (function == "add") {

@@ -27,6 +27,8 @@ struct Window {
 
   /// The shape that an NCHW `input` has once the window has slid over it.
   Shape slide(const Shape& input) const;
+  /// The inverse, for a transposed convolution whose output has `extra` rows and columns.
+  Shape spread(const Shape& input, Pair extra) const;
 };
 
 /// The attribute `name`, which must be two integers from `least` to 2^20.
@@ -43,13 +45,14 @@ int64_t scaled_run(const Shape& input, const Shape& factors);
 
 Shape cat_shape(std::span<const Shape> parts, int64_t axis);
 Shape flatten_shape(const Shape& input, int64_t first, int64_t last);
+/// A 0 in the attribute `size` keeps the input's extent.
 Shape adaptive_pool_shape(const Shape& input, const Attributes& attributes);
 
 /// The result of an upsampling by the attributes `scale_h` and `scale_w`.
 Shape scaled_shape(const Shape& input, const Attributes& attributes);
 
-/// `a` and `b` combined as Python does, by "add", "sub", "mul", "floordiv" or "mod", or compared by
-/// "eq", "ne", "lt", "le", "gt" or "ge".
+/// `a` and `b` combined as Python does, by "add", "sub", "mul", "floordiv", "mod", "max" or "min",
+/// or compared by "eq", "ne", "lt", "le", "gt" or "ge".
 int64_t size_arithmetic(std::string_view function, int64_t a, int64_t b);
 
 constexpr std::string_view kOtherSizeMessage =

@@ -59,6 +59,8 @@ constexpr int64_t kDynamic = -1;
 /// No tensor may have more elements. The limit keeps every index computation inside int64.
 constexpr int64_t kMaxElements = int64_t{1} << 36;
 
+constexpr int64_t kMaxRank = 64;
+
 /// The product of `extents`. A negative extent, or a product past kMaxElements, is an Error.
 int64_t element_count(std::span<const int64_t> extents);
 

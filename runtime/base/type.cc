@@ -19,6 +19,7 @@ void Type::validate() const {
   if (std::ranges::any_of(shape, [](int64_t n) { return n < kDynamic || n > kMaxElements; })) {
     fail("the shape {} has an impossible extent", to_string(shape));
   }
+  if (rank() > kMaxRank) fail("it has {} axes, and a tensor may have {}", rank(), kMaxRank);
   if (!quantization) return;
   const auto& [scales, zero_point, bits] = *quantization;
   if (dtype != DType::U8 && dtype != DType::I8 && dtype != DType::I32) {
@@ -48,6 +49,12 @@ std::string to_string(const Type& type) {
                     q->scales.size() == 1 ? scales : "[" + scales + "]", q->zero_point, q->bits);
   }
   return text;
+}
+
+void Source::absorb(const Source& other) {
+  for (const std::string& path : other.modules) {
+    if (std::ranges::find(modules, path) == modules.end()) modules.push_back(path);
+  }
 }
 
 std::string describe(const Source& source, std::string_view op) {

@@ -52,6 +52,8 @@ struct Source {
   std::string line;                  ///< "resnet.py:92"
 
   std::string module() const { return modules.empty() ? "" : modules.front(); }
+  /// Adds the modules of a node that is fused into this one.
+  void absorb(const Source& other);
   bool operator==(const Source&) const = default;
 };
 

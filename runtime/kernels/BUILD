@@ -1,6 +1,12 @@
+INTERFACE = [
+    "float_loops.h",
+    "functions.h",
+    "kernels.h",
+]
+
 cc_library(
     name = "interface",
-    hdrs = ["kernels.h"],
+    hdrs = INTERFACE,
     visibility = ["//:sees_runtime"],
     deps = ["//runtime/base"],
 )
@@ -10,13 +16,14 @@ cc_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(
         ["*.h"],
-        exclude = ["kernels.h"],
+        exclude = INTERFACE,
     ),
     copts = ["-O3"],  # Vectorizes the packing of weights.
     visibility = ["//:sees_runtime"],
     deps = [
         ":interface",
         "//runtime/base",
+        "//runtime/kernels/simd:amx",
         "//runtime/kernels/simd:avx2",
         "//runtime/kernels/simd:avx512_vnni",
         "//runtime/kernels/simd:avx_vnni",

@@ -61,8 +61,8 @@ bool can_run(ConvAlgorithm algorithm, const ConvLayer& layer, const Kernels& ker
   if (kernels.lanes == 0) return algorithm == ConvAlgorithm::Reference;
   switch (algorithm) {
     case ConvAlgorithm::Depthwise:
-      return layer.group_inputs() == 1 && layer.group_outputs() == 1 &&
-             layer.epilogue.kind == Epilogue::Kind::Quantized;
+      return layer.group_inputs() == 1 && layer.group_outputs() == 1 && !layer.is_float() &&
+             layer.epilogue.kind != Epilogue::Kind::QuantizedAdd;
     case ConvAlgorithm::Winograd2:
       return fits_winograd(layer, kernels, 2);
     case ConvAlgorithm::Winograd4:
@@ -77,6 +77,7 @@ ConvAlgorithm choose_algorithm(const ConvLayer& layer, const ConvProblem& proble
   using enum ConvAlgorithm;
   if (kernels.lanes == 0) return Reference;
   if (layer.groups > 1 && can_run(Depthwise, layer, kernels)) return Depthwise;
+  if (kernels.has_tiles) return Direct;  // Tiles multiply bytes alone, and 8 times as fast.
   std::array candidates = {Direct, Winograd2, Winograd4};
   std::ranges::sort(candidates, {},
                     [&](ConvAlgorithm each) { return cost(each, layer, problem.out, kernels); });

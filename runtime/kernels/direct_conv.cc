@@ -68,7 +68,8 @@ class DirectConv final : public PackedConv {
         block_(2 * kernels.lanes),
         group_slots_(round_up(layer_.group_outputs(), block_)),
         words_(words_of(layer_)),
-        weights_(DType::I8, {layer_.groups * group_slots_, std::ssize(words_), 4}),
+        weights_(DType::I8,
+                 {layer_.groups * group_slots_ * std::ssize(words_) + kTileWords * block_, 4}),
         terms_(layer_, kernels.input_offset, layer_.groups * group_slots_,
                [this](int64_t c) { return slot(c); }) {
     layer.is_float() ? pack<float>() : pack<int8_t>();
@@ -100,6 +101,7 @@ class DirectConv final : public PackedConv {
     const Split rows(out.height, balance(ceil_div(out.height, band_rows), repeats, threads));
 
     Layout layout{in, out, band, rows, channels, padded || reads_past_runs};
+    const int64_t panel = panel_size();
     for (const Word& word : words_) {
       layout.offsets.push_back(band.offset(word.tap_y, word.tap_x, word.byte));
     }
@@ -107,7 +109,7 @@ class DirectConv final : public PackedConv {
     const char* name = product_ == Product::Floats     ? "direct_float"
                        : product_ == Product::AnyBytes ? "direct_widening"
                                                        : "direct";
-    return {name, repeats * rows.parts(), layout.band_bytes() + pointers,
+    return {name, repeats * rows.parts(), layout.band_bytes() + panel + pointers,
             [this, layout](const Task& task) { run(layout, task); }};
   }
 
@@ -121,6 +123,8 @@ class DirectConv final : public PackedConv {
 
     int64_t band_bytes() const { return copies ? band.bytes(rows.largest()) : 0; }
   };
+
+  int64_t panel_size() const { return kernels_.has_tiles ? panel_bytes(std::ssize(words_)) : 0; }
 
   int64_t slot(int64_t channel) const {
     return channel / layer_.group_outputs() * group_slots_ + channel % layer_.group_outputs();
@@ -159,7 +163,8 @@ class DirectConv final : public PackedConv {
     } else {
       input = task.inputs[0] + (image * in.height + rows.begin * stride_y) * band.row_bytes();
     }
-    auto* const pixels = as<const std::byte*>(task.scratch + layout.band_bytes());
+    std::byte* const panel = task.scratch + layout.band_bytes();
+    auto* const pixels = as<const std::byte*>(panel + panel_size());
     const int64_t width = out.width;
     const int64_t row_step = stride_y * band.row_bytes();
     const int64_t column_step = stride_x * band.pixel_bytes();
@@ -177,7 +182,8 @@ class DirectConv final : public PackedConv {
                      .words = std::ssize(offsets),
                      .weights = weights_.data() + slot(first) * std::ssize(offsets) * 4,
                      .out = terms_.destination(task, (image * out.height + rows.begin) * width,
-                                               {first, first + channels.size()}, slot(first))});
+                                               {first, first + channels.size()}, slot(first)),
+                     .panel = panel});
     }
   }
 

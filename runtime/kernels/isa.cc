@@ -3,6 +3,8 @@
 #include <ranges>
 #include <vector>
 
+#include <sys/syscall.h>
+#include <unistd.h>
 #ifdef __aarch64__
 #include <sys/auxv.h>
 #endif
@@ -18,9 +20,19 @@ QATC_DECLARE_ISA(sse4)
 QATC_DECLARE_ISA(avx2)
 QATC_DECLARE_ISA(avx_vnni)
 QATC_DECLARE_ISA(avx512_vnni)
+QATC_DECLARE_ISA(amx)
 QATC_DECLARE_ISA(neon_dot)
 
 namespace {
+
+#ifdef __x86_64__
+/// Linux lets a process use the tiles only once it has asked, because they enlarge signal frames.
+bool may_use_tiles() {
+  constexpr int kRequestPermission = 0x1023;
+  constexpr int kTileData = 18;
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+}
+#endif
 
 /// Each test covers all that Highway's target of that name lets the compiler use.
 std::vector<Isa> detect() {
@@ -28,11 +40,12 @@ std::vector<Isa> detect() {
 #if defined(__x86_64__)
 #define QATC_HAS(feature) (__builtin_cpu_supports(feature) != 0)
   const bool has_avx2 = QATC_HAS("x86-64-v3");
-  const bool has_avx512 = QATC_HAS("x86-64-v4");
+  const bool has_avx512 = QATC_HAS("x86-64-v4") && QATC_HAS("avx512vnni");
   sets.push_back({"sse4", QATC_HAS("x86-64-v2"), sse4::kernels});
   sets.push_back({"avx2", has_avx2, avx2::kernels});
   sets.push_back({"avx_vnni", has_avx2 && QATC_HAS("avxvnni"), avx_vnni::kernels});
-  sets.push_back({"avx512_vnni", has_avx512 && QATC_HAS("avx512vnni"), avx512_vnni::kernels});
+  sets.push_back({"avx512_vnni", has_avx512, avx512_vnni::kernels});
+  sets.push_back({"amx", has_avx512 && QATC_HAS("amx-int8") && may_use_tiles(), amx::kernels});
 #undef QATC_HAS
 #elif defined(__aarch64__)
   sets.push_back({"neon_dot", (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0, neon_dot::kernels});

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "runtime/base/arithmetic.h"
+#include "runtime/kernels/functions.h"
 
 namespace qatc::runtime {
 
@@ -37,6 +37,7 @@ struct Destination {
 enum class Product : uint8_t {
   PairSafeBytes,  ///< Four uint8 times four int8; each pair of products fits int16.
   AnyBytes,
+  Shorts,  ///< Two int16 times two int16.
   Floats,
 };
 
@@ -50,7 +51,16 @@ struct GemmArgs {
   int64_t words;
   const std::byte* weights;  ///< [block of 2 * lanes channels][word][channel]
   Destination out;
+  std::byte* panel;  ///< With tiles, for products of bytes: scratch of `panel_bytes(words)`.
 };
+
+/// What a kernel on matrix tiles takes at a time. It reads whole tiles of words, so that many must
+/// be readable from the last block's last word on.
+constexpr int64_t kTileWords = 16;
+constexpr int64_t kTilePixels = 32;
+constexpr int64_t panel_bytes(int64_t words) {
+  return kTilePixels * round_up(words, kTileWords) * 4;
+}
 
 /// One Winograd tile: the top left corner of its outputs.
 struct Tile {
@@ -109,6 +119,7 @@ struct Kernels {
   std::string_view isa;
   int64_t lanes;         ///< 32-bit lanes of a vector; 0 in the scalar reference.
   bool has_dot_product;  ///< Multiplies four bytes into an int32 in one instruction.
+  bool has_tiles;        ///< Multiplies whole matrices of bytes in one instruction.
   int32_t input_offset;  ///< What byte products subtract from each input, for the bias to undo.
 
   // The scalar reference has none of these three: see reference_conv.cc.
@@ -141,6 +152,15 @@ struct Kernels {
   /// out[c * out_stride + r] = in[r * in_stride + c]
   void (*transpose)(const float* in, int64_t rows, int64_t columns, int64_t in_stride, float* out,
                     int64_t out_stride);
+  void (*transpose_bytes)(const uint8_t* in, int64_t rows, int64_t columns, int64_t in_stride,
+                          uint8_t* out, int64_t out_stride);
+
+  // See float_loops.h.
+  void (*map)(Unary, const float* in, int64_t count, float* out);
+  void (*combine)(const Binary&, Strided<float> x, Strided<float> y, int64_t count, float* out);
+  void (*softmax)(const float* in, int64_t count, bool logarithm, bool safe, float* out);
+  void (*normalize)(const float* in, int64_t count, float eps, const float* gamma,
+                    const float* beta, float* out);
 
   /// For benchmarks: does nothing but multiply and add, bytes or int16. Returns how many products.
   int64_t (*peak)(bool of_shorts, int64_t rounds);

@@ -2,6 +2,7 @@
 // must give its bits.
 #include "runtime/kernels/reference.h"
 
+#include "runtime/kernels/float_loops.h"
 #include "runtime/kernels/isa.h"
 
 namespace qatc::runtime {
@@ -72,7 +73,12 @@ const Kernels& scalar_kernels() {
                                        .sum_pool = sum_pool,
                                        .blend_columns = reference::blend_columns<uint8_t>,
                                        .blend_rows = blend_rows,
-                                       .transpose = reference::transpose<float>};
+                                       .transpose = reference::transpose<float>,
+                                       .transpose_bytes = reference::transpose<uint8_t>,
+                                       .map = loops::map,
+                                       .combine = loops::combine,
+                                       .softmax = loops::softmax,
+                                       .normalize = loops::normalize};
   return kKernels;
 }
 

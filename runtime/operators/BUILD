@@ -1,7 +1,15 @@
 cc_library(
     name = "operators",
-    srcs = glob(["*.cc"]) + ["operators.h"],
-    hdrs = ["operator.h"],
+    srcs = glob(["*.cc"]) + [
+        "broadcast.h",
+        "operators.h",
+    ],
+    hdrs = [
+        "layout.h",
+        "operator.h",
+        "view.h",
+    ],
+    copts = ["-fvect-cost-model=dynamic"],
     visibility = ["//runtime:__pkg__"],
     deps = [
         "//runtime:aten_hook",

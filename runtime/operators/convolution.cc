@@ -44,20 +44,14 @@ ConvLayer read_layer(Binder& op, size_t rank) {
   layer.bias = op.has(2) ? op.constant(2, bias_type) : Tensor(bias_type, {layer.outputs()});
   if (layer.bias.shape() != Shape{layer.outputs()}) fail("its bias does not fit its weight");
 
-  const Activation activation = op.instruction().activation;
-  if (op.result().is_float()) {
-    layer.epilogue = {.kind = Epilogue::Kind::Float, .interval = interval_of(activation)};
-  } else {
-    layer.epilogue.stage = output_stage(op.result().quant(), activation);
-  }
+  layer.epilogue = epilogue_of(op);
   if (!quantized) return layer;
 
   const Quantization& input = op.type(0).quant();
-  const float output_scale = op.result().is_float() ? 1 : op.result().quant().scale();
   layer.input_zero_point = input.zero_point;
   for (int64_t c = 0; c < layer.outputs(); ++c) {
     const float scale = accumulator_scale(input.scale(), op.type(1).quant().scale(c));
-    layer.multipliers.push_back(multiplier(scale, output_scale));
+    layer.multipliers.push_back(multiplier(scale, output_scale(op.result())));
   }
   return layer;
 }
@@ -65,10 +59,11 @@ ConvLayer read_layer(Binder& op, size_t rank) {
 }  // namespace
 
 Planner bind_conv2d(Binder& op) {
-  op.read(0);
+  op.read_channels_last(0);
   ConvLayer layer = read_layer(op, 4);
   const Shape weight = layer.weight.shape();
   const Attributes& attributes = op.attributes();
+  if (attributes.flag("transposed")) fail("a transposed convolution must be split first");
   conv_shape(Shape(4, kDynamic), weight, attributes);  // Checks the attributes.
   layer.window = Window::of_conv(attributes, weight);
   layer.groups = attributes.get_or<int64_t>("groups", 1);

@@ -1,21 +1,8 @@
 #include "runtime/base/geometry.h"
-#include "runtime/kernels/reference.h"
 #include "runtime/operators/operators.h"
 
 namespace qatc::runtime {
 namespace {
-
-/// Plans `work(task, first, count)` over the elements of inputs that have one shape.
-template <class Work>
-Planner over_elements(const char* kernel, const Work& work) {
-  return [=](std::span<const Planned> in, int64_t threads) -> Step {
-    const Shape shape = common_shape(in.front().shape, in.back().shape);
-    return {
-        {shape},
-        ranged_job(kernel, Split::among(threads, element_count(shape), 2, kCacheLine),
-                   [=](const Task& task, Range range) { work(task, range.begin, range.size()); })};
-  };
-}
 
 /// Quantizes an NCHW image into a channels-last one, row by row.
 Planner quantize_planes(const Kernels& kernels, float inverse, OutputStage stage) {
@@ -37,8 +24,8 @@ Planner quantize_planes(const Kernels& kernels, float inverse, OutputStage stage
             kernels.quantize(from + c * plane, image.width, inverse, stage,
                              planes + c * image.width);
           }
-          reference::transpose(planes, image.channels, image.width, image.width, to,
-                               image.channels);
+          kernels.transpose_bytes(planes, image.channels, image.width, image.width, to,
+                                  image.channels);
         }
       }
     };
@@ -47,15 +34,18 @@ Planner quantize_planes(const Kernels& kernels, float inverse, OutputStage stage
   };
 }
 
+Planner map_floats(const Kernels& kernels, Unary function) {
+  return over_elements(
+      "pointwise_float", [=, &kernels](const Task& task, int64_t first, int64_t count) {
+        kernels.map(function, task.in<float>() + first, count, task.out<float>() + first);
+      });
+}
+
 Planner bind_clamp(Binder& op, Activation activation) {
   op.read_as_is(0);
   if (!op.on_quantized(1)) {
-    const Interval interval = interval_of(activation);
-    return over_elements("clamp_float", [=](const Task& task, int64_t first, int64_t count) {
-      for (int64_t i = first; i < first + count; ++i) {
-        task.out<float>()[i] = interval.clamp(task.in<float>()[i]);
-      }
-    });
+    const auto [low, high] = interval_of(activation);
+    return map_floats(op.kernels(), {Unary::Kind::Clamp, low, high});
   }
   const Rescale formula = rescale(op.type(0).quant(), op.result().quant(), activation);
   return over_elements("rescale", [formula, &kernels = op.kernels()](const Task& task,
@@ -72,8 +62,8 @@ Planner bind_quantize(Binder& op) {
   const float inverse = inverse_scale(op.result().quant());
   const OutputStage stage = output_stage(op.result().quant());
   const Kernels& kernels = op.kernels();
-  op.set_result_layout(Layout::ChannelsLast);
-  if (op.type(0).rank() == 4 && layout == Layout::Plain) {
+  if (op.type(0).rank() == 4 && layout == Layout::Plain && op.feeds_images()) {
+    op.set_result_layout(Layout::ChannelsLast);
     return quantize_planes(kernels, inverse, stage);
   }
   return over_elements("quantize", [=, &kernels](const Task& task, int64_t first, int64_t count) {
@@ -102,17 +92,8 @@ Addition addition_of(const Type& a, const Type& b, const Instruction& sum) {
 }
 
 Planner bind_add(Binder& op) {
-  op.read(0);
-  op.read(1);
-  if (!op.on_quantized(2)) {
-    const auto alpha = static_cast<float>(op.attributes().get_or("alpha", 1.0));
-    const Interval interval = interval_of(op.instruction().activation);
-    return over_elements("add_float", [=](const Task& task, int64_t first, int64_t count) {
-      for (int64_t i = first; i < first + count; ++i) {
-        task.out<float>()[i] = interval.clamp(task.in<float>(0)[i] + alpha * task.in<float>(1)[i]);
-      }
-    });
-  }
+  if (!op.on_quantized(2)) return bind_float_binary(op, Binary::Kind::Add);
+  op.read_alike(2);
   const Addition sum = addition_of(op.type(0), op.type(1), op.instruction());
   const Kernels& kernels = op.kernels();
   return over_elements("add", [=, &kernels](const Task& task, int64_t first, int64_t count) {
@@ -121,11 +102,17 @@ Planner bind_add(Binder& op) {
   });
 }
 
-Planner bind_table(Binder& op) {
+Planner bind_pointwise(Binder& op) {
   op.read_as_is(0);
+  if (!op.on_quantized(1)) {
+    const Attributes& attributes = op.attributes();
+    return map_floats(op.kernels(),
+                      {choice_attribute<Unary::Kind>(attributes, "function", Unary::kNames),
+                       static_cast<float>(attributes.get_or("a", 0.0)),
+                       static_cast<float>(attributes.get_or("b", 0.0))});
+  }
   const auto& table = op.attributes().get<Tensor>("table");
-  if (!op.on_quantized(1) || table.dtype() != DType::U8 || table.size() != 256)
-    fail("it needs a table of 256 bytes");
+  if (table.dtype() != DType::U8 || table.size() != 256) fail("it needs a table of 256 bytes");
   return over_elements(
       "table", [table, &kernels = op.kernels()](const Task& task, int64_t first, int64_t count) {
         kernels.look_up(task.in<uint8_t>() + first, count, as<uint8_t>(table.data()),
@@ -135,55 +122,5 @@ Planner bind_table(Binder& op) {
 
 Planner bind_relu(Binder& op) { return bind_clamp(op, Activation::Relu); }
 Planner bind_relu6(Binder& op) { return bind_clamp(op, Activation::Relu6); }
-
-Planner bind_affine(Binder& op) {
-  const Type& input = op.read(0);
-  const bool quantized = op.on_quantized(1);
-  const auto gains = op.constant(1, DType::F32).values<float>();
-  const auto shifts = op.constant(2, DType::F32).values<float>();
-  const auto finite = [](float x) { return std::isfinite(x); };
-  if (input.rank() < 2 || gains.size() != shifts.size() || !std::ranges::all_of(gains, finite) ||
-      !std::ranges::all_of(shifts, finite)) {
-    fail("it needs a finite gain and shift for each channel");
-  }
-  const Activation activation = op.instruction().activation;
-  const Quantization from = quantized ? input.quant() : Quantization{{1}};
-  const Quantization to = quantized ? op.result().quant() : Quantization{{1}};
-
-  return [=, &kernels = op.kernels()](std::span<const Planned> in, int64_t threads) -> Step {
-    const Shape& shape = in[0].shape;
-    if (shape[1] != std::ssize(gains)) {
-      fail("expected {} channels, but its input is {}", gains.size(), to_string(shape));
-    }
-    // Equation (11), for one row in memory: every channel, as often as it repeats.
-    const int64_t repeats = shape.size() == 4 ? 1 : element_count(std::span(shape).subspan(2));
-    std::vector<float> multipliers;
-    std::vector<float> offsets;
-    for (size_t c = 0; c < gains.size(); ++c) {
-      multipliers.insert(multipliers.end(), repeats,
-                         multiplier(double{gains[c]} * from.scale(), to.scale()));
-      offsets.insert(offsets.end(), repeats, multiplier(shifts[c], to.scale()));
-    }
-    const int64_t row = std::ssize(offsets);
-    const OutputStage stage = output_stage(to, activation);
-    const Interval interval = interval_of(activation);
-    const auto rows = [=, &kernels](const Task& task, Range range) {
-      const int64_t first = range.begin * row;
-      if (quantized) {
-        return kernels.affine(task.in<uint8_t>() + first, range.size(), row, from.zero_point,
-                              multipliers.data(), offsets.data(), stage,
-                              task.out<uint8_t>() + first);
-      }
-      for (int64_t at = first; at < range.end * row; at += row) {
-        for (int64_t i = 0; i < row; ++i) {
-          task.out<float>()[at + i] =
-              interval.clamp(task.in<float>()[at + i] * multipliers[i] + offsets[i]);
-        }
-      }
-    };
-    const Split split = Split::among(threads, element_count(shape) / row, row);
-    return {{shape}, ranged_job(quantized ? "affine" : "affine_float", split, rows)};
-  };
-}
 
 }  // namespace qatc::runtime

@@ -1,44 +1,12 @@
-// The operators that put elements in another place: cat, the reshapes, and changes of layout.
+// The operators that only put elements in other places. Each gives a View.
+
 #include <cstring>
 
 #include "runtime/base/geometry.h"
-#include "runtime/kernels/reference.h"
 #include "runtime/operators/operators.h"
 
 namespace qatc::runtime {
 namespace {
-
-Step plan_copy(const Shape& shape, DType dtype, int64_t threads) {
-  const Split split = Split::among(threads, element_count(shape) * size_of(dtype), 1, kCacheLine);
-  return {{shape}, ranged_job("copy", split, [](const Task& task, Range range) {
-            std::memcpy(task.output + range.begin, task.inputs[0] + range.begin, range.size());
-          })};
-}
-
-/// Transposes each image between [pixel][channel] and [channel][pixel], in runs of pixels.
-template <class T, class Transpose>
-Step plan_transpose(const Shape& shape, Layout to, int64_t threads, Transpose transpose) {
-  constexpr int64_t kRun = 128;
-  const Image image = Image::of(shape);
-  const int64_t pixels = image.height * image.width;
-  const int64_t channels = image.channels;
-  const int64_t runs = ceil_div(pixels, kRun);
-  const auto work = [=](const Task& task, Range range) {
-    for (int64_t run = range.begin; run < range.end; ++run) {
-      const int64_t first = run % runs * kRun;
-      const int64_t count = std::min(kRun, pixels - first);
-      const T* in = task.in<T>() + run / runs * image.plane();
-      T* out = task.out<T>() + run / runs * image.plane();
-      if (to == Layout::Plain) {
-        transpose(in + first * channels, count, channels, channels, out + first, pixels);
-      } else {
-        transpose(in + first, channels, count, pixels, out + first * channels, channels);
-      }
-    }
-  };
-  const Split split = Split::among(threads, image.batch * runs, std::min(kRun, pixels) * channels);
-  return {{shape}, ranged_job("transpose", split, work)};
-}
 
 /// Puts in the one extent that may be given as -1.
 Shape resolve_reshape(const Shape& input, Shape sizes) {
@@ -55,88 +23,156 @@ Shape resolve_reshape(const Shape& input, Shape sizes) {
   return sizes;
 }
 
+Shape sizes_after_first(std::span<const Planned> in) {
+  Shape sizes;
+  for (const Planned& size : in.subspan(1)) sizes.push_back(size.size);
+  return sizes;
+}
+
+void read_sizes(Binder& op, size_t count) {
+  for (size_t i = 1; i <= count; ++i) read_size(op, i);
+}
+
+/// Reads an op that works along one axis, and has `sizes` more operands. Returns the axis.
+int64_t read_along_axis(Binder& op, size_t sizes) {
+  op.read_as_is(0);
+  require_same_elements(op);
+  read_sizes(op, sizes);
+  const int64_t axis = axis_attribute(op.attributes(), op.type(0).rank());
+  if (axis == 0) op.mix_samples();
+  return axis;
+}
+
+/// Reads an input in PyTorch's order. If its channels stay an axis, they may stay innermost.
+void read_to_reshape(Binder& op, bool keeps_channels) {
+  op.read_plain(0);
+  require_same_elements(op);
+  if (keeps_channels) op.set_result_layout(op.layout_of(0));
+}
+
+View::Fill fill_for(const Type& type, double value) {
+  Tensor element = Tensor::of<double>({}, {value});
+  if (type.quantization) {
+    const float steps = element.cast(DType::F32).values<float>()[0] * inverse_scale(type.quant());
+    element = Tensor::of<uint8_t>({}, {output_stage(type.quant()).narrow(steps)});
+  }
+  element = element.cast(type.dtype);
+  View::Fill fill{};
+  std::memcpy(fill.data(), element.data(), element.bytes());
+  return fill;
+}
+
+enum class PadMode : uint8_t { Constant, Reflect, Replicate, Circular };
+constexpr std::array<std::string_view, 4> kPadModes = {"constant", "reflect", "replicate",
+                                                       "circular"};
+
+/// The position that stands for `index`, which may lie outside `extent`.
+int64_t padded_index(PadMode mode, int64_t index, int64_t extent) {
+  if (index >= 0 && index < extent) return index;
+  if (mode == PadMode::Constant) return View::kOutside;
+  if (mode == PadMode::Replicate) return index < 0 ? 0 : extent - 1;
+  const int64_t mirrored = index < 0 ? -index : 2 * (extent - 1) - index;
+  const int64_t inside =
+      mode == PadMode::Reflect ? mirrored : index + (index < 0 ? extent : -extent);
+  if (inside < 0 || inside >= extent)
+    fail("it pads an axis of {} by more than it has; use a larger input", extent);
+  return inside;
+}
+
 }  // namespace
 
-Planner relayout(DType dtype, Layout from, Layout to, const Kernels& kernels) {
-  return [=, &kernels](std::span<const Planned> in, int64_t threads) {
-    const Shape& shape = in[0].shape;
-    if (from == to || shape[1] == 1 || shape[2] * shape[3] == 1) {
-      return plan_copy(shape, dtype, threads);
-    }
-    if (dtype == DType::F32) return plan_transpose<float>(shape, to, threads, kernels.transpose);
-    return with_element_type(dtype, [&]<class T>(T) {
-      return plan_transpose<T>(shape, to, threads, reference::transpose<T>);
-    });
-  };
-}
-
-Planner bind_flatten(Binder& op) {
-  const DType dtype = op.read_plain(0).dtype;
-  require_same_elements(op);
+Mover bind_flatten(Binder& op) {
   const auto first = op.attributes().get<int64_t>("first");
   const auto last = op.attributes().get<int64_t>("last");
+  read_to_reshape(op, first >= 2);
   if (first == 0) op.mix_samples();
-  return [=](std::span<const Planned> in, int64_t threads) {
-    return plan_copy(flatten_shape(in[0].shape, first, last), dtype, threads);
+  return [=](const View& view, std::span<const Planned>) {
+    return view.reshaped(flatten_shape(view.shape(), first, last));
   };
 }
 
-Planner bind_reshape(Binder& op) {
-  const DType dtype = op.read_plain(0).dtype;
+Mover bind_reshape(Binder& op) {
+  read_to_reshape(op, op.is_extent_of_input(2, 1));
+  read_sizes(op, op.operand_count() - 1);
+  op.read_batch_at(1);
+  return [](const View& view, std::span<const Planned> in) {
+    return view.reshaped(resolve_reshape(view.shape(), sizes_after_first(in)));
+  };
+}
+
+Mover bind_expand(Binder& op) {
+  op.read_as_is(0);
   require_same_elements(op);
-  for (size_t i = 1; i < op.operand_count(); ++i) read_size(op, i);
+  read_sizes(op, op.operand_count() - 1);
   op.mix_samples();
-  return [=](std::span<const Planned> in, int64_t threads) {
-    Shape sizes;
-    for (const Planned& size : in.subspan(1)) sizes.push_back(size.size);
-    return plan_copy(resolve_reshape(in[0].shape, sizes), dtype, threads);
+  return [](const View& view, std::span<const Planned> in) {
+    element_count(sizes_after_first(in));
+    return view.expanded(sizes_after_first(in));
   };
 }
 
-Planner bind_cat(Binder& op) {
-  const size_t count = std::max<size_t>(op.operand_count(), 1);
-  const bool quantized = op.on_quantized(count);
-  std::vector<Rescale> rescales;
-  for (size_t i = 0; i < count; ++i) {
-    const Type& part = op.read(i);
-    if (quantized) rescales.push_back(rescale(part.quant(), op.result().quant(), Activation::None));
-  }
-  const auto axis = op.attributes().get<int64_t>("axis");
-  if (axis == 0) op.mix_samples();
+Mover bind_permute(Binder& op) {
+  const Layout from = op.read_as_is(0);
+  require_same_elements(op);
+  const Ints order = op.attributes().get<Ints>("order");
+  const int64_t rank = std::ssize(permuted_shape(op.type(0).shape, order));
+  // The innermost axis stays that if it can.
+  const bool stays = rank > 2 && order[1] == memory_order(rank, from).back();
+  op.set_result_layout(stays ? Layout::ChannelsLast : Layout::Plain);
+  if (rank > 0 && order[0] != 0) op.mix_samples();
+  return [=](const View& view, std::span<const Planned>) { return view.permuted(order); };
+}
 
-  return [=, &kernels = op.kernels()](std::span<const Planned> in, int64_t threads) -> Step {
-    std::vector<Shape> parts;
-    for (const Planned& part : in) parts.push_back(part.shape);
-    const Shape shape = cat_shape(parts, axis);
-    // In memory, the result is rows in which the parts stand side by side.
-    const Shape order = memory_order(shape);
-    const int64_t rows =
-        element_count(std::span(order).first(memory_axis(axis, std::ssize(shape))));
-    const int64_t stride = element_count(shape) / rows;
-    std::vector<int64_t> widths;
-    widths.reserve(parts.size());
-    for (const Shape& part : parts) widths.push_back(element_count(part) / rows);
+Mover bind_slice(Binder& op) {
+  const int64_t axis = read_along_axis(op, 2);
+  const auto step = op.attributes().get_or<int64_t>("step", 1);
+  return [=](const View& view, std::span<const Planned> in) {
+    return view.sliced(axis, Slice::of(view.extent(axis), in[1].size, in[2].size, step));
+  };
+}
 
-    const auto work = [=, &kernels](const Task& task, Range range) {
-      const int64_t run = ceil_div(16 << 10, stride);  // Rows that the parts fill while in cache.
-      for (int64_t first = range.begin; first < range.end; first += run) {
-        const int64_t height = std::min(run, range.end - first);
-        int64_t at = first * stride;
-        for (size_t i = 0; i < widths.size(); at += widths[i++]) {
-          if (quantized) {
-            kernels.rescale(task.in<uint8_t>(i) + first * widths[i], height, widths[i], rescales[i],
-                            task.out<uint8_t>() + at, stride);
-            continue;
-          }
-          for (int64_t row = 0; row < height; ++row) {
-            std::copy_n(task.in<float>(i) + (first + row) * widths[i], widths[i],
-                        task.out<float>() + at + row * stride);
-          }
-        }
-      }
-    };
-    return {{shape},
-            ranged_job(quantized ? "cat" : "cat_float", Split::among(threads, rows, stride), work)};
+Mover bind_pad(Binder& op) {
+  const int64_t axis = read_along_axis(op, 2);
+  const auto mode = choice_attribute<PadMode>(op.attributes(), "mode", kPadModes);
+  std::optional<View::Fill> fill;
+  if (mode == PadMode::Constant) fill = fill_for(op.result(), op.attributes().get_or("value", 0.0));
+  return [=](const View& view, std::span<const Planned> in) -> std::optional<View> {
+    const int64_t extent = view.extent(axis);
+    const int64_t before = in[1].size;
+    const int64_t count =
+        size_arithmetic("add", size_arithmetic("add", extent, before), in[2].size);
+    if (count < 1 || before < -extent || before > kMaxElements)
+      fail("it crops all of its input away");
+    if (before == 0 && count == extent) return view;
+    return view.picked(
+        axis, count, [&](int64_t i) { return padded_index(mode, i - before, extent); }, fill);
+  };
+}
+
+Mover bind_roll(Binder& op) {
+  const int64_t axis = read_along_axis(op, 1);
+  return [=](const View& view, std::span<const Planned> in) {
+    const int64_t extent = view.extent(axis);
+    const int64_t shift = size_arithmetic("mod", in[1].size, extent);
+    return view.picked(axis, extent, [&](int64_t i) { return (i + extent - shift) % extent; });
+  };
+}
+
+Mover bind_flip(Binder& op) {
+  const int64_t axis = read_along_axis(op, 0);
+  return [=](const View& view, std::span<const Planned>) {
+    const int64_t extent = view.extent(axis);
+    return view.picked(axis, extent, [&](int64_t i) { return extent - 1 - i; });
+  };
+}
+
+Mover bind_unfold(Binder& op) {
+  const int64_t axis = read_along_axis(op, 0);
+  const auto size = op.attributes().get<int64_t>("size");
+  const auto step = op.attributes().get<int64_t>("step");
+  return [=](const View& view, std::span<const Planned>) {
+    unfolded_shape(view.shape(), axis, size, step);
+    return view.unfolded(axis, size, step);
   };
 }
 

@@ -1,4 +1,6 @@
 #include "runtime/base/geometry.h"
+#include "runtime/kernels/matmul.h"
+#include "runtime/operators/broadcast.h"
 #include "runtime/operators/operators.h"
 
 namespace qatc::runtime {
@@ -29,24 +31,10 @@ Step plan_product(const char* kernel, std::span<const Planned> in, int64_t threa
 }  // namespace
 
 Planner bind_mul(Binder& op) {
-  op.read(0);
-  op.read(1);
+  if (!op.on_quantized(2)) return bind_float_binary(op, Binary::Kind::Mul);
+  op.read_channels_last(0);
+  op.read_channels_last(1);
   const Activation activation = op.instruction().activation;
-  if (!op.on_quantized(2)) {
-    const auto work = [interval = interval_of(activation)](const Task& task, int64_t at,
-                                                           int64_t rows, int64_t first,
-                                                           int64_t count) {
-      for (int64_t row = 0; row < rows; ++row, at += count) {
-        for (int64_t i = 0; i < count; ++i) {
-          task.out<float>()[at + i] =
-              interval.clamp(task.in<float>(0)[at + i] * task.in<float>(1)[first + i]);
-        }
-      }
-    };
-    return [=](std::span<const Planned> in, int64_t threads) {
-      return plan_product("mul_float", in, threads, work);
-    };
-  }
   const Quantization a = op.type(0).quant();
   const Quantization b = op.type(1).quant();
   const float factor = multiplier(double{a.scale()} * b.scale(), op.result().quant().scale());
@@ -62,6 +50,37 @@ Planner bind_mul(Binder& op) {
   };
   return [=](std::span<const Planned> in, int64_t threads) {
     return plan_product("mul", in, threads, work);
+  };
+}
+
+Planner bind_matmul(Binder& op) {
+  op.read_plain(0);
+  op.read_plain(1);
+  if (op.type(0).rank() != op.type(1).rank() || op.result().rank() < 3) op.mix_samples();
+  MatMul terms{.is_float = !op.on_quantized(2, /*any_result=*/true), .epilogue = epilogue_of(op)};
+  if (!terms.is_float) {
+    const Quantization& a = op.type(0).quant();
+    const Quantization& b = op.type(1).quant();
+    terms.zero_points = {a.zero_point, b.zero_point};
+    terms.multiplier =
+        multiplier(accumulator_scale(a.scale(), b.scale()), output_scale(op.result()));
+  }
+  return [=, &kernels = op.kernels()](std::span<const Planned> in, int64_t threads) -> Step {
+    const Shape shape = matmul_shape(in[0].shape, in[1].shape);
+    const int64_t outputs = element_count(shape);
+    MatMul product = terms;
+    product.rows = shape[shape.size() - 2];
+    product.depth = in[0].shape.back();
+    product.columns = shape.back();
+    const auto batch = [&](size_t i) { return Shape(in[i].shape.begin(), in[i].shape.end() - 2); };
+    const Broadcast walk({{batch(0), batch(1)}}, Layout::Plain);
+    walk.for_each_run(
+        {0, walk.size()}, [&](int64_t, int64_t count, const Broadcast::Offsets& first) {
+          for (int64_t i = 0; i < count; ++i)
+            product.pairs.push_back({first[0] + i * walk.step(0), first[1] + i * walk.step(1)});
+        });
+    const int64_t macs = outputs * std::min(product.depth, int64_t{1} << 26);
+    return {{shape}, plan_matmul(std::move(product), kernels, threads), macs};
   };
 }
 

@@ -1,6 +1,7 @@
 // Each of these serves an op's float and its quantized form.
 #pragma once
 
+#include "runtime/base/geometry.h"
 #include "runtime/operators/operator.h"
 
 namespace qatc::runtime {
@@ -13,28 +14,60 @@ Planner bind_linear(Binder& op);
 Planner bind_quantize(Binder& op);
 Planner bind_dequantize(Binder& op);
 Planner bind_add(Binder& op);
-Planner bind_table(Binder& op);
+Planner bind_pointwise(Binder& op);
 Planner bind_relu(Binder& op);
 Planner bind_relu6(Binder& op);
-Planner bind_affine(Binder& op);
 Addition addition_of(const Type& a, const Type& b, const Instruction& sum);
+
+// affine.cc
+Planner bind_affine(Binder& op);
+
+// arithmetic.cc
+Planner bind_binary(Binder& op);
+Planner bind_float_binary(Binder& op, Binary::Kind kind);
+Planner bind_compare(Binder& op);
+Planner bind_where(Binder& op);
+Planner bind_cast(Binder& op);
 
 // multiplication.cc
 Planner bind_mul(Binder& op);
+Planner bind_matmul(Binder& op);
+
+// reduction.cc
+Planner bind_reduce(Binder& op);
+Planner bind_softmax(Binder& op);
+Planner bind_layer_norm(Binder& op);
 
 // pooling.cc
 Planner bind_max_pool(Binder& op);
 Planner bind_avg_pool(Binder& op);
 Planner bind_adaptive_avg_pool(Binder& op);
+Planner bind_adaptive_max_pool(Binder& op);
 
 // upsampling.cc
 Planner bind_upsample_nearest(Binder& op);
 Planner bind_upsample_bilinear(Binder& op);
+Planner bind_upsample_filtered(Binder& op);
+
+// concatenation.cc
+Planner bind_cat(Binder& op);
 
 // movement.cc
-Planner bind_cat(Binder& op);
-Planner bind_flatten(Binder& op);
-Planner bind_reshape(Binder& op);
+Mover bind_flatten(Binder& op);
+Mover bind_reshape(Binder& op);
+Mover bind_expand(Binder& op);
+Mover bind_permute(Binder& op);
+Mover bind_slice(Binder& op);
+Mover bind_pad(Binder& op);
+Mover bind_roll(Binder& op);
+Mover bind_flip(Binder& op);
+Mover bind_unfold(Binder& op);
+
+// indexing.cc
+Planner bind_embedding(Binder& op);
+Planner bind_index(Binder& op);
+Planner bind_put(Binder& op);
+Planner bind_arange(Binder& op);
 
 // sizes.cc
 Planner bind_size_of(Binder& op);
@@ -52,13 +85,54 @@ Job ranged_job(std::string kernel, Split split, Work work, int64_t scratch = 0) 
           [split, work = std::move(work)](const Task& task) { work(task, split[task.index]); }};
 }
 
-/// The extents in the order that they have in memory when the value is read by Binder::read.
-inline Shape memory_order(const Shape& shape) {
-  return shape.size() == 4 ? Shape{shape[0], shape[2], shape[3], shape[1]} : shape;
+/// Plans `work(task, first, count)` over the elements of inputs that have one shape.
+template <class Work>
+Planner over_elements(const char* kernel, const Work& work) {
+  return [=](std::span<const Planned> in, int64_t threads) -> Step {
+    const Shape shape = common_shape(in.front().shape, in.back().shape);
+    return {
+        {shape},
+        ranged_job(kernel, Split::among(threads, element_count(shape), 2, kCacheLine),
+                   [=](const Task& task, Range range) { work(task, range.begin, range.size()); })};
+  };
 }
 
-inline int64_t memory_axis(int64_t axis, int64_t rank) {
-  return rank == 4 ? std::array{0, 3, 1, 2}.at(axis) : axis;
+inline std::vector<Shape> shapes_of(std::span<const Planned> values) {
+  std::vector<Shape> shapes;
+  for (const Planned& value : values) shapes.push_back(value.shape);
+  return shapes;
+}
+
+/// The enumerator whose name, among `names`, a text attribute holds.
+template <class Enum>
+Enum choice_attribute(const Attributes& attributes, std::string_view name,
+                      std::span<const std::string_view> names) {
+  const auto& text = attributes.get<std::string>(name);
+  const auto found = std::ranges::find(names, text);
+  if (found == names.end()) fail("this runtime knows no {} '{}'; upgrade qatc", name, text);
+  return static_cast<Enum>(found - names.begin());
+}
+
+/// For ops on plain numbers: the dtypes of the first operands, and of the result.
+inline void require_types(const Binder& op, std::initializer_list<DType> operands, DType result) {
+  for (size_t i = 0; const DType dtype : operands) {
+    const Type& type = op.type(i++);
+    if (type.dtype != dtype || type.quantization) fail("it cannot take {}", to_string(type));
+  }
+  if (op.result().dtype != result || op.result().quantization)
+    fail("it cannot give {}", to_string(op.result()));
+}
+
+/// For an op that gives uint8, or float straight from its accumulators.
+inline Epilogue epilogue_of(const Binder& op) {
+  const Activation activation = op.instruction().activation;
+  if (op.result().is_float())
+    return {.kind = Epilogue::Kind::Float, .interval = interval_of(activation)};
+  return {.stage = output_stage(op.result().quant(), activation)};
+}
+
+inline float output_scale(const Type& result) {
+  return result.is_float() ? 1 : result.quant().scale();
 }
 
 inline void read_size(Binder& op, size_t operand) {
@@ -66,10 +140,10 @@ inline void read_size(Binder& op, size_t operand) {
 }
 
 /// For ops that only move or pick elements.
-inline void require_same_elements(const Binder& op) {
-  if (op.type(0).dtype != op.result().dtype ||
-      op.type(0).quantization != op.result().quantization) {
-    fail("it cannot turn {} into {}", to_string(op.type(0)), to_string(op.result()));
+inline void require_same_elements(const Binder& op, size_t operand = 0) {
+  const Type& type = op.type(operand);
+  if (type.dtype != op.result().dtype || type.quantization != op.result().quantization) {
+    fail("it cannot turn {} into {}", to_string(type), to_string(op.result()));
   }
 }
 

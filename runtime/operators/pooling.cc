@@ -1,5 +1,4 @@
 #include "runtime/base/geometry.h"
-#include "runtime/kernels/reference.h"
 #include "runtime/operators/operators.h"
 
 namespace qatc::runtime {
@@ -39,6 +38,7 @@ Pooling sliding(const Shape& input, const Window& window, bool count_padding) {
 }
 
 Pooling adaptive(const Shape& input, const Shape& output) {
+  element_count(output);
   Pooling pooling{Image::of(input), Image::of(output)};
   for (const int axis : {0, 1}) {
     const int64_t from = input[2 + axis];
@@ -76,16 +76,46 @@ Step plan_pooling(const char* kernel, const Pooling& pooling, int64_t threads, c
   return {{{out.batch, out.channels, out.height, out.width}}, ranged_job(kernel, split, rows)};
 }
 
+/// Folds a function over the pixels of a patch, for all channels at once.
+void fold_floats(const Kernels& kernels, Binary::Kind kind, const Patch<float>& patch, float* out) {
+  std::copy_n(patch.first, patch.channels, out);
+  for (int64_t y = 0; y < patch.rows; ++y) {
+    for (int64_t x = y == 0 ? 1 : 0; x < patch.columns; ++x) {
+      const float* pixel = patch.first + y * patch.row_step + x * patch.column_step;
+      kernels.combine({kind}, {out, 1}, {pixel, 1}, patch.channels, out);
+    }
+  }
+}
+
+void average_floats(const Kernels& kernels, const Patch<float>& patch, int64_t divisor,
+                    float* out) {
+  constexpr int64_t kShortSum = 64;  // Longer ones are taken in double.
+  if (patch.rows * patch.columns <= kShortSum) {
+    fold_floats(kernels, Binary::Kind::Add, patch, out);
+    return kernels.map({Unary::Kind::Divide, static_cast<float>(divisor)}, out, patch.channels,
+                       out);
+  }
+  for (int64_t first = 0; first < patch.channels; first += kShortSum) {
+    const int64_t count = std::min(kShortSum, patch.channels - first);
+    double sums[kShortSum] = {};
+    for (int64_t y = 0; y < patch.rows; ++y) {
+      const float* pixel = patch.first + y * patch.row_step + first;
+      for (int64_t x = 0; x < patch.columns; ++x, pixel += patch.column_step) {
+        for (int64_t c = 0; c < count; ++c) sums[c] += pixel[c];
+      }
+    }
+    for (int64_t c = 0; c < count; ++c)
+      out[first + c] = static_cast<float>(sums[c] / static_cast<double>(divisor));
+  }
+}
+
 /// `pooling_of` gives the windows for an input shape.
 Planner bind_average(Binder& op, const std::function<Pooling(const Shape&)>& pooling_of) {
-  op.read(0);
+  op.read_channels_last(0);
   if (!op.on_quantized(1)) {
-    return [=](std::span<const Planned> in, int64_t threads) {
-      const auto pool = [](const Patch<float>& patch, int64_t divisor, float* out) {
-        for (int64_t c = 0; c < patch.channels; ++c) {
-          const double sum = reference::fold(patch, c, 0.0, std::plus<double>());
-          out[c] = static_cast<float>(sum / static_cast<double>(divisor));
-        }
+    return [=, &kernels = op.kernels()](std::span<const Planned> in, int64_t threads) {
+      const auto pool = [&kernels](const Patch<float>& patch, int64_t divisor, float* out) {
+        average_floats(kernels, patch, divisor, out);
       };
       return plan_pooling<float>("avg_pool_float", pooling_of(in[0].shape), threads, pool);
     };
@@ -108,25 +138,37 @@ Planner bind_average(Binder& op, const std::function<Pooling(const Shape&)>& poo
   };
 }
 
-}  // namespace
-
-Planner bind_max_pool(Binder& op) {
-  const Type& input = op.read(0);
+Planner bind_maximum(Binder& op, const std::function<Pooling(const Shape&)>& pooling_of) {
+  const Type& input = op.read_channels_last(0);
   require_same_elements(op);
   const bool quantized = input.is_quantized_activation();
   if (!quantized && !input.is_float()) fail("it cannot take {}", to_string(input));
-  const Window window = Window::of_pool(op.attributes());
   return [=, &kernels = op.kernels()](std::span<const Planned> in, int64_t threads) {
-    const Pooling pooling = sliding(in[0].shape, window, false);
+    const Pooling pooling = pooling_of(in[0].shape);
     if (quantized) {
       return plan_pooling<uint8_t>(
           "max_pool", pooling, threads,
           [&kernels](const auto& patch, int64_t, uint8_t* out) { kernels.max_pool(patch, out); });
     }
-    return plan_pooling<float>(
-        "max_pool_float", pooling, threads,
-        [](const auto& patch, int64_t, float* out) { reference::max_pool(patch, out); });
+    return plan_pooling<float>("max_pool_float", pooling, threads,
+                               [&kernels](const auto& patch, int64_t, float* out) {
+                                 fold_floats(kernels, Binary::Kind::Max, patch, out);
+                               });
   };
+}
+
+}  // namespace
+
+Planner bind_max_pool(Binder& op) {
+  return bind_maximum(op, [window = Window::of_pool(op.attributes())](const Shape& input) {
+    return sliding(input, window, false);
+  });
+}
+
+Planner bind_adaptive_max_pool(Binder& op) {
+  return bind_maximum(op, [attributes = op.attributes()](const Shape& input) {
+    return adaptive(input, adaptive_pool_shape(input, attributes));
+  });
 }
 
 Planner bind_avg_pool(Binder& op) {

@@ -8,7 +8,6 @@ Planner bind_size_of(Binder& op) {
   const Type& input = op.read_shape(0);
   const auto axis = op.attributes().get<int64_t>("axis");
   if (axis < 0 || axis >= input.rank()) fail("{} has no axis {}", to_string(input), axis);
-  if (axis == 0) op.mix_samples();
   return [=](std::span<const Planned> in, int64_t) { return Step{{.size = in[0].shape[axis]}}; };
 }
 

@@ -16,7 +16,7 @@ struct Resize {
 
 /// The result's size comes from two size operands, or else from the scale attributes.
 void read_resize(Binder& op) {
-  op.read(0);
+  op.read_channels_last(0);
   for (size_t i = 1; i < op.operand_count(); ++i) read_size(op, i);
 }
 
@@ -65,7 +65,93 @@ Step plan_bilinear(const char* kernel, const Resize& resize, int64_t threads, in
   return {{resize.shape}, ranged_job(kernel, split, rows, 2 * out.row() * int64_t{sizeof(float)})};
 }
 
+/// One source position of a filtered sample.
+struct Tap {
+  int64_t index;
+  float weight;
+};
+
+/// Keys' cubic kernel.
+float cubic(float distance, float a) {
+  const float x = std::abs(distance);
+  if (x < 1) return ((a + 2) * x - (a + 3)) * x * x + 1;
+  return x < 2 ? (((x - 5) * x + 8) * x - 4) * a : 0;
+}
+
+std::vector<Tap> bicubic_taps(const Resampling& axis, int64_t index) {
+  const auto at = static_cast<float>(index);
+  const float place = axis.align_corners ? at * axis.step() : (at + 0.5F) * axis.step() - 0.5F;
+  const int64_t before = std::min(static_cast<int64_t>(std::floor(place)), axis.from - 1);
+  const float past = std::min(place - static_cast<float>(before), 1.0F);
+  std::vector<Tap> taps;
+  for (const int k : {-1, 0, 1, 2}) {
+    taps.push_back({std::clamp<int64_t>(before + k, 0, axis.from - 1),
+                    cubic(past - static_cast<float>(k), -0.75F)});
+  }
+  return taps;
+}
+
+/// The filter widens by the factor that the image shrinks by, and its weights add up to 1.
+std::vector<Tap> antialiased_taps(const Resampling& axis, int64_t index, bool is_cubic) {
+  const float width = std::max(axis.step(), 1.0F);
+  const float reach = is_cubic ? 2 * width : width;
+  const float centre = axis.step() * (static_cast<float>(index) + 0.5F);
+  const int64_t end = std::min(static_cast<int64_t>(centre + reach + 0.5F), axis.from);
+  std::vector<Tap> taps;
+  float total = 0;
+  for (int64_t i = std::max<int64_t>(static_cast<int64_t>(centre - reach + 0.5F), 0); i < end;
+       ++i) {
+    const float distance = (static_cast<float>(i) - centre + 0.5F) / width;
+    taps.push_back({i, is_cubic ? cubic(distance, -0.5F) : std::max(1 - std::abs(distance), 0.0F)});
+    total += taps.back().weight;
+  }
+  for (Tap& tap : taps) tap.weight /= total == 0 ? 1 : total;
+  return taps;
+}
+
+/// The weighted sum of the runs of `count` floats that the taps name.
+void filter(const Kernels& kernels, std::span<const Tap> taps, const float* in, int64_t count,
+            float* out) {
+  std::fill_n(out, count, 0.0F);
+  for (const auto [index, weight] : taps) {
+    kernels.combine({Binary::Kind::Add, weight}, {out, 1}, {in + index * count, 1}, count, out);
+  }
+}
+
 }  // namespace
+
+Planner bind_upsample_filtered(Binder& op) {
+  read_resize(op);
+  require_types(op, {DType::F32}, DType::F32);
+  return [attributes = op.attributes(), &kernels = op.kernels()](std::span<const Planned> planned,
+                                                                 int64_t threads) -> Step {
+    const Resize resize = resize_of(planned, attributes);
+    const auto taps_along = [&](const Resampling& axis) {
+      std::vector<std::vector<Tap>> taps(axis.to);
+      for (int64_t i = 0; i < axis.to; ++i) {
+        taps[i] = attributes.flag("antialias") ? antialiased_taps(axis, i, attributes.flag("cubic"))
+                                               : bicubic_taps(axis, i);
+      }
+      return taps;
+    };
+    const auto rows = [in = resize.in, out = resize.out, vertical = taps_along(resize.vertical),
+                       horizontal = taps_along(resize.horizontal),
+                       &kernels](const Task& task, Range range) {
+      auto* blended = as<float>(task.scratch);
+      for (int64_t row = range.begin; row < range.end; ++row) {
+        filter(kernels, vertical[row % out.height],
+               task.in<float>() + row / out.height * in.plane(), in.row(), blended);
+        for (int64_t x = 0; x < out.width; ++x) {
+          filter(kernels, horizontal[x], blended, out.channels,
+                 task.out<float>() + row * out.row() + x * out.channels);
+        }
+      }
+    };
+    const Split split =
+        Split::among(threads, resize.out.batch * resize.out.height, 16 * resize.out.row());
+    return {{resize.shape}, ranged_job("filter_float", split, rows, 4 * resize.in.row())};
+  };
+}
 
 Planner bind_upsample_nearest(Binder& op) {
   read_resize(op);
@@ -76,13 +162,15 @@ Planner bind_upsample_nearest(Binder& op) {
     const Resize resize = resize_of(planned, attributes);
     const int64_t pixel = resize.in.channels * element;
     std::vector<int64_t> columns(resize.out.width);
-    for (int64_t x = 0; x < resize.out.width; ++x) columns[x] = resize.horizontal.nearest(x);
+    const auto nearest =
+        attributes.flag("exact") ? &Resampling::nearest_exact : &Resampling::nearest;
+    for (int64_t x = 0; x < resize.out.width; ++x) columns[x] = (resize.horizontal.*nearest)(x);
     const auto rows = [=](const Task& task, Range range) {
       const Image& out = resize.out;
       std::byte* to = task.output + range.begin * out.width * pixel;
       for (int64_t row = range.begin; row < range.end; ++row) {
         const int64_t y =
-            row / out.height * resize.in.height + resize.vertical.nearest(row % out.height);
+            row / out.height * resize.in.height + (resize.vertical.*nearest)(row % out.height);
         for (const int64_t x : columns) {
           std::memcpy(to, task.inputs[0] + (y * resize.in.width + x) * pixel, pixel);
           to += pixel;

@@ -34,3 +34,12 @@ isa_kernels(
     defines = ["QATC_AVX512_VNNI"],
     target = "HWY_AVX3",
 )
+
+isa_kernels(
+    name = "amx",
+    defines = [
+        "QATC_AMX",
+        "QATC_AVX512_VNNI",
+    ],
+    target = "HWY_AVX3",
+)

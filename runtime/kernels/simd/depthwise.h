@@ -40,8 +40,21 @@ HWY_INLINE void add_single(I32 (&sums)[4], const uint8_t* tap, const std::byte* 
   add_words<Step>(sums, 2, upper, upper, weights);
 }
 
+/// Puts the first `count` channels of a block back in their order.
+HWY_NOINLINE inline void store_block(const Floats& x, const Interval& interval, int64_t count,
+                                     float* to) {
+  float slots[kBytes];
+  float ordered[kBytes];
+  QATC_UNROLL
+  for (int i = 0; i < 4; ++i) hn::StoreU(clamp(x.part[i], interval), kF32, slots + i * kLanes);
+  float* whole = count >= kBytes ? to : ordered;
+  QATC_UNROLL
+  for (int c = 0; c < kBytes; c += 4) std::memcpy(whole + c, slots + depthwise_slot(c, kLanes), 16);
+  if (count < kBytes) std::copy_n(ordered, count, to);
+}
+
 /// `Taps` is their number if the compiler is to know it, or else 0.
-template <class Step, int Taps>
+template <class Step, int Taps, class Result = uint8_t>
 HWY_NOINLINE void depthwise_with(const DepthwiseArgs& arguments) {
   const DepthwiseArgs args =
       arguments;  // A copy, which no store of bytes can be thought to change.
@@ -57,12 +70,12 @@ HWY_NOINLINE void depthwise_with(const DepthwiseArgs& arguments) {
     for (int64_t c = 0; c < out.channels; c += kBytes) {
       const uint8_t* window = args.input + y * args.row_step + c;
       const std::byte* weights = args.weights + c * quads * 4;
-      uint8_t* to = as<uint8_t>(out.data) + y * args.columns * out.stride + c;
+      Result* to = as<Result>(out.data) + y * args.columns * out.stride + c;
       for (int64_t x = 0; x < args.columns; ++x, window += args.column_step, to += out.stride) {
         I32 sums[4];
         QATC_UNROLL
         for (int i = 0; i < 4; ++i) sums[i] = load_words(out.bias + c + i * kLanes);
-        _Pragma("GCC unroll 3") for (int64_t q = 0; q < quads; ++q) {
+        _Pragma("GCC unroll 7") for (int64_t q = 0; q < quads; ++q) {
           if (4 * q + 1 == taps) {
             add_single<Step>(sums, window + offsets[4 * q], weights + 4 * q * kBytes);
           } else {
@@ -75,14 +88,24 @@ HWY_NOINLINE void depthwise_with(const DepthwiseArgs& arguments) {
           scaled.part[i] = hn::Mul(hn::ConvertTo(kF32, sums[i]),
                                    hn::LoadU(kF32, out.multipliers + c + i * kLanes));
         }
-        store_some(narrow.within_lanes(scaled), kU8, to, out.channels - c);
+        if constexpr (std::is_same_v<Result, float>) {
+          store_block(scaled, out.epilogue->interval, out.channels - c, to);
+        } else {
+          store_some(narrow.within_lanes(scaled), kU8, to, out.channels - c);
+        }
       }
     }
   }
 }
 
 inline void depthwise(const DepthwiseArgs& args) {
-  if (args.product == Product::AnyBytes) return depthwise_with<AnyBytes, 0>(args);
+  const bool widens = args.product == Product::AnyBytes;
+  if (args.out.epilogue->kind == Epilogue::Kind::Float) {
+    return widens ? depthwise_with<AnyBytes, 0, float>(args)
+                  : depthwise_with<PairSafeBytes, 0, float>(args);
+  }
+  if (widens) return depthwise_with<AnyBytes, 0>(args);
+  if (args.taps == 25) return depthwise_with<PairSafeBytes, 25>(args);
   args.taps == 9 ? depthwise_with<PairSafeBytes, 9>(args) : depthwise_with<PairSafeBytes, 0>(args);
 }
 

@@ -69,6 +69,7 @@ HWY_NOINLINE void gemm_with(const GemmArgs& args) {
 
 inline void gemm(const GemmArgs& args) {
   if (args.product == Product::Floats) return gemm_with<FloatWords, 4>(args);
+  if (args.product == Product::Shorts) return gemm_with<Shorts, kMaxRows>(args);
   if (kHasDotProduct || args.product == Product::PairSafeBytes) {
     return gemm_with<PairSafeBytes, kMaxRows>(args);
   }

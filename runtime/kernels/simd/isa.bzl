@@ -12,6 +12,12 @@ def isa_kernels(name, target, defines = [], **kwargs):
     native.cc_library(
         name = name,
         srcs = ["//runtime/kernels/simd:sources"],
+        # So that GCC vectorizes float_loops.h. None of these changes a result.
+        copts = [
+            "-fno-math-errno",
+            "-fno-trapping-math",
+            "-fvect-cost-model=dynamic",
+        ] + kwargs.pop("copts", []),
         local_defines = [
             "QATC_ISA=" + name,
             "HWY_BASELINE_TARGETS=" + target,

@@ -10,7 +10,17 @@ namespace qatc::runtime::QATC_ISA {
 
 /// Output channels of a register tile, and its largest number of pixels.
 constexpr int64_t kBlock = 2 * kLanes;
+#if HWY_ARCH_ARM || HWY_TARGET <= HWY_AVX3
+constexpr int kMaxRows = 8;  // Of 32 vector registers; the pixels' addresses are what runs out.
+#else
 constexpr int kMaxRows = 6;
+#endif
+
+#ifdef QATC_AMX
+constexpr bool kHasTiles = true;
+#else
+constexpr bool kHasTiles = false;
+#endif
 
 /// Adds in place and in order. Left alone, the compiler gathers the products of a whole tile before
 /// it adds any, and spills them.

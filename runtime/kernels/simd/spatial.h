@@ -115,5 +115,31 @@ inline void transpose(const float* in, int64_t rows, int64_t columns, int64_t in
   }
 }
 
+/// In squares of 16. Interleaving each row with the one eight below it, four times, turns a square.
+inline void transpose_bytes(const uint8_t* in, int64_t rows, int64_t columns, int64_t in_stride,
+                            uint8_t* out, int64_t out_stride) {
+  constexpr hn::FixedTag<uint8_t, 16> kSixteen;
+  for (int64_t c = 0; c < columns; c += 16) {
+    for (int64_t r = 0; r < rows; r += 16) {
+      hn::Vec<decltype(kSixteen)> v[2][16];
+      for (int i = 0; i < 16; ++i) {
+        v[0][i] = load_some(kSixteen, in + std::min(r + i, rows - 1) * in_stride + c, columns - c);
+      }
+      QATC_UNROLL
+      for (int turn = 0; turn < 4; ++turn) {
+        const auto& from = v[turn % 2];
+        QATC_UNROLL
+        for (int i = 0; i < 8; ++i) {
+          v[1 - turn % 2][2 * i] = hn::InterleaveLower(kSixteen, from[i], from[i + 8]);
+          v[1 - turn % 2][2 * i + 1] = hn::InterleaveUpper(kSixteen, from[i], from[i + 8]);
+        }
+      }
+      for (int i = 0; i < 16 && c + i < columns; ++i) {
+        store_some(v[0][i], kSixteen, out + (c + i) * out_stride + r, rows - r);
+      }
+    }
+  }
+}
+
 }  // namespace qatc::runtime::QATC_ISA
 HWY_AFTER_NAMESPACE();

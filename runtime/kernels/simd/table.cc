@@ -8,10 +8,18 @@
 
 #include "runtime/kernels/simd/depthwise.h"
 #include "runtime/kernels/simd/elementwise.h"
+#include "runtime/kernels/simd/floats.h"
 #include "runtime/kernels/simd/gemm.h"
 #include "runtime/kernels/simd/peak.h"
 #include "runtime/kernels/simd/spatial.h"
 #include "runtime/kernels/simd/winograd.h"
+
+#ifdef QATC_AMX
+#include "runtime/kernels/simd/amx.h"
+#define QATC_GEMM gemm_on_tiles
+#else
+#define QATC_GEMM gemm
+#endif
 
 #define QATC_QUOTE(name) #name
 #define QATC_NAME_OF(isa) QATC_QUOTE(isa)
@@ -22,8 +30,9 @@ const Kernels& kernels() {
   static constexpr Kernels kKernels = {.isa = QATC_NAME_OF(QATC_ISA),
                                        .lanes = kLanes,
                                        .has_dot_product = kHasDotProduct,
+                                       .has_tiles = kHasTiles,
                                        .input_offset = kInputOffset,
-                                       .gemm = gemm,
+                                       .gemm = QATC_GEMM,
                                        .winograd = winograd,
                                        .depthwise = depthwise,
                                        .quantize = quantize,
@@ -38,6 +47,11 @@ const Kernels& kernels() {
                                        .blend_columns = blend_columns,
                                        .blend_rows = blend_rows,
                                        .transpose = transpose,
+                                       .transpose_bytes = transpose_bytes,
+                                       .map = map,
+                                       .combine = combine,
+                                       .softmax = softmax,
+                                       .normalize = normalize,
                                        .peak = peak};
   return kKernels;
 }

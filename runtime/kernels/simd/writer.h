@@ -69,16 +69,10 @@ class Writer {
     store_some(hn::UpperHalf(kHalfU8, bytes), kHalfU8, as<uint8_t>(out_.data) + at_b, count);
   }
 
-  /// Interval::clamp, which lets NaN and -0 through.
-  HWY_INLINE F32 clamp(F32 x) const {
-    const F32 low = hn::Set(kF32, epilogue_.interval.low);
-    const F32 high = hn::Set(kF32, epilogue_.interval.high);
-    return hn::IfThenElse(hn::Lt(x, low), low, hn::IfThenElse(hn::Gt(x, high), high, x));
-  }
-
   HWY_INLINE void store_floats(F32 low, F32 high, int64_t at, int64_t count) const {
-    store_some(clamp(low), kF32, as<float>(out_.data) + at, count);
-    store_some(clamp(high), kF32, as<float>(out_.data) + at + kLanes, count - kLanes);
+    store_some(clamp(low, epilogue_.interval), kF32, as<float>(out_.data) + at, count);
+    store_some(clamp(high, epilogue_.interval), kF32, as<float>(out_.data) + at + kLanes,
+               count - kLanes);
   }
 
   HWY_NOINLINE void write_rare(F32 a_low, F32 a_high, F32 b_low, F32 b_high, int64_t at_a,

@@ -1,0 +1,176 @@
+#include "compiler/frontend/builder.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+#include <numeric>
+
+#include "compiler/ir/lexer.h"
+#include "runtime/base/geometry.h"
+
+namespace qatc::frontend {
+
+using ir::Node;
+using ir::Op;
+
+Node* Builder::add(ir::NodeSpec spec) {
+  spec.source = source;
+  Node* node = graph_.append(std::move(spec));
+  const auto is_dynamic = [&](const Node* operand) { return depends_on_input(operand); };
+  if (node->is(Op::Input) || llvm::any_of(node->operands(), is_dynamic)) dynamic_.insert(node);
+  return node;
+}
+
+ir::Graph Builder::finish() && {
+  graph_.erase_dead_nodes();
+  return std::move(graph_);
+}
+
+Node* Builder::size_of(Node* tensor, int64_t axis) {
+  const int64_t extent = tensor->type().shape.at(axis);
+  return extent == kDynamic ? add({Op::SizeOf, {tensor}, {{"axis", axis}}}) : size(extent);
+}
+
+Builder::Nodes Builder::sizes_of(Node* tensor) {
+  Nodes sizes(tensor->type().rank());
+  for (int64_t axis = 0; Node*& size : sizes) size = size_of(tensor, axis++);
+  return sizes;
+}
+
+Node* Builder::arithmetic(const std::string& function, Node* a, Node* b) {
+  if (a->is(Op::SizeConstant) && b->is(Op::SizeConstant)) {
+    return size(size_arithmetic(function, a->get<int64_t>("value"), b->get<int64_t>("value")));
+  }
+  return add({Op::SizeArithmetic, {a, b}, {{"function", function}}});
+}
+
+Node* Builder::product(llvm::ArrayRef<Node*> sizes) {
+  if (sizes.size() < 2) return sizes.empty() ? size(1) : sizes[0];
+  return arithmetic("mul", product(sizes.drop_back()), sizes.back());
+}
+
+Node* Builder::ceil_div(Node* a, Node* b) {
+  return arithmetic("floordiv", arithmetic("add", a, arithmetic("sub", b, size(1))), b);
+}
+
+Node* Builder::with_sizes(Op op, Node* tensor, llvm::ArrayRef<Node*> sizes) {
+  ir::NodeSpec spec{op, {tensor}};
+  llvm::append_range(spec.operands, sizes);
+  return add(std::move(spec));
+}
+
+Node* Builder::reshape(Node* tensor, llvm::ArrayRef<Node*> sizes) {
+  return with_sizes(Op::Reshape, tensor, sizes);
+}
+Node* Builder::expand(Node* tensor, llvm::ArrayRef<Node*> sizes) {
+  return with_sizes(Op::Expand, tensor, sizes);
+}
+
+Node* Builder::flatten(Node* tensor, int64_t first, int64_t last) {
+  return first == last ? tensor : add({Op::Flatten, {tensor}, {{"first", first}, {"last", last}}});
+}
+
+Node* Builder::unflatten(Node* tensor, int64_t axis, llvm::ArrayRef<Node*> sizes) {
+  Nodes all = sizes_of(tensor);
+  all.insert(all.erase(all.begin() + axis), sizes.begin(), sizes.end());
+  return reshape(tensor, all);
+}
+
+Node* Builder::unsqueeze(Node* tensor, int64_t axis) {
+  Nodes sizes = sizes_of(tensor);
+  sizes.insert(sizes.begin() + axis, size(1));
+  return reshape(tensor, sizes);
+}
+
+Node* Builder::squeeze(Node* tensor, const Ints& axes) {
+  Nodes sizes;
+  for (int64_t axis = 0; axis < tensor->type().rank(); ++axis) {
+    if (!llvm::is_contained(axes, axis)) sizes.push_back(size_of(tensor, axis));
+  }
+  return axes.empty() ? tensor : reshape(tensor, sizes);
+}
+
+Node* Builder::permute(Node* tensor, const Ints& order) {
+  return std::ranges::is_sorted(order) ? tensor : add({Op::Permute, {tensor}, {{"order", order}}});
+}
+
+Node* Builder::transpose(Node* tensor, int64_t a, int64_t b) {
+  if (a == b) return tensor;
+  Ints order(tensor->type().rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order.at(a), order.at(b));
+  return permute(tensor, order);
+}
+
+Node* Builder::slice(Node* tensor, int64_t axis, Node* start, Node* end, int64_t step) {
+  const auto is = [](const Node* size, int64_t value) {
+    return size->is(Op::SizeConstant) && size->get<int64_t>("value") == value;
+  };
+  if (is(start, 0) && is(end, INT64_MAX) && step == 1) return tensor;
+  return add({Op::Slice, {tensor, start, end}, {{"axis", axis}, {"step", step}}});
+}
+
+Node* Builder::pad_with_zeros(Node* tensor, int64_t axis, int64_t before, int64_t after) {
+  if (before == 0 && after == 0) return tensor;
+  return add(
+      {Op::Pad, {tensor, size(before), size(after)}, {{"axis", axis}, {"mode", "constant"}}});
+}
+
+Node* Builder::scalar(double value, DType dtype) {
+  return add(ir::NodeSpec::constant(Tensor::of<double>({}, {value}).cast(dtype)));
+}
+
+Node* Builder::boxed(Node* size, DType dtype) {
+  Node* one = this->size(1);
+  return cast(reshape(add({Op::Arange, {size, arithmetic("add", size, one), one}}), {}), dtype);
+}
+
+Node* Builder::count_to(Node* count, int64_t after) {
+  Node* numbers = add({Op::Arange, {size(0), count, size(1)}});
+  Nodes sizes(after + 1, size(1));
+  sizes[0] = count;
+  return after ? reshape(numbers, sizes) : numbers;
+}
+
+Node* Builder::cast(Node* tensor, DType dtype) {
+  return tensor->type().dtype == dtype ? tensor : add({Op::Cast, {tensor}, {}, {dtype}});
+}
+
+Node* Builder::pointwise(Node* tensor, std::string call, std::string function, double a, double b) {
+  Attributes attributes = {{"call", std::move(call)}, {"function", std::move(function)}};
+  if (a != 0) attributes.set("a", a);
+  if (b != 0) attributes.set("b", b);
+  return add({Op::Pointwise, {tensor}, std::move(attributes)});
+}
+
+Node* Builder::line(Node* tensor, double a, double b) {
+  if (a == 1 && b == 0) return tensor;
+  std::string call = a == 1 ? "$0" : sformat("aten::mul.Scalar($0, {})", ir::float_text(a));
+  if (b != 0) call = sformat("aten::add.Scalar({}, {})", call, ir::float_text(b));
+  return pointwise(tensor, call, "line", a, b);
+}
+
+Node* Builder::reduce(const std::string& function, Node* tensor, Ints axes) {
+  const Type result{function.starts_with("arg") ? DType::I64 : DType::F32};
+  std::ranges::sort(axes);
+  while (!axes.empty()) {
+    const int64_t last = axes.back();
+    int64_t first = last;
+    for (axes.pop_back(); !axes.empty() && axes.back() == first - 1; axes.pop_back()) --first;
+    tensor = add(
+        {Op::Reduce, {tensor}, {{"function", function}, {"first", first}, {"last", last}}, result});
+  }
+  return tensor;
+}
+
+Node* Builder::restored(Node* image, const Step& restore) {
+  Node* tensor = restore(image);
+  images_[tensor] = {image, restore};
+  return tensor;
+}
+
+Node* Builder::by_channel(Node* tensor, const Step& step) {
+  const auto [image, restore] = images_.lookup(tensor);
+  return image ? restored(step(image), restore) : step(tensor);
+}
+
+}  // namespace qatc::frontend

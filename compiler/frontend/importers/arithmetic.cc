@@ -1,0 +1,208 @@
+// Arithmetic, comparisons and selections between tensors, parameters, sizes and numbers.
+
+#include "compiler/ir/lexer.h"
+
+#include "compiler/frontend/importers/importers.h"
+
+namespace qatc::frontend {
+namespace {
+
+/// One side of a float operation.
+struct Term {
+  Term(const Arguments& args, const ir::Expr& argument)
+      : node(args.value(argument, DType::F32)),
+        example(args.example(argument)),
+        number(args.number(argument)),
+        is_data(args->depends_on_input(node) && example == args.call().example) {}
+
+  Node* node;
+  Shape example;
+  std::optional<double> number;
+  bool is_data;  ///< An activation of the result's shape.
+};
+
+/// A parameter with a value for each channel, as a vector. Null for any other term.
+Node* per_channel(const Arguments& args, const Term& term) {
+  const Shape& result = args.call().example;
+  const int64_t after = std::ssize(result) - 2;
+  if (after < 0 || result[1] == 1 || args->depends_on_input(term.node) ||
+      std::ssize(term.example) <= after)
+    return nullptr;
+  const bool fits =
+      *(term.example.rbegin() + after) == result[1] && element_count(term.example) == result[1];
+  return fits ? args->reshape(term.node, {args->size(result[1])}) : nullptr;
+}
+
+/// Null stands for no gain, or no shift.
+Node* affine(const Arguments& args, Node* input, Node* gain, Node* shift) {
+  const auto all = [&](double value) {
+    return args->expand(args->scalar(value), {args->size(args.call().example[1])});
+  };
+  return args->by_channel(input, [&](Node* x) {
+    return args->add({Op::Affine, {x, gain ? gain : all(1), shift ? shift : all(0)}});
+  });
+}
+
+/// a + alpha * b
+Node* float_sum(const Arguments& args, const Term& a, const Term& b, double alpha) {
+  if (b.number) return args->line(a.node, 1, alpha * *b.number);
+  if (a.number) return args->line(b.node, alpha, *a.number);
+  if (a.is_data && b.is_data) {
+    return args->add(
+        {Op::Add, {a.node, b.node}, alpha == 1 ? Attributes() : Attributes{{"alpha", alpha}}});
+  }
+  if (Node* shift = per_channel(args, b); shift && a.is_data)
+    return affine(args, a.node, nullptr, args->line(shift, alpha));
+  if (Node* shift = per_channel(args, a); shift && b.is_data)
+    return affine(args, args->line(b.node, alpha), nullptr, shift);
+  return args->binary("add", a.node, args->line(b.node, alpha));
+}
+
+Node* float_product(const Arguments& args, const Term& a, const Term& b) {
+  if (a.number || (!a.is_data && b.is_data)) return float_product(args, b, a);
+  if (b.number) return args->line(a.node, *b.number);
+  if (Node* gain = per_channel(args, b); gain && a.is_data)
+    return affine(args, a.node, gain, nullptr);
+  // An example of one pixel hides which side broadcasts.
+  const Shape& result = args.call().example;
+  const auto is_gate = [&](const Shape& shape) {
+    return result.size() == 4 && shape == Shape{result[0], result[1], 1, 1};
+  };
+  const bool has_int8_form = a.is_data && args->depends_on_input(b.node) && !is_gate(result) &&
+                             (b.is_data || is_gate(b.example));
+  return has_int8_form ? args->add({Op::Mul, {a.node, b.node}})
+                       : args->binary("mul", a.node, b.node);
+}
+
+/// The runtime's `function` of the first two arguments, in the result's type.
+Node* of_both(const Arguments& args, const std::string& function) {
+  const DType dtype = computed_in(args);
+  Arguments::require(dtype == DType::F32 || (function != "div" && function != "pow"),
+                     "it has a kernel for float32 alone");
+  Node* result =
+      args->binary(function, args.value(args.first(), dtype), args.value(args[1], dtype));
+  return args->cast(result, args.call().dtype);
+}
+
+Node* sum(const Arguments& args) {
+  const bool is_reversed = args.name() == "rsub";
+  const ir::Expr& a = args[is_reversed ? "other" : "self"];
+  const ir::Expr& b = args[is_reversed ? "self" : "other"];
+  const double alpha = args.real("alpha") * (args.name() == "add" ? 1 : -1);
+  if (computed_in(args) == DType::F32) return float_sum(args, {args, a}, {args, b}, alpha);
+  Node* term = args.value(b, DType::I64);
+  if (alpha != 1) term = args->binary("mul", term, args->scalar(alpha, DType::I64));
+  return args->cast(args->binary("add", args.value(a, DType::I64), term), args.call().dtype);
+}
+
+Node* product(const Arguments& args) {
+  if (computed_in(args) != DType::F32) return of_both(args, "mul");
+  return float_product(args, {args, args.first()}, {args, args[1]});
+}
+
+Node* negation(const Arguments& args) {
+  if (computed_in(args) == DType::F32) return args->line(args.data(), -1);
+  return args->cast(
+      args->binary("mul", args.value(args.first(), DType::I64), args->scalar(-1, DType::I64)),
+      args.call().dtype);
+}
+
+Node* quotient(const Arguments& args) {
+  Arguments::require(!args.has("rounding_mode") && args.call().dtype == DType::F32,
+                     "it rounds its quotient");
+  const Term a(args, args.first());
+  const Term b(args, args[1]);
+  if (b.number) {
+    return args->pointwise(a.node, sformat("aten::div.Scalar($0, {})", ir::float_text(*b.number)),
+                           "divide", *b.number);
+  }
+  if (Node* divisor = per_channel(args, b); divisor && a.is_data) {
+    return affine(args, a.node, args->pointwise(divisor, "aten::reciprocal($0)", "reciprocal"),
+                  nullptr);
+  }
+  return args->binary("div", a.node, b.node);
+}
+
+Node* power(const Arguments& args) {
+  const std::optional<double> exponent = args.number(args[1]);
+  if (!exponent || args.call().dtype != DType::F32) return of_both(args, "pow");
+  Node* x = args.value(args.first(), DType::F32);
+  static const std::map<double, std::string> quick = {
+      {-1, "reciprocal"}, {-0.5, "rsqrt"}, {0.5, "sqrt"}, {2, "square"}};
+  if (const auto found = quick.find(*exponent); found != quick.end()) {
+    return args->pointwise(x, sformat("aten::{}($0)", found->second), found->second);
+  }
+  if (*exponent == 3) return args->binary("mul", args->binary("mul", x, x), x);
+  return args->pointwise(x, sformat("aten::pow.Tensor_Scalar($0, {})", ir::float_text(*exponent)),
+                         "power", *exponent);
+}
+
+/// addcmul and addcdiv.
+Node* add_combined(const Arguments& args) {
+  Node* term = args->binary(args.name() == "addcmul" ? "mul" : "div", args.data(args["tensor1"]),
+                            args.data(args["tensor2"]));
+  return args->binary("add", args.data(), args->line(term, args.real("value")));
+}
+
+Node* lerp(const Arguments& args) {
+  Node* way = args->binary("add", args.data(args["end"]), args->line(args.data(), -1));
+  return args->binary("add", args.data(),
+                      args->binary("mul", way, args.value(args["weight"], DType::F32)));
+}
+
+Node* comparison(const Arguments& args) {
+  const DType dtype =
+      args.is_floating(args.first()) || args.is_floating(args[1]) ? DType::F32 : DType::I64;
+  Arguments::require(args.tensor()->type().dtype != DType::F64, "it has no kernel for float64");
+  Node* result = args->compare(std::string(args.name()), args.value(args.first(), dtype),
+                               args.value(args[1], dtype));
+  return args->cast(result, args.call().dtype);
+}
+
+Node* logic(const Arguments& args) {
+  Arguments::require(args.call().dtype == DType::Bool, "it has no kernel for the bits of integers");
+  const llvm::StringRef name = args.name();
+  const auto truth = [&](size_t i) {
+    return args->cast(args.value(args[i], DType::Bool), DType::I64);
+  };
+  if (name.contains("not")) return args->compare("eq", truth(0), args->scalar(0, DType::I64));
+  if (name.contains("xor")) return args->compare("ne", truth(0), truth(1));
+  return args->cast(args->binary(name.contains("and") ? "min" : "max", truth(0), truth(1)),
+                    DType::Bool);
+}
+
+Node* where(const Arguments& args) {
+  const DType dtype = args.call().dtype;
+  return args->where(args.value(args.first(), DType::Bool), args.value(args["self"], dtype),
+                     args.value(args["other"], dtype));
+}
+
+Node* masked_fill(const Arguments& args) {
+  return args->where(args.value(args["mask"], DType::Bool),
+                     args.value(args["value"], args.call().dtype), args.tensor());
+}
+
+}  // namespace
+
+Importers arithmetic_importers() {
+  using Args = const Arguments&;
+  return {
+      {{"add", "rsub", "sub", "subtract"}, sum},
+      {{"addcdiv", "addcmul"}, add_combined},
+      {{"__and__", "__or__", "__xor__", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor",
+        "logical_and", "logical_not", "logical_or", "logical_xor"},
+       logic},
+      {{"div", "divide", "true_divide"}, quotient},
+      {{"eq", "ge", "gt", "le", "lt", "ne"}, comparison},
+      {{"lerp"}, lerp},
+      {{"masked_fill"}, masked_fill},
+      {{"maximum"}, [](Args args) { return of_both(args, "max"); }},
+      {{"minimum"}, [](Args args) { return of_both(args, "min"); }},
+      {{"mul", "multiply"}, product},
+      {{"neg"}, negation},
+      {{"pow"}, power},
+      {{"where"}, where},
+  };
+}
+
+}  // namespace qatc::frontend

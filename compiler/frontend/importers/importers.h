@@ -1,0 +1,64 @@
+// The importer table: from each spelling of an op in ATen to the ops of the IR. Each file here has
+// the entries of one family. In-place forms and aliases are resolved before a call gets this far.
+#pragma once
+
+#include <llvm/ADT/STLExtras.h>
+#include <llvm/ADT/Sequence.h>
+#include <llvm/ADT/StringRef.h>
+
+#include <cmath>
+
+#include "compiler/frontend/arguments.h"
+
+namespace qatc::frontend {
+
+using ir::Node;
+using ir::NodeSpec;
+using ir::Op;
+using Nodes = Builder::Nodes;
+
+struct Importer {
+  std::vector<std::string_view> names;  ///< Without `aten::`.
+  Node* (*import)(const Arguments&);
+};
+
+using Importers = std::vector<Importer>;
+
+Importers arithmetic_importers();
+Importers convolution_importers();
+Importers function_importers();
+Importers indexing_importers();
+Importers movement_importers();
+Importers normalization_importers();
+Importers product_importers();
+Importers reduction_importers();
+Importers spatial_importers();
+
+/// The type in which the runtime computes an elementwise result.
+inline DType computed_in(const Arguments& args) {
+  const DType result = args.call().dtype;
+  Arguments::require(result != DType::F64 && result != DType::C64,
+                     sformat("it has no kernel for {}", name_of(result)));
+  return result == DType::F32 ? result : DType::I64;
+}
+
+/// [n, c, length] as the image [n, c, 1, length], and back.
+inline Node* line_as_image(const Arguments& args, Node* line) {
+  const bool was_image = line->is(Op::Flatten) && line->input().type().rank() == 4 &&
+                         line->input().type().shape[2] == 1 && line->get<int64_t>("first") == 2;
+  return was_image ? &line->input() : args->unsqueeze(line, 2);
+}
+
+inline Node* image_as_line(const Arguments& args, Node* image) {
+  return args->restored(
+      image, [builder = args.operator->()](Node* x) { return builder->flatten(x, 2, 3); });
+}
+
+/// [n * depth, c, height, width] as [n, c, depth, height, width].
+inline Node* images_as_volume(const Arguments& args, Node* images, Node* batch) {
+  return args->restored(images, [builder = args.operator->(), batch](Node* x) {
+    return builder->transpose(builder->unflatten(x, 0, {batch, builder->size(-1)}), 1, 2);
+  });
+}
+
+}  // namespace qatc::frontend

@@ -1,0 +1,106 @@
+// Sums, extremes, norms and moments along axes, and softmax.
+
+#include "compiler/frontend/importers/importers.h"
+
+namespace qatc::frontend {
+namespace {
+
+/// No axes are all of them.
+Ints reduced_axes(const Arguments& args) {
+  Arguments::require(args.rank() > 0, "its input is a lone number");
+  Ints axes = args.has("dim") ? args.axes("dim", args.rank()) : Ints();
+  if (axes.empty()) llvm::append_range(axes, llvm::seq(args.rank()));
+  std::ranges::sort(axes);
+  return axes;
+}
+
+Node* finish(const Arguments& args, Node* reduced) {
+  return args->cast(args.flag("keepdim") ? reduced : args->squeeze(reduced, reduced_axes(args)),
+                    args.call().dtype);
+}
+
+/// Float32 counts exactly up to 2^24, which is enough for a mask.
+Node* summand(const Arguments& args) {
+  return args.tensor()->type().dtype == DType::Bool ? args.value(args.first(), DType::F32)
+                                                    : args.data();
+}
+
+Node* along(const Arguments& args, const std::string& function, Node* x) {
+  return args->reduce(function, x, reduced_axes(args));
+}
+
+Node* mean(const Arguments& args) {
+  if (args.rank() != 4 || reduced_axes(args) != Ints{2, 3})
+    return finish(args, along(args, "mean", args.data()));
+  Node* pooled = args->add({Op::AdaptiveAvgPool2d, {args.data()}, {{"size", Ints{1, 1}}}});
+  return args.flag("keepdim") ? pooled : args->flatten(pooled, 1, 3);
+}
+
+Node* extreme(const Arguments& args) {
+  const std::string function(args.name().substr(args.name().size() - 3));
+  if (args.has("other")) return args->binary(function, args.data(), args.data(args["other"]));
+  const bool finds = args.name().starts_with("arg") || args.item() == 1;
+  Arguments::require(!finds || args.has("dim"), "it has a kernel for one axis alone");
+  return finish(args, along(args, finds ? "arg" + function : function, args.data()));
+}
+
+Node* square(const Arguments& args, Node* x) {
+  return args->pointwise(x, "aten::square($0)", "square");
+}
+Node* root(const Arguments& args, Node* x) { return args->pointwise(x, "aten::sqrt($0)", "sqrt"); }
+
+Node* norm(const Arguments& args) {
+  const double order = args.real_or("ord", args.real_or("p", 2));
+  if (order == 2) return finish(args, root(args, along(args, "sum", square(args, args.data()))));
+  Arguments::require(order == 1 || (order > 0 && std::isinf(order)),
+                     "it has a kernel for the orders 1, 2 and infinity");
+  return finish(args, along(args, order == 1 ? "sum" : "max",
+                            args->pointwise(args.data(), "aten::abs($0)", "abs")));
+}
+
+/// var, std, var_mean and std_mean.
+Node* moment(const Arguments& args) {
+  Node* x = args.data();
+  Node* centre = along(args, "mean", x);
+  if (args.item() == 1) return finish(args, centre);
+  Nodes extents;
+  for (const int64_t axis : reduced_axes(args)) extents.push_back(args->size_of(x, axis));
+  const double correction = args.real_or("correction", args.real_or("unbiased", 1));
+  Node* freedom = args->line(args->boxed(args->product(extents), DType::F32), 1, -correction);
+  Node* squares = along(args, "sum", square(args, args->binary("add", x, args->line(centre, -1))));
+  Node* variance = args->binary("div", squares, freedom);
+  return finish(args, args.name().starts_with("std") ? root(args, variance) : variance);
+}
+
+Node* softmax(const Arguments& args) {
+  NodeSpec spec{Op::Softmax, {args.data()}, {{"axis", args.axis()}}};
+  if (args.name().ends_with("log_softmax")) spec.attributes.set("log", int64_t{1});
+  if (args.name() == "_safe_softmax") spec.attributes.set("safe", int64_t{1});
+  return args->add(std::move(spec));
+}
+
+}  // namespace
+
+Importers reduction_importers() {
+  using Args = const Arguments&;
+  return {
+      {{"all"},
+       [](Args args) {
+         return finish(args, along(args, "min",
+                                   args->cast(args.value(args.first(), DType::Bool), DType::F32)));
+       }},
+      {{"any"},
+       [](Args args) {
+         return finish(args, along(args, "max",
+                                   args->cast(args.value(args.first(), DType::Bool), DType::F32)));
+       }},
+      {{"amax", "amin", "argmax", "argmin", "max", "min"}, extreme},
+      {{"frobenius_norm", "linalg_vector_norm", "norm"}, norm},
+      {{"_log_softmax", "_safe_softmax", "_softmax", "log_softmax", "softmax"}, softmax},
+      {{"mean"}, mean},
+      {{"std", "std_mean", "var", "var_mean"}, moment},
+      {{"sum"}, [](Args args) { return finish(args, along(args, "sum", summand(args))); }},
+  };
+}
+
+}  // namespace qatc::frontend

@@ -1,0 +1,181 @@
+// Pooling and resizing of one, two and three axes. All become ops on images.
+
+#include "compiler/frontend/importers/importers.h"
+
+namespace qatc::frontend {
+namespace {
+
+/// The options of the image's height and width are those of these spatial axes. kNoAxis stands for
+/// one that the op is to leave as it is.
+using Axes = std::array<int64_t, 2>;
+constexpr int64_t kNoAxis = -1;
+
+Ints pick(const Ints& values, Axes axes, int64_t neutral) {
+  return {axes[0] == kNoAxis ? neutral : values[axes[0]],
+          axes[1] == kNoAxis ? neutral : values[axes[1]]};
+}
+
+/// The digit in the op's name.
+int64_t spatial_axes(const Arguments& args) {
+  const int64_t count = args.name().at(args.name().find_first_of("123")) - '0';
+  Arguments::require(args.rank() == count + 2, "it has a kernel for batches alone");
+  Arguments::require(args.item() == 0, "it has no kernel that gives indices");
+  return count;
+}
+
+/// Every op here is separable, so a volume takes two steps: its planes, and then its depth.
+Node* on_images(const Arguments& args, const std::function<Node*(Node*, Axes)>& step) {
+  Node* x = args.data();
+  const int64_t count = spatial_axes(args);
+  if (count == 2) return step(x, {0, 1});
+  if (count == 1) return image_as_line(args, step(line_as_image(args, x), {kNoAxis, 0}));
+  Node* planes = step(args->flatten(args->transpose(x, 1, 2), 0, 1), {1, 2});
+  Node* columns = args->flatten(images_as_volume(args, planes, args->size_of(x, 0)), 3, 4);
+  return args->unflatten(step(columns, {0, kNoAxis}), 3,
+                         {args->size_of(planes, 2), args->size_of(planes, 3)});
+}
+
+bool is_extent_of(const Node* size, const Node* tensor) {
+  return size->is(Op::SizeOf) && &size->input() == tensor;
+}
+
+Node* adaptive(const Arguments& args, const Ints& size) {
+  const Op op = args.name().find("max") != std::string_view::npos ? Op::AdaptiveMaxPool2d
+                                                                  : Op::AdaptiveAvgPool2d;
+  return on_images(args, [&](Node* image, Axes axes) {
+    return args->add({op, {image}, {{"size", pick(size, axes, 0)}}});
+  });
+}
+
+Node* adaptive_pool(const Arguments& args) {
+  const Nodes asked = args.sizes("output_size");
+  Ints size;
+  for (int64_t axis = 0; axis < spatial_axes(args); ++axis) {
+    const Node* extent = asked.at(asked.size() == 1 ? 0 : axis);
+    const bool is_kept =
+        is_extent_of(extent, args.data()) && extent->get<int64_t>("axis") == 2 + axis;
+    Arguments::require(is_kept || extent->is(Op::SizeConstant), "its size is computed");
+    size.push_back(is_kept ? 0 : extent->get<int64_t>("value"));
+  }
+  return adaptive(args, size);
+}
+
+/// `avg_pool2d(x, x.size(3))` and its like.
+Node* global_pool(const Arguments& args) {
+  const Nodes window = args.sizes("kernel_size");
+  const int64_t count = spatial_axes(args);
+  const Shape& result = args.call().example;
+  const Shape input = args.example(args.first());
+  const auto is_own = [&](const Node* size) {
+    return is_extent_of(size, args.data()) && size->get<int64_t>("axis") >= 2;
+  };
+  if (!llvm::all_of(window, is_own) || element_count(std::span(result).subspan(2)) != 1 ||
+      args.integers("padding", count) != Ints(count) || args.has("divisor_override")) {
+    return nullptr;
+  }
+  const auto along = [&](int64_t axis) { return window.at(window.size() == 1 ? 0 : axis - 2); };
+  const auto axes = llvm::seq<int64_t>(2, 2 + count);
+  if (llvm::any_of(axes, [&](int64_t axis) {
+        return input[along(axis)->get<int64_t>("axis")] != input[axis];
+      })) {
+    return nullptr;
+  }
+  for (const int64_t axis : axes)
+    args->check(args->arithmetic("eq", along(axis), args->size_of(args.data(), axis)), 1);
+  return adaptive(args, Ints(count, 1));
+}
+
+Node* pool(const Arguments& args) {
+  if (Node* whole = global_pool(args)) return whole;
+  const int64_t count = spatial_axes(args);
+  const Ints kernel = args.integers("kernel_size", count);
+  const Ints stride = args.integers("stride").empty() ? kernel : args.integers("stride", count);
+  const bool is_max = args.has("dilation");
+  const bool overrides = args.has("divisor_override");
+  Arguments::require(!overrides || !args.flag("ceil_mode"),
+                     "it overrides the divisor of partial windows");
+  Node* pooled = on_images(args, [&](Node* image, Axes axes) {
+    NodeSpec spec{is_max ? Op::MaxPool2d : Op::AvgPool2d,
+                  {image},
+                  {{"kernel", pick(kernel, axes, 1)},
+                   {"stride", pick(stride, axes, 1)},
+                   {"padding", pick(args.integers("padding", count), axes, 0)},
+                   {"ceil_mode", args.integer("ceil_mode")}}};
+    if (is_max) {
+      spec.attributes.set("dilation", pick(args.integers("dilation", count), axes, 1));
+    } else {
+      spec.attributes.set("count_padding", int64_t{overrides || args.flag("count_include_pad")});
+    }
+    return args->add(std::move(spec));
+  });
+  if (!overrides) return pooled;
+  return args->line(pooled,
+                    static_cast<double>(element_count(kernel)) / args.real("divisor_override"));
+}
+
+/// The factors, if the op has them. Older files give them beside the size that they lead to.
+std::vector<double> scale_factors(const Arguments& args) {
+  std::vector<double> scales;
+  if (args.has("scale_factors")) {
+    for (const ir::Expr& item : args["scale_factors"].items) scales.push_back(args.real(item));
+    return scales;
+  }
+  for (const char* name : {"scales", "scales_d", "scales_h", "scales_w"}) {
+    if (args.has(name)) scales.push_back(args.real(name));
+  }
+  const Shape input = args.example(args.first());
+  for (size_t i = 0; i < scales.size(); ++i) {
+    const auto extent = static_cast<int64_t>(static_cast<double>(input[2 + i]) * scales[i]);
+    Arguments::require(scales.size() + 2 == input.size() && extent == args.call().example[2 + i],
+                       "its size and its scales disagree");
+  }
+  return scales;
+}
+
+Node* resize(const Arguments& args) {
+  const llvm::StringRef name = args.name();
+  NodeSpec kind{name.contains("nearest") ? Op::UpsampleNearest2d : Op::UpsampleBilinear2d};
+  if (name.contains("exact")) kind.attributes.set("exact", int64_t{1});
+  if (args.has("align_corners"))
+    kind.attributes.set("align_corners", args.integer("align_corners"));
+  if (name.contains("cubic") || name.ends_with("_aa")) {
+    kind.op = Op::UpsampleFiltered2d;
+    kind.attributes.set("cubic", int64_t{name.contains("cubic")});
+    kind.attributes.set("antialias", int64_t{name.ends_with("_aa")});
+  }
+  const std::vector<double> scales = scale_factors(args);
+  return on_images(args, [&](Node* image, Axes axes) {
+    NodeSpec spec = kind;
+    spec.operands = {image};
+    for (const int64_t i : {0, 1}) {
+      if (scales.empty()) {
+        spec.operands.push_back(axes[i] == kNoAxis ? args->size_of(image, 2 + i)
+                                                   : args.sizes("output_size").at(axes[i]));
+      } else {
+        spec.attributes.set(i == 0 ? "scale_h" : "scale_w",
+                            axes[i] == kNoAxis ? 1.0 : scales.at(axes[i]));
+      }
+    }
+    return args->add(std::move(spec));
+  });
+}
+
+}  // namespace
+
+Importers spatial_importers() {
+  return {
+      {{"adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "_adaptive_avg_pool2d",
+        "adaptive_max_pool1d", "adaptive_max_pool2d", "adaptive_max_pool3d"},
+       adaptive_pool},
+      {{"avg_pool1d", "avg_pool2d", "avg_pool3d", "max_pool1d", "max_pool2d", "max_pool3d",
+        "max_pool1d_with_indices", "max_pool2d_with_indices", "max_pool3d_with_indices"},
+       pool},
+      {{"upsample_nearest1d", "upsample_nearest2d", "upsample_nearest3d",
+        "_upsample_nearest_exact1d", "_upsample_nearest_exact2d", "_upsample_nearest_exact3d",
+        "upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d",
+        "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa"},
+       resize},
+  };
+}
+
+}  // namespace qatc::frontend

@@ -1,0 +1,148 @@
+// The float kernels, as plain loops. The compiler vectorizes them for each instruction set, and may
+// not reorder a sum, so all sets give the same bits.
+#pragma once
+
+#include <functional>
+
+#include "runtime/kernels/functions.h"
+
+namespace qatc::runtime::loops {
+
+/// `in` may be `out`.
+inline void map(Unary function, const float* in, int64_t count, float* out) {
+  const auto [kind, first, second] = function;
+  const float a = first;
+  const float b = second;
+  const auto each = [&](auto f) {
+    for (int64_t i = 0; i < count; ++i) out[i] = f(in[i]);
+  };
+  // The rare ones come from the C library, in double so that its last bit does not show.
+  const auto each_wide = [&](auto f) {
+    each([&](float x) { return static_cast<float>(f(double{x})); });
+  };
+  using enum Unary::Kind;
+  // clang-format off
+  switch (kind) {
+    case Abs:         return each([](float x) { return std::abs(x); });
+    case Ceil:        return each([](float x) { return std::ceil(x); });
+    case Clamp:       return each([=](float x) { return Interval{a, b}.clamp(x); });
+    case Cos:         return each_wide([](double x) { return std::cos(x); });
+    case Divide:      return each([=](float x) { return x / a; });
+    case Elu:         return each([=](float x) { return x > 0 ? b * x : a * (formula::exp(x) - 1); });
+    case Erf:         return each([](float x) { return std::copysign(1 - formula::erf_tail(x), x); });
+    case Exp:         return each([](float x) { return formula::exp(x); });
+    case Floor:       return each([](float x) { return std::floor(x); });
+    case Gelu:        return each([](float x) { return formula::gelu(x); });
+    case GeluTanh:    return each([](float x) {
+                        return x * formula::sigmoid(x * (1.59576912F + 0.07135482F * x * x));
+                      });
+    case HardSigmoid: return each([](float x) { return formula::hard_sigmoid(x); });
+    case HardSwish:   return each([](float x) { return x * formula::hard_sigmoid(x); });
+    case LeakyRelu:   return each([=](float x) { return x > 0 ? x : a * x; });
+    case Line:        return each([=](float x) { return a * x + b; });
+    case Log:         return each_wide([](double x) { return std::log(x); });
+    case Mish:        return each([](float x) { return formula::mish(x); });
+    case Power:       return each_wide([=](double x) { return std::pow(x, double{a}); });
+    case Reciprocal:  return each([](float x) { return 1 / x; });
+    case Round:       return each([](float x) { return std::nearbyint(x); });
+    case Rsqrt:       return each([](float x) { return 1 / std::sqrt(x); });
+    case Sigmoid:     return each([](float x) { return formula::sigmoid(x); });
+    case Sign:        return each([](float x) { return (x > 0 ? 1.0F : 0) - (x < 0 ? 1.0F : 0); });
+    case Silu:        return each([](float x) { return x * formula::sigmoid(x); });
+    case Sin:         return each_wide([](double x) { return std::sin(x); });
+    case Softplus:    return each_wide([=](double x) {
+                        return a * x > b ? x : std::log1p(std::exp(a * x)) / a;
+                      });
+    case Sqrt:        return each([](float x) { return std::sqrt(x); });
+    case Square:      return each([](float x) { return x * x; });
+    case Tanh:        return each([](float x) { return formula::tanh(x); });
+    case Trunc:       return each([](float x) { return std::trunc(x); });
+  }
+  // clang-format on
+}
+
+/// `x` may be `out`.
+inline void combine(const Binary& function, Strided<float> x, Strided<float> y, int64_t count,
+                    float* out) {
+  const float alpha = function.alpha;
+  const Interval interval = function.interval;
+  const auto each = [&](auto f) {
+    const auto with = [&](auto left, auto right) {
+      for (int64_t i = 0; i < count; ++i) out[i] = interval.clamp(f(left[i], right[i]));
+    };
+    struct Lone {
+      float value;
+      float operator[](int64_t /*index*/) const { return value; }
+    };
+    if (x.step == 1 && y.step == 1) return with(x.first, y.first);
+    if (x.step == 1 && y.step == 0) return with(x.first, Lone{y[0]});
+    with(x, y);
+  };
+  using enum Binary::Kind;
+  // clang-format off
+  switch (function.kind) {
+    case Add:   return each([=](float a, float b) { return a + alpha * b; });
+    case Div:   return each([](float a, float b) { return a / b; });
+    case Max:   return each([](float a, float b) { return formula::max(a, b); });
+    case Min:   return each([](float a, float b) { return formula::min(a, b); });
+    case Mul:   return each([](float a, float b) { return a * b; });
+    case Pow:   return each([](double a, double b) { return static_cast<float>(std::pow(a, b)); });
+    case Prelu: return each([](float a, float b) { return a > 0 ? a : a * b; });
+  }
+  // clang-format on
+}
+
+/// Folds `step` over a row in 16 strands, as many as the widest vector has lanes, and then `join`
+/// over those.
+template <class Step, class Join>
+float fold_row(const float* in, int64_t count, float start, const Step& step, const Join& join) {
+  constexpr int kStrands = 16;
+  float strands[kStrands];
+  for (float& strand : strands) strand = start;
+  for (; count >= kStrands; count -= kStrands, in += kStrands) {
+    _Pragma("GCC unroll 1") for (int i = 0; i < kStrands; ++i) strands[i] = step(strands[i], in[i]);
+  }
+  float total = start;
+  for (int64_t i = 0; i < count; ++i) total = step(total, in[i]);
+  for (int i = 0; i < 8; ++i) strands[i] = join(strands[i], strands[i + 8]);
+  for (int i = 0; i < 4; ++i) strands[i] = join(strands[i], strands[i + 4]);
+  return join(total, join(join(strands[0], strands[2]), join(strands[1], strands[3])));
+}
+
+inline float sum_row(const float* in, int64_t count) {
+  return fold_row(in, count, 0, std::plus<float>(), std::plus<float>());
+}
+
+/// With `safe`, a row of nothing but minus infinity gives zeros, not NaN.
+inline void softmax(const float* in, int64_t count, bool logarithm, bool safe, float* out) {
+  constexpr float kNone = -std::numeric_limits<float>::infinity();
+  const auto larger = [](float a, float b) { return a > b ? a : b; };
+  const float most = fold_row(in, count, kNone, larger, larger);
+  if (safe && most == kNone) return std::fill(out, out + count, 0.0F);
+  for (int64_t i = 0; i < count; ++i) out[i] = formula::exp(in[i] - most);
+  const float sum = sum_row(out, count);
+  if (logarithm) {
+    const auto offset = static_cast<float>(std::log(double{sum}));
+    for (int64_t i = 0; i < count; ++i) out[i] = (in[i] - most) - offset;
+  } else {
+    const float inverse = 1 / sum;
+    for (int64_t i = 0; i < count; ++i) out[i] *= inverse;
+  }
+}
+
+/// A layer norm. `gamma` and `beta` are both null, or neither is.
+inline void normalize(const float* in, int64_t count, float eps, const float* gamma,
+                      const float* beta, float* out) {
+  const float mean = sum_row(in, count) / static_cast<float>(count);
+  const auto add_square = [=](float sum, float x) { return sum + (x - mean) * (x - mean); };
+  const float variance =
+      fold_row(in, count, 0, add_square, std::plus<float>()) / static_cast<float>(count);
+  const float gain = 1 / std::sqrt(variance + eps);
+  if (gamma) {
+    for (int64_t i = 0; i < count; ++i) out[i] = (in[i] - mean) * gain * gamma[i] + beta[i];
+  } else {
+    for (int64_t i = 0; i < count; ++i) out[i] = (in[i] - mean) * gain;
+  }
+}
+
+}  // namespace qatc::runtime::loops

@@ -1,0 +1,147 @@
+// The functions of one and of two numbers that the runtime computes in float. They are made of
+// operations that round the same way on every CPU, and have no branches, so that a loop over any of
+// them vectorizes.
+#pragma once
+
+#include <bit>
+
+#include "runtime/base/arithmetic.h"
+
+namespace qatc::runtime {
+
+/// A function of `x`, with up to two parameters.
+struct Unary {
+  enum class Kind : uint8_t {
+    Abs,
+    Ceil,
+    Clamp,  ///< To [a, b].
+    Cos,
+    Divide,  ///< x / a
+    Elu,     ///< b * x above 0, and a * (exp(x) - 1) below.
+    Erf,
+    Exp,
+    Floor,
+    Gelu,
+    GeluTanh,
+    HardSigmoid,
+    HardSwish,
+    LeakyRelu,  ///< With the slope a.
+    Line,       ///< a * x + b
+    Log,
+    Mish,
+    Power,  ///< x to the a.
+    Reciprocal,
+    Round,
+    Rsqrt,
+    Sigmoid,
+    Sign,
+    Silu,
+    Sin,
+    Softplus,  ///< With the beta a and the threshold b.
+    Sqrt,
+    Square,
+    Tanh,
+    Trunc,
+  };
+
+  /// As .qatc files spell the kinds.
+  static constexpr std::array<std::string_view, 30> kNames = {
+      "abs",   "ceil",     "clamp",      "cos",         "divide",    "elu",        "erf",  "exp",
+      "floor", "gelu",     "gelu_tanh",  "hardsigmoid", "hardswish", "leaky_relu", "line", "log",
+      "mish",  "power",    "reciprocal", "round",       "rsqrt",     "sigmoid",    "sign", "silu",
+      "sin",   "softplus", "sqrt",       "square",      "tanh",      "trunc"};
+
+  Kind kind;
+  float a = 0;
+  float b = 0;
+};
+
+/// A function of `x` and `y`, and a clamp on its result.
+struct Binary {
+  enum class Kind : uint8_t {
+    Add,  ///< x + alpha * y
+    Div,
+    Max,
+    Min,
+    Mul,
+    Pow,
+    Prelu,  ///< y is the slope below 0.
+  };
+
+  static constexpr std::array<std::string_view, 7> kNames = {"add", "div", "max",  "min",
+                                                             "mul", "pow", "prelu"};
+
+  Kind kind;
+  float alpha = 1;
+  Interval interval;
+};
+
+/// Elements that are `step` apart. With a step of 0, one element stands for all.
+template <class T>
+struct Strided {
+  const T* first;
+  int64_t step;
+
+  T operator[](int64_t index) const { return first[index * step]; }
+};
+
+namespace formula {
+
+/// To a relative 3e-7. Results below 3e-38 are 0, which spares the CPU its subnormal numbers.
+inline float exp(float x) {
+  constexpr float kLeast = -86.5F;
+  constexpr float kRounder = 0x1.8p23F;  // Adding it leaves an integer in the low bits.
+  const float bounded = Interval{kLeast, 89}.clamp(x);
+  const float shifted = bounded * 1.44269504F + kRounder;
+  const float n = shifted - kRounder;
+  const float r = (bounded - n * 0.693359375F) + n * 2.12194440e-4F;  // x - n ln 2, in two parts.
+  const float r2 = r * r;
+  const float twice = (2 + 2 * r) + r2 * ((1 + r * (1.0F / 3)) +
+                                          r2 * ((1.0F / 12 + r * (1.0F / 60)) + r2 * (1.0F / 360)));
+  const auto half_power = std::bit_cast<float>((std::bit_cast<uint32_t>(shifted) + 126) << 23);
+  return x < kLeast ? 0 : twice * half_power;
+}
+
+/// erfc(|x|), to 2e-7 (Abramowitz and Stegun, 7.1.26).
+inline float erf_tail(float x) {
+  const float t = 1 / (1 + 0.3275911F * std::abs(x));
+  const float series =
+      0.254829592F +
+      t * (-0.284496736F + t * (1.421413741F + t * (-1.453152027F + t * 1.061405429F)));
+  return t * series * exp(-x * x);
+}
+
+inline float gelu(float x) {
+  const float tail = 0.5F * erf_tail(x * 0.70710678F);
+  return x * (x > 0 ? 1 - tail : tail);
+}
+
+inline float sigmoid(float x) { return 1 / (1 + exp(-x)); }
+
+inline float tanh(float x) {
+  const float x2 = x * x;
+  const float series = x * (1 + x2 * (-1.0F / 3 + x2 * (2.0F / 15 - x2 * (17.0F / 315))));
+  return x2 < 0.04F ? series : 1 - 2 / (exp(2 * x) + 1);
+}
+
+inline float mish(float x) {
+  const float e = exp(x > 20 ? 20 : x);
+  const float n = e * (e + 2);
+  return x * (n / (n + 2));
+}
+
+inline float hard_sigmoid(float x) { return Interval{0, 6}.clamp(x + 3) / 6; }
+
+/// These two let NaN through, as PyTorch's do.
+template <class T>
+T max(T x, T y) {
+  return x > y || x != x ? x : y;  // NOLINT(misc-redundant-expression)
+}
+
+template <class T>
+T min(T x, T y) {
+  return x < y || x != x ? x : y;  // NOLINT(misc-redundant-expression)
+}
+
+}  // namespace formula
+}  // namespace qatc::runtime

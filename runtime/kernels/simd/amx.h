@@ -1,0 +1,115 @@
+// Matrix products on AMX tiles. A tile of weights is 16 words of 16 channels, which is how they are
+// packed for AVX-512 already. The pixels' words are gathered into rows first.
+#pragma once
+
+#include "runtime/kernels/simd/gemm.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace qatc::runtime::QATC_ISA {
+
+/// The operand of ldtilecfg: eight tiles of 16 rows of 64 bytes.
+struct alignas(64) TileConfig {
+  uint8_t palette = 1;
+  uint8_t start_row = 0;
+  uint8_t reserved[14] = {};
+  uint16_t row_bytes[16] = {64, 64, 64, 64, 64, 64, 64, 64};
+  uint8_t rows[16] = {16, 16, 16, 16, 16, 16, 16, 16};
+};
+static_assert(sizeof(TileConfig) == 64 && kLanes == 16 && kTilePixels == 32 && kTileWords == 16);
+
+#ifndef QATC_EMULATED_TILES
+// GCC's intrinsics do not tell it which memory these instructions touch.
+struct Tiles {
+  static HWY_INLINE void configure(const TileConfig& config) {
+    asm volatile("ldtilecfg %0" ::"m"(config));
+  }
+  static HWY_INLINE void release() { asm volatile("tilerelease"); }
+  template <int Tile>
+  static HWY_INLINE void load(const void* from, int64_t stride) {
+    asm volatile("tileloadd (%0,%1,1), %%tmm%c2" ::"r"(from), "r"(stride), "i"(Tile) : "memory");
+  }
+  template <int Tile>
+  static HWY_INLINE void store(void* to, int64_t stride) {
+    asm volatile("tilestored %%tmm%c2, (%0,%1,1)" ::"r"(to), "r"(stride), "i"(Tile) : "memory");
+  }
+  /// Sum += A times W, where A is unsigned and W is signed.
+  template <int Sum, int A, int W>
+  static HWY_INLINE void multiply() {
+    asm volatile("tdpbusd %%tmm%c2, %%tmm%c1, %%tmm%c0" ::"i"(Sum), "i"(A), "i"(W));
+  }
+};
+#endif
+
+/// Copies the words of `count` pixels into the panel, which is [tile of words][pixel][64 bytes].
+/// What it lacks of a whole tile is zeros, so the weights beyond a block's last count for nothing.
+inline void gather_panel(const GemmArgs& args, const std::byte* const* pixels, int64_t count) {
+  for (int64_t word = 0, run = 0; word < args.words; word += run) {
+    const int64_t most = std::min(args.words - word, kTileWords - word % kTileWords);
+    const int32_t offset = args.offsets[word];
+    for (run = 1; run < most && args.offsets[word + run] == offset + 4 * run;) ++run;
+    uint8_t* to = as<uint8_t>(args.panel) +
+                  (word / kTileWords * kTilePixels * kTileWords + word % kTileWords) * 4;
+    for (int64_t p = 0; p < count; ++p, to += kBytes) {
+      const U8 bytes = load_some(kU8, as<uint8_t>(pixels[p]) + offset, 4 * run);
+      store_some(bytes, kU8, to, word % kTileWords == 0 ? kBytes : 4 * run);
+    }
+  }
+}
+
+/// Two tiles of pixels, or the first alone, times the two tiles of one block of channels.
+template <bool Both>
+HWY_INLINE void multiply_tiles(const GemmArgs& args, int64_t channel, Row (&sums)[kTilePixels]) {
+  const int32_t* bias = args.out.bias + channel;
+  Tiles::load<0>(bias, 0);
+  Tiles::load<1>(bias + kLanes, 0);
+  if constexpr (Both) {
+    Tiles::load<2>(bias, 0);
+    Tiles::load<3>(bias + kLanes, 0);
+  }
+  for (int64_t word = 0; word < args.words; word += kTileWords) {
+    const std::byte* pixels = args.panel + word * kTilePixels * 4;
+    const std::byte* weights = args.weights + (channel * args.words + word * kBlock) * 4;
+    Tiles::load<4>(pixels, kBytes);
+    Tiles::load<6>(weights, 2 * kBytes);
+    Tiles::multiply<0, 4, 6>();
+    Tiles::load<7>(weights + kBytes, 2 * kBytes);
+    Tiles::multiply<1, 4, 7>();
+    if constexpr (Both) {
+      Tiles::load<5>(pixels + 16 * kBytes, kBytes);
+      Tiles::multiply<2, 5, 6>();
+      Tiles::multiply<3, 5, 7>();
+    }
+  }
+  Tiles::store<0>(&sums[0].low, sizeof(Row));
+  Tiles::store<1>(&sums[0].high, sizeof(Row));
+  if constexpr (Both) {
+    Tiles::store<2>(&sums[16].low, sizeof(Row));
+    Tiles::store<3>(&sums[16].high, sizeof(Row));
+  }
+}
+
+inline void gemm_on_tiles(const GemmArgs& args) {
+  // A tile that is mostly empty costs as much as a full one.
+  const bool of_bytes = args.product == Product::PairSafeBytes || args.product == Product::AnyBytes;
+  if (!of_bytes || args.words < kTileWords / 2 || args.pixel_count < 4) return gemm(args);
+  static constexpr TileConfig kConfig;
+  Tiles::configure(kConfig);
+  const Writer writer(args.out);
+  for (int64_t first = 0; first < args.pixel_count; first += kTilePixels) {
+    const int64_t count = std::min(kTilePixels, args.pixel_count - first);
+    gather_panel(args, args.pixels + first, count);
+    for (int64_t channel = 0; channel < args.out.channels; channel += kBlock) {
+      Row sums[kTilePixels];
+      count > 16 ? multiply_tiles<true>(args, channel, sums)
+                 : multiply_tiles<false>(args, channel, sums);
+      for (int64_t p = 0; p < count; p += 2) {
+        const int64_t next = std::min(p + 1, count - 1);
+        writer.write(channel, first + p, sums[p], first + next, sums[next]);
+      }
+    }
+  }
+  Tiles::release();  // Or every switch of threads would save them.
+}
+
+}  // namespace qatc::runtime::QATC_ISA
+HWY_AFTER_NAMESPACE();

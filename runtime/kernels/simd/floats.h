@@ -1,0 +1,32 @@
+// The loops of float_loops.h, inlined whole into functions that may use this instruction set.
+#pragma once
+
+#include "runtime/kernels/float_loops.h"
+#include "runtime/kernels/simd/vector.h"
+
+#define QATC_VECTORIZED __attribute__((flatten)) inline
+
+HWY_BEFORE_NAMESPACE();
+namespace qatc::runtime::QATC_ISA {
+
+QATC_VECTORIZED void map(Unary function, const float* in, int64_t count, float* out) {
+  loops::map(function, in, count, out);
+}
+
+QATC_VECTORIZED void combine(const Binary& function, Strided<float> x, Strided<float> y,
+                             int64_t count, float* out) {
+  loops::combine(function, x, y, count, out);
+}
+
+QATC_VECTORIZED void softmax(const float* in, int64_t count, bool logarithm, bool safe,
+                             float* out) {
+  loops::softmax(in, count, logarithm, safe, out);
+}
+
+QATC_VECTORIZED void normalize(const float* in, int64_t count, float eps, const float* gamma,
+                               const float* beta, float* out) {
+  loops::normalize(in, count, eps, gamma, beta, out);
+}
+
+}  // namespace qatc::runtime::QATC_ISA
+HWY_AFTER_NAMESPACE();

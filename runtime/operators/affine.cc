@@ -1,0 +1,76 @@
+// input * gain[c] + shift[c]
+
+#include "runtime/operators/operators.h"
+
+namespace qatc::runtime {
+namespace {
+
+/// Equation (11), on rows of channels.
+Planner affine_bytes(Binder& op, std::span<const float> gains, std::span<const float> shifts) {
+  const Quantization& from = op.type(0).quant();
+  const Quantization& to = op.result().quant();
+  std::vector<float> multipliers;
+  std::vector<float> offsets;
+  for (size_t c = 0; c < gains.size(); ++c) {
+    multipliers.push_back(multiplier(double{gains[c]} * from.scale(), to.scale()));
+    offsets.push_back(multiplier(shifts[c], to.scale()));
+  }
+  const int64_t channels = std::ssize(gains);
+  const auto rows = [=, zero_point = from.zero_point,
+                     stage = output_stage(to, op.instruction().activation),
+                     &kernels = op.kernels()](const Task& task, Range range) {
+    const int64_t first = range.begin * channels;
+    kernels.affine(task.in<uint8_t>() + first, range.size(), channels, zero_point,
+                   multipliers.data(), offsets.data(), stage, task.out<uint8_t>() + first);
+  };
+  op.read_channels_last(0);
+  return [=](std::span<const Planned> in, int64_t threads) -> Step {
+    const Split split = Split::among(threads, element_count(in[0].shape) / channels, channels);
+    return {in[0], ranged_job("affine", split, rows)};
+  };
+}
+
+/// A row in memory is all channels of one place, or all places of one channel.
+Planner affine_floats(Binder& op, std::span<const float> gains, std::span<const float> shifts) {
+  const Layout layout = op.read_as_is(0);
+  const Binary scale{Binary::Kind::Mul};
+  const Binary shift{Binary::Kind::Add, 1, interval_of(op.instruction().activation)};
+  return [=, &kernels = op.kernels()](std::span<const Planned> in, int64_t threads) -> Step {
+    const Around around = Around::axes(in[0].shape, layout, 1, 1);
+    const int64_t step = around.inner == 1 ? 1 : 0;
+    const int64_t length = step ? around.extent : around.inner;
+    const auto rows = [=, &kernels](const Task& task, Range range) {
+      for (int64_t row = range.begin; row < range.end; ++row) {
+        const int64_t c = step ? 0 : row % around.extent;
+        float* out = task.out<float>() + row * length;
+        kernels.combine(scale, {task.in<float>() + row * length, 1}, {&gains[c], step}, length,
+                        out);
+        kernels.combine(shift, {out, 1}, {&shifts[c], step}, length, out);
+      }
+    };
+    const Split split = Split::among(threads, element_count(in[0].shape) / length, 4 * length);
+    return {in[0], ranged_job("affine_float", split, rows)};
+  };
+}
+
+}  // namespace
+
+Planner bind_affine(Binder& op) {
+  const auto gains = op.constant(1, DType::F32).values<float>();
+  const auto shifts = op.constant(2, DType::F32).values<float>();
+  const auto finite = [](float x) { return std::isfinite(x); };
+  if (op.type(0).rank() < 2 || gains.size() != shifts.size() ||
+      !std::ranges::all_of(gains, finite) || !std::ranges::all_of(shifts, finite)) {
+    fail("it needs a finite gain and shift for each channel");
+  }
+  const Planner planner =
+      op.on_quantized(1) ? affine_bytes(op, gains, shifts) : affine_floats(op, gains, shifts);
+  return [=](std::span<const Planned> in, int64_t threads) {
+    if (in[0].shape[1] != std::ssize(gains)) {
+      fail("expected {} channels, but its input is {}", gains.size(), to_string(in[0].shape));
+    }
+    return planner(in, threads);
+  };
+}
+
+}  // namespace qatc::runtime

@@ -1,0 +1,125 @@
+// The operators that take positions from a tensor. A position may be wrong, and only a lone task
+// may throw, so each is one task.
+
+#include <cstring>
+
+#include "runtime/operators/broadcast.h"
+#include "runtime/operators/operators.h"
+
+namespace qatc::runtime {
+namespace {
+
+/// `least` is 0, or -extent if a position may count from the end.
+int64_t checked(int64_t position, int64_t least, int64_t extent) {
+  if (position < least || position >= extent) {
+    fail("the index {} is outside its {} entries; check the model's input", position, extent);
+  }
+  return position < 0 ? position + extent : position;
+}
+
+void read_positions(Binder& op, size_t operand) {
+  if (op.read_plain(operand).dtype != DType::I64) fail("its indices are not int64");
+}
+
+}  // namespace
+
+Planner bind_embedding(Binder& op) {
+  read_positions(op, 0);
+  const Tensor table = op.constant(1, op.is_quantized() ? DType::I8 : DType::F32);
+  if (table.shape().size() != 2 || !op.result().is_float())
+    fail("it needs a matrix, and gives float");
+  const auto q = op.is_quantized() ? std::optional(op.type(1).quant()) : std::nullopt;
+  return [=](std::span<const Planned> in, int64_t) -> Step {
+    const int64_t width = table.shape()[1];
+    const auto run = [=, count = element_count(in[0].shape)](const Task& task) {
+      for (int64_t i = 0; i < count; ++i) {
+        const int64_t row = checked(task.in<int64_t>()[i], 0, table.shape()[0]);
+        float* out = task.out<float>() + i * width;
+        if (!q) {
+          std::copy_n(as<float>(table.data()) + row * width, width, out);
+          continue;
+        }
+        const int8_t* from = as<int8_t>(table.data()) + row * width;
+        std::transform(from, from + width, out,
+                       [scale = q->scale(row)](int8_t w) { return static_cast<float>(w) * scale; });
+      }
+    };
+    Shape shape = in[0].shape;
+    shape.push_back(width);
+    return {{shape}, {"embedding", 1, 0, run}};
+  };
+}
+
+Planner bind_index(Binder& op) {
+  const int64_t axis = axis_attribute(op.attributes(), op.read_plain(0).rank());
+  require_same_elements(op);
+  for (size_t i = 1; i < std::max<size_t>(op.operand_count(), 2); ++i) read_positions(op, i);
+  op.mix_samples();
+  return [axis, element = size_of(op.result().dtype)](std::span<const Planned> in,
+                                                      int64_t) -> Step {
+    const Shape& input = in[0].shape;
+    const std::vector<Shape> indices = shapes_of(in.subspan(1));
+    const Shape shape = indexed_shape(input, axis, indices);
+    const Broadcast walk(indices, Layout::Plain);
+    const int64_t count = std::ssize(indices);
+    const Around around = Around::axes(input, Layout::Plain, axis, axis + count - 1);
+    const int64_t bytes = around.inner * element;
+    const auto run = [=](const Task& task) {
+      walk.for_each_run(
+          {0, walk.size()}, [&](int64_t at, int64_t length, const Broadcast::Offsets& offsets) {
+            for (int64_t i = 0; i < length; ++i) {
+              int64_t row = 0;
+              for (int64_t k = 0; k < count; ++k) {
+                const int64_t extent = input[axis + k];
+                row = row * extent + checked(task.in<int64_t>(k + 1)[offsets[k] + i * walk.step(k)],
+                                             -extent, extent);
+              }
+              for (int64_t outer = 0; outer < around.outer; ++outer) {
+                std::memcpy(task.output + (outer * walk.size() + at + i) * bytes,
+                            task.inputs[0] + (outer * around.extent + row) * bytes, bytes);
+              }
+            }
+          });
+    };
+    return {{shape}, {"index", 1, 0, run}};
+  };
+}
+
+Planner bind_put(Binder& op) {
+  const DType dtype = op.read_plain(0).dtype;
+  read_positions(op, 1);
+  op.read_plain(2);
+  require_types(op, {dtype, DType::I64, dtype}, dtype);
+  op.mix_samples();
+  return [=](std::span<const Planned> in, int64_t) -> Step {
+    const int64_t total = element_count(in[0].shape);
+    const int64_t count = element_count(in[1].shape);
+    if (count != element_count(in[2].shape)) {
+      fail("it cannot write {} into {}", to_string(in[2].shape), to_string(in[1].shape));
+    }
+    const auto run = [=](const Task& task) {
+      with_element_type(dtype, [&]<class T>(T) {
+        std::copy_n(task.in<T>(0), total, task.out<T>());
+        for (int64_t i = 0; i < count; ++i) {
+          task.out<T>()[checked(task.in<int64_t>(1)[i], -total, total)] = task.in<T>(2)[i];
+        }
+      });
+    };
+    return {in[0], {"put", 1, 0, run}};
+  };
+}
+
+Planner bind_arange(Binder& op) {
+  for (const size_t operand : {0, 1, 2}) read_size(op, operand);
+  require_types(op, {}, DType::I64);
+  op.mix_samples();
+  return [](std::span<const Planned> in, int64_t) -> Step {
+    const int64_t count = range_length(in[0].size, in[1].size, in[2].size);
+    const auto run = [count, start = in[0].size, step = in[2].size](const Task& task) {
+      for (int64_t i = 0; i < count; ++i) task.out<int64_t>()[i] = start + i * step;
+    };
+    return {{{count}}, {"arange", 1, 0, run}};
+  };
+}
+
+}  // namespace qatc::runtime
