@@ -28,3 +28,5 @@ package_group(
     includes = [":sees_compiler"],
     packages = ["//runtime/..."],
 )
+
+exports_files(["docs/operators.md"])

@@ -13,3 +13,9 @@
         "train",
     ]
 ]
+
+cc_binary(
+    name = "classify",
+    srcs = ["embed/classify.cc"],
+    deps = ["//runtime/api"],
+)

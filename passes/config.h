@@ -57,12 +57,20 @@ class QConfigMapping {
     return *this;
   }
 
+  /// Cuts the model: it gives what the modules of these paths return, and ends there.
+  QConfigMapping& set_outputs(std::vector<std::string> modules) {
+    outputs_ = std::move(modules);
+    return *this;
+  }
+
+  const std::vector<std::string>& outputs() const { return outputs_; }
   const QConfig& global() const { return global_; }
   const std::vector<Rule>& rules() const { return rules_; }
 
  private:
   QConfig global_;
   std::vector<Rule> rules_;
+  std::vector<std::string> outputs_;
 };
 
 }  // namespace qatc

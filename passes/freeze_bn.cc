@@ -6,7 +6,7 @@ namespace qatc::passes {
 namespace {
 
 void freeze(ir::Node& node, rewrite::Rewriter& rewriter) {
-  if (node.is(ir::Op::Dropout)) return rewriter.replace(node.input());
+  if (node.is(ir::Op::Dropout) || node.is(ir::Op::Detach)) return rewriter.replace(node.input());
   if (!node.attributes().has("momentum")) return;
   ir::NodeSpec spec = node.spec();
   spec.attributes.erase("momentum");

@@ -5,7 +5,7 @@
 namespace qatc::passes {
 
 /// Commits the graph to eval mode, whose numbers do not change: every batch norm, fused or not,
-/// keeps its running statistics for good, and dropout goes.
+/// keeps its running statistics for good, and dropout and detach go.
 ///
 ///   batch_norm(x, ...) {momentum=0.1}  ->  batch_norm(x, ...)
 ///   dropout(x)                         ->  x

@@ -40,7 +40,8 @@ void lower_to_table(Node& quantize, Rewriter& rewriter) {
     values = eval::evaluate(*step, {{values}});
     spec.source.absorb(step->source());
   }
-  spec.attributes = {{"call", call.print()}, {"table", values}};
+  if (chain.size() > 2) spec.attributes = {{"call", call.print()}};
+  spec.attributes.set("table", values);
   rewriter.replace(std::move(spec));
 }
 

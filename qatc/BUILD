@@ -5,6 +5,7 @@ cc_library(
     name = "qatc",
     srcs = ["quantize_fx.cc"],
     hdrs = ["quantize_fx.h"],
+    linkstatic = True,  # Or its own shared form would be libqatc.so too.
     visibility = ["//visibility:public"],
     deps = [
         ":compile",
@@ -13,6 +14,14 @@ cc_library(
         "//runtime",
         "//third_party:libtorch",
     ],
+    alwayslink = True,
+)
+
+cc_binary(
+    name = "libqatc.so",
+    linkopts = ["-Wl,-soname,libqatc.so.0"],
+    linkshared = True,
+    deps = [":qatc"],
 )
 
 cc_library(
@@ -34,6 +43,16 @@ cc_library(
     hdrs = ["calibrate.h"],
     deps = [
         ":progress",
+        "//compiler/eval",
+        "//qatc/data",
+    ],
+)
+
+cc_library(
+    name = "check_data",
+    srcs = ["check_data.cc"],
+    hdrs = ["check_data.h"],
+    deps = [
         "//compiler/eval",
         "//qatc/data",
     ],

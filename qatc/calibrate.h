@@ -11,7 +11,4 @@ constexpr int64_t kCalibrationBatch = 8;
 /// Runs all of `data` through a module that was prepared for calibration, a batch at a time.
 void calibrate(const eval::ScriptModule& prepared, const data::Dataset& data, int64_t batch_size);
 
-/// Warns if the images run from 0 to 255, which few models expect.
-void warn_of_raw_pixels(const data::Dataset& data);
-
 }  // namespace qatc

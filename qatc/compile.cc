@@ -1,6 +1,7 @@
 #include "qatc/compile.h"
 
 #include "compiler/backend/int8_module.h"
+#include "compiler/backend/onnx.h"
 #include "compiler/backend/prepared_module.h"
 #include "compiler/backend/program.h"
 #include "compiler/eval/aten.h"
@@ -9,18 +10,19 @@
 
 namespace qatc {
 
-ir::Graph import_float(const eval::ScriptModule& model, std::span<const Tensor> example) {
+ir::Graph import_float(const eval::ScriptModule& model, std::span<const Tensor> example,
+                       const QConfigMapping& config) {
   if (frontend::is_prepared(model)) {
     fail(
         "the model is prepared already; use `qatc train` or `qatc convert` on it, or start from "
         "the float model");
   }
-  return frontend::import_torchscript(model, example);
+  return frontend::import_torchscript(model, example, config.outputs());
 }
 
 eval::ScriptModule prepare(const eval::ScriptModule& model, std::span<const Tensor> example,
                            const QConfigMapping& config, Purpose purpose) {
-  ir::Graph graph = import_float(model, example);
+  ir::Graph graph = import_float(model, example, config);
   passes::prepare_pipeline(config, purpose).run(graph);
   return backend::to_prepared_module(graph, model.state(), purpose == Purpose::Training);
 }
@@ -45,12 +47,14 @@ Switches Switches::of(const eval::ScriptModule& prepared) {
 }
 
 bool has_backend(const Path& path) {
-  return path.extension() == ".qatc" || path.extension() == ".pt";
+  return path.extension() == ".qatc" || path.extension() == ".pt" || path.extension() == ".onnx";
 }
 
 void save_int8(const ir::Graph& graph, const Path& path) {
-  if (!has_backend(path)) fail("cannot write {}: its name must end in .qatc or .pt", path.string());
+  if (!has_backend(path))
+    fail("cannot write {}: its name must end in .qatc, .pt or .onnx", path.string());
   if (path.extension() == ".pt") return backend::to_int8_module(graph).save(path);
+  if (path.extension() == ".onnx") return write_file(path, backend::to_onnx(graph));
   write_file(path, runtime::serialize(backend::to_program(graph)));
 }
 

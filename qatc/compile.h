@@ -11,7 +11,8 @@ namespace qatc {
 using passes::Purpose;
 
 /// The graph of a float model. A prepared or quantized one is an Error.
-ir::Graph import_float(const eval::ScriptModule& model, std::span<const Tensor> example);
+ir::Graph import_float(const eval::ScriptModule& model, std::span<const Tensor> example,
+                       const QConfigMapping& config);
 
 /// A module to calibrate or train. It shares nothing with `model`.
 eval::ScriptModule prepare(const eval::ScriptModule& model, std::span<const Tensor> example,

@@ -33,7 +33,7 @@ PreparedModel::PreparedModel(const torch::jit::Module& module) : module_(module)
 }
 
 PreparedModel PreparedModel::load(const Path& path) {
-  return PreparedModel(frontend::load_torchscript(path).module.get());
+  return PreparedModel(frontend::load_model(path).module.get());
 }
 
 void PreparedModel::save(const Path& path) const { ScriptModule(module_).save(path); }

@@ -1,7 +1,7 @@
 // The public C++ API: this header, and QConfig and QConfigMapping. See docs/api.md.
 //
-//   auto prepared = qatc::prepare_fx(torch::jit::load("resnet18.pt"), qatc::default_qconfig(),
-//   {example}); for (const at::Tensor& batch : calibration) prepared.forward(batch);
+//   auto prepared = qatc::prepare_fx(torch::jit::load("resnet18.pt"), {}, {example});
+//   for (const at::Tensor& batch : calibration) prepared.forward(batch);
 //   qatc::convert_fx(prepared).save("resnet18.qatc");
 //
 // Bad input throws qatc::Error, whose message names the cause and the way out.
@@ -15,7 +15,7 @@
 #include <vector>
 
 #include "passes/config.h"
-#include "runtime/base/error.h"
+#include "runtime/base/exception.h"
 
 namespace qatc {
 
@@ -74,7 +74,7 @@ class QuantizedModel {
   /// Reads a .qatc file.
   static QuantizedModel load(const std::filesystem::path& path);
 
-  /// The extension picks the format: .qatc, or .pt for stock PyTorch.
+  /// The extension picks the format: .qatc, .onnx, or .pt for stock PyTorch.
   void save(const std::filesystem::path& path) const;
 
   std::vector<at::Tensor> forward(const std::vector<at::Tensor>& inputs) const;

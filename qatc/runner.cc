@@ -54,7 +54,7 @@ std::vector<Tensor> blank_inputs(const std::vector<data::InputSpec>& specs,
 Runner Runner::open(const Path& path, runtime::Options options) {
   eval::set_libtorch_threads(options.threads);
   if (!frontend::is_qatc_file(path)) {
-    const frontend::ModelFile file = frontend::load_torchscript(path);
+    const frontend::ModelFile file = frontend::load_model(path);
     file.module.train(false);
     return {file.module, input_specs(file)};
   }

@@ -8,7 +8,6 @@
 namespace qatc::runtime {
 namespace {
 
-constexpr size_t kMaxPlans = 8;
 constexpr int kMaxThreads = 1024;
 
 int thread_count(int asked) {
@@ -29,10 +28,14 @@ class Model::State {
       : program(validated(std::move(source))),
         kernels(select_kernels(options.isa)),
         stages(schedule(program, kernels, options.aten)),
-        pool(thread_count(options.threads)) {
+        pool(thread_count(options.threads)),
+        max_plans_(options.plans) {
+    if (options.plans < 1) fail("it must keep at least one plan, not {}", options.plans);
+    const auto names = output_names(program.back().attributes, program.back().operands.size());
     for (const Stage& stage : stages) {
       const Instruction& instruction = *stage.instruction;
-      if (stage.home == Stage::Home::Output) output_dtypes.push_back(instruction.type.dtype);
+      if (stage.home == Stage::Home::Output)
+        outputs.push_back({names[stage.port], instruction.type});
       if (stage.home != Stage::Home::Input) continue;
       inputs.push_back({instruction.attributes.get<std::string>("name"), instruction.type});
     }
@@ -66,7 +69,7 @@ class Model::State {
       plans_.splice(plans_.begin(), plans_, found);
     } else {
       plans_.emplace_front(new Plan(make_plan(shapes_of(tensors))));
-      if (plans_.size() > kMaxPlans) plans_.pop_back();
+      if (std::ssize(plans_) > max_plans_) plans_.pop_back();
     }
     return plans_.front();
   }
@@ -78,7 +81,7 @@ class Model::State {
       if (step.job.tasks == 0) continue;
       layers.push_back({stages[i].op, stages[i].instruction->source.module(), step.job.kernel,
                         step.result.shape, step.macs * plan.rounds(),
-                        seconds.empty() ? 0 : seconds[i]});
+                        seconds.empty() ? 0 : seconds[i], step.job.scratch});
       if (plan.rounds() > 1) layers.back().shape.at(0) *= plan.rounds();
     }
     return layers;
@@ -89,7 +92,7 @@ class Model::State {
   const std::vector<Stage> stages;
   ThreadPool pool;
   std::vector<Port> inputs;
-  std::vector<DType> output_dtypes;
+  std::vector<Port> outputs;
 
  private:
   void require_count(size_t count) const {
@@ -98,6 +101,7 @@ class Model::State {
          join(inputs, ", ", [](const Port& port) { return port.name; }), count);
   }
 
+  int max_plans_;
   std::mutex mutex_;
   std::list<std::shared_ptr<const Plan>> plans_;
 };
@@ -110,14 +114,19 @@ Model Model::load(const Path& path, const Options& options) {
 }
 
 const std::vector<Port>& Model::inputs() const { return state_->inputs; }
+const std::vector<Port>& Model::outputs() const { return state_->outputs; }
 std::string_view Model::isa() const { return state_->kernels.isa; }
 int Model::threads() const { return state_->pool.threads(); }
 
-std::vector<Tensor> Model::allocate_outputs(std::span<const Tensor> inputs) const {
+std::vector<Shape> Model::output_shapes(std::span<const Tensor> inputs) const {
   const auto plan = state_->plan_for(inputs);
+  return {plan->output_shapes().begin(), plan->output_shapes().end()};
+}
+
+std::vector<Tensor> Model::allocate_outputs(std::span<const Tensor> inputs) const {
   std::vector<Tensor> outputs;
-  for (const Shape& shape : plan->output_shapes()) {
-    outputs.emplace_back(state_->output_dtypes[outputs.size()], shape);
+  for (const Shape& shape : output_shapes(inputs)) {
+    outputs.emplace_back(state_->outputs[outputs.size()].type.dtype, shape);
   }
   return outputs;
 }
@@ -131,8 +140,11 @@ std::vector<Tensor> Model::run(std::span<const Tensor> inputs) const {
 void Model::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const {
   const auto plan = state_->plan_for(inputs);
   if (!std::ranges::equal(plan->output_shapes(), outputs, {}, {}, &Tensor::shape) ||
-      !std::ranges::equal(state_->output_dtypes, outputs, {}, {}, &Tensor::dtype)) {
-    fail("the output tensors do not fit the results; get them from allocate_outputs");
+      !std::ranges::equal(
+          state_->outputs, outputs, {}, [](const Port& port) { return port.type.dtype; },
+          &Tensor::dtype)) {
+    fail("the output tensors do not fit the results, whose shapes are {}",
+         join(plan->output_shapes(), ", ", [](const Shape& shape) { return to_string(shape); }));
   }
   plan->run(inputs, outputs, state_->pool);
 }

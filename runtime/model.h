@@ -14,6 +14,7 @@ struct Options {
   int threads = 0;                 ///< 0 is one for each CPU that the process may use.
   std::string isa;                 ///< "scalar", "avx2", ...; empty is the best that the CPU has.
   const AtenHook* aten = nullptr;  ///< Without it, a model that needs LibTorch is refused.
+  int plans = 8;  ///< For how many sets of input shapes the plan and its memory are kept.
 };
 
 struct Port {
@@ -29,6 +30,7 @@ struct Layer {
   Shape shape;
   int64_t macs = 0;
   double seconds = 0;
+  int64_t scratch = 0;  ///< Bytes for each thread.
 };
 
 /// A loaded .qatc model. Inputs and outputs are dense and in PyTorch's order of axes. Every method
@@ -39,11 +41,13 @@ class Model {
   static Model load(const Path& path, const Options& options = {});
 
   const std::vector<Port>& inputs() const;
+  const std::vector<Port>& outputs() const;
   std::string_view isa() const;
   int threads() const;
 
   std::vector<Tensor> run(std::span<const Tensor> inputs) const;
 
+  std::vector<Shape> output_shapes(std::span<const Tensor> inputs) const;
   /// Tensors that fit the results for these inputs.
   std::vector<Tensor> allocate_outputs(std::span<const Tensor> inputs) const;
 

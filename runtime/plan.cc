@@ -66,7 +66,7 @@ void Plan::plan_steps() {
         views.push_back(plan_view(stage, operands, views, place));
       } else {
         steps_.push_back(plan_step(stage, operands));
-        element_count(steps_.back().result.shape);
+        require_memory(element_count(steps_.back().result.shape) * size_of(type.dtype));
         views.emplace_back();
       }
       const Shape& shape = steps_.back().result.shape;

@@ -1,5 +1,7 @@
+import importlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -121,3 +123,30 @@ def fashion():
     with np.load(DEMO / "test.npz") as data:
         images, labels = torch.tensor(data["input0"][:500]), torch.tensor(data["labels"][:500])
     return (images[:, None] / 255 - MEAN) / STD, labels.long()
+
+
+@pytest.fixture(scope="session")
+def venv(tmp_path_factory):
+    """A new environment, outside the checkout, into which pip has installed the wheel."""
+    folder = tmp_path_factory.mktemp("venv")
+    wheel = subprocess.check_output([ROOT / "dev", "wheel", folder], text=True).splitlines()[-1]
+    assert Path(wheel).stat().st_size < 250e6
+    subprocess.run(
+        [sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", folder],
+        check=True,
+    )
+    subprocess.run(
+        [folder / "bin" / "python", "-m", "pip", "install", "--quiet", "--no-index", wheel],
+        check=True,
+    )
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def package(venv, monkeypatch, tmp_path):
+    """The installed Python package."""
+    monkeypatch.syspath_prepend(next(venv.glob("lib/python*/site-packages")))
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+    return importlib.import_module("qatc")

@@ -9,6 +9,7 @@ cc_binary(
     visibility = ["//visibility:public"],
     deps = [
         "//qatc:calibrate",
+        "//qatc:check_data",
         "//qatc:compile",
         "//qatc:config_file",
         "//qatc:progress",
@@ -16,6 +17,7 @@ cc_binary(
         "//qatc/measure",
         "//qatc/report",
         "//qatc/training",
+        "//runtime/api:headers",
         "//third_party:cli11",
     ],
 )

@@ -21,10 +21,11 @@ Flag Flag::within(double least, double most) const {
 
 Flag Flag::one_of(const std::vector<std::string>& choices) const {
   option_->type_name(choices.size() <= 4 ? join(choices, "|") : "NAME");
-  return Flag(option_->check([=](const std::string& text) {
+  const auto check = [=](const std::string& text) {
     const bool known = std::ranges::find(choices, text) != choices.end();
     return known ? "" : sformat("'{}' is none of {}", text, join(choices, ", "));
-  }));
+  };
+  return Flag(option_->check(check, "", join(choices, " ")));  // Shell completion reads the name.
 }
 
 Flag Flag::list(int least, int most) const {

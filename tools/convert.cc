@@ -1,3 +1,5 @@
+#include "compiler/frontend/file_kind.h"
+#include "compiler/frontend/program.h"
 #include "compiler/support/log.h"
 #include "qatc/compile.h"
 #include "tools/shared_flags.h"
@@ -14,13 +16,21 @@ class Convert final : public Command {
   }
 
   void declare(const Flags& flags) override {
-    flags.add("PREPARED", model_, "A file from `qatc prepare` or `qatc train`").required();
+    flags
+        .add("PREPARED", model_,
+             "A file from `qatc prepare` or `qatc train`, or a .qatc file to export")
+        .required();
     output_.declare(flags);
   }
 
   void run() const override {
     output_.check(model_);
-    const eval::ScriptModule prepared = frontend::load_torchscript(model_).module;
+    if (frontend::is_qatc_file(model_)) {
+      const runtime::Program program = runtime::load_program(model_);
+      return output_.write(at_place(model_, [&] { return frontend::import_program(program); }),
+                           model_, std::nullopt);
+    }
+    const eval::ScriptModule prepared = frontend::load_model(model_).module;
     output_.write(at_place(model_, [&] { return convert(prepared); }), model_, std::nullopt);
 
     const Switches switches = Switches::of(prepared);

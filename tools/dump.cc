@@ -51,7 +51,7 @@ class Dump final : public Command {
       const runtime::Program program = runtime::load_program(model_);
       return at_place(model_, [&] { return frontend::import_program(program); });
     }
-    const frontend::ModelFile file = frontend::load_torchscript(model_);
+    const frontend::ModelFile file = frontend::load_model(model_);
     if (const auto text = file.module.text_attribute(backend::kInt8GraphAttribute)) {
       refuse_float_flags(!after_.empty());
       return ir::parse(*text);
@@ -80,7 +80,7 @@ class Dump final : public Command {
       calibrate(prepared, *data, kCalibrationBatch);
       return frontend::import_prepared(prepared);
     }
-    ir::Graph graph = import_float(file.module, example);
+    ir::Graph graph = import_float(file.module, example, quantization_.mapping());
     const Purpose purpose =
         after_ == "insert-fake-quant" ? Purpose::Training : Purpose::Calibration;
     if (!after_.empty())

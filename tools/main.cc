@@ -4,8 +4,9 @@
 
 #include "compiler/support/log.h"
 #include "compiler/support/names.h"
+#include "qatc/runtime.h"
 #include "runtime/base/error.h"
-#include "tools/command.h"
+#include "tools/completion.h"
 
 namespace qatc::tools {
 namespace {
@@ -26,6 +27,7 @@ int complain(int code, std::string_view message) {
 int run(int argc, char** argv) {
   CLI::App app("Quantizes an unmodified PyTorch model to int8, and runs it.", "qatc");
   app.require_subcommand(1);
+  app.set_version_flag("--version", "qatc " QATC_VERSION);
   app.get_formatter()->enable_footer_formatting(false);
   app.get_formatter()->column_width(34);
   app.footer(examples(
@@ -33,9 +35,10 @@ int run(int argc, char** argv) {
        "qatc eval resnet18.qatc --data photos/eval --preprocess imagenet --against resnet18.pt",
        "qatc quantize --help"}));
 
-  const std::array commands = {quantize_command(), prepare_command(), train_command(),
-                               convert_command(),  run_command(),     eval_command(),
-                               bench_command(),    dump_command(),    opt_command()};
+  const std::array commands = {quantize_command(),     prepare_command(), train_command(),
+                               convert_command(),      run_command(),     eval_command(),
+                               bench_command(),        dump_command(),    opt_command(),
+                               completion_command(app)};
   bool verbose = false;
   bool quiet = false;
   std::vector<std::string> names;

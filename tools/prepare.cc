@@ -14,7 +14,7 @@ class Prepare final : public Command {
   }
 
   void declare(const Flags& flags) override {
-    flags.add("MODEL", model_, "A TorchScript file").required();
+    flags.add("MODEL", model_, "A TorchScript file, or a torch.export archive").required();
     flags.add("-o,--output", output_, "A file for torch.jit.load").value_name("FILE.pt").required();
     flags.add("--qat", qat_, "For quantization-aware training, not calibration");
     shapes_.declare(flags);
@@ -24,7 +24,7 @@ class Prepare final : public Command {
   void run() const override {
     check_output(output_, ".pt", {model_});
     const QConfigMapping config = quantization_.mapping();
-    const frontend::ModelFile file = frontend::load_torchscript(model_);
+    const frontend::ModelFile file = frontend::load_model(model_);
     prepare(file.module, shapes_.inputs(input_specs(file)), config,
             qat_ ? Purpose::Training : Purpose::Calibration)
         .save(output_);

@@ -1,4 +1,6 @@
+#include "compiler/frontend/prepared.h"
 #include "qatc/calibrate.h"
+#include "qatc/check_data.h"
 #include "qatc/compile.h"
 #include "tools/shared_flags.h"
 
@@ -16,7 +18,7 @@ class Quantize final : public Command {
   }
 
   void declare(const Flags& flags) override {
-    flags.add("MODEL", model_, "A TorchScript file").required();
+    flags.add("MODEL", model_, "A TorchScript file, or a torch.export archive").required();
     flags.add("--calib", data_, "Typical inputs; a hundred or so will do")
         .value_name("DATA")
         .required();
@@ -31,15 +33,15 @@ class Quantize final : public Command {
   void run() const override {
     output_.check(model_);
     const QConfigMapping config = quantization_.mapping();
-    const frontend::ModelFile file = frontend::load_torchscript(model_);
+    const frontend::ModelFile file = frontend::load_model(model_);
     const auto all =
         data::Dataset::open(data_, input_specs(file), images_.preprocess(), data::Split::Train);
     const data::Dataset data = samples_ ? all.subset(samples_) : all;
-    warn_of_raw_pixels(data);
 
     const std::vector<Tensor> example = example_from(data, batch_size_);
     const eval::ScriptModule prepared = prepare(file.module, example, config, Purpose::Calibration);
     calibrate(prepared, data, batch_size_);
+    warn_of_unlikely_data(frontend::import_prepared(prepared), data, batch_size_);
     output_.write(convert(prepared), model_, data.size());
   }
 

@@ -27,6 +27,9 @@ void QuantizationFlags::declare(const Flags& all) {
       .add("--keep-float", keep_float_,
            "Modules to leave in float, as in 'layer4.*'; may be repeated")
       .value_name("GLOB");
+  flags.add("--outputs", outputs_, "End the model at what these modules return")
+      .value_name("MODULE,...")
+      .list(1, 1000);
   flags.add("--config", config_, "Settings, and rules by module or op").value_name("FILE.json");
 }
 
@@ -40,6 +43,7 @@ QConfigMapping QuantizationFlags::mapping() const {
   QConfig global;
   adjust(global);
   QConfigMapping mapping = config_.empty() ? QConfigMapping(global) : load_config(config_, adjust);
+  if (!outputs_.empty()) mapping.set_outputs(outputs_);
   QConfig in_float = mapping.global();
   in_float.keep_float = true;
   for (const std::string& pattern : keep_float_) {
@@ -127,7 +131,7 @@ std::vector<Tensor> ShapeFlags::inputs(const std::vector<data::InputSpec>& specs
 }
 
 void OutputFlags::declare(const Flags& flags) {
-  flags.add("-o,--output", output_, ".qatc for qatc's runtime, or .pt for stock PyTorch")
+  flags.add("-o,--output", output_, ".qatc for qatc's runtime, .pt for stock PyTorch, or .onnx")
       .value_name("FILE")
       .required();
   flags.add("--report", report_, "What runs in int8, and why the rest does not")
@@ -137,7 +141,7 @@ void OutputFlags::declare(const Flags& flags) {
 
 void OutputFlags::check(const Path& model) const {
   if (!has_backend(output_))
-    throw UsageError(sformat("the name of {} must end in .qatc or .pt", output_));
+    throw UsageError(sformat("the name of {} must end in .qatc, .pt or .onnx", output_));
   check_output(output_, Path(output_).extension().string(), {model});
   if (!report_.empty()) check_output(report_, ".json", {});
 }
@@ -175,7 +179,9 @@ void check_output(const Path& output, std::string_view extension,
 }
 
 std::vector<Tensor> example_from(const data::Dataset& data, int64_t batch_size) {
-  return data.batch(0, std::min<int64_t>(batch_size, 2)).inputs;
+  const std::optional<Shape>& traced = data.specs()[0].example;
+  const bool may_be_tied = traced && !traced->empty() && traced->front() == batch_size;
+  return data.batch(0, may_be_tied ? batch_size : std::min<int64_t>(batch_size, 2)).inputs;
 }
 
 }  // namespace qatc::tools

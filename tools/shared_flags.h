@@ -22,6 +22,7 @@ class QuantizationFlags {
   bool per_tensor_ = false;
   std::string config_;
   std::vector<std::string> keep_float_;
+  std::vector<std::string> outputs_;
 };
 
 class ImageFlags {
@@ -79,7 +80,8 @@ void declare_batch_size(const Flags& flags, int64_t& batch_size);
 void check_output(const Path& output, std::string_view extension,
                   std::initializer_list<Path> inputs);
 
-/// The first samples, to import a model with. Two, because some ops treat a batch of one specially.
+/// The first samples, to import a model with. Two, because some ops treat a batch of one
+/// specially; or a whole batch, if the model was traced with that many.
 std::vector<Tensor> example_from(const data::Dataset& data, int64_t batch_size);
 
 }  // namespace qatc::tools

@@ -2,7 +2,7 @@
 
 #include "compiler/eval/aten.h"
 #include "compiler/frontend/prepared.h"
-#include "qatc/calibrate.h"
+#include "qatc/check_data.h"
 #include "qatc/compile.h"
 #include "tools/shared_flags.h"
 
@@ -43,7 +43,7 @@ class Train final : public Command {
     check_output(output_, ".pt", {model_, data_, validation_});
     eval::set_libtorch_threads(static_cast<int>(threads_));
     const QConfigMapping config = quantization_.mapping();
-    const frontend::ModelFile file = frontend::load_torchscript(model_);
+    const frontend::ModelFile file = frontend::load_model(model_);
     const bool is_prepared = frontend::is_prepared(file.module);
     if (is_prepared && quantization_.any_given()) {
       throw UsageError(
@@ -58,12 +58,9 @@ class Train final : public Command {
                       .output = output_,
                       .resume = resume_};
     if (!validation_.empty()) job.validation = open(validation_, data::Split::Test);
-    warn_of_raw_pixels(job.data);
-    job.prepare = [&] {
-      if (is_prepared) return file.module.copy_to_cpu();
-      return prepare(file.module, example_from(job.data, recipe_.batch_size), config,
-                     Purpose::Training);
-    };
+    const eval::ScriptModule start = is_prepared ? file.module : prepare(file.module, example_from(job.data, recipe_.batch_size), config, Purpose::Training);
+    warn_of_unlikely_data(frontend::import_prepared(start), job.data, recipe_.batch_size);
+    job.prepare = [&] { return start.copy_to_cpu(); };
     training::train(job, [](const std::string& line) { print(line + "\n"); });
     print(sformat("wrote {}; `qatc convert` makes the int8 model of it\n", output_));
   }

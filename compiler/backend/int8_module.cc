@@ -1,9 +1,9 @@
 #include "compiler/backend/int8_module.h"
 
-#include "compiler/backend/module_spec.h"
 #include "compiler/backend/script_writer.h"
 #include "compiler/eval/aten_form.h"
 #include "compiler/eval/integer_ops.h"
+#include "compiler/eval/module_spec.h"
 #include "compiler/ir/lexer.h"
 #include "compiler/ir/text.h"
 #include "runtime/base/arithmetic.h"
@@ -33,7 +33,7 @@ class Int8Writer {
  public:
   explicit Int8Writer(const ir::Graph& graph) : graph_(graph), out_(graph) {}
 
-  ModuleSpec run() && {
+  eval::ModuleSpec run() && {
     for (const Node& node : graph_) write(node);
     spec_.source = out_.finish();
     spec_.computed.push_back(
@@ -156,14 +156,14 @@ class Int8Writer {
 
   const ir::Graph& graph_;
   ScriptWriter out_;
-  ModuleSpec spec_{.class_name = "Int8"};
+  eval::ModuleSpec spec_{.class_name = "Int8"};
   std::vector<std::string> stored_;
 };
 
 }  // namespace
 
 eval::ScriptModule to_int8_module(const ir::Graph& graph) {
-  return build_module(Int8Writer(graph).run());
+  return eval::build_module(Int8Writer(graph).run());
 }
 
 }  // namespace qatc::backend

@@ -2,10 +2,10 @@
 
 #include <set>
 
-#include "compiler/backend/module_spec.h"
 #include "compiler/backend/prepared_library.h"
 #include "compiler/backend/script_writer.h"
 #include "compiler/eval/aten_form.h"
+#include "compiler/eval/module_spec.h"
 #include "compiler/frontend/prepared.h"
 #include "compiler/ir/lexer.h"
 #include "compiler/ir/text.h"
@@ -202,7 +202,7 @@ eval::ScriptModule to_prepared_module(const ir::Graph& graph, std::vector<eval::
   if (llvm::any_of(state, [](const auto& entry) { return entry.name.starts_with("qatc."); })) {
     fail("the model has a submodule named 'qatc', which is the name of qatc's own; rename it");
   }
-  ModuleSpec spec{.class_name = "Prepared", .state = std::move(state), .training = training};
+  eval::ModuleSpec spec{.class_name = "Prepared", .state = std::move(state), .training = training};
   const auto add_flag = [&](std::string_view name, int64_t value) {
     spec.state.push_back({sformat("qatc.{}", name), Tensor::of<int64_t>({}, {value})});
   };
@@ -220,7 +220,7 @@ eval::ScriptModule to_prepared_module(const ir::Graph& graph, std::vector<eval::
       {frontend::kGraphAttribute, {.kind = ir::Expr::Kind::String, .text = text}});
   spec.source = sformat("{}{}\n{}", observer_methods(), training ? training_methods() : "",
                         ForwardWriter(named, training).run());
-  return build_module(spec);
+  return eval::build_module(spec);
 }
 
 }  // namespace qatc::backend

@@ -50,7 +50,8 @@ std::vector<std::string> ScriptWriter::operands(const ir::Node& node) const {
 std::string ScriptWriter::spell(const ir::Expr& expr, std::span<const std::string> operands) {
   std::vector<std::string> items;
   for (const ir::Expr& item : expr.items) {
-    items.push_back((item.keyword.empty() ? "" : item.keyword + "=") + spell(item, operands));
+    items.push_back((item.keyword.empty() || expr.text == "tuple" ? "" : item.keyword + "=") +
+                    spell(item, operands));
   }
   switch (expr.kind) {
     case Kind::Bool:

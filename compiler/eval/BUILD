@@ -5,6 +5,7 @@ cc_library(
     visibility = ["//:sees_compiler"],
     deps = [
         "//compiler/ir",
+        "//compiler/support",
         "//runtime:aten_hook",
         "//third_party:libtorch",
     ],

@@ -61,6 +61,8 @@ class Form {
         return sformat("aten::to.dtype($0, {})", scalar_type_number(node_.type.dtype));
       case Op::Reduce:
         return reduce();
+      case Op::Cumsum:
+        return sformat("aten::cumsum($0, {})", integer("axis"));
       case Op::Softmax:
         if (integer("safe")) return sformat("aten::_safe_softmax($0, {})", integer("axis"));
         return sformat("aten::{}softmax.int($0, {})", integer("log") ? "log_" : "",
@@ -120,6 +122,8 @@ class Form {
       case Op::Pointwise:
       case Op::Aten:
         return node_.attributes.get<std::string>("call");
+      case Op::Detach:
+        return "aten::detach($0)";
       case Op::Dropout:
       case Op::Observe:
         return "$0";

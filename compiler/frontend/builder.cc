@@ -25,9 +25,24 @@ ir::Graph Builder::finish() && {
   return std::move(graph_);
 }
 
+void Builder::drop_checks_after(Node* node) {
+  for (Node& later :
+       llvm::make_early_inc_range(llvm::make_range(std::next(node->getIterator()), graph_.end()))) {
+    if (later.is(Op::SizeCheck)) graph_.erase(later);
+  }
+}
+
+Node* Builder::size(int64_t value) {
+  Node*& made = sizes_[{nullptr, value}];
+  if (!made) made = graph_.append(ir::NodeSpec::size(value));
+  return made;
+}
+
 Node* Builder::size_of(Node* tensor, int64_t axis) {
-  const int64_t extent = tensor->type().shape.at(axis);
-  return extent == kDynamic ? add({Op::SizeOf, {tensor}, {{"axis", axis}}}) : size(extent);
+  if (const int64_t extent = tensor->type().shape.at(axis); extent != kDynamic) return size(extent);
+  Node*& made = sizes_[{tensor, axis}];
+  if (!made) made = add({Op::SizeOf, {tensor}, {{"axis", axis}}});
+  return made;
 }
 
 Builder::Nodes Builder::sizes_of(Node* tensor) {

@@ -20,10 +20,13 @@ class Builder {
   /// Appends a node that comes from `source`.
   Node* add(ir::NodeSpec spec);
   bool depends_on_input(const Node* node) const { return dynamic_.contains(node); }
+  /// The last node so far, and a way to forget the checks that came after such a one.
+  Node* last() { return &*std::prev(graph_.end()); }
+  void drop_checks_after(Node* node);
   ir::Graph finish() &&;
 
-  // Sizes. Those that are known become constants at once.
-  Node* size(int64_t value) { return add(ir::NodeSpec::size(value)); }
+  // Sizes. Each is made once, and those that are known are constants.
+  Node* size(int64_t value);
   Node* size_of(Node* tensor, int64_t axis);
   Nodes sizes_of(Node* tensor);
   Node* arithmetic(const std::string& function, Node* a, Node* b);
@@ -79,6 +82,8 @@ class Builder {
   ir::Graph graph_;
   llvm::DenseSet<const Node*> dynamic_;
   llvm::DenseMap<const Node*, std::pair<Node*, Step>> images_;
+  std::map<std::pair<const Node*, int64_t>, Node*>
+      sizes_;  // By tensor and axis, or null and value.
 };
 
 }  // namespace qatc::frontend

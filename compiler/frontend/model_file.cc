@@ -7,7 +7,9 @@
 #include <torch/csrc/jit/serialization/import_read.h>
 
 #include "compiler/eval/torch_bridge.h"
+#include "compiler/frontend/export_archive.h"
 #include "compiler/frontend/file_kind.h"
+#include "compiler/frontend/missing_ops.h"
 
 namespace qatc::frontend {
 namespace {
@@ -16,10 +18,36 @@ using caffe2::serialize::PyTorchStreamReader;
 
 std::unique_ptr<PyTorchStreamReader> open_archive(const Path& path) {
   require_zip_archive(path);
+  std::unique_ptr<PyTorchStreamReader> archive;
+  constexpr size_t kMaxProgramBytes = size_t{256} << 20;
+  size_t bytes = 0;
+  size_t program_bytes = 0;
   try {
-    return eval::guarded([&] { return std::make_unique<PyTorchStreamReader>(path.string()); });
+    eval::guarded([&] {
+      archive = std::make_unique<PyTorchStreamReader>(path.string());
+      for (const std::string& name : archive->getAllRecords()) {
+        const size_t size = std::min<size_t>(archive->getRecordSize(name), kMaxElements);
+        bytes += size;
+        if (name.ends_with(".py") || name.ends_with(".pkl") || name.ends_with(".json"))
+          program_bytes += size;
+      }
+    });
   } catch (const Error&) {
     fail("{} is a zip archive, but none that PyTorch wrote, or it is damaged", path.string());
+  }
+  if (program_bytes > kMaxProgramBytes) {
+    fail("{} unpacks to {} MB of code and pickles, and the limit is {}; save it again",
+         path.string(), program_bytes >> 20, kMaxProgramBytes >> 20);
+  }
+  at_place(path.string(), [&] { require_memory(static_cast<int64_t>(bytes)); });
+  return archive;
+}
+
+void allow_missing_ops(PyTorchStreamReader& archive) {
+  for (const std::string& name : archive.getAllRecords()) {
+    if (!name.starts_with("code/") || !name.ends_with(".py")) continue;
+    const auto [data, size] = archive.getRecord(name);
+    register_stand_ins({static_cast<const char*>(data.get()), size});
   }
 }
 
@@ -30,7 +58,8 @@ c10::IValue read_pickle(PyTorchStreamReader& archive, const std::string& name) {
 
 void require_torchscript(PyTorchStreamReader& archive, const Path& path) {
   if (archive.hasRecord("constants.pkl")) return;
-  const char* kind = "a torch.export archive";
+  const char* kind =
+      "a torch.export archive of an older layout; export it again with PyTorch 2.9 or later";
   if (archive.hasRecord("data.pkl")) {
     const auto [data, size] = archive.getRecord("data.pkl");
     const llvm::StringRef pickle(static_cast<const char*>(data.get()), size);
@@ -93,10 +122,19 @@ SavedTensors describe_saved(const c10::IValue& value, int depth) {
 
 }  // namespace
 
-ModelFile load_torchscript(const Path& path, const std::vector<std::string>& extra_files) {
+ModelFile load_model(const Path& path, const std::vector<std::string>& extra_files) {
   const auto archive = open_archive(path);
   try {
+    if (archive->hasRecord(kExportedGraph) &&
+        archive->hasRecord("data/weights/model_weights_config.json")) {
+      const auto read = [&](const std::string& name) {
+        const auto [data, size] = archive->getRecord(name);
+        return Tensor::borrow(DType::U8, {static_cast<int64_t>(size)}, data.get()).clone();
+      };
+      return at_place(path.string(), [&] { return load_export_archive(read); });
+    }
     eval::guarded([&] { require_torchscript(*archive, path); });
+    allow_missing_ops(*archive);
     torch::jit::ExtraFilesMap extras;
     for (const std::string& name : extra_files) extras[name] = "";
     const torch::jit::Module module = torch::jit::load(path.string(), at::Device(at::kCPU), extras);
@@ -106,13 +144,6 @@ ModelFile load_torchscript(const Path& path, const std::vector<std::string>& ext
   } catch (const Error&) {
     throw;
   } catch (const std::exception& error) {
-    const llvm::StringRef op = llvm::StringRef(error.what()).split("Unknown builtin op: ").second;
-    if (!op.empty()) {
-      fail(
-          "{} uses {}, which is not part of LibTorch; trace the model without that step, and run "
-          "the step on its outputs",
-          path.string(), op.split('\n').first.rtrim('.').str());
-    }
     fail("{} is damaged, or from a newer PyTorch: {}", path.string(), eval::brief(error));
   }
 }

@@ -11,9 +11,9 @@ struct ModelFile {
   std::map<std::string, std::string> extra_files;
 };
 
-/// Loads a TorchScript file, with those of `extra_files` that it has. Any other kind of file is an
-/// Error that says what it is, and how to get the right one.
-ModelFile load_torchscript(const Path& path, const std::vector<std::string>& extra_files = {});
+/// Loads a torch.export archive, or a TorchScript file with those of `extra_files` that it has. Any
+/// other kind of file is an Error that says what it is, and how to get the right one.
+ModelFile load_model(const Path& path, const std::vector<std::string>& extra_files = {});
 
 /// The tensors that `torch.save` wrote: a tensor, or lists, tuples and dicts of them.
 struct SavedTensors {

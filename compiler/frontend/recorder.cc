@@ -4,6 +4,9 @@
 #include <torch/csrc/jit/ir/ir.h>
 
 #include "compiler/eval/torch_bridge.h"
+#include "compiler/frontend/missing_ops.h"
+#include "compiler/frontend/output_names.h"
+#include "runtime/format/program.h"
 
 namespace qatc::frontend {
 namespace {
@@ -92,6 +95,17 @@ bool switch_to_eval_mode(const c10::FunctionSchema& schema, Values& arguments) {
   return has_mode;
 }
 
+bool is_shaped_by_values(const torch::jit::Node& node, const Values& arguments) {
+  const llvm::StringRef name = node.kind().toUnqualString();
+  const auto is_mask = [](const Symbol& index) {
+    return index.variable && index.example.toTensor().scalar_type() == at::kBool;
+  };
+  return name.contains("unique") ||
+         is_any_of(name, {"argwhere", "masked_select", "nonzero", "nonzero_numpy"}) ||
+         (name == "where" && arguments.size() == 1) ||
+         (name == "index" && any_symbol(arguments.at(1), is_mask));
+}
+
 /// "aten::add.Tensor" for aten::add_.Tensor and for aten::add.Tensor.
 std::string pure_name(const c10::FunctionSchema& schema, bool in_place) {
   std::string name = schema.name();
@@ -114,7 +128,9 @@ IValue Recorder::input(const std::string& name, const Tensor& example) {
   if (type.rank() >= 4 && type.is_float()) type.shape[1] = example.shape()[1];
   Shape one = example.shape();
   if (!one.empty()) one[0] = 1;
-  ir::Node* node = builder_.add({Op::Input, {}, {{"name", name}, {"example", one}}, type});
+  Attributes attributes = {{"name", name}, {"example", one}};
+  if (one != example.shape()) attributes.set("example_batch", example.shape()[0]);
+  ir::Node* node = builder_.add({Op::Input, {}, attributes, type});
   return make_symbol(eval::to_torch(example).clone(), std::make_shared<Variable>(node));
 }
 
@@ -167,8 +183,17 @@ bool Recorder::depends_on_data(const IValue& value) {
 Values Recorder::call(const torch::jit::Node& node, Values arguments) {
   const llvm::StringRef name = node.kind().toQualString();
   if (name.starts_with("quantized::") || name.starts_with("aten::quantize_per")) {
-    refuse(name, "the model is already quantized; give the float model that it was made from");
-    throw_if_refused();
+    throw AlreadyQuantized(
+        sformat("{}: the model is already quantized; give the float model that it was made from",
+                describe(builder_.source, name)));
+  }
+  if (is_stand_in(name)) {
+    refuse(name, kMissingOpReason);
+    // An index, as from nms, lets the model run on to its other faults.
+    Values guesses;
+    for (size_t i = 0; i < node.outputs().size(); ++i)
+      guesses.push_back(lift(at::zeros({1}, at::kLong)));
+    return guesses;
   }
   if (is_structural(node.schema())) return run(node, std::move(arguments));
   if (auto size = size_op(node, arguments)) return {std::move(*size)};
@@ -183,8 +208,7 @@ Values Recorder::call(const torch::jit::Node& node, Values arguments) {
     if (llvm::any_of(arguments,
                      [&](const IValue& argument) { return depends_on_data(argument); })) {
       refuse(node.kind().toQualString(),
-             "a tensor's value steers the program; use torch.where, or "
-             "leave this part outside the model");
+             "a tensor's value steers the program; torch.where may do instead");
     }
   }
   return run_on_examples(node, std::move(arguments));
@@ -297,6 +321,10 @@ Values Recorder::tensor_op(const torch::jit::Node& node, Values arguments) {
   if (!switch_to_eval_mode(schema, arguments) && node.isNondeterministic()) {
     refuse(schema.name(), "it is random; trace the model in eval mode");
   }
+  if (is_shaped_by_values(node, arguments) &&
+      depends_on_data(arguments.at(node.kind() == c10::aten::index ? 1 : 0))) {
+    refuse(schema.name(), "a tensor's values decide the shape of its result");
+  }
   if (schema.is_mutable() && !(in_place && self && self->variable)) {
     refuse(schema.name(),
            "it writes into an `out=` argument or a list; use the op's result instead");
@@ -361,8 +389,11 @@ void Recorder::refuse(std::string_view op, std::string_view reason) {
 }
 
 void Recorder::throw_if_refused() const {
-  if (!refusals_.empty())
-    fail("the model cannot be made a fixed graph:\n{}", join(refusals_, "\n"));
+  if (refusals_.empty()) return;
+  fail(
+      "the model cannot be made a fixed graph:\n{}\nIf that is post-processing, cut it off with "
+      "--outputs MODULE,...",
+      join(refusals_, "\n"));
 }
 
 ir::Expr Recorder::structure(const IValue& value, ir::NodeSpec& output) {
@@ -386,7 +417,35 @@ ir::Expr Recorder::structure(const IValue& value, ir::NodeSpec& output) {
        value.isList() ? value.toListRef() : value.toTupleRef().elements().asArrayRef()) {
     nest.items.push_back(structure(item, output));
   }
+  if (const auto fields = value.isTuple() ? value.toTupleRef().type()->names() : std::nullopt) {
+    for (size_t i = 0; i < fields->size(); ++i) nest.items[i].keyword = (*fields)[i];
+  }
   return nest;
+}
+
+std::vector<ir::Node*> Recorder::snapshot(const IValue& value) {
+  std::vector<ir::Node*> tensors;
+  const std::function<IValue(const IValue&)> visit = [&](const IValue& leaf) {
+    if (as_symbol(leaf) && as_symbol(leaf)->variable)
+      tensors.push_back(as_symbol(leaf)->variable->read(builder_));
+    if (!leaf.isGenericDict()) return leaf;
+    for (const auto& entry : leaf.toGenericDict()) map_leaves(entry.value(), visit);
+    return leaf;
+  };
+  map_leaves(value, visit);
+  snapshot_end_ = builder_.last();
+  snapshot_refusals_ = refusals_.size();
+  return tensors;
+}
+
+ir::Graph Recorder::finish_at_snapshot(std::span<ir::Node* const> tensors) && {
+  refusals_.resize(snapshot_refusals_);
+  builder_.drop_checks_after(snapshot_end_);
+  Values results;
+  for (ir::Node* tensor : tensors)
+    results.push_back(make_symbol({}, std::make_shared<Variable>(tensor)));
+  return std::move(*this).finish(results.size() == 1 ? results[0]
+                                                     : IValue(c10::ivalue::Tuple::create(results)));
 }
 
 ir::Graph Recorder::finish(const IValue& result) && {
@@ -396,6 +455,8 @@ ir::Graph Recorder::finish(const IValue& result) && {
   const ir::Expr nest = structure(result, output);
   if (output.operands.empty()) fail("the model returns no tensor");
   if (nest.kind != Kind::Operand) output.attributes.set("structure", nest.print());
+  if (const auto names = output_names(nest); names != runtime::output_names({}, names.size()))
+    output.attributes.set("names", join(names, "\n"));
   builder_.add(std::move(output));
   return std::move(builder_).finish();
 }

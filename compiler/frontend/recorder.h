@@ -21,6 +21,11 @@ struct Symbol : torch::CustomClassHolder {
 
 const Symbol* as_symbol(const c10::IValue& value);
 
+/// Ends an import at once: there is no point in listing every layer.
+struct AlreadyQuantized : Error {
+  using Error::Error;
+};
+
 class Recorder {
  public:
   Builder& builder() { return builder_; }
@@ -43,7 +48,13 @@ class Recorder {
   void refuse(std::string_view op, std::string_view reason);
 
   ir::Graph finish(const c10::IValue& result) &&;
+  bool has_refused() const { return !refusals_.empty(); }
   void throw_if_refused() const;
+
+  /// The tensors in a value, as they are now.
+  std::vector<ir::Node*> snapshot(const c10::IValue& value);
+  /// A graph that gives tensors from snapshots. What happened after the last one is forgotten.
+  ir::Graph finish_at_snapshot(std::span<ir::Node* const> tensors) &&;
 
  private:
   std::optional<c10::IValue> size_op(const torch::jit::Node& node,
@@ -59,6 +70,8 @@ class Recorder {
   std::unordered_map<const void*, std::string> names_;
   std::unordered_map<const void*, std::pair<c10::IValue, c10::IValue>> lifted_;
   std::vector<std::string> refusals_;
+  ir::Node* snapshot_end_ = nullptr;
+  size_t snapshot_refusals_ = 0;
 };
 
 }  // namespace qatc::frontend

@@ -6,7 +6,10 @@
 #include <torch/csrc/jit/api/module.h>
 
 #include "compiler/eval/torch_bridge.h"
+#include "compiler/frontend/export_archive.h"
+#include "compiler/frontend/missing_ops.h"
 #include "compiler/frontend/recorder.h"
+#include "compiler/support/names.h"
 
 namespace qatc::frontend {
 namespace {
@@ -45,6 +48,33 @@ std::string source_line(const jit::Node& node) {
   return short_form(std::get<0>(*place), std::to_string(std::get<1>(*place)));
 }
 
+/// Refuses each op that LibTorch lacks, whether the example got that far or not.
+void refuse_missing_ops(const jit::Block& block, Recorder& recorder, int depth = 0) {
+  for (const jit::Node* node : block.nodes()) {
+    if (is_stand_in(node->kind().toQualString())) {
+      if (const std::string scope = node->scopeName();
+          scope.size() > kInModule.size() && scope.starts_with(kInModule)) {
+        recorder.builder().source.modules = {scope.substr(kInModule.size())};
+      }
+      recorder.builder().source.line = source_line(*node);
+      recorder.refuse(node->kind().toQualString(), kMissingOpReason);
+    }
+    for (const jit::Block* inner : node->blocks()) refuse_missing_ops(*inner, recorder, depth);
+    if (node->kind() != prim::CallFunction || depth > kMaxCallDepth) continue;
+    jit::Function& callee = *node->input(0)->type()->expect<c10::FunctionType>()->function();
+    if (callee.isGraphFunction())
+      refuse_missing_ops(*jit::toGraphFunction(callee).graph()->block(), recorder, depth + 1);
+  }
+}
+
+void refuse_missing_ops(const jit::Module& module, Recorder& recorder) {
+  for (const auto& [path, part] : module.named_modules()) {
+    recorder.builder().source.modules.assign(path.empty() ? 0 : 1, path);
+    for (const jit::Method& method : part.get_methods())
+      refuse_missing_ops(*method.graph()->block(), recorder);
+  }
+}
+
 /// Walks a TorchScript program in the order in which it runs, and hands its ops to a Recorder.
 class Interpreter {
  public:
@@ -65,6 +95,7 @@ class Interpreter {
       --depth_;
       if (std::uncaught_exceptions() == 0) source.modules = outer;  // An error keeps its place.
     });
+    const std::string caller = source.module();
     if (!arguments.empty() && arguments[0].isObject()) {
       const auto path = paths_.find(&arguments[0].toObjectRef());
       if (path != paths_.end() && !path->second.empty()) source.modules = {path->second};
@@ -75,9 +106,26 @@ class Interpreter {
           recorder_.lift(formals[arguments.size()].default_value().value_or(IValue())));
     }
     Frame frame;
-    return run_block(*jit::toGraphFunction(function).graph()->block(), std::move(arguments), frame)
-        .at(0);
+    IValue result =
+        run_block(*jit::toGraphFunction(function).graph()->block(), std::move(arguments), frame)
+            .at(0);
+    if (const auto tap = taps_.find(source.module()); tap != taps_.end() && tap->first != caller) {
+      llvm::append_range(tap->second, recorder_.snapshot(result));
+    }
+    return result;
   }
+
+  /// Keeps what each call of the module at `path` returns.
+  void tap(const std::string& path) {
+    const auto all = llvm::make_second_range(paths_);
+    if (path.empty() || !llvm::is_contained(all, path)) {
+      fail("there is no module '{}' to take outputs from{}", path,
+           suggestion(path, {all.begin(), all.end()}));
+    }
+    taps_.try_emplace(path);
+  }
+
+  const std::vector<ir::Node*>& tapped(const std::string& path) const { return taps_.at(path); }
 
   /// The op that was running.
   std::string current_op() const { return current_ ? current_->kind().toQualString() : "forward"; }
@@ -113,9 +161,22 @@ class Interpreter {
     for (jit::Node* node : block.nodes()) {
       if (++steps_ > kMaxSteps) fail("the model runs more than {} steps", kMaxSteps);
       current_ = node;
-      define(node->outputs(), run_node(*node, take(node->inputs(), block, frame), frame), frame);
+      Values operands = take(node->inputs(), block, frame);
+      follow_scope(*node, operands);
+      define(node->outputs(), run_node(*node, std::move(operands), frame), frame);
     }
     return take(block.outputs(), block, frame);
+  }
+
+  /// A graph from a torch.export archive is flat, and has its modules in scopes.
+  void follow_scope(const jit::Node& node, const Values& operands) {
+    const std::string scope = node.scopeName();
+    if (llvm::StringRef path = scope; path.consume_front(kInModule)) {
+      recorder_.builder().source.modules.assign(path.empty() ? 0 : 1, path.str());
+    } else if (path.consume_front(kLeavesModule) && taps_.contains(path.str())) {
+      llvm::append_range(taps_[path.str()],
+                         recorder_.snapshot(c10::ivalue::Tuple::create(operands)));
+    }
   }
 
   Values run_node(jit::Node& node, Values in, Frame& frame) {
@@ -181,7 +242,8 @@ class Interpreter {
         return Values{dict};
       }
       case prim::TupleConstruct:
-        return Values{c10::ivalue::Tuple::create(in)};
+        return Values{
+            c10::ivalue::Tuple::createNamed(in, node.output()->type()->expect<c10::TupleType>())};
       case prim::ListUnpack:
         return in[0].toListRef().vec();
       case prim::TupleUnpack:
@@ -233,6 +295,7 @@ class Interpreter {
   Recorder& recorder_;
   std::unordered_map<const c10::ivalue::Object*, std::string> paths_;
   std::map<std::pair<const c10::ivalue::Object*, std::string>, IValue> written_;
+  std::map<std::string, std::vector<ir::Node*>> taps_;
   const jit::Node* current_ = nullptr;
   int depth_ = 0;
   int64_t steps_ = 0;
@@ -240,7 +303,8 @@ class Interpreter {
 
 }  // namespace
 
-ir::Graph import_torchscript(const eval::ScriptModule& module, std::span<const Tensor> example) {
+ir::Graph import_torchscript(const eval::ScriptModule& module, std::span<const Tensor> example,
+                             std::span<const std::string> outputs) {
   const auto& formals = module.get().get_method("forward").function().getSchema().arguments();
   const std::vector<std::string> names = module.input_names();
   if (example.size() < names.size() || example.size() >= formals.size()) {
@@ -254,21 +318,40 @@ ir::Graph import_torchscript(const eval::ScriptModule& module, std::span<const T
   for (const Tensor& input : example) {
     arguments.push_back(recorder.input(formals[arguments.size()].name(), input));
   }
+  for (const std::string& path : outputs) interpreter.tap(path);
+  const auto silent = [&] {
+    return llvm::find_if(outputs,
+                         [&](const std::string& path) { return interpreter.tapped(path).empty(); });
+  };
   IValue result;
   try {
     result = eval::guarded([&] {
       return interpreter.call(module.get().get_method("forward").function(), std::move(arguments));
     });
+  } catch (const AlreadyQuantized&) {
+    throw;
   } catch (const Error& error) {
-    recorder.throw_if_refused();
-    fail(
-        "the model does not run on an input of the shape {}\n  {}: {}\n"
-        "Give it inputs like those that it was made for; if it takes one sample at a time, use "
-        "--batch-size 1",
-        join(example, " and ", [](const Tensor& input) { return to_string(input.shape()); }),
-        describe(recorder.builder().source, interpreter.current_op()), error.what());
+    if (outputs.empty() || silent() != outputs.end()) {  // Or else it is past the cut.
+      const std::string place = describe(recorder.builder().source, interpreter.current_op());
+      if (recorder.has_refused()) refuse_missing_ops(module.get(), recorder);
+      recorder.throw_if_refused();
+      fail(
+          "the model does not run on an input of the shape {}\n  {}: {}\n"
+          "Give it inputs like those that it was made for; if it takes a fixed number of samples, "
+          "give that, as in --batch-size 1",
+          join(example, " and ", [](const Tensor& input) { return to_string(input.shape()); }),
+          place, error.what());
+    }
   }
-  return std::move(recorder).finish(result);
+  if (outputs.empty()) {
+    if (recorder.has_refused()) refuse_missing_ops(module.get(), recorder);
+    return std::move(recorder).finish(result);
+  }
+  if (silent() != outputs.end())
+    fail("the module '{}' is never called, or returns no tensor; name one inside it", *silent());
+  std::vector<ir::Node*> tensors;
+  for (const std::string& path : outputs) llvm::append_range(tensors, interpreter.tapped(path));
+  return std::move(recorder).finish_at_snapshot(tensors);
 }
 
 }  // namespace qatc::frontend

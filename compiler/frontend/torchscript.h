@@ -11,6 +11,9 @@ namespace qatc::frontend {
 /// branch on mode, rank or a constant, and shows which tensors share memory. Sizes stay symbolic;
 /// where the program needs one as a plain number, the graph gets a `size::check`. What cannot be
 /// imported is an Error that lists every place.
-ir::Graph import_torchscript(const eval::ScriptModule& module, std::span<const Tensor> example);
+///
+/// With `outputs`, the graph gives what the modules of these paths return, and ends there.
+ir::Graph import_torchscript(const eval::ScriptModule& module, std::span<const Tensor> example,
+                             std::span<const std::string> outputs);
 
 }  // namespace qatc::frontend

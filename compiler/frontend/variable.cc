@@ -28,7 +28,8 @@ void Variable::write(Builder& builder, ir::Node* value) {
 ir::Node* Variable::scatter(Builder& builder, ir::Node* value) const {
   ir::Node* base = view_.operands[0].node;
   const bool is_direct = value_->operand(0) == base;
-  if (value_ == base || (is_direct && value_->is(Op::Dropout))) return value;
+  if (value_ == base || (is_direct && (value_->is(Op::Dropout) || value_->is(Op::Detach))))
+    return value;
   const Builder::Nodes sizes = builder.sizes_of(base);
   if (is_direct && (value_->is(Op::Reshape) || value_->is(Op::Flatten)))
     return builder.reshape(value, sizes);

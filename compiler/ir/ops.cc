@@ -51,9 +51,12 @@ std::vector<OpDef> build_table() {
   const Attrs observer = {{"bits", Kind::Int, kRequired}, {"observer", Kind::Text}};
 
   return {
+      // `example` is the shape that it was imported with, but for the batch, which is 1 there.
       {.op = Op::Input,
        .name = "input",
-       .attributes = {{"name", Kind::Text, kRequired}, {"example", Kind::Ints}},
+       .attributes = {{"name", Kind::Text, kRequired},
+                      {"example", Kind::Ints},
+                      {"example_batch", Kind::Int}},
        .infer_shape = declared,
        .result = ResultType::Declared,
        .has_effect = true},
@@ -64,10 +67,11 @@ std::vector<OpDef> build_table() {
        .infer_shape = declared,
        .result = ResultType::Declared},
       // `structure` nests the operands as the model returns them: `tuple($0, [$1, $2])`.
+      // `names` has a line for each, if the model names any.
       {.op = Op::Output,
        .name = "output",
        .operands = {{"values", Role::Any, Count::Many}},
-       .attributes = {{"structure", Kind::Text}},
+       .attributes = {{"structure", Kind::Text}, {"names", Kind::Text}},
        .infer_shape = scalar,
        .has_effect = true},
 
@@ -224,6 +228,12 @@ std::vector<OpDef> build_table() {
            function + Attrs{{"first", Kind::Int, kRequired}, {"last", Kind::Int, kRequired}},
        .infer_shape = reduced,
        .result = ResultType::Declared},
+      {.op = Op::Cumsum,
+       .name = "cumsum",
+       .operands = {{"input", Role::Parameter}},
+       .attributes = axis,
+       .infer_shape = along_axis,
+       .result = ResultType::LikeInput},
       // With `safe`, a row that is masked out whole gives zeros.
       {.op = Op::Softmax,
        .name = "softmax",
@@ -297,6 +307,12 @@ std::vector<OpDef> build_table() {
        .name = "dropout",
        .operands = input,
        .attributes = {{"p", Kind::Float, kRequired}, {"whole_channels", Kind::Int}},
+       .infer_shape = same,
+       .result = ResultType::LikeInput,
+       .rule = QuantRule::Inherited},
+      {.op = Op::Detach,
+       .name = "detach",
+       .operands = input,
        .infer_shape = same,
        .result = ResultType::LikeInput,
        .rule = QuantRule::Inherited},

@@ -29,6 +29,7 @@ class Dataset {
           const Preprocess& preprocess = {});
 
   const std::string& name() const { return name_; }
+  const std::vector<InputSpec>& specs() const { return specs_; }
   int64_t size() const { return std::ssize(samples_); }
   bool has_labels() const { return labels_.has_value(); }
 

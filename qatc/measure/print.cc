@@ -73,7 +73,7 @@ std::string to_text(const Latency& latency) {
     text = sformat("{:<{}}  {:<18} {:<18} {:>8} {:>6} {:>7}\n", "module", width, "kernel", "output",
                    "ms", "share", "GMAC/s");
   }
-  for (const auto& [op, module, kernel, shape, macs, seconds] : latency.layers) {
+  for (const auto& [op, module, kernel, shape, macs, seconds, scratch] : latency.layers) {
     text += sformat("{:<{}}  {:<18} {:<18} {:8.3f} {:5.1f}%{}\n", module, width, kernel,
                     to_string(shape), 1e3 * seconds, 100 * seconds / total,
                     macs ? sformat(" {:7.1f}", static_cast<double>(macs) / seconds / 1e9) : "");
@@ -90,7 +90,7 @@ std::string to_json(const Latency& latency) {
                {"p90_ms", latency.p90_ms},       {"runs", latency.runs},
                {"threads", latency.threads},     {"engine", latency.engine},
                {"input_shapes", latency.shapes}};
-  for (const auto& [op, module, kernel, shape, macs, seconds] : latency.layers) {
+  for (const auto& [op, module, kernel, shape, macs, seconds, scratch] : latency.layers) {
     json["layers"].push_back({{"module", module},
                               {"op", op},
                               {"kernel", kernel},

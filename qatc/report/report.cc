@@ -25,6 +25,22 @@ bool is_reported(const Node& node) {
   return !is_door && (node.type().is_float() || node.type().quantization);
 }
 
+/// The layers at batch 1 or, if the model is tied to another, at that one; and which it was.
+std::pair<std::vector<runtime::Layer>, int64_t> example_layers(const ir::Graph& graph) {
+  const runtime::Model model = instantiate(graph, {.threads = 1});
+  std::vector<Shape> shapes = example_shapes(graph);
+  try {
+    return {model.layers(shapes), 1};
+  } catch (const Error&) {
+    const std::vector<const Node*> inputs = graph.inputs();
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (!shapes[i].empty())
+        shapes[i][0] = inputs[i]->attributes().get_or<int64_t>("example_batch", 1);
+    }
+    return {model.layers(shapes), inputs[0]->attributes().get_or<int64_t>("example_batch", 1)};
+  }
+}
+
 std::string line_of(const FloatNode& node) {
   return sformat("  {}{}: {}", describe(node.source, node.op),
                  node.needs_libtorch ? " in LibTorch" : "", node.reason);
@@ -51,11 +67,13 @@ Report Report::of(const ir::Graph& graph) {
                                                               : "its result is needed unrounded")});
     }
   }
-  for (const runtime::Layer& layer :
-       instantiate(graph, {.threads = 1}).layers(example_shapes(graph))) {
-    report.macs += layer.macs;
-    if (layer.op.starts_with("quantized::")) report.int8_macs += layer.macs;
+  const auto [layers, samples] = example_layers(graph);
+  for (const runtime::Layer& layer : layers) {
+    report.macs += layer.macs / samples;
+    if (layer.op.starts_with("quantized::")) report.int8_macs += layer.macs / samples;
   }
+  report.outputs =
+      runtime::output_names(graph.output().attributes(), graph.output().operands().size());
   return report;
 }
 
@@ -94,6 +112,7 @@ std::string Report::to_json() const {
                {"source_bytes", source_bytes},
                {"output_bytes", output_bytes},
                {"standalone", std::ranges::none_of(float_nodes, &FloatNode::needs_libtorch)},
+               {"outputs", outputs},
                {"int8_ops", int8_ops},
                {"float_nodes", Json::array()}};
   if (calibration_samples) json["calibration_samples"] = *calibration_samples;

@@ -16,7 +16,8 @@ struct FloatNode {
 struct Report {
   std::map<std::string, int64_t> int8_ops;  ///< How often each occurs.
   std::vector<FloatNode> float_nodes;
-  int64_t macs = 0;  ///< For one sample of the example's shape.
+  std::vector<std::string> outputs;  ///< Their names.
+  int64_t macs = 0;                  ///< For one sample of the example's shape.
   int64_t int8_macs = 0;
   int64_t source_bytes = 0;
   int64_t output_bytes = 0;

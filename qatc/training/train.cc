@@ -117,7 +117,7 @@ class Trainer {
     if (!job_.resume)
       fail("{} holds an unfinished run; go on with --resume, or delete it to start again", name);
     frontend::ModelFile file =
-        frontend::load_torchscript(checkpoint_, {kEpochs, kRecipe, kOrigin, kOptimizer});
+        frontend::load_model(checkpoint_, {kEpochs, kRecipe, kOrigin, kOptimizer});
     auto& extra = file.extra_files;
     if (extra[kOrigin] != origin_)
       fail("{} is from another model, settings or data; give those, or delete it", name);

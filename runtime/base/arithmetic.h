@@ -143,7 +143,7 @@ struct Resampling {
 
   /// The pixel that holds the centre of the result's.
   int64_t nearest_exact(int64_t index) const {
-    return std::min(static_cast<int64_t>((static_cast<double>(index) + 0.5) * step()), from - 1);
+    return std::min(static_cast<int64_t>((static_cast<float>(index) + 0.5F) * step()), from - 1);
   }
 
   Blend linear(int64_t index) const {

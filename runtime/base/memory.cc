@@ -1,6 +1,7 @@
 #include "runtime/base/memory.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstring>
 #include <new>
@@ -25,7 +26,16 @@ constexpr int64_t kHugePage = 2 << 20;
 
 }  // namespace
 
+void require_memory(int64_t bytes) {
+  static const int64_t installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  if (bytes > installed) {
+    fail("it needs {} MB at once, and this machine has {}; use a smaller batch, image or file",
+         bytes >> 20, installed >> 20);
+  }
+}
+
 Buffer allocate(int64_t bytes) {
+  require_memory(bytes);
 #ifndef __SANITIZE_ADDRESS__  // which knows the ends of heap blocks only
   if (bytes >= kHugePage) return allocate_pages(bytes);
 #endif

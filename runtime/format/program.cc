@@ -4,6 +4,7 @@
 
 #include <bit>
 #include <cstring>
+#include <sstream>
 
 #include "runtime/format/program_generated.h"
 
@@ -145,14 +146,25 @@ void validate(const Program& program) {
   }
 }
 
+std::vector<std::string> output_names(const Attributes& attributes, size_t count) {
+  std::istringstream lines(attributes.get_or<std::string>("names", ""));
+  std::vector<std::string> names(count);
+  for (size_t i = 0; i < count; ++i) {
+    if (!std::getline(lines, names[i])) names[i] = sformat("output{}", i);
+  }
+  return names;
+}
+
 std::string serialize(const Program& program) {
   FlatBufferBuilder out;
   out.ForceDefaults(true);  // Or -0.0 would come back as 0.0.
   std::vector<Offset<schema::Instruction>> instructions;
   for (const Instruction& instruction : program) instructions.push_back(write(out, instruction));
   out.Finish(schema::CreateProgramDirect(out, &instructions));
-  const std::string_view body(reinterpret_cast<char*>(out.GetBufferPointer()), out.GetSize());
+  return with_header({reinterpret_cast<char*>(out.GetBufferPointer()), out.GetSize()});
+}
 
+std::string with_header(std::string_view body) {
   Header header{.version = kFormatVersion};
   kMagic.copy(header.magic, sizeof header.magic);
   header.checksum = checksum(header, body);
@@ -186,7 +198,11 @@ Program deserialize(const Tensor& file) {
 }
 
 Program load_program(const Path& path) {
-  const Tensor file = read_file(path, int64_t{1} << 31);
+  require_readable(path);
+  if (std::filesystem::file_size(path) >= FLATBUFFERS_MAX_BUFFER_SIZE) {
+    fail("{} is larger than the 2 GB that a .qatc file can be; copy it again", path.string());
+  }
+  const Tensor file = read_file(path);
   return at_place(path.string(), [&] { return deserialize(file); });
 }
 

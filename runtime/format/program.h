@@ -31,7 +31,12 @@ using Program = std::vector<Instruction>;
 /// Checks what holds for every op: operands come first, types are sane, constants match theirs.
 void validate(const Program& program);
 
+/// The name of each of the `count` operands of an output with these attributes.
+std::vector<std::string> output_names(const Attributes& attributes, size_t count);
+
 std::string serialize(const Program& program);
+/// A file around a FlatBuffer: magic, version and checksum.
+std::string with_header(std::string_view body);
 
 /// Verifies the bytes of a .qatc file and reads them. The constants point into `file`.
 Program deserialize(const Tensor& file);

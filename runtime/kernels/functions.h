@@ -102,7 +102,7 @@ inline float exp(float x) {
   return x < kLeast ? 0 : twice * half_power;
 }
 
-/// erfc(|x|), to 2e-7 (Abramowitz and Stegun, 7.1.26).
+/// erfc(|x|), to 6e-7 (Abramowitz and Stegun, 7.1.26).
 inline float erf_tail(float x) {
   const float t = 1 / (1 + 0.3275911F * std::abs(x));
   const float series =

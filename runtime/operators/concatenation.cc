@@ -1,5 +1,3 @@
-#include <cstring>
-
 #include "runtime/base/geometry.h"
 #include "runtime/operators/operators.h"
 
@@ -43,7 +41,7 @@ Planner bind_cat(Binder& op) {
             continue;
           }
           for (int64_t row = 0; row < height; ++row) {
-            std::memcpy(to + row * stride, from + row * widths[i], widths[i]);
+            copy_bytes(to + row * stride, from + row * widths[i], widths[i]);
           }
         }
       }

@@ -25,6 +25,7 @@ const Entry* find_operator(std::string_view op) {
       {"cat", {bind_cat, kImages}},
       {"compare", {bind_compare}},
       {"conv2d", {bind_conv2d, kImages}},
+      {"cumsum", {bind_cumsum}},
       {"dequantize", {bind_dequantize}},
       {"embedding", {bind_embedding}},
       {"expand", {bind_expand}},

@@ -35,6 +35,7 @@ Planner bind_matmul(Binder& op);
 
 // reduction.cc
 Planner bind_reduce(Binder& op);
+Planner bind_cumsum(Binder& op);
 Planner bind_softmax(Binder& op);
 Planner bind_layer_norm(Binder& op);
 

@@ -90,6 +90,22 @@ Job plan_rows(const char* kernel, const Around& around, int64_t threads, const W
   return ranged_job(kernel, split, rows, around.inner > 1 ? 8 * around.extent : 0);
 }
 
+/// Running sums, which are kept in `Wide`.
+template <class T, class Wide>
+Job plan_running_sums(const Around& around, int64_t threads) {
+  const auto columns = [=](const Task& task, Range range) {
+    for (int64_t column = range.begin; column < range.end; ++column) {
+      int64_t at = column / around.inner * around.extent * around.inner + column % around.inner;
+      Wide sum = 0;
+      for (int64_t k = 0; k < around.extent; ++k, at += around.inner) {
+        task.out<T>()[at] = static_cast<T>(sum += static_cast<Wide>(task.in<T>()[at]));
+      }
+    }
+  };
+  return ranged_job("cumsum", Split::among(threads, around.outer * around.inner, 4 * around.extent),
+                    columns);
+}
+
 }  // namespace
 
 Planner bind_reduce(Binder& op) {
@@ -115,6 +131,18 @@ Planner bind_reduce(Binder& op) {
               plan_fold(around, threads, 1, [](double a, double b) { return formula::min(a, b); })};
     const auto divisor = static_cast<double>(kind == Mean ? around.extent : 1);
     return {result, plan_fold(around, threads, divisor, std::plus<double>())};
+  };
+}
+
+Planner bind_cumsum(Binder& op) {
+  const DType dtype = op.result().is_float() ? DType::F32 : DType::I64;
+  require_types(op, {dtype}, dtype);
+  const int64_t axis = axis_attribute(op.attributes(), op.type(0).rank());
+  const Layout layout = read_around(op, axis, axis);
+  return [=](std::span<const Planned> in, int64_t threads) -> Step {
+    const auto plan = dtype == DType::F32 ? plan_running_sums<float, double>
+                                          : plan_running_sums<int64_t, uint64_t>;
+    return {in[0], plan(Around::axes(in[0].shape, layout, axis, axis), threads)};
   };
 }
 

@@ -27,6 +27,8 @@ Resize resize_of(std::span<const Planned> in, const Attributes& attributes) {
   const Shape shape =
       sized ? Shape{input[0], input[1], in[1].size, in[2].size} : scaled_shape(input, attributes);
   if (element_count(shape) == 0) fail("it would give the empty shape {}", to_string(shape));
+  if (std::max(shape[2], shape[3]) > 1 << 20)
+    fail("it would give {}; a side may be 2^20", to_string(shape));
   const auto axis = [&](int index, std::string_view scale) {
     return Resampling{input[index], shape[index], sized ? 0 : attributes.get<double>(scale),
                       attributes.flag("align_corners")};

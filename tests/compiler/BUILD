@@ -2,7 +2,9 @@ cc_test(
     name = "compiler_test",
     size = "small",
     srcs = glob(["*.cc"]),
+    data = ["//:docs/operators.md"],
     deps = [
+        "//compiler/frontend",
         "//compiler/backend",
         "//compiler/frontend",
         "//compiler/rewrite",

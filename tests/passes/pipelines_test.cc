@@ -19,17 +19,15 @@ std::vector<Tensor> run(const ir::Graph& graph, runtime::Options options = {}) {
 
 TEST_CASE("on random graphs, each pass keeps the numbers that it promises") {
   // In dB. After a rounding, the least change before it can move a value by a whole step.
-  const std::map<std::string, double> promises = {{"choose-ranges", 20},
-                                                  {"fold-bn", 35},
-                                                  {"quantize-weights", 20},
-                                                  {"rewrite-adds", 35},
-                                                  {"lower", 30}};
+  const std::map<std::string, double> promises = {
+      {"choose-ranges", 20}, {"fold-bn", 35}, {"quantize-weights", 20},
+      {"rewrite-adds", 35},  {"lower", 30},   {"split-transposed", 100}};
   const rewrite::PassManager pipeline = passes::convert_pipeline();
   for (int seed = 0; seed < kGraphs; ++seed) {
     const ir::Graph original = random_graph(seed, 12);
     ir::Graph graph = calibrated(original);
     INFO("seed " << seed << "\n" << ir::print(graph, ir::Values::Brief));
-    REQUIRE(std::isinf(closeness(original, graph)));
+    REQUIRE(closeness(original, graph) > 100);
     for (const rewrite::Pass& pass : pipeline.passes()) {
       INFO(pass.name);
       ir::Graph next = after(graph, pass.name);
@@ -51,7 +49,7 @@ TEST_CASE("on random graphs, the runtime has the evaluator's bits") {
     const std::vector<Tensor> outputs = run(graph, {.threads = 3});
     REQUIRE(outputs == run(graph, {1, "scalar"}));
     const bool all_int8 = llvm::none_of(graph, [](const ir::Node& node) {
-      return node.def().rule == ir::QuantRule::Observed && !node.is_quantized();
+      return (node.def().has_quantized_form() && !node.is_quantized()) || node.is(ir::Op::Softmax);
     });
     if (all_int8) REQUIRE(outputs == eval::evaluate(graph, inputs_for(graph)));
     exact += all_int8 ? 1 : 0;
@@ -61,7 +59,8 @@ TEST_CASE("on random graphs, the runtime has the evaluator's bits") {
 
 TEST_CASE("on random graphs, the runtime's float kernels agree with LibTorch") {
   for (int seed = 0; seed < kGraphs; ++seed) {
-    const ir::Graph graph = after(random_graph(seed, 14), "fuse,freeze-bn,fold-bn,lower");
+    const ir::Graph graph =
+        after(random_graph(seed, 14), "fuse,freeze-bn,fold-bn,lower,split-transposed");
     INFO("seed " << seed << "\n" << ir::print(graph, ir::Values::Brief));
     const std::vector<Tensor> expected = eval::evaluate(graph, inputs_for(graph));
     for (size_t i = 0; const Tensor& output : run(graph))

@@ -95,14 +95,61 @@ class Generator {
     return graph_.append(std::move(spec));
   }
 
-  Node* pointwise(Node* x, const char* call) {
-    return graph_.append({Op::Pointwise, {x}, {{"call", call}}});
+  Node* pointwise(Node* x, const char* call, const char* function) {
+    return graph_.append({Op::Pointwise, {x}, {{"call", call}, {"function", function}}});
+  }
+
+  Node* size(int64_t value) { return graph_.append(NodeSpec::size(value)); }
+
+  /// A chain of ops that only move elements.
+  Node* rearranged(Node* x) {
+    for (int64_t steps = random_.integer(1, 4); steps > 0; --steps) {
+      const int64_t axis = random_.integer(1, 3);
+      const bool is_long = x->type().shape[axis] > 2;
+      const int64_t kind = random_.integer(0, 4);
+      if (kind == 0)
+        x = graph_.append(
+            {Op::Permute, {x}, {{"order", random_.pick({Ints{0, 2, 3, 1}, Ints{0, 1, 3, 2}})}}});
+      if (kind == 1)
+        x = graph_.append({Op::Roll, {x, size(random_.integer(-5, 5))}, {{"axis", axis}}});
+      if (kind == 2) x = graph_.append({Op::Flip, {x}, {{"axis", axis}}});
+      if (kind == 3 && is_long)
+        x = graph_.append(
+            {Op::Slice, {x, size(1), size(99)}, {{"axis", axis}, {"step", random_.integer(1, 2)}}});
+      if (kind == 4 && is_long) {
+        x = graph_.append({Op::Pad,
+                           {x, size(2), size(1)},
+                           {{"axis", axis},
+                            {"mode", axis > 1 && random_.chance(0.5F) ? "reflect" : "constant"}}});
+      }
+    }
+    return x;
+  }
+
+  Node* attention(Node* x) {
+    Node* keys = graph_.append(
+        {Op::Permute, {conv(x, x->type().shape[1], 1)}, {{"order", Ints{0, 1, 3, 2}}}});
+    Node* scores = graph_.append({Op::MatMul, {pointwise(x, "aten::tanh($0)", "tanh"), keys}});
+    return graph_.append({Op::MatMul, {graph_.append({Op::Softmax, {scores}, {{"axis", 3}}}), x}});
+  }
+
+  Node* transposed_conv(Node* x) {
+    const bool is_small = x->type().shape[2] * x->type().shape[3] < 100;
+    const Ints stride = pair(1, is_small ? 3 : 1);
+    return graph_.append(
+        {Op::Conv2d,
+         {x, weights({6, x->type().shape[1], 3, random_.integer(3, 4)}), weights({6})},
+         {{"transposed", 1},
+          {"stride", stride},
+          {"padding", pair(0, 1)},
+          {"dilation", pair(1, 2)},
+          {"output_padding", Ints{stride[0] - 1, 0}}}});
   }
 
   Node* step(Node* x) {
     const int64_t channels = x->type().shape[1];
     const auto positive = [&] { return constant(random_.uniform({channels}, 0.5, 1.5)); };
-    switch (random_.integer(0, 14)) {
+    switch (random_.integer(0, 20)) {
       case 0:
       case 1:
         return conv(x, random_.pick({5, 8, 16, 34}), 1, random_.pick({1, 1, 2}));
@@ -133,10 +180,20 @@ class Generator {
                          ? x
                          : graph_.append({Op::AdaptiveAvgPool2d, {x}, {{"size", Ints{1, 1}}}});
         return graph_.append(
-            {Op::Mul, {x, pointwise(conv(gate, channels, 1), "aten::sigmoid($0)")}});
+            {Op::Mul, {x, pointwise(conv(gate, channels, 1), "aten::sigmoid($0)", "sigmoid")}});
       }
       case 13:
-        return pointwise(x, random_.pick({"aten::hardswish($0)", "aten::leaky_relu($0, 0.2)"}));
+        return pointwise(x, "aten::hardswish($0)", "hardswish");
+      case 14:
+        return rearranged(x);
+      case 15:
+        return attention(x);
+      case 16:
+        return transposed_conv(x);
+      case 17:
+        return graph_.append({Op::Affine, {x, positive(), weights({channels})}});
+      case 18:
+        return pointwise(pointwise(x, "aten::tanh($0)", "tanh"), "aten::gelu($0)", "gelu");
       default:
         return graph_.append({Op::Dropout, {x}, {{"p", 0.5}}});
     }

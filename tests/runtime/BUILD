@@ -7,6 +7,7 @@ cc_test(
     ]),
     deps = [
         "//runtime",
+        "//runtime/api",
         "//tests/support",
     ],
 )

@@ -102,7 +102,7 @@ TEST_CASE("wrong inputs and options are named") {
   CHECK_ERROR(run(model, Tensor(DType::F32, {1, 16, 4, 4})), "smaller than its 3x3 window");
   CHECK_ERROR(model.run({}), "takes 1 inputs (x)");
   CHECK_ERROR(model.run({{Tensor(DType::F32, {1, 16, 8, 8})}}, {{Tensor(DType::F32, {1})}}),
-              "allocate_outputs");
+              "do not fit the results");
   CHECK_ERROR(Model(small_program(), {.isa = "mmx"}), "no instruction set 'mmx'");
 }
 

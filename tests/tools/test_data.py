@@ -250,7 +250,7 @@ def test_bad_data_is_named_and_the_output_is_kept(qatc, name):
     assert Path("out.qatc").read_text() == "earlier"
 
 
-def test_raw_pixels_get_a_warning(qatc, network):
+def test_data_unlike_the_training_data_gets_a_warning(qatc, network):
     np.save("raw.npy", np.load(DEMO / "test.npz")["input0"][:8, None])
     command = [
         "quantize",
@@ -262,3 +262,6 @@ def test_raw_pixels_get_a_warning(qatc, network):
     ]
     assert "like raw pixels" in qatc.call(*command).stderr
     assert qatc.call(*command, "--mean", 0.3, "--std", 0.3).stderr == ""
+    assert "times the spread" in qatc.call(*command, "--mean", 0, "--std", 0.02).stderr
+    trace(torch.nn.Conv2d(1, 1, 1), torch.zeros(1, 1, 28, 28))  # It has no batch norm to ask.
+    assert "like raw pixels. Unless" in qatc.call(*command).stderr

@@ -113,15 +113,15 @@ def test_torchvision_networks_are_all_int8(qatc, name, adds):
 
 def test_an_op_without_a_kernel_runs_in_libtorch_and_is_reported(qatc):
     model = Lambda(
-        lambda m, x: m.b(torch.cumsum(m.a(x), 2)), a=nn.Conv2d(2, 2, 1), b=nn.Conv2d(2, 2, 1)
+        lambda m, x: m.b(torch.cumprod(m.a(x), 2)), a=nn.Conv2d(2, 2, 1), b=nn.Conv2d(2, 2, 1)
     )
     (node,) = qatc.quantize(model, torch.randn(8, 2, 5, 5))["float_nodes"]
-    assert (node["op"], node["kernel"]) == ("aten::cumsum", "libtorch")
+    assert (node["op"], node["kernel"]) == ("aten::cumprod", "libtorch")
     assert node["line"].startswith("test_import.py:")
     message = qatc.refuses(
         "quantize", "model.pt", "--calib", "data.npz", "-o", "x.qatc", "--standalone"
     )
-    assert "aten::cumsum" in message
+    assert "aten::cumprod" in message
 
 
 class Steered(nn.Module):

@@ -59,6 +59,7 @@ FAMILIES = {
         *(x.softmax(axis) for axis in range(4)),
         *((x * 50).log_softmax(-1), F.group_norm(x, 2, SCALE, -SCALE), F.instance_norm(x)),
         *(F.layer_norm(x.movedim(1, -1), (4,), SCALE, SCALE), F.layer_norm(x, x.shape[1:])),
+        *(x.cumsum(1), (x > 0).cumsum(3)),
         F.rms_norm(x.movedim(1, -1), (4,), SCALE),
     ],
     "movement": lambda x: [
@@ -214,7 +215,7 @@ class Encoder(nn.Module):
         super().__init__()
         self.words = nn.Embedding(2000, 32, padding_idx=0)
         self.layer = nn.TransformerEncoderLayer(
-            32, 4, 64, 0, "gelu", batch_first=True, norm_first=norm_first
+            32, 4, 64, 0.0, "gelu", batch_first=True, norm_first=norm_first
         )
         self.attention = nn.MultiheadAttention(32, 2, batch_first=True)
 

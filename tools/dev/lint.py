@@ -1,17 +1,15 @@
 """`./dev lint`: every linter on all code, tests too. `--fix` reformats first."""
 
 import hashlib
-import json
 import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
 from pathlib import Path
 
-ENVIRONMENT = Path(os.environ["QATC_ENV"])
+from clang import CLANG_FLAGS, ENVIRONMENT, TRIPLE, compile_actions
+
 CLEAN_FILES = ENVIRONMENT.parent / "clang-tidy"
-TRIPLE = "x86_64-conda-linux-gnu"
 # Bazel 7 has the C++ rules built in, and loading them would download them.
 NATIVE_RULES = ["binary", "library", "test", "toolchain", "toolchain-suite"]
 STARLARK_WARNINGS = "--warnings=" + ",".join(f"-native-cc-{rule}" for rule in NATIVE_RULES)
@@ -30,28 +28,6 @@ def succeeds(*command: str) -> bool:
     return subprocess.run(command, check=False).returncode == 0
 
 
-def compile_commands() -> dict[str, list[str]]:
-    """The macros and include paths that Bazel gives each source. Of several builds, the first."""
-    query = [
-        "bazel",
-        "aquery",
-        "--output=jsonproto",
-        "--noshow_progress",
-        'mnemonic("CppCompile", //...)',
-    ]
-    actions = json.loads(subprocess.check_output(query))["actions"]
-    commands: dict[str, list[str]] = {}
-    for arguments in sorted(action["arguments"] for action in actions):
-        flags = ["-std=c++20", "-I.", "-isystem", "bazel-bin"]
-        for flag, value in pairwise(arguments):
-            if flag == "-isystem":
-                flags += [flag, value]
-            elif flag.startswith("-D") and not flag.startswith("-D__"):
-                flags.append(flag)
-        commands.setdefault(arguments[arguments.index("-c") + 1], flags)
-    return commands
-
-
 def tidy(source: str, flags: list[str]) -> bool:
     """Runs clang-tidy, unless it found nothing in these very bytes and settings before."""
     rule = subprocess.check_output([f"{TRIPLE}-g++", "-MM", *flags, source], text=True)
@@ -61,18 +37,13 @@ def tidy(source: str, flags: list[str]) -> bool:
     stamp = CLEAN_FILES / digest.hexdigest()
     if stamp.exists():
         return True
-    toolchain = [
-        f"--target={TRIPLE}",
-        f"--gcc-toolchain={ENVIRONMENT}",
-        f"--sysroot={ENVIRONMENT}/{TRIPLE}/sysroot",
-    ]
     # Templates that a file does not use are most of what LibTorch's headers cost.
     command = [
         "clang-tidy",
         "--quiet",
         source,
         "--",
-        *toolchain,
+        *CLANG_FLAGS,
         "-w",
         "-fdelayed-template-parsing",
         *flags,
@@ -89,7 +60,7 @@ def clang_tidy(sources: list[str]) -> bool:
     if not succeeds("bazel", "build", "--noshow_progress", "//runtime/format:schema"):
         return False
     CLEAN_FILES.mkdir(exist_ok=True)
-    commands = compile_commands()
+    commands = dict(reversed(compile_actions("//...")))  # Of several builds, the first.
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return all(list(pool.map(lambda source: tidy(source, commands[source]), sources)))
 

@@ -11,6 +11,11 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 PROGRAMS = ["//tools:qatc", "//examples/...", "//tools/benchmarks/..."]
+# The configurations of .bazelrc, and what runs in each.
+SANITIZED = {
+    "asan": ["//tests/runtime:all", "//tests/runtime/kernels:native_test", "//tests/fuzz:all"],
+    "tsan": ["//tests/runtime:all"],
+}
 
 
 def count(report: Path) -> Counter[str]:
@@ -33,11 +38,13 @@ def run(command: list[str], reports: list[Path]) -> Counter[str]:
     return total
 
 
-def bazel_tests(patterns: list[str]) -> Counter[str]:
+def bazel_tests(patterns: list[str], config: str | None = None) -> Counter[str]:
     query = f"tests(set({' '.join(patterns)})) except attr(tags, manual, //...)"
     labels = subprocess.check_output(["bazel", "query", query], text=True).split()
-    reports = [Path("bazel-testlogs", label[2:].replace(":", "/"), "test.xml") for label in labels]
-    return run(["bazel", "test", "--keep_going", *patterns], reports)
+    logs = f"bazel-{config}-testlogs" if config else "bazel-testlogs"
+    reports = [Path(logs, label[2:].replace(":", "/"), "test.xml") for label in labels]
+    flags = [f"--config={config}"] if config else []
+    return run(["bazel", "test", "--keep_going", *flags, *patterns], reports)
 
 
 def command_tests(arguments: list[str]) -> Counter[str]:
@@ -56,6 +63,9 @@ def main(arguments: list[str]) -> int:
     total = Counter[str]()
     if targets or not arguments:
         total += bazel_tests(targets or ["//..."])
+    if not arguments:
+        for config, patterns in SANITIZED.items():
+            total += bazel_tests(patterns, config)
     if others or not arguments:
         total += command_tests(others)
     print(f"tests: {total['passed']} passed, {total['failed']} failed")

@@ -216,6 +216,7 @@ Importers movement_importers() {
       {{"constant_pad_nd", "pad", "reflection_pad1d", "reflection_pad2d", "reflection_pad3d",
         "replication_pad1d", "replication_pad2d", "replication_pad3d"},
        pad},
+      {{"detach"}, [](Args args) { return args->add({Op::Detach, {args.tensor()}}); }},
       {{"flatten"},
        [](Args args) {
          return args->flatten(args.tensor(), args.axis("start_dim"), args.axis("end_dim"));

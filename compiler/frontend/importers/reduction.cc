@@ -72,6 +72,12 @@ Node* moment(const Arguments& args) {
   return finish(args, args.name().starts_with("std") ? root(args, variance) : variance);
 }
 
+Node* cumsum(const Arguments& args) {
+  Node* sums = args->add(
+      {Op::Cumsum, {args.value(args.first(), computed_in(args))}, {{"axis", args.axis()}}});
+  return args->cast(sums, args.call().dtype);
+}
+
 Node* softmax(const Arguments& args) {
   NodeSpec spec{Op::Softmax, {args.data()}, {{"axis", args.axis()}}};
   if (args.name().ends_with("log_softmax")) spec.attributes.set("log", int64_t{1});
@@ -95,6 +101,7 @@ Importers reduction_importers() {
                                    args->cast(args.value(args.first(), DType::Bool), DType::F32)));
        }},
       {{"amax", "amin", "argmax", "argmin", "max", "min"}, extreme},
+      {{"cumsum"}, cumsum},
       {{"frobenius_norm", "linalg_vector_norm", "norm"}, norm},
       {{"_log_softmax", "_safe_softmax", "_softmax", "log_softmax", "softmax"}, softmax},
       {{"mean"}, mean},

@@ -20,11 +20,11 @@ HWY_INLINE U8 narrow_from(const Narrower& narrow, const Formula& formula, int64_
 template <class Formula>
 HWY_INLINE void narrow_all(const Narrower& narrow, const Formula& formula, int64_t count,
                            uint8_t* out) {
-  int64_t i = 0;
-  for (; i + kBytes <= count; i += kBytes) {
+  if (count < kBytes) return hn::StoreN(narrow_from(narrow, formula, 0, count), kU8, out, count);
+  for (int64_t next = 0; next < count; next += kBytes) {
+    const int64_t i = std::min(next, count - kBytes);  // The last vector overlaps.
     hn::StoreU(narrow_from(narrow, formula, i, kBytes), kU8, out + i);
   }
-  if (i < count) hn::StoreN(narrow_from(narrow, formula, i, count - i), kU8, out + i, count - i);
 }
 
 struct QuantizeFormula {
@@ -83,8 +83,20 @@ inline void rescale(const uint8_t* in, int64_t rows, int64_t columns, const Resc
                     uint8_t* out, int64_t out_stride) {
   const Narrower narrow(rescale.stage);
   ScaleFormula formula(in, rescale.zero_point, rescale.multiplier);
-  for (int64_t r = 0; r < rows; ++r, formula.in += columns) {
-    narrow_all(narrow, formula, columns, out + r * out_stride);
+  if (columns >= kBytes) {
+    for (int64_t r = 0; r < rows; ++r, formula.in += columns) {
+      narrow_all(narrow, formula, columns, out + r * out_stride);
+    }
+    return;
+  }
+  // Rows that would not fill a vector are narrowed together, and then dealt out.
+  constexpr int64_t kTogether = 64;
+  uint8_t dense[kTogether * kBytes];
+  for (int64_t first = 0; first < rows; first += kTogether, formula.in += kTogether * columns) {
+    const int64_t count = std::min(kTogether, rows - first);
+    narrow_all(narrow, formula, count * columns, dense);
+    for (int64_t r = 0; r < count; ++r)
+      copy_bytes(out + (first + r) * out_stride, dense + r * columns, columns);
   }
 }
 

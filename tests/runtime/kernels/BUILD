@@ -8,6 +8,8 @@ cc_library(
         "conv_test.cc",
         "elementwise_test.cc",
         "fence.cc",
+        "float_test.cc",
+        "matmul_test.cc",
     ],
     hdrs = ["tester.h"],
     deps = [
@@ -28,6 +30,7 @@ cc_test(
     name = "emulated_test",
     srcs = ["emulated.cc"],
     deps = [
+        ":emulated_amx",
         ":emulated_avx512_vnni",
         ":emulated_avx_vnni",
         ":tester",
@@ -36,7 +39,10 @@ cc_test(
 
 cc_library(
     name = "emulate_x86",
-    hdrs = ["emulate_x86.h"],
+    hdrs = [
+        "emulate_tiles.h",
+        "emulate_x86.h",
+    ],
     deps = ["//third_party:simde"],
 )
 
@@ -52,10 +58,12 @@ cc_library(
             "-include",
             "tests/runtime/kernels/emulate_x86.h",
         ],
+        defines = ["QATC_AMX"] if name == "emulated_amx" else [],
         target = target,
         deps = [":emulate_x86"],
     )
     for name, target in {
+        "emulated_amx": "HWY_AVX3",
         "emulated_avx512_vnni": "HWY_AVX3",
         "emulated_avx_vnni": "HWY_AVX2",
     }.items()

@@ -74,7 +74,8 @@ Case random_case(Random& random, Family family, bool is_float = false) {
     if (family == Family::Pointwise) break;
     const bool square =
         family == Family::ThreeByThree || (family == Family::Depthwise && outputs % 2 == 0);
-    window.kernel[axis] = square ? 3 : random.integer(1, 5);
+    window.kernel[axis] =
+        square ? (outputs % 16 == 0 && family == Family::Depthwise ? 5 : 3) : random.integer(1, 5);
     window.padding[axis] = random.integer(0, 2);
     if (family == Family::ThreeByThree) continue;
     window.stride[axis] = random.integer(1, 3);
@@ -118,7 +119,7 @@ Case random_case(Random& random, Family family, bool is_float = false) {
       static_cast<int32_t>(random.pick<int64_t>({0, 255, random.integer(0, 255)}));
   using Kind = Epilogue::Kind;
   layer.epilogue = {family == Family::Depthwise
-                        ? Kind::Quantized
+                        ? random.pick({Kind::Quantized, Kind::Float})
                         : random.pick({Kind::Quantized, Kind::QuantizedAdd, Kind::Float}),
                     random_stage(random),
                     {},

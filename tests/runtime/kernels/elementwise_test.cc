@@ -1,4 +1,3 @@
-#include <functional>
 
 #include "tests/runtime/kernels/tester.h"
 
@@ -7,27 +6,9 @@ namespace {
 
 using test::Random;
 
-/// One seeded case, which makes the same inputs for whichever kernels it is given.
-using Case = std::function<Tensor(const Kernels&, Random&, int64_t length)>;
-
-/// Tries every length up to two of the widest vectors and a bit.
-void check_all(const Case& each) {
-  for (const Kernels* kernels : kernels_under_test()) {
-    for (int64_t length = 1; length < 140; ++length) {
-      INFO(kernels->isa << ", length " << length);
-      Random first(length);
-      Random second(length);
-      REQUIRE(each(*kernels, first, length) == each(scalar_kernels(), second, length));
-    }
-  }
-}
-
 Tensor bytes(Random& random, int64_t count) {
   return fenced(random.integers(DType::U8, {count}, 0, 255));
 }
-Tensor blank(DType dtype, int64_t count) { return fenced(Tensor(dtype, {count})); }
-uint8_t* u8(const Tensor& tensor) { return tensor.values<uint8_t>().data(); }
-float* f32(const Tensor& tensor) { return tensor.values<float>().data(); }
 int32_t zero_point(Random& random) { return static_cast<int32_t>(random.integer(0, 255)); }
 
 Rescale random_rescale(Random& random) {
@@ -69,9 +50,10 @@ TEST_CASE("quantize and dequantize have the reference's bits") {
 
 TEST_CASE("rescale, add and affine have the reference's bits") {
   check_all([](const Kernels& kernels, Random& random, int64_t n) {
-    Tensor out = blank(DType::U8, 3 * n + 6);
-    const Tensor in = bytes(random, 3 * n);
-    kernels.rescale(u8(in), 3, n, random_rescale(random), u8(out), n + 3);
+    const int64_t rows = random.pick({1, 3, 70});
+    Tensor out = blank(DType::U8, rows * (n + 3) - 3);
+    const Tensor in = bytes(random, rows * n);
+    kernels.rescale(u8(in), rows, n, random_rescale(random), u8(out), n + 3);
     return out;
   });
   check_all([](const Kernels& kernels, Random& random, int64_t n) {
@@ -140,6 +122,13 @@ TEST_CASE("transposing moves what the reference moves") {
     Tensor out = blank(DType::F32, (n - 1) * (rows + 2) + rows);
     const Tensor in = fenced(random.normal({(rows - 1) * (n + 1) + n}));
     kernels.transpose(f32(in), rows, n, n + 1, f32(out), rows + 2);
+    return out;
+  });
+  check_all([](const Kernels& kernels, Random& random, int64_t n) {
+    const int64_t rows = random.integer(1, 40);
+    Tensor out = blank(DType::U8, (n - 1) * (rows + 2) + rows);
+    const Tensor in = bytes(random, (rows - 1) * (n + 1) + n);
+    kernels.transpose_bytes(u8(in), rows, n, n + 1, u8(out), rows + 2);
     return out;
   });
 }

@@ -12,6 +12,8 @@
 #include <cstdint>
 #include <cstring>
 
+#include "tests/runtime/kernels/emulate_tiles.h"
+
 // Highway would spell some conversions in assembly for GCC, where SIMDe cannot replace them.
 #include <hwy/base.h>
 #undef HWY_COMPILER_GCC_ACTUAL
@@ -93,6 +95,7 @@ inline __mmask16 nan_lanes(__m512 v, int /*classes*/) {
 #define _mm_maskz_loadu_epi8 (load_lanes<1, __m128i>)
 #define _mm512_maskz_loadu_epi8 (load_lanes<1, __m512i>)
 #define _mm_mask_storeu_ps store_lanes<4>
+#define _mm_mask_storeu_epi8 store_lanes<1>
 #define _mm256_mask_storeu_epi8 store_lanes<1>
 #define _mm512_mask_storeu_epi8 store_lanes<1>
 

@@ -33,10 +33,23 @@ def test_the_neon_kernels_have_the_references_bits(tmp_path):
         ROOT / "runtime" / "base" / f"{name}.cc"
         for name in ("error", "geometry", "memory", "tensor", "type")
     ]
-    tester = [HERE / f"{name}.cc" for name in ("conv_test", "elementwise_test", "fence", "native")]
+    tester = [
+        HERE / f"{name}.cc"
+        for name in (
+            "conv_test",
+            "elementwise_test",
+            "fence",
+            "float_test",
+            "matmul_test",
+            "native",
+        )
+    ]
     # One file for each group spares reading the standard library's headers twenty times.
     groups = {
-        "neon": (["-O2", *neon], [ROOT / "runtime" / "kernels" / "simd" / "table.cc"]),
+        "neon": (
+            ["-O2", "-fno-math-errno", "-fno-trapping-math", "-fvect-cost-model=dynamic", *neon],
+            [ROOT / "runtime" / "kernels" / "simd" / "table.cc"],
+        ),
         "kernels": (
             ["-O2"],
             [

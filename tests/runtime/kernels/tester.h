@@ -1,6 +1,8 @@
 // The kernel tester holds every instruction set to the bits of the scalar reference.
 #pragma once
 
+#include <functional>
+
 #include "runtime/kernels/isa.h"
 #include "tests/support/catch.h"
 #include "tests/support/random.h"
@@ -13,6 +15,25 @@ std::vector<const Kernels*> kernels_under_test();
 /// A copy of a tensor that ends at a page which may not be touched, so that a kernel which strays
 /// past its buffer crashes even without a sanitizer.
 Tensor fenced(const Tensor& tensor);
+
+/// One seeded case, which makes the same inputs for whichever kernels it is given.
+using KernelCase = std::function<Tensor(const Kernels&, test::Random&, int64_t length)>;
+
+/// Tries every length up to two of the widest vectors and a bit.
+inline void check_all(const KernelCase& each) {
+  for (const Kernels* kernels : kernels_under_test()) {
+    for (int64_t length = 1; length < 140; ++length) {
+      INFO(kernels->isa << ", length " << length);
+      test::Random first(length);
+      test::Random second(length);
+      REQUIRE(each(*kernels, first, length) == each(scalar_kernels(), second, length));
+    }
+  }
+}
+
+inline Tensor blank(DType dtype, int64_t count) { return fenced(Tensor(dtype, {count})); }
+inline uint8_t* u8(const Tensor& tensor) { return tensor.values<uint8_t>().data(); }
+inline float* f32(const Tensor& tensor) { return tensor.values<float>().data(); }
 
 inline OutputStage random_stage(test::Random& random) {
   const auto top = static_cast<int32_t>(random.pick({255, 255, 255, 15, 3}));

@@ -1,4 +1,4 @@
-#include "compiler/backend/module_spec.h"
+#include "compiler/eval/module_spec.h"
 
 #include <torch/csrc/jit/api/module.h>
 #include <torch/csrc/jit/frontend/resolver.h>
@@ -7,7 +7,7 @@
 #include "compiler/eval/torch_bridge.h"
 #include "compiler/support/log.h"
 
-namespace qatc::backend {
+namespace qatc::eval {
 namespace {
 
 namespace jit = torch::jit;
@@ -41,10 +41,10 @@ class ModuleTree {
     return module;
   }
 
-  void add(const eval::StateEntry& entry) {
+  void add(const StateEntry& entry) {
     at::Tensor& tensor = tensors_[{entry.value.data(), entry.value.shape()}];
     if (!tensor.defined())
-      tensor = eval::to_torch(entry.value).clone().set_requires_grad(entry.requires_grad);
+      tensor = to_torch(entry.value).clone().set_requires_grad(entry.requires_grad);
     jit::Module owner = at(parent_of(entry.name));
     if (entry.is_parameter) {
       owner.register_parameter(last_of(entry.name), tensor, /*is_buffer=*/false);
@@ -67,23 +67,24 @@ class ModuleTree {
 
 }  // namespace
 
-eval::ScriptModule build_module(const ModuleSpec& spec) {
+ScriptModule build_module(const ModuleSpec& spec) {
   QuietWarnings quiet;
   const c10::WarningUtils::WarningHandlerGuard guard(&quiet);
   ModuleTree tree(spec);
   jit::Module root = tree.at("");
-  eval::guarded([&] {
-    for (const eval::StateEntry& entry : spec.state) tree.add(entry);
+  guarded([&] {
+    for (const StateEntry& entry : spec.state) tree.add(entry);
+    for (const std::string& path : spec.modules) tree.at(path);
     for (const auto& [name, expr, tensors] : spec.computed) {
       std::vector<c10::IValue> operands;
       operands.reserve(tensors.size());
-      for (const Tensor& tensor : tensors) operands.emplace_back(eval::to_torch(tensor).clone());
-      const c10::IValue value = eval::invoke(expr, operands);
+      for (const Tensor& tensor : tensors) operands.emplace_back(to_torch(tensor).clone());
+      const c10::IValue value = invoke(expr, operands);
       root.register_attribute(name, value.type(), value);
     }
   });
-  root.define(spec.source, std::make_shared<OpNamespaces>());
-  return eval::ScriptModule(root);
+  if (!spec.source.empty()) root.define(spec.source, std::make_shared<OpNamespaces>());
+  return ScriptModule(root);
 }
 
-}  // namespace qatc::backend
+}  // namespace qatc::eval

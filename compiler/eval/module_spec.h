@@ -3,7 +3,7 @@
 #include "compiler/eval/script_module.h"
 #include "compiler/ir/expr.h"
 
-namespace qatc::backend {
+namespace qatc::eval {
 
 /// A TorchScript module, described without LibTorch's types.
 struct ModuleSpec {
@@ -15,13 +15,14 @@ struct ModuleSpec {
   };
 
   std::string class_name;
-  std::vector<eval::StateEntry> state;  ///< The dots in the names make the submodules.
+  std::vector<StateEntry> state;  ///< The dots in the names make the submodules.
   std::vector<Computed> computed;
   std::string source;  ///< The methods. They reach ops as `aten.relu` and `quantized.add`.
   bool training = false;
+  std::vector<std::string> modules;  ///< The paths of submodules that may have no state.
 };
 
 /// The module gets copies of the state. Entries that share their elements stay one tensor.
-eval::ScriptModule build_module(const ModuleSpec& spec);
+ScriptModule build_module(const ModuleSpec& spec);
 
-}  // namespace qatc::backend
+}  // namespace qatc::eval

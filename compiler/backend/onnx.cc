@@ -1,0 +1,173 @@
+#include "compiler/backend/onnx.h"
+
+#include <llvm/ADT/DenseMap.h>
+
+#include "compiler/backend/onnx_forms.h"
+#include "runtime/base/arithmetic.h"
+#include "runtime/format/program.h"
+
+namespace qatc::backend {
+namespace {
+
+using ir::Node;
+using ir::Op;
+using Value = OnnxWriter::Value;
+using Values = OnnxWriter::Values;
+
+/// The QDQ around each node's float form.
+class Exporter {
+ public:
+  explicit Exporter(const ir::Graph& graph) : graph_(graph) {}
+
+  std::string run() && {
+    for (const Node& node : graph_) {
+      out_.scope = node.source().module();
+      if (node.is(Op::Output)) {
+        write_outputs(node);
+      } else if (!node.is(Op::Constant)) {
+        const Value value = write(node);
+        values_[&node] = value;
+      }
+    }
+    if (missing_.empty()) return out_.serialize();
+    const size_t count = missing_.size();
+    missing_.resize(std::min<size_t>(count, 10));
+    fail(
+        "ONNX has no form of {} of the model's ops. Write a .qatc file, or cut them off with "
+        "--outputs:\n  {}",
+        count, join(missing_, "\n  "));
+  }
+
+ private:
+  Value write(const Node& node) {
+    if (node.is(Op::Input)) return write_input(node);
+    if (node.is(Op::Embedding)) return embedding(node);
+    if (node.is(Op::Linear)) return linear(node);
+    if (node.is(Op::SizeOf)) return *onnx_form(node, {stored(node.input())}, out_);
+    if (node.is(Op::Pointwise) && !node.attributes().has("function")) {
+      return out_.op("Gather", {out_.constant(node.get<Tensor>("table")),
+                                out_.cast(stored(node.input()), DType::I32)});
+    }
+    const std::optional<Value> result = onnx_form(node, reals(node), out_);
+    if (!result) missing_.push_back(node.describe());
+    return finish(node, result.value_or(""));
+  }
+
+  /// ONNX cannot assert, so a graph that holds at some sizes alone gets the example's.
+  Value write_input(const Node& node) {
+    Type type = node.type();
+    const auto is_check = [](const Node& other) { return other.is(Op::SizeCheck); };
+    if (type.rank() > 0 && node.attributes().has("example") && llvm::any_of(graph_, is_check)) {
+      type.shape = node.get<Ints>("example");
+      type.shape[0] = kDynamic;
+    }
+    return out_.input(node.get<std::string>("name"), type);
+  }
+
+  void write_outputs(const Node& output) {
+    const auto names = runtime::output_names(output.attributes(), output.operands().size());
+    for (const auto [name, value] : llvm::zip(names, output.operands()))
+      out_.output(name, real(*value), value->type());
+  }
+
+  /// A constant is written when it is first needed.
+  Value stored(const Node& node) {
+    Value& value = values_[&node];
+    if (value.empty() && node.is(Op::Constant)) value = out_.constant(node.value());
+    return value;
+  }
+
+  Values with_quantization(const Value& value, const Type& type) {
+    const Quantization& q = type.quant();
+    const Tensor scales = Tensor::of({std::ssize(q.scales)}, q.scales);
+    const Tensor zero_points(DType::I32, scales.shape());
+    std::ranges::fill(zero_points.values<int32_t>(), q.zero_point);
+    const auto store = [&](const Tensor& terms) {
+      return out_.constant(terms.size() == 1 ? terms.reshaped({}) : terms);
+    };
+    return {value, store(scales), store(zero_points.cast(type.dtype))};
+  }
+
+  Value dequantized(const Value& value, const Type& type) {
+    return type.quantization
+               ? out_.op("DequantizeLinear", with_quantization(value, type), {{"axis", int64_t{0}}})
+               : value;
+  }
+
+  Value real(const Node& node) { return dequantized(stored(node), node.type()); }
+
+  Values reals(const Node& node) {
+    Values values;
+    for (const Node* operand : node.operands()) values.push_back(operand ? real(*operand) : "");
+    return values;
+  }
+
+  /// The activation, and the rounding. QuantizeLinear clamps to 8 bits, so fewer take a Clip.
+  Value finish(const Node& node, Value value) {
+    const std::optional<Quantization>& q = node.type().quantization;
+    Interval bounds = interval_of(node.activation());
+    if (q && q->bits < 8)
+      bounds.high =
+          std::min(bounds.high, centred(output_stage(*q).high, q->zero_point) * q->scale());
+    if (std::isfinite(bounds.high)) {
+      value = out_.op("Clip",
+                      {value, out_.real(std::max(bounds.low, std::numeric_limits<float>::lowest())),
+                       out_.real(bounds.high)});
+    } else if (bounds.low == 0) {
+      value = out_.op("Relu", {value});
+    }
+    return q ? out_.op("QuantizeLinear", with_quantization(value, node.type())) : value;
+  }
+
+  /// Gemm, which has the bias, takes matrices alone.
+  Value linear(const Node& node) {
+    const Node& input = node.input();
+    const int64_t rank = input.type().rank();
+    Values operands = reals(node);
+    if (rank == 2) return finish(node, out_.op("Gemm", operands, {{"transB", int64_t{1}}}));
+    const Shape& weight = node.operand(1)->type().shape;
+    operands[0] =
+        moved(input.type(), out_.op("Reshape", {operands[0], out_.integers({-1, weight[1]})}));
+    const Value rows =
+        dequantized(finish(node, out_.op("Gemm", operands, {{"transB", int64_t{1}}})), node.type());
+    const Value leading = out_.op("Shape", {stored(input)}, {{"end", rank - 1}});
+    const Value result = out_.op(
+        "Reshape",
+        {rows, out_.op("Concat", {leading, out_.integers({weight[0]})}, {{"axis", int64_t{0}}})});
+    return node.type().quantization
+               ? out_.op("QuantizeLinear", with_quantization(result, node.type()))
+               : result;
+  }
+
+  /// Says that `value`, which has only been moved, is still on the steps of `type`.
+  Value moved(const Type& type, const Value& value) {
+    return type.quantization
+               ? dequantized(out_.op("QuantizeLinear", with_quantization(value, type)), type)
+               : value;
+  }
+
+  /// Only the rows that are picked are dequantized.
+  Value embedding(const Node& node) {
+    const Node& table = *node.operand(1);
+    const Value rows = out_.op("Gather", {stored(table), stored(node.input())});
+    if (!node.is_quantized()) return rows;
+    const std::vector<float>& scales = table.type().quant().scales;
+    const Value scale =
+        scales.size() == 1
+            ? out_.real(scales[0])
+            : out_.op("Gather", {out_.constant(Tensor::of({std::ssize(scales), 1}, scales)),
+                                 stored(node.input())});
+    return out_.op("Mul", {out_.cast(rows, DType::F32), scale});
+  }
+
+  const ir::Graph& graph_;
+  OnnxWriter out_;
+  llvm::DenseMap<const Node*, Value> values_;
+  std::vector<std::string> missing_;
+};
+
+}  // namespace
+
+std::string to_onnx(const ir::Graph& graph) { return Exporter(graph).run(); }
+
+}  // namespace qatc::backend

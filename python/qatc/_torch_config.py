@@ -1,0 +1,155 @@
+"""Reads the settings of torch.ao.quantization. What qatc cannot honour is named."""
+
+from __future__ import annotations
+
+import glob
+import operator
+import re
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+from qatc._bundle import Error
+from qatc._config import QConfig, QConfigMapping
+
+OBSERVERS = {
+    "MinMaxObserver": "min_max",
+    "MovingAverageMinMaxObserver": "moving_average",
+    "HistogramObserver": "histogram",
+}
+WEIGHT_OBSERVERS = {
+    "MinMaxObserver",
+    "MovingAverageMinMaxObserver",
+    "PerChannelMinMaxObserver",
+    "MovingAveragePerChannelMinMaxObserver",
+}
+OPS = {
+    "add": [operator.add, torch.add, "add", "add_"],
+    "cat": [torch.cat],
+    "conv2d": [functional.conv1d, functional.conv2d, functional.conv3d],
+    "linear": [functional.linear],
+    "matmul": [operator.matmul, torch.matmul, torch.bmm],
+    "mul": [operator.mul, torch.mul, "mul", "mul_"],
+}
+
+
+def _refuse(what: str) -> Error:
+    return Error(f"qatc cannot honour {what}; use qatc.QConfig or qatc.QConfigMapping")
+
+
+def _observer(make: Any) -> Any:
+    made = make()
+    return getattr(made, "activation_post_process", made)
+
+
+def _bits(observer: Any, role: str) -> int:
+    levels = observer.quant_max - observer.quant_min + 1
+    bits = (levels - 1).bit_length()
+    if levels < 2**bits - 1 or not 2 <= bits <= 8:
+        raise _refuse(f"{role} from {observer.quant_min} to {observer.quant_max}")
+    return bits
+
+
+def _settings(qconfig: Any, training: bool) -> QConfig | None:
+    if qconfig is None or isinstance(qconfig, QConfig):
+        return qconfig
+    if not hasattr(qconfig, "activation") or not hasattr(qconfig, "weight"):
+        raise _refuse(f"a {type(qconfig).__name__} as a qconfig")
+    activation, weight = _observer(qconfig.activation), _observer(qconfig.weight)
+    if getattr(activation, "is_dynamic", False):
+        raise _refuse("dynamic quantization")
+    for observer, role, known in (
+        (activation, "activations", OBSERVERS),
+        (weight, "weights", WEIGHT_OBSERVERS),
+    ):
+        if type(observer).__name__ not in known:
+            raise _refuse(f"{type(observer).__name__} for {role}")
+    if activation.qscheme != torch.per_tensor_affine:
+        raise _refuse(f"{activation.qscheme} activations")
+    if weight.qscheme not in (torch.per_tensor_symmetric, torch.per_channel_symmetric):
+        raise _refuse(f"{weight.qscheme} weights")
+    name: Any = OBSERVERS[type(activation).__name__]
+    settings = QConfig(
+        _bits(weight, "weights"),
+        _bits(activation, "activations"),
+        name,
+        per_channel_weights=weight.qscheme == torch.per_channel_symmetric,
+    )
+    if activation.reduce_range:
+        warnings.warn(
+            "qatc leaves out reduce_range: its weights cannot saturate on any CPU", stacklevel=2
+        )
+        settings = replace(settings, activation_bits=settings.activation_bits + 1)
+    if training and name == "histogram":
+        raise _refuse("HistogramObserver in training")
+    return settings
+
+
+def _is_stock_rule(kind: Any, qconfig: Any) -> bool:
+    """PyTorch's default mappings have rules that describe its own kernels, not the user's wishes."""
+    from torch.ao import quantization
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return qconfig is not None and any(
+            quantization.qconfig_equals(make(engine).object_type_qconfigs.get(kind), qconfig)
+            for make in (
+                quantization.get_default_qconfig_mapping,
+                quantization.get_default_qat_qconfig_mapping,
+            )
+            for engine in ("x86", "qnnpack", "onednn")
+        )
+
+
+def _from_dict(rules: dict[str, Any], model: nn.Module, training: bool) -> QConfigMapping:
+    for key in rules.keys() - {"", "object_type", "module_name_regex", "module_name"}:
+        if rules[key]:
+            raise _refuse(f"the key '{key}'")
+    mapping = QConfigMapping(_settings(rules.get(""), training))
+    modules = dict(model.named_modules())
+
+    def set_modules(paths: list[str], qconfig: Any) -> None:
+        for path in paths:
+            # Such modules leave no layer for a rule to match.
+            if not isinstance(modules.get(path), nn.Identity):
+                mapping.set_module_name(glob.escape(path) or "*", _settings(qconfig, training))
+
+    for kind, qconfig in rules.get("object_type", ()):
+        if not isinstance(qconfig, QConfig) and _is_stock_rule(kind, qconfig):
+            continue
+        if isinstance(kind, type):
+            names = {
+                path: getattr(module, "original_name", type(module).__name__)
+                for path, module in modules.items()
+            }
+            set_modules([path for path in modules if names[path] == kind.__name__], qconfig)
+        elif op := next((op for op, spellings in OPS.items() if kind in spellings), None):
+            mapping.set_op(op, _settings(qconfig, training))
+        else:
+            raise _refuse(f"a rule for {getattr(kind, '__name__', kind)}")
+    for pattern, qconfig in reversed(
+        list(rules.get("module_name_regex", ()))
+    ):  # The first wins there.
+        paths = [path for path in modules if re.match(pattern, path)]
+        if not paths:
+            raise Error(f"no module matches the regular expression '{pattern}'")
+        set_modules(paths, qconfig)
+    for path, qconfig in sorted(rules.get("module_name", ()), key=lambda rule: len(rule[0])):
+        set_modules([path], qconfig)
+    return mapping
+
+
+def read_config(config: Any, model: nn.Module, training: bool) -> QConfigMapping:
+    """Takes qatc's or PyTorch's QConfig or QConfigMapping, or a dict such as {"": qconfig}."""
+    if isinstance(config, QConfigMapping):
+        rules = [(key, name, _settings(qconfig, training)) for key, name, qconfig in config.rules]
+        return QConfigMapping(_settings(config.global_qconfig, training), rules, config.outputs)
+    if hasattr(config, "to_dict"):
+        config = config.to_dict()
+    if isinstance(config, dict):
+        return _from_dict(config, model, training)
+    return QConfigMapping(_settings(config, training) or QConfig())

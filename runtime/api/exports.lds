@@ -1,0 +1,4 @@
+{
+  global: qatc_*;
+  local: *;
+};

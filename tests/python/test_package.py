@@ -1,0 +1,221 @@
+import copy
+import io
+import re
+import subprocess
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from conftest import ROOT, Lambda, outputs, sqnr
+from torch import nn
+from torch.ao import quantization as ao
+from torch.ao.nn.intrinsic.qat import freeze_bn_stats
+
+
+def statistics(model):
+    return torch.cat(
+        [x.flatten().clone() for name, x in model.state_dict().items() if "running_" in name]
+    )
+
+
+def ranges(model):
+    return torch.cat(
+        [x.clone() for name, x in model.state_dict().items() if name.endswith(".range")]
+    )
+
+
+def test_training_converting_and_saving(package, network, fashion):
+    images, labels = fashion[0][:64], fashion[1][:64]
+    before = statistics(network.train())
+    prepared = package.prepare_qat_fx(network, package.default_qat_qconfig(), (images[:2],))
+    assert network.training and torch.equal(before, statistics(network))
+    optimizer, losses = torch.optim.Adam(prepared.to("cpu").parameters(), 1e-3), []
+    for step in range(12):
+        if step == 8:
+            prepared.apply(package.freeze_bn_stats).apply(package.disable_observer)
+            frozen = statistics(prepared), ranges(prepared)
+        optimizer.zero_grad()
+        losses.append(F.cross_entropy(prepared(images), labels))
+        losses[-1].backward()
+        optimizer.step()
+    assert losses[7] < losses[0] / 2
+    assert torch.equal(frozen[0], statistics(prepared)) and torch.equal(frozen[1], ranges(prepared))
+
+    int8 = package.convert_fx(prepared)
+    assert (
+        isinstance(int8, nn.Module) and sqnr(outputs(prepared.eval(), images)[0], int8(images)) > 40
+    )
+    for name in ("m.qatc", "m.onnx", "m.pt"):
+        int8.save(name)
+    assert np.array_equal(package.load("m.qatc")(images.numpy()), int8(images))
+    assert sqnr(int8(images), torch.jit.load("m.pt")(images)) > 30
+    assert package.dump(int8) == package.dump("m.qatc") and "fake_quant" in package.dump(prepared)
+    assert "conv2d_bn_relu" in package.dump(network, images[:1], after="fuse")
+
+
+def test_copies_and_state(package, network, fashion):
+    images = fashion[0][:16]
+    prepared = package.prepare_qat_fx(network, package.default_qat_qconfig(), images)
+    twin = copy.deepcopy(prepared)
+    prepared(images)
+    assert all(p.is_leaf for p in twin.parameters()) and not torch.equal(
+        ranges(twin), ranges(prepared)
+    )
+    assert network.state_dict().keys() <= prepared.state_dict().keys()
+    twin.load_state_dict(prepared.state_dict())
+    int8 = package.convert_fx(prepared)
+    expected = int8(images)
+    assert torch.equal(package.convert_fx(twin)(images), expected)
+    torch.save([prepared, int8], buffer := io.BytesIO())
+    loaded = torch.load(io.BytesIO(buffer.getvalue()), weights_only=False)
+    assert type(loaded[0]) is package.PreparedModule and torch.equal(loaded[1](images), expected)
+    assert torch.equal(copy.deepcopy(int8)(images), expected)
+    assert {x.device.type for x in twin.to("meta").state_dict().values()} == {"meta"}
+
+
+def test_pytorchs_own_switches_reach_a_prepared_submodule(package, network, fashion):
+    images = fashion[0][:16]
+    model = nn.Sequential(
+        package.prepare_qat_fx(network, package.default_qat_qconfig(), images), nn.Softmax(1)
+    )
+    model(images)
+    model.apply(freeze_bn_stats).apply(lambda module: ao.disable_observer(module))
+    frozen = statistics(model), ranges(model)
+    rounded = model(3 * images)
+    assert torch.equal(frozen[0], statistics(model)) and torch.equal(frozen[1], ranges(model))
+    assert not torch.equal(model.apply(ao.disable_fake_quant)(3 * images), rounded)
+    model[0] = package.convert_fx(model[0])
+    assert sqnr(rounded, model(3 * images)) > 35
+    with pytest.raises(package.Error, match="prepare_qat_fx"):
+        package.prepare_fx(network, package.default_qconfig(), images).apply(freeze_bn_stats)
+
+
+def test_pytorchs_configurations(package):
+    model = nn.Sequential(
+        nn.Conv2d(2, 4, 1), nn.Sigmoid(), nn.Conv2d(4, 4, 1), nn.Flatten(), nn.Linear(16, 2)
+    )
+    example = (torch.randn(2, 2, 2, 2),)
+
+    def bits(config, prepare=package.prepare_fx):
+        lines = package.dump(prepare(model, config, example)).splitlines()
+        return [
+            re.findall(r"weight_bits=(\d)", line)
+            for line in lines
+            if re.search(r"= (conv2d|linear)", line)
+        ]
+
+    with pytest.warns(UserWarning, match="reduce_range"):
+        assert (
+            bits(ao.get_default_qat_qconfig_mapping("x86"), package.prepare_qat_fx) == [["8"]] * 3
+        )
+    stock = ao.get_default_qconfig("qnnpack")
+    narrow = ao.QConfig(stock.activation, stock.weight.with_args(quant_min=-8, quant_max=7))
+    assert bits({"": stock, "module_name": [("0", None)]}) == [[], ["8"], ["8"]]
+    mapping = (
+        ao.get_default_qconfig_mapping("qnnpack")
+        .set_object_type(nn.Conv2d, narrow)
+        .set_module_name_regex("[24]", None)
+    )
+    assert bits(mapping) == [["4"], [], []]
+    assert bits(package.QConfigMapping(None).set_op("linear", package.QConfig(weight_bits=3))) == [
+        [],
+        [],
+        ["3"],
+    ]
+    for config, words in [
+        ({"": ao.default_dynamic_qconfig}, "dynamic quantization"),
+        (ao.float16_static_qconfig, "PlaceholderObserver"),
+        (ao.QConfigMapping().set_global(stock).set_object_type(torch.erf, None), "a rule for erf"),
+        (
+            ao.QConfigMapping().set_module_name_object_type_order("", F.linear, 0, None),
+            "module_name_object_type_order",
+        ),
+        ({"": stock, "module_name": [("44", None)]}, "did you mean '4'"),
+    ]:
+        with pytest.raises(package.Error, match=words):
+            bits(config)
+    with pytest.raises(package.Error, match="backend_config"):
+        package.prepare_fx(model, stock, example, backend_config={})
+
+
+class TwoInputs(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.utils.weight_norm(nn.Linear(4, 3))
+
+    def forward(self, x, mask, labels=None):
+        y = self.layer(x) * mask
+        return {"y": y, "odd": y.cumprod(1).roll(x.size(0))}
+
+
+@pytest.mark.parametrize("as_dict", [False, True])
+def test_quantize_takes_a_loader_and_falls_back_on_pytorch(package, as_dict):
+    model, x, mask = TwoInputs(), torch.randn(64, 4), torch.rand(64, 1) > 0.3
+    samples = [
+        {"labels": 0, "mask": m, "x": row} if as_dict else (row, m, 0) for row, m in zip(x, mask)
+    ]
+    int8 = package.quantize(model, torch.utils.data.DataLoader(samples, 16))
+    expected, actual = model(x[:5], mask[:5]), int8(x[:5], mask=mask[:5])
+    assert list(actual) == ["y", "odd"] and all(
+        sqnr(expected[key], actual[key]) > 25 for key in actual
+    )
+    with pytest.raises(package.Error, match="takes the inputs x, mask"):
+        int8(x)
+    with pytest.raises(package.Error, match="no batches"):
+        package.quantize(model, [])
+    with pytest.raises(package.Error, match="is random"):
+        package.quantize(Lambda(lambda m, x: torch.rand_like(x)), [x])
+
+
+def test_running_releases_the_gil(package):
+    package.quantize(nn.Conv2d(64, 64, 7), [torch.randn(1, 64, 8, 8)]).save("m.qatc")
+    model, image, spans = package.load("m.qatc", threads=1), np.zeros((1, 64, 400, 400), "f4"), []
+
+    def work():
+        spans.append(time.monotonic())
+        model(image)
+        spans.append(time.monotonic())
+
+    (worker := threading.Thread(target=work)).start()
+    turns = []
+    while worker.is_alive():
+        turns.append(time.monotonic())
+        time.sleep(0.001)
+    # Holding the lock, the call would leave this thread no turn in the middle of it.
+    assert any(0.4 < (turn - spans[0]) / (spans[1] - spans[0]) < 0.8 for turn in turns)
+
+
+def test_the_manuals_examples_run_and_inference_needs_numpy_alone(venv, tmp_path):
+    def run(*command):
+        return subprocess.check_output(
+            command, cwd=tmp_path, text=True, env={"PATH": f"{venv}/bin"}
+        )
+
+    def blocks(page):
+        return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+    *with_torch, without = blocks("python.md")
+    run("python", "-c", "\n".join(with_torch))
+    run(
+        "python",
+        "-c",
+        f"import sys; sys.modules['torch'] = None\n{without}\nassert scores.shape == (1, 10)",
+    )
+    assert (
+        run("qatc", "--version").split()[1]
+        == run("python", "-c", "import qatc; print(qatc.__version__)").strip()
+    )
+    libraries = (
+        run("/usr/bin/ldd", *venv.glob("lib/*/site-packages/qatc/bundle/bin/qatc"))
+        if Path("/usr/bin/ldd").exists()
+        else ""
+    )
+    assert all(
+        str(venv) in line or " /lib" in line or " /usr/lib" in line
+        for line in libraries.splitlines()
+        if "=>" in line
+    )

@@ -1,0 +1,72 @@
+#include "tests/runtime/kernels/tester.h"
+
+namespace qatc::runtime {
+namespace {
+
+using test::Random;
+
+/// Which NaN an operation gives, and which zero from a minimum, is the CPU's choice.
+Tensor canonical(Tensor values) {
+  for (float& value : values.values<float>()) value = std::isnan(value) ? NAN : value + 0.0F;
+  return values;
+}
+
+Tensor with_extremes(Random& random, int64_t count) {
+  Tensor values = fenced(random.normal({count}, 4));
+  for (float& value : values.values<float>()) {
+    if (random.chance(0.2F))
+      value = random.pick<float>({0, 2.5F, -100, 100, 3e38F, INFINITY, -INFINITY, NAN});
+  }
+  return values;
+}
+
+TEST_CASE("functions of one number have the reference's bits") {
+  for (size_t kind = 0; kind < Unary::kNames.size(); ++kind) {
+    INFO(Unary::kNames[kind]);
+    check_all([&](const Kernels& kernels, Random& random, int64_t n) {
+      const Tensor out = blank(DType::F32, n);
+      kernels.map({static_cast<Unary::Kind>(kind), 0.7F, 2}, f32(with_extremes(random, n)), n,
+                  f32(out));
+      return canonical(out);
+    });
+  }
+}
+
+TEST_CASE("functions of two numbers have the reference's bits") {
+  for (size_t kind = 0; kind < Binary::kNames.size(); ++kind) {
+    INFO(Binary::kNames[kind]);
+    check_all([&](const Kernels& kernels, Random& random, int64_t n) {
+      const Tensor out = blank(DType::F32, n);
+      const int64_t step = random.integer(0, 2);
+      const Tensor x = with_extremes(random, n);
+      const Tensor y = with_extremes(random, (n - 1) * step + 1);
+      kernels.combine({static_cast<Binary::Kind>(kind), -1.5F, {-9, 9}}, {f32(x), 1},
+                      {f32(y), step}, n, f32(out));
+      return canonical(out);
+    });
+  }
+}
+
+TEST_CASE("softmax and layer norm have the reference's bits") {
+  check_all([](const Kernels& kernels, Random& random, int64_t n) {
+    const Tensor out = blank(DType::F32, 2 * n);
+    const Tensor in = fenced(random.normal({3 * n}, 20));
+    kernels.softmax(f32(in) + 2 * n, n, n % 2 == 0, false, f32(out));
+    kernels.normalize(f32(in), n, 1e-5F, f32(in) + n, f32(in) + 2 * n, f32(out) + n);
+    return out;
+  });
+}
+
+TEST_CASE("the exponential and the error function are as close as their comments say") {
+  for (int i = -86'000; i < 88'000; ++i) {
+    const float x = static_cast<float>(i) / 1000;
+    REQUIRE(std::abs(formula::exp(x) / std::exp(double{x}) - 1) < 3e-7);
+    REQUIRE(std::abs(formula::erf_tail(x / 16) - std::erfc(std::abs(x / 16.0))) < 6e-7);
+  }
+  CHECK(formula::exp(-INFINITY) == 0);
+  CHECK(formula::exp(89) == INFINITY);
+  CHECK(std::isnan(formula::exp(NAN)));
+}
+
+}  // namespace
+}  // namespace qatc::runtime
