@@ -51,7 +51,8 @@ class Splitter {
     Node* phased = rewriter_.create(std::move(spec));
 
     const auto extent = [&](int64_t axis) {
-      return create({Op::SizeOf, {phased}, {{"axis", axis}}});
+      const int64_t known = phased->type().shape[axis];
+      return known == kDynamic ? create({Op::SizeOf, {phased}, {{"axis", axis}}}) : size(known);
     };
     Node* image = create({Op::Reshape,
                           {phased, extent(0), size(groups_), size(y_.stride), size(x_.stride),

@@ -58,7 +58,10 @@ class Train final : public Command {
                       .output = output_,
                       .resume = resume_};
     if (!validation_.empty()) job.validation = open(validation_, data::Split::Test);
-    const eval::ScriptModule start = is_prepared ? file.module : prepare(file.module, example_from(job.data, recipe_.batch_size), config, Purpose::Training);
+    const eval::ScriptModule start =
+        is_prepared ? file.module
+                    : prepare(file.module, example_from(job.data, recipe_.batch_size), config,
+                              Purpose::Training);
     warn_of_unlikely_data(frontend::import_prepared(start), job.data, recipe_.batch_size);
     job.prepare = [&] { return start.copy_to_cpu(); };
     training::train(job, [](const std::string& line) { print(line + "\n"); });

@@ -137,7 +137,6 @@ class GraphWriter {
     for (const Json& spec : signature.at("output_specs")) {
       if (spec.contains("user_output")) results.push_back(argument(spec["user_output"].at("arg")));
     }
-    enter({});
     std::ranges::reverse(results);
     const Json nest = parse(
         source.at("module_call_graph").at(0).at("signature").at("out_spec").get<std::string>());
@@ -243,7 +242,7 @@ class GraphWriter {
         open_.push_back(&calls_.emplace_back(key.str(), rest.split(',').first.str()));
     }
     open_.resize(depth);
-    return open_.back()->path;
+    return open_.empty() ? "" : open_.back()->path;
   }
 
   static jit::ScopePtr scope(std::string_view kind, const std::string& path) {

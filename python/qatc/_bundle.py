@@ -18,7 +18,7 @@ class Error(RuntimeError):
 
 
 def run_command(*arguments: object, scratch: Path | None = None) -> str:
-    """The command's output. Its messages do not name files in `scratch`, which the user never saw."""
+    """The command's output. Its messages leave out `scratch`, which the user never saw."""
     done = subprocess.run(
         [COMMAND, *map(str, arguments), "--quiet"],
         capture_output=True,

@@ -90,7 +90,7 @@ def _settings(qconfig: Any, training: bool) -> QConfig | None:
 
 
 def _is_stock_rule(kind: Any, qconfig: Any) -> bool:
-    """PyTorch's default mappings have rules that describe its own kernels, not the user's wishes."""
+    """PyTorch's default mappings have rules that describe its kernels, not the user's wishes."""
     from torch.ao import quantization
 
     with warnings.catch_warnings():

@@ -4,7 +4,6 @@ cc_test(
     srcs = glob(["*.cc"]),
     data = ["//:docs/operators.md"],
     deps = [
-        "//compiler/frontend",
         "//compiler/backend",
         "//compiler/frontend",
         "//compiler/rewrite",

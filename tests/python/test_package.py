@@ -74,7 +74,10 @@ def test_copies_and_state(package, network, fashion):
     loaded = torch.load(io.BytesIO(buffer.getvalue()), weights_only=False)
     assert type(loaded[0]) is package.PreparedModule and torch.equal(loaded[1](images), expected)
     assert torch.equal(copy.deepcopy(int8)(images), expected)
-    assert {x.device.type for x in twin.to("meta").state_dict().values()} == {"meta"}
+    assert {x.dtype for x in twin.to(torch.float64).state_dict().values()} == {
+        torch.float64,
+        torch.int64,
+    }
 
 
 def test_pytorchs_own_switches_reach_a_prepared_submodule(package, network, fashion):
@@ -149,20 +152,19 @@ class TwoInputs(nn.Module):
 
     def forward(self, x, mask, labels=None):
         y = self.layer(x) * mask
-        return {"y": y, "odd": y.cumprod(1).roll(x.size(0))}
+        return {"y": y, "odd": y.topk(x.size(1) - 2)[0]}
 
 
 @pytest.mark.parametrize("as_dict", [False, True])
 def test_quantize_takes_a_loader_and_falls_back_on_pytorch(package, as_dict):
-    model, x, mask = TwoInputs(), torch.randn(64, 4), torch.rand(64, 1) > 0.3
+    model, x, mask = TwoInputs(), torch.randn(64, 4), torch.rand(64, 3) > 0.3
     samples = [
         {"labels": 0, "mask": m, "x": row} if as_dict else (row, m, 0) for row, m in zip(x, mask)
     ]
     int8 = package.quantize(model, torch.utils.data.DataLoader(samples, 16))
     expected, actual = model(x[:5], mask[:5]), int8(x[:5], mask=mask[:5])
-    assert list(actual) == ["y", "odd"] and all(
-        sqnr(expected[key], actual[key]) > 25 for key in actual
-    )
+    assert list(actual) == ["y", "odd"]
+    assert min(sqnr(expected[key], actual[key]) for key in actual) > 25
     with pytest.raises(package.Error, match="takes the inputs x, mask"):
         int8(x)
     with pytest.raises(package.Error, match="no batches"):

@@ -252,3 +252,18 @@ def test_progress_shows_on_a_terminal_alone(qatc, network, fashion):
     subprocess.run([PROGRAM, *command], stderr=terminal, check=True)
     assert b"calibrating [" in os.read(screen, 4096)
     assert qatc.call(*command).stderr == ""
+
+
+def test_bash_completes_commands_flags_and_choices(qatc):
+    script = qatc("completion", "bash")
+
+    def completions(*words):
+        line = f"COMP_WORDS=(qatc {' '.join(words)}); COMP_CWORD={len(words)}"
+        line += "; _qatc; echo ${COMPREPLY[*]}"
+        return subprocess.check_output(["bash", "-c", f"{script}\n{line}"], text=True).split()
+
+    assert completions("qu") == ["quantize"]
+    assert completions("quantize", "--out") == ["--output", "--outputs"]
+    assert completions("dump", "--format", "''") == ["text", "dot", "json"]
+    assert completions("quantize", "--calib", "''") == []  # So the shell offers files.
+    assert "-l format -x -a 'text dot json'" in qatc("completion", "fish")

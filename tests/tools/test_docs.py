@@ -1,7 +1,9 @@
 import re
 from pathlib import Path
 
-from conftest import ROOT
+import onnxruntime
+import torch
+from conftest import ROOT, sqnr
 
 
 def test_the_pass_guide_shows_what_the_passes_do(qatc):
@@ -36,3 +38,30 @@ def test_every_link_in_the_manual_leads_somewhere():
             heading.lower().replace(" ", "-") for heading in headings
         ], link
     assert links
+
+
+def test_the_examples_of_saving_and_exporting_run(qatc, network, fashion):
+    def run(page):
+        for block in re.findall(
+            r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL
+        ):
+            exec(block, names)
+            yield names.pop("scores", None)
+
+    images = fashion[0][:8].clone()
+    names = {
+        "torch": torch,
+        "onnxruntime": onnxruntime,
+        "model": network,
+        "example_input": images,
+        "images": images,
+    }
+    list(run("command.md"))
+    qatc.quantize("model.pt2", images, output="model.qatc")
+    for name in ("model.onnx", "model.pt"):
+        qatc("convert", "model.qatc", "-o", name)
+    (expected,) = qatc.run("model.qatc", images)
+    assert [sqnr(expected, torch.as_tensor(scores)) > 30 for scores in run("export.md")] == [
+        True,
+        True,
+    ]

@@ -75,6 +75,11 @@ class Pair(NamedTuple):
     high: torch.Tensor
 
 
+class Bounds(nn.Module):
+    def forward(self, x):
+        return Pair(x - 1, x + 1)
+
+
 def nested(m, x):
     with torch.no_grad():
         y = m.b(m.a(x)).clamp(max=float("inf"))
@@ -91,10 +96,8 @@ def test_names_ties_constants_and_regions_without_gradients(qatc):
         sqnr(e, a) > 100
         for e, a in zip(outputs(model, samples), qatc.run("int8.qatc", samples), strict=True)
     )
-    assert qatc.quantize(Lambda(lambda m, x: Pair(x - 1, x + 1)), samples)["outputs"] == [
-        "low",
-        "high",
-    ]
+    torch.jit.script(Bounds()).save("model.pt")
+    assert qatc.quantize("model.pt", samples)["outputs"] == ["low", "high"]
 
 
 def test_a_detector_is_refused_or_cut(qatc):

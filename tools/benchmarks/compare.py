@@ -1,6 +1,7 @@
 """Races qatc against PyTorch, ONNX Runtime and OpenVINO, all in int8. Keep the machine idle.
 
 latency   batch 1 beside every peer
+float     batch 1 beside the float model in PyTorch
 start     from opening the file to the first result, beside ONNX Runtime; and peak memory
 scaling   batch 32, and ten times the pixels
 quantize  the time to quantize with 100 images, beside PyTorch FX
@@ -15,7 +16,7 @@ import time
 import timeit
 import warnings
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import networks
@@ -61,7 +62,10 @@ class Subject:
         torch.jit.trace(self.model, self.image, check_trace=False).save(folder / "model.pt")
         self.file = folder / "model.qatc"
         self.quantize_ms(images)
-        self.onnx_file = peers.quantize_to_onnx(self.model, self.image, folder)
+
+    @cached_property
+    def onnx_file(self) -> Path:
+        return peers.quantize_to_onnx(self.model, self.image, self.folder)
 
     def quantize_ms(self, images: torch.Tensor) -> float:
         np.save(self.folder / "images.npy", images.numpy())
@@ -98,6 +102,14 @@ class Subject:
             )
         return times | {"speed-up": min(times[name] for name in rivals) / times["qatc ms"]}
 
+    def against_float(self, threads: int) -> dict[str, float]:
+        torch.set_num_threads(threads)
+        timers: dict[str, Callable[[], float]] = {"qatc ms": partial(self.run_ms, threads)}
+        timers["PyTorch float"] = partial(median_ms, partial(self.model, self.image))
+        with torch.no_grad():
+            times = best_of(self.rounds, timers)
+        return times | {"speed-up": times["PyTorch float"] / times["qatc ms"]}
+
     def start(self, threads: int) -> dict[str, float]:
         def theirs() -> object:
             return peers.open_in_onnx_runtime(self.onnx_file, self.image, threads)()
@@ -112,7 +124,7 @@ class Subject:
         large = 32 * round(self.size * 10**0.5 / 32)
         shapes = {"one": (1, 0), "batch": (32, 0), "large": (1, large)}
         times = best_of(
-            min(self.rounds, 2),
+            self.rounds,
             {name: partial(self.run_ms, threads, *shape) for name, shape in shapes.items()},
         )
         return {
@@ -135,7 +147,10 @@ def main() -> None:
         prog="./dev bench", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument(
-        "what", nargs="?", default="latency", choices=["latency", "start", "scaling", "quantize"]
+        "what",
+        nargs="?",
+        default="latency",
+        choices=["latency", "float", "start", "scaling", "quantize"],
     )
     parser.add_argument(
         "--networks",
@@ -155,7 +170,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             subject = Subject(spec, Path(folder), arguments.rounds)
             for threads in arguments.threads:
-                row = getattr(subject, arguments.what)(threads)
+                row = getattr(subject, arguments.what.replace("float", "against_float"))(threads)
                 if not rows:
                     print(
                         "| Network | Threads |",

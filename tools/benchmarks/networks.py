@@ -43,10 +43,29 @@ class UNetPlusPlus(nn.Module):
         return self.head(rows[0][-1])
 
 
+class MainOutput(nn.Module):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.model(x)["out"]
+
+
+def construct(name: str) -> nn.Module:
+    if name == "unet++":
+        return UNetPlusPlus()
+    if name in torchvision.models.list_models(torchvision.models.segmentation):
+        return MainOutput(torchvision.models.get_model(name, weights_backbone=None))
+    if name in ("googlenet", "inception_v3"):
+        return torchvision.models.get_model(name, aux_logits=False, init_weights=False)
+    return torchvision.models.get_model(name)
+
+
 def build(name: str, images: Tensor) -> nn.Module:
     """`unet++` or a torchvision model, in eval mode, with the batch norm statistics of `images`."""
     torch.manual_seed(0)
-    model = UNetPlusPlus() if name == "unet++" else torchvision.models.get_model(name)
+    model = construct(name)
     for module in model.modules():
         if isinstance(module, nn.BatchNorm2d):
             module.momentum = None

@@ -60,7 +60,8 @@ def contenders(
     """For each peer, a function that runs the model once."""
 
     def in_pytorch(engine: str) -> Callable[[], object]:
-        frozen = torch.jit.freeze(torch.jit.trace(quantize_with_fx(model, image, engine), image))
+        int8 = quantize_with_fx(model, image, engine)
+        frozen = torch.jit.freeze(torch.jit.trace(int8, image, check_trace=False))
         return lambda: frozen(image)
 
     torch.set_num_threads(threads)

@@ -5,10 +5,10 @@ import base64
 import hashlib
 import shutil
 import tempfile
-import tomllib
 import zipfile
 from pathlib import Path
 
+import tomllib
 from install import ROOT, VERSION, install_programs
 
 # ctypes ties it to no version of Python, and the toolchain asks for no later C library than this.
