@@ -53,3 +53,10 @@ def test_a_stored_model_trains_on_and_a_stored_config_reads(qatc, version):
     assert "weight_bits=6" in qatc(
         "opt", "conv.ir", "--passes", "insert-observers", "--config", version / "config.json"
     )
+
+
+@pytest.mark.parametrize("name", ["traced", "scripted"])
+def test_a_file_from_an_old_pytorch_quantizes(qatc, name):
+    file, images = Path(__file__).parent / "pytorch_1.13" / f"{name}.pt", torch.randn(32, 3, 4, 6)
+    assert qatc.quantize(file, images, flags=["--standalone"])["int8_mac_fraction"] == 1
+    assert sqnr(qatc.run(file, images)[0], qatc.run("int8.qatc", images)[0]) > 28

@@ -35,7 +35,7 @@ def test_every_link_in_the_manual_leads_somewhere():
         target = Path(page.parent, name) if name else page
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
         assert not anchor or anchor in [
-            heading.lower().replace(" ", "-") for heading in headings
+            re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
         ], link
     assert links
 
