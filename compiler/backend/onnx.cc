@@ -53,11 +53,14 @@ class Exporter {
     return finish(node, result.value_or(""));
   }
 
-  /// ONNX cannot assert, so a graph that holds at some sizes alone gets the example's.
+  /// Beyond the batch, only the lengths of token sequences stay dynamic: OpenVINO's int8 passes get
+  /// some graphs wrong unless it knows the images' size. And ONNX cannot assert, so a graph that
+  /// holds at some sizes alone gets the example's.
   Value write_input(const Node& node) {
     Type type = node.type();
     const auto is_check = [](const Node& other) { return other.is(Op::SizeCheck); };
-    if (type.rank() > 0 && node.attributes().has("example") && llvm::any_of(graph_, is_check)) {
+    if (type.rank() > 0 && node.attributes().has("example") &&
+        (type.is_float() || llvm::any_of(graph_, is_check))) {
       type.shape = node.get<Ints>("example");
       type.shape[0] = kDynamic;
     }

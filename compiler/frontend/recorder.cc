@@ -3,6 +3,7 @@
 #include <llvm/ADT/StringRef.h>
 #include <torch/csrc/jit/ir/ir.h>
 
+#include "compiler/eval/aten.h"
 #include "compiler/eval/torch_bridge.h"
 #include "compiler/frontend/missing_ops.h"
 #include "compiler/frontend/output_names.h"
@@ -53,7 +54,14 @@ IValue example_of(const IValue& value) {
       value, [](const IValue& leaf) { return as_symbol(leaf) ? as_symbol(leaf)->example : leaf; });
 }
 
+at::Scalar number_in(const IValue& example) {
+  return example.isTensor() ? example.toTensor().item() : example.toScalar();
+}
+
 Values run(const torch::jit::Node& node, Values stack) {
+  // An op such as format is told how many arguments it has.
+  if (node.getOperator().hasOperation() && node.schema().is_vararg())
+    stack.emplace_back(std::ssize(stack));
   node.getOperation()(stack);
   return stack;
 }
@@ -167,9 +175,7 @@ IValue Recorder::specialize(const IValue& value) {
     const Symbol* symbol = as_symbol(leaf);
     if (!symbol || !symbol->size) return leaf;
     const IValue& example = symbol->example;
-    const auto size =
-        (example.isTensor() ? example.toTensor().item() : example.toScalar()).toLong();
-    builder_.add({Op::SizeCheck, {symbol->size}, {{"value", size}}});
+    builder_.check(symbol->size, symbol->divisor ? symbol->dividend : number_in(example).toLong());
     return lift(example);
   });
 }
@@ -196,6 +202,11 @@ Values Recorder::call(const torch::jit::Node& node, Values arguments) {
     return guesses;
   }
   if (is_structural(node.schema())) return run(node, std::move(arguments));
+  if (auto size = fraction_op(node, arguments)) return {std::move(*size)};
+  for (IValue& argument : arguments) {
+    if (any_symbol(argument, [](const Symbol& symbol) { return symbol.divisor != 0; }))
+      argument = specialize(argument);
+  }
   if (auto size = size_op(node, arguments)) return {std::move(*size)};
   const auto is_tensor = [](const torch::jit::Value* output) {
     const auto list = output->type()->cast<c10::ListType>();
@@ -221,6 +232,31 @@ ir::Node* Recorder::size_node(const IValue& value) {
   const at::Tensor& tensor = symbol->example.toTensor();  // A trace keeps numbers in tensors.
   const bool is_integer = tensor.dim() == 0 && at::isIntegralType(tensor.scalar_type(), false);
   return is_integer ? builder_.size(tensor.item<int64_t>()) : nullptr;
+}
+
+/// `ceil(size / 2)` and its like, which is how "same" padding is usually computed.
+std::optional<IValue> Recorder::fraction_op(const torch::jit::Node& node, const Values& arguments) {
+  const Symbol* first = arguments.empty() ? nullptr : as_symbol(arguments[0]);
+  if (!first || !first->size) return std::nullopt;
+  const llvm::StringRef name = node.kind().toUnqualString();
+  const auto result = [&](ir::Node* size) {
+    return make_symbol(run_on_examples(node, arguments)[0], nullptr, size);
+  };
+  if (first->divisor) {
+    ir::Node* divisor = builder_.size(first->divisor);
+    if (name == "ceil") return result(builder_.ceil_div(first->size, divisor));
+    if (name == "floor") return result(builder_.arithmetic("floordiv", first->size, divisor));
+    return std::nullopt;
+  }
+  const ir::Node* divisor =
+      name == "div" && arguments.size() == 2 ? size_node(arguments[1]) : nullptr;
+  if (!divisor || !divisor->is(Op::SizeConstant) || divisor->get<int64_t>("value") < 1)
+    return std::nullopt;
+  IValue fraction = result(first->size);
+  auto& symbol = static_cast<Symbol&>(*fraction.toCapsule());
+  symbol.divisor = divisor->get<int64_t>("value");
+  symbol.dividend = number_in(first->example).toLong();
+  return fraction;
 }
 
 std::optional<IValue> Recorder::size_op(const torch::jit::Node& node, const Values& arguments) {
@@ -262,13 +298,14 @@ std::optional<IValue> Recorder::size_op(const torch::jit::Node& node, const Valu
   if (name == "__not__") return result(builder_.arithmetic("eq", builder_.size(0), first->size));
 
   std::string function = name.rtrim('_').str();
+  if (name == "clamp_min" || (name == "clamp" && arguments.back().isNone())) function = "max";
   // Sizes are not negative, so truncating and flooring agree.
   if (function == "floor_divide" || (function == "div" && arguments.back().isString()))
     function = "floordiv";
   if (function == "remainder") function = "mod";
   const bool swapped = function == "rsub";
   if (swapped) function = "sub";
-  const bool scaled = arguments.size() == 3 && !arguments[2].isString() &&
+  const bool scaled = arguments.size() == 3 && !arguments[2].isString() && !arguments[2].isNone() &&
                       !(arguments[2].isInt() && arguments[2].toInt() == 1);
   if (scaled || !is_any_of(function, {"add", "sub", "mul", "floordiv", "mod", "eq", "ne", "lt",
                                       "le", "gt", "ge", "max", "min"})) {
@@ -292,8 +329,11 @@ ir::Expr Recorder::express(const IValue& value, AtenCall& call) {
     const ir::Expr operand{.kind = Kind::Operand, .integer = std::ssize(call.operands) - 1};
     if (symbol->example.isBool()) return ir::Expr::call("aten::Bool.int", {operand});
     const bool boxed = symbol->size && symbol->example.isTensor();
-    return boxed ? ir::Expr::call("aten::scalar_tensor", {operand, ir::Expr::parse("dtype=4")})
-                 : operand;
+    if (!boxed) return operand;
+    const DType dtype = symbol->example.toTensor().is_floating_point() ? DType::F32 : DType::I64;
+    return ir::Expr::call(
+        "aten::scalar_tensor",
+        {operand, ir::Expr::parse(sformat("dtype={}", eval::scalar_type_number(dtype)))});
   }
   if (value.isNone()) return {};
   if (value.isBool()) return {.kind = Kind::Bool, .integer = value.toBool() ? 1 : 0};

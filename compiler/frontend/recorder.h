@@ -17,6 +17,10 @@ struct Symbol : torch::CustomClassHolder {
   c10::IValue example;
   std::shared_ptr<Variable> variable;  ///< A tensor's.
   ir::Node* size = nullptr;            ///< A size's; the example is an int, a bool or a 0-d tensor.
+  /// If not 0, the symbol is the fraction `size` over this, and `size` was `dividend` in the
+  /// example.
+  int64_t divisor = 0;
+  int64_t dividend = 0;
 };
 
 const Symbol* as_symbol(const c10::IValue& value);
@@ -59,6 +63,8 @@ class Recorder {
  private:
   std::optional<c10::IValue> size_op(const torch::jit::Node& node,
                                      const std::vector<c10::IValue>& arguments);
+  std::optional<c10::IValue> fraction_op(const torch::jit::Node& node,
+                                         const std::vector<c10::IValue>& arguments);
   std::vector<c10::IValue> tensor_op(const torch::jit::Node& node,
                                      std::vector<c10::IValue> arguments);
   ir::Expr express(const c10::IValue& value, AtenCall& call);

@@ -126,9 +126,11 @@ TEST_CASE("a damaged program is refused, or runs within its own memory") {
   constexpr int kPrograms = 60'000;
   const std::vector<Program> programs = seeds();
   Vandal vandal(programs);
+  const char* vector =
+      __builtin_cpu_supports("x86-64-v3") ? "avx2" : "";  // The one that is instrumented.
   int ran = 0;
   for (int i = 0; i < kPrograms; ++i)
-    ran += exercise(vandal.next(), i % 4 == 0 ? "scalar" : "") ? 1 : 0;
+    ran += exercise(vandal.next(), i % 4 == 0 ? "scalar" : vector) ? 1 : 0;
   CHECK(ran > kPrograms / 10);
   CHECK(ran < kPrograms * 9 / 10);
 }

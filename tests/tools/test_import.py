@@ -1,6 +1,7 @@
 """The frontend keeps what a model computes, however that is spelled."""
 
 import pytest
+import timm
 import torch
 import torch.nn.functional as F
 import torchvision
@@ -40,6 +41,7 @@ FUNCTIONS = {
     "read_through_an_older_view": read_through_an_older_view,
     "filled_piece_by_piece": filled_piece_by_piece,
     "sizes_computed": sizes_computed,
+    "padded_as_in_tensorflow": lambda m, x: m.b(timm.layers.pad_same(m.a(x), (3, 3), (2, 2))),
     "input_written": lambda m, x: m.a(x.relu_()) + x,
     "clamps": lambda m, x: m.b(
         F.relu6(m.a(x) * 9, inplace=True).clamp(min=0) - m.a(x).clamp(0, 0.5)
@@ -139,6 +141,7 @@ def test_control_flow_on_data_is_refused_with_every_place(qatc):
 
 class BranchesOnSize(nn.Module):
     def forward(self, x):
+        torch._assert(x.dim() == 2, f"{x.dim()} axes, and {x.size(0)} samples")
         return x.relu() if x.size(1) > 4 else -x
 
 
@@ -168,3 +171,16 @@ def test_a_model_for_one_sample_at_a_time_is_told_how_to_go_on(qatc):
     assert "--batch-size 1" in qatc.refuses(*command)
     qatc(*command, "--batch-size", 1)
     assert qatc.run("int8.qatc", samples, flags=["--batch-size", 1])[0].shape == (9, 2)
+
+
+def test_an_example_of_one_sample_does_not_hide_a_broadcast(qatc):
+    def forward(m, x):
+        places = m.places(torch.arange(x.size(1)))[None]
+        return m.b(m.a(x) + m.a(places)) * m.a(places)
+
+    model, samples = (
+        Lambda(forward, a=nn.Linear(4, 4), b=nn.Linear(4, 4), places=nn.Embedding(9, 4)),
+        torch.randn(32, 5, 4),
+    )
+    qatc.quantize(model, samples, flags=["--batch-size", 1])
+    assert sqnr(outputs(model, samples)[0], qatc.run("int8.qatc", samples)[0]) > 25

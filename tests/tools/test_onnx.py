@@ -47,6 +47,19 @@ def test_a_residual_network_runs_on_both_peers_int8_kernels(qatc, network, fashi
     assert precisions and precisions <= {"u8", "i8"}
 
 
+def test_openvino_gets_a_channel_shuffle_right(qatc):
+    def forward(m, x):
+        y = torch.cat([m.a(x), 9 * m.b(x).relu()], 1)
+        return m.c(y.view(-1, 2, 4, y.size(2), y.size(3)).transpose(1, 2).flatten(1, 2))
+
+    model = Lambda(forward, a=nn.Conv2d(4, 4, 1), b=nn.Conv2d(4, 4, 1), c=nn.Conv2d(8, 4, 1))
+    qatc.quantize(model, images := torch.randn(5, 4, 6, 6), output="int8.onnx")
+    compiled = openvino.Core().compile_model(
+        "int8.onnx", "CPU", {"INFERENCE_PRECISION_HINT": "f32"}
+    )
+    assert sqnr(outputs(model, images)[0], torch.tensor(compiled(images.numpy())[0])) > 25
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_op_keeps_its_meaning_at_another_batch_size(qatc, family):
     # The first of the pooling family is one that ONNX lacks.

@@ -9,6 +9,7 @@ quantize  the time to quantize with 100 images, beside PyTorch FX
 
 import argparse
 import json
+import math
 import statistics
 import subprocess
 import tempfile
@@ -100,6 +101,7 @@ class Subject:
                 self.rounds,
                 timers | {name: partial(median_ms, run) for name, run in rivals.items()},
             )
+        times.setdefault("OpenVINO", math.nan)
         return times | {"speed-up": min(times[name] for name in rivals) / times["qatc ms"]}
 
     def against_float(self, threads: int) -> dict[str, float]:

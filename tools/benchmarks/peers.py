@@ -2,6 +2,8 @@
 
 import copy
 import logging
+import subprocess
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -65,11 +67,17 @@ def contenders(
         return lambda: frozen(image)
 
     torch.set_num_threads(threads)
-    compiled = openvino.Core().compile_model(onnx_file, "CPU", {"INFERENCE_NUM_THREADS": threads})
-    request = compiled.create_infer_request()
-    return {
+    runs = {
         "PyTorch x86": in_pytorch("x86"),
         "PyTorch oneDNN": in_pytorch("onednn"),
         "ONNX Runtime": open_in_onnx_runtime(onnx_file, image, threads),
-        "OpenVINO": lambda: request.infer(image.numpy(), share_inputs=True, share_outputs=True),
+    }
+    # OpenVINO crashes on some networks, DenseNet among them, so another process tries it first.
+    trial = "import openvino, sys; openvino.Core().compile_model(sys.argv[1], 'CPU')"
+    if subprocess.run([sys.executable, "-c", trial, onnx_file], check=False).returncode != 0:
+        return runs
+    compiled = openvino.Core().compile_model(onnx_file, "CPU", {"INFERENCE_NUM_THREADS": threads})
+    request = compiled.create_infer_request()
+    return runs | {
+        "OpenVINO": lambda: request.infer(image.numpy(), share_inputs=True, share_outputs=True)
     }

@@ -67,7 +67,7 @@ def clang_tidy(sources: list[str]) -> bool:
 
 def main(arguments: list[str]) -> int:
     cpp, starlark, python = (
-        files("*.cc", "*.h"),
+        files("*.c", "*.cc", "*.h"),
         files("*BUILD", "WORKSPACE", "*.bzl"),
         files("*.py"),
     )

@@ -21,6 +21,15 @@ struct Term {
   bool is_data;  ///< An activation of the result's shape.
 };
 
+/// An example may have an extent of 1 by chance, as in a batch of one. If only one side's type has
+/// it, that side may broadcast later. Only the first `axes` are compared.
+bool stay_alike(const Term& a, const Term& b, size_t axes = kMaxRank) {
+  const auto pairs =
+      llvm::zip(llvm::ArrayRef(a.node->type().shape).take_front(axes), b.node->type().shape);
+  return llvm::all_of(
+      pairs, [](const auto& pair) { return (std::get<0>(pair) == 1) == (std::get<1>(pair) == 1); });
+}
+
 /// A parameter with a value for each channel, as a vector. Null for any other term.
 Node* per_channel(const Arguments& args, const Term& term) {
   const Shape& result = args.call().example;
@@ -47,7 +56,7 @@ Node* affine(const Arguments& args, Node* input, Node* gain, Node* shift) {
 Node* float_sum(const Arguments& args, const Term& a, const Term& b, double alpha) {
   if (b.number) return args->line(a.node, 1, alpha * *b.number);
   if (a.number) return args->line(b.node, alpha, *a.number);
-  if (a.is_data && b.is_data) {
+  if (a.is_data && b.is_data && stay_alike(a, b)) {
     return args->add(
         {Op::Add, {a.node, b.node}, alpha == 1 ? Attributes() : Attributes{{"alpha", alpha}}});
   }
@@ -68,8 +77,9 @@ Node* float_product(const Arguments& args, const Term& a, const Term& b) {
   const auto is_gate = [&](const Shape& shape) {
     return result.size() == 4 && shape == Shape{result[0], result[1], 1, 1};
   };
-  const bool has_int8_form = a.is_data && args->depends_on_input(b.node) && !is_gate(result) &&
-                             (b.is_data || is_gate(b.example));
+  const bool has_int8_form =
+      a.is_data && args->depends_on_input(b.node) && !is_gate(result) &&
+      (b.is_data ? stay_alike(a, b) : is_gate(b.example) && stay_alike(a, b, 2));
   return has_int8_form ? args->add({Op::Mul, {a.node, b.node}})
                        : args->binary("mul", a.node, b.node);
 }

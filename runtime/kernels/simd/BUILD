@@ -5,6 +5,11 @@ package(default_visibility = [
     "//tests:__subpackages__",
 ])
 
+config_setting(
+    name = "sanitized",
+    define_values = {"sanitized": "true"},
+)
+
 filegroup(
     name = "sources",
     srcs = glob([

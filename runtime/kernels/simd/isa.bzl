@@ -17,7 +17,11 @@ def isa_kernels(name, target, defines = [], **kwargs):
             "-fno-math-errno",
             "-fno-trapping-math",
             "-fvect-cost-model=dynamic",
-        ] + kwargs.pop("copts", []),
+        ] + kwargs.pop("copts", []) + select({
+            # Instrumenting each build would take minutes. The tester's guard pages cover the rest.
+            "//runtime/kernels/simd:sanitized": [] if name == "avx2" else ["-fno-sanitize=all", "-g0"],
+            "//conditions:default": [],
+        }),
         local_defines = [
             "QATC_ISA=" + name,
             "HWY_BASELINE_TARGETS=" + target,
