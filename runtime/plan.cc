@@ -29,9 +29,10 @@ bool Plan::samples_are_apart() const {
     return !shape.empty() && shape[0] == input_shapes_[0][0];
   };
   const auto keeps_them_apart = [&](const Stage& stage) {
-    const Shape& declared = stage.instruction->type.shape;
+    const Type& type = stage.instruction->type;
+    const bool has_samples = type.rank() > 0 && type.shape[0] == kDynamic;
     return stage.home == Stage::Home::Constant ||
-           (!stage.mixes_samples && (declared.empty() || declared[0] == kDynamic));
+           (!stage.mixes_samples && (has_samples || type.dtype == DType::Size));
   };
   return !input_shapes_.empty() && std::ranges::all_of(input_shapes_, has_the_batch) &&
          std::ranges::all_of(stages_, keeps_them_apart);

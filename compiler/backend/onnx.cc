@@ -152,7 +152,7 @@ class Exporter {
   /// Only the rows that are picked are dequantized.
   Value embedding(const Node& node) {
     const Node& table = *node.operand(1);
-    const Value rows = out_.op("Gather", {stored(table), stored(node.input())});
+    Value rows = out_.op("Gather", {stored(table), stored(node.input())});
     if (!node.is_quantized()) return rows;
     const std::vector<float>& scales = table.type().quant().scales;
     const Value scale =

@@ -326,7 +326,7 @@ ir::Expr Recorder::express(const IValue& value, AtenCall& call) {
     } else {
       call.operands.push_back({symbol->size, {}});
     }
-    const ir::Expr operand{.kind = Kind::Operand, .integer = std::ssize(call.operands) - 1};
+    ir::Expr operand{.kind = Kind::Operand, .integer = std::ssize(call.operands) - 1};
     if (symbol->example.isBool()) return ir::Expr::call("aten::Bool.int", {operand});
     const bool boxed = symbol->size && symbol->example.isTensor();
     if (!boxed) return operand;

@@ -115,7 +115,7 @@ class Model:
     def __init__(self, handle: c_void_p) -> None:
         self._handle = handle
         # Not at exit, when other threads may still be running it.
-        weakref.finalize(self, _library.qatc_free, handle).atexit = False
+        weakref.finalize(self, _library.qatc_free, handle).atexit = False  # type: ignore[misc]
         self._dtypes = self._ports(_library.qatc_input)
         self._structure: str = _library.qatc_output_structure(handle).decode()
         self.input_names: list[str] = [name for name, _ in self._dtypes]

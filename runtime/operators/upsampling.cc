@@ -98,11 +98,12 @@ std::vector<Tap> antialiased_taps(const Resampling& axis, int64_t index, bool is
   const float width = std::max(axis.step(), 1.0F);
   const float reach = is_cubic ? 2 * width : width;
   const float centre = axis.step() * (static_cast<float>(index) + 0.5F);
-  const int64_t end = std::min(static_cast<int64_t>(centre + reach + 0.5F), axis.from);
+  const auto edge = [&](float place) {
+    return std::clamp<int64_t>(std::lround(place), 0, axis.from);
+  };
   std::vector<Tap> taps;
   float total = 0;
-  for (int64_t i = std::max<int64_t>(static_cast<int64_t>(centre - reach + 0.5F), 0); i < end;
-       ++i) {
+  for (int64_t i = edge(centre - reach); i < edge(centre + reach); ++i) {
     const float distance = (static_cast<float>(i) - centre + 0.5F) / width;
     taps.push_back({i, is_cubic ? cubic(distance, -0.5F) : std::max(1 - std::abs(distance), 0.0F)});
     total += taps.back().weight;

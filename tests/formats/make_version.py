@@ -18,7 +18,18 @@ class EveryOp(nn.Module):
         self.stem = nn.Sequential(nn.Conv2d(3, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU6())
         self.depthwise = nn.Conv2d(4, 4, 3, padding=1, groups=4)
         self.norm = nn.BatchNorm2d(8)
+        self.up = nn.ConvTranspose2d(8, 8, 3, 2, 1)
+        self.places, self.token_norm = nn.Embedding(4, 8), nn.LayerNorm(8)
         self.head = nn.Linear(32, 3)
+
+    def tokens(self, x):
+        x = F.pad(self.up(x), (1, 0, 0, 1), "reflect").roll(1, 2).flip(3)
+        x = F.adaptive_max_pool2d(F.interpolate(x, scale_factor=1.5, mode="bicubic"), 2)
+        x = x.flatten(2).transpose(1, 2)
+        x = self.token_norm(x + self.places(torch.arange(x.size(1))))
+        x = F.scaled_dot_product_attention(x, x, x, is_causal=True).clone()
+        x[:, 0].mul_(x.unfold(1, 2, 2).cumsum(-1).mean((1, 3)).tanh())
+        return x[:, [3, 2, 1, 0]] * (x[:, :1] > -9).expand_as(x)
 
     def forward(self, x):
         x = self.stem(x)
@@ -27,7 +38,7 @@ class EveryOp(nn.Module):
         high = F.interpolate(F.max_pool2d(x, 2), scale_factor=2.0)
         mean = F.interpolate(F.avg_pool2d(x, 2), size=x.shape[2:], mode="bilinear")
         x = F.adaptive_avg_pool2d(self.norm(torch.cat([high, mean], 1).relu()), 2)
-        return self.head(F.dropout(x.view(-1, 32), 0.1, self.training))
+        return self.head(F.dropout(self.tokens(x).reshape(-1, 32), 0.1, self.training))
 
 
 def main(folder, scratch):

@@ -184,3 +184,14 @@ def test_an_example_of_one_sample_does_not_hide_a_broadcast(qatc):
     )
     qatc.quantize(model, samples, flags=["--batch-size", 1])
     assert sqnr(outputs(model, samples)[0], qatc.run("int8.qatc", samples)[0]) > 25
+
+
+def test_a_constant_output_survives_a_large_batch(qatc):
+    model = Lambda(
+        lambda m, x: (m.a(x), m.loss), a=nn.Conv2d(1, 8, 1), loss=nn.Parameter(torch.tensor(0.5))
+    )
+    qatc.quantize(model, torch.randn(2, 1, 8, 8))
+    assert (
+        qatc.json("bench", "int8.qatc", "--batch-size", 64, "--seconds", 0, "--json")["median_ms"]
+        > 0
+    )

@@ -128,10 +128,10 @@ def install_for_developers(prefix: Path) -> None:
             (ROOT / source).read_text(),
         )
         (include / target).write_text(text)
-    for folder in ("ATen", "c10", "caffe2", "fmt", "torch"):
+    for name in ("ATen", "c10", "caffe2", "fmt", "torch"):
         shutil.copytree(
-            ENVIRONMENT / "include" / folder,
-            include / "qatc" / "libtorch" / folder,
+            ENVIRONMENT / "include" / name,
+            include / "qatc" / "libtorch" / name,
             dirs_exist_ok=True,
         )
     for template in Path(__file__).parent.glob("*.in"):

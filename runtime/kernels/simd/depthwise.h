@@ -101,8 +101,8 @@ HWY_NOINLINE void depthwise_with(const DepthwiseArgs& arguments) {
 inline void depthwise(const DepthwiseArgs& args) {
   const bool widens = args.product == Product::AnyBytes;
   if (args.out.epilogue->kind == Epilogue::Kind::Float) {
-    return widens ? depthwise_with<AnyBytes, 0, float>(args)
-                  : depthwise_with<PairSafeBytes, 0, float>(args);
+    if (widens) return depthwise_with<AnyBytes, 0, float>(args);
+    return depthwise_with<PairSafeBytes, 0, float>(args);
   }
   if (widens) return depthwise_with<AnyBytes, 0>(args);
   if (args.taps == 25) return depthwise_with<PairSafeBytes, 25>(args);
