@@ -1,6 +1,7 @@
 #include "qatc/measure/latency.h"
 
 #include <chrono>
+#include <numeric>
 #include <random>
 
 namespace qatc::measure {
@@ -53,13 +54,15 @@ Latency benchmark(const Runner& model, std::span<const Tensor> inputs, double se
   for (int i = 0; i < 3; ++i) call();
   const std::vector<double> times = time_calls(seconds, call);
 
-  Latency latency{.median_ms = 1e3 * times[times.size() / 2],
-                  .min_ms = 1e3 * times.front(),
-                  .p90_ms = 1e3 * times[times.size() * 9 / 10],
-                  .runs = std::ssize(times),
-                  .threads = model.threads(),
-                  .engine = std::string(int8 ? int8->isa() : "libtorch"),
-                  .shapes = shapes_of(inputs)};
+  Latency latency{
+      .median_ms = 1e3 * times[times.size() / 2],
+      .mean_ms = 1e3 * std::reduce(times.begin(), times.end()) / static_cast<double>(times.size()),
+      .min_ms = 1e3 * times.front(),
+      .p90_ms = 1e3 * times[times.size() * 9 / 10],
+      .runs = std::ssize(times),
+      .threads = model.threads(),
+      .engine = std::string(int8 ? int8->isa() : "libtorch"),
+      .shapes = shapes_of(inputs)};
   if (profile && int8) latency.layers = median_profile(*int8, inputs, seconds);
   return latency;
 }

@@ -6,7 +6,7 @@ namespace qatc::measure {
 
 /// Times from float input to float output, after a warm-up.
 struct Latency {
-  double median_ms = 0, min_ms = 0, p90_ms = 0;
+  double median_ms = 0, mean_ms = 0, min_ms = 0, p90_ms = 0;
   int64_t runs = 0;
   int threads = 0;
   std::string engine;  ///< The instruction set, or "libtorch".

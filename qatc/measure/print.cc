@@ -86,10 +86,10 @@ std::string to_text(const Latency& latency) {
 }
 
 std::string to_json(const Latency& latency) {
-  Json json = {{"median_ms", latency.median_ms}, {"min_ms", latency.min_ms},
-               {"p90_ms", latency.p90_ms},       {"runs", latency.runs},
-               {"threads", latency.threads},     {"engine", latency.engine},
-               {"input_shapes", latency.shapes}};
+  Json json = {{"median_ms", latency.median_ms}, {"mean_ms", latency.mean_ms},
+               {"min_ms", latency.min_ms},       {"p90_ms", latency.p90_ms},
+               {"runs", latency.runs},           {"threads", latency.threads},
+               {"engine", latency.engine},       {"input_shapes", latency.shapes}};
   for (const auto& [op, module, kernel, shape, macs, seconds, scratch] : latency.layers) {
     json["layers"].push_back({{"module", module},
                               {"op", op},

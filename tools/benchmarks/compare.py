@@ -81,10 +81,23 @@ class Subject:
         ]
         return 1e3 * timeit.timeit(lambda: output_of(*command), number=1)
 
-    def run_ms(self, threads: int, batch: int = 1, size: int = 0) -> float:
-        shape = f"{batch},3,{size or self.size},{size or self.size}"
-        flags = ["--input-shape", shape, "--threads", threads, "--seconds", SECONDS, "--json"]
-        return json.loads(output_of(QATC, "bench", self.file, *flags))["median_ms"] / batch
+    def bench(self, threads: int, batch: int, size: int, seconds: float) -> dict[str, float]:
+        flags = [
+            "--input-shape",
+            f"{batch},3,{size},{size}",
+            "--threads",
+            threads,
+            "--seconds",
+            seconds,
+        ]
+        return json.loads(output_of(QATC, "bench", self.file, *flags, "--json"))
+
+    def run_ms(self, threads: int) -> float:
+        return self.bench(threads, 1, self.size, SECONDS)["median_ms"]
+
+    def mean_ms(self, threads: int, batch: int, size: int) -> float:
+        """A median would forgive short runs the slow moments that each long run contains."""
+        return self.bench(threads, batch, size, 5 * SECONDS)["mean_ms"] / batch
 
     def first_result(self, threads: int, size: int = 0) -> list[float]:
         """Milliseconds and megabytes."""
@@ -124,10 +137,10 @@ class Subject:
 
     def scaling(self, threads: int) -> dict[str, float]:
         large = 32 * round(self.size * 10**0.5 / 32)
-        shapes = {"one": (1, 0), "batch": (32, 0), "large": (1, large)}
+        shapes = {"one": (1, self.size), "batch": (32, self.size), "large": (1, large)}
         times = best_of(
             self.rounds,
-            {name: partial(self.run_ms, threads, *shape) for name, shape in shapes.items()},
+            {name: partial(self.mean_ms, threads, *shape) for name, shape in shapes.items()},
         )
         return {
             "ms at batch 1": times["one"],
