@@ -9,10 +9,11 @@ import zipfile
 from pathlib import Path
 
 import tomllib
-from install import ROOT, VERSION, install_programs
+from install import ENVIRONMENT, ROOT, VERSION, install_programs
 
-# ctypes ties it to no version of Python, and the toolchain asks for no later C library than this.
-TAG = "py3-none-manylinux_2_28_x86_64"
+# ctypes ties it to no version of Python, but it needs the C library that it was built against.
+GLIBC = next(ENVIRONMENT.glob("conda-meta/sysroot_linux-64-*")).name.split("-")[2]
+TAG = f"py3-none-manylinux_{GLIBC.replace('.', '_')}_x86_64"
 
 
 def stage(folder: Path) -> None:
