@@ -2,8 +2,10 @@ package(default_visibility = ["//:sees_passes"])
 
 # Each file's target, with what it needs besides the rewriter.
 HELPERS = {
+    "channel_group": [":parameters"],
     "config": [],
     "histogram": [],
+    "parameters": [],
     "plan": [":config"],
     "weight_scales": [],
 }
@@ -13,11 +15,11 @@ PASSES = {
         ":config",
         ":histogram",
     ],
-    "fold_affine": [],
+    "fold_affine": [":bare_layer"],
     "fold_bn": [],
     "fold_constants": ["//compiler/eval"],
     "freeze_bn": [],
-    "fuse": [],
+    "fuse": [":bare_layer"],
     "insert_observers": [
         ":histogram",
         ":plan",
@@ -43,11 +45,14 @@ PASSES = {
     for name, deps in (HELPERS | PASSES).items()
 ]
 
-cc_library(
-    name = "int8_form",
-    hdrs = ["int8_form.h"],
-    deps = ["//compiler/rewrite"],
-)
+[
+    cc_library(
+        name = name,
+        hdrs = [name + ".h"],
+        deps = ["//compiler/rewrite"],
+    )
+    for name in ["bare_layer", "int8_form"]
+]
 
 cc_library(
     name = "passes",

@@ -11,14 +11,13 @@ using ir::Node;
 using ir::Op;
 
 Interval choose_range(const Node& marker) {
-  const Tensor ends = marker.operand(1)->value().cast(DType::F32);
-  if (ends.size() != 2) fail("its range is not two numbers");
-  const Interval seen{ends.values<float>()[0], ends.values<float>()[1]};
-  if (seen.low > seen.high) {
-    fail(
+  const std::optional<Interval> range = ir::range_of(marker);
+ if (!range) {
+fail(
         "its range has seen no data. Calibrate or train the prepared model before converting it: "
         "run some batches through it, in training mode if it was prepared with --qat");
   }
+  const Interval seen = *range;
   if (!std::isfinite(seen.high - seen.low)) {
     fail("it gave NaN or infinity on the data; check the data and the float model");
   }
@@ -29,7 +28,7 @@ Interval choose_range(const Node& marker) {
   const Histogram histogram(seen, marker.operand(2)->value().cast(DType::I64).values<int64_t>());
   return observer == Observer::Percentile
              ? histogram.percentile(marker.get<double>("percentile"))
-             : histogram.least_error(static_cast<int32_t>(marker.get<int64_t>("bits")));
+             : histogram.least_error(ir::Rounding::of(marker));
 }
 
 void fix_range(Node& marker, rewrite::Rewriter& rewriter) {
@@ -37,10 +36,9 @@ void fix_range(Node& marker, rewrite::Rewriter& rewriter) {
   const auto [low, high] =
       at_place(marker.input().describe(), [&] { return choose_range(marker); });
   Node* range = rewriter.create(ir::NodeSpec::constant(Tensor::of<float>({2}, {low, high})));
-  rewriter.replace({.op = Op::FakeQuant,
-                    .operands = {&marker.input(), range},
-                    .attributes = {{"bits", marker.get<int64_t>("bits")}},
-                    .source = marker.source()});
+  Attributes attributes = marker.attributes();
+  for (const char* name : {"observer", "percentile"}) attributes.erase(name);
+  rewriter.replace({.op = Op::FakeQuant, .operands = {&marker.input(), range}, .attributes = attributes, .source = marker.source()});
 }
 
 }  // namespace

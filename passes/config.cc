@@ -26,6 +26,13 @@ Observer parse_observer(std::string_view name) {
   return static_cast<Observer>(found - kObserverNames.begin());
 }
 
+std::string_view name_of(Effort effort) { return effort == Effort::High ? "high" : "normal"; }
+
+Effort parse_effort(std::string_view name) {
+  if (name != "normal" && name != "high") fail("the effort is '{}', not 'normal' or 'high'", name);
+  return name == "high" ? Effort::High : Effort::Normal;
+}
+
 void QConfig::validate() const {
   if (weight_bits < 2 || weight_bits > 8) fail("weight_bits is {}, not from 2 to 8", weight_bits);
   if (activation_bits < 2 || activation_bits > 8)

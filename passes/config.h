@@ -30,10 +30,21 @@ struct QConfig {
   bool per_channel_weights = true;
   bool pair_safe_weights = true;  ///< See docs/arithmetic.md.
   bool keep_float = false;
+  bool power_of_two_scales = false;  ///< So that every requantization is a shift.
 
   /// Throws Error for a value out of its range.
   void validate() const;
 };
+
+/// How much work `quantize` puts into accuracy. See docs/accuracy.md.
+enum class Effort : unsigned char {
+  Normal,  ///< One pass over the data finds the ranges.
+  High,    ///< Channel scales, ranges, biases and rounding are fitted to the data too.
+};
+
+/// "normal" or "high".
+std::string_view name_of(Effort effort);
+Effort parse_effort(std::string_view name);
 
 /// A QConfig for every layer: the last rule that matches it, or else the global one.
 class QConfigMapping {
@@ -63,6 +74,13 @@ class QConfigMapping {
     return *this;
   }
 
+  /// For `quantize`, which has the data. Preparing and converting do not.
+  QConfigMapping& set_effort(Effort effort) {
+    effort_ = effort;
+    return *this;
+  }
+
+  Effort effort() const { return effort_; }
   const std::vector<std::string>& outputs() const { return outputs_; }
   const QConfig& global() const { return global_; }
   const std::vector<Rule>& rules() const { return rules_; }
@@ -71,6 +89,7 @@ class QConfigMapping {
   QConfig global_;
   std::vector<Rule> rules_;
   std::vector<std::string> outputs_;
+  Effort effort_ = Effort::Normal;
 };
 
 }  // namespace qatc

@@ -1,7 +1,7 @@
 #include "passes/fold_affine.h"
 
 #include "compiler/rewrite/matcher.h"
-#include "compiler/rewrite/rewriter.h"
+#include "passes/bare_layer.h"
 
 namespace qatc::passes {
 namespace {
@@ -11,17 +11,10 @@ using ir::NodeSpec;
 using ir::Op;
 
 void fold(Node& affine, rewrite::Rewriter& rewriter) {
-  Node* layer = nullptr;
-  const auto is_bare_layer = [](const ir::OpDef& def) { return def.with_batch_norm.has_value(); };
-  if (!rewrite::op(Op::Affine).of(rewrite::op_where(is_bare_layer).as(layer)).matches(affine))
-    return;
-  if (layer->activation() != Activation::None) return;
-  if (layer->users().size() > 1) return rewriter.refuse("its input has another user");
-  if (layer->is(Op::Linear) && layer->type().rank() != 2) {
-    return rewriter.refuse("it scales another axis than the one that the linear layer makes");
-  }
+  const Node* layer = rewrite::op(Op::Affine).matches(affine) ? bare_layer_before(affine, rewriter) : nullptr;
+ if (!layer) return;
 
-  const auto binary = [&](const char* function, Node* a, Node* b) {
+const auto binary = [&](const char* function, Node* a, Node* b) {
     return rewriter.create({Op::Binary, {a, b}, {{"function", function}}});
   };
   Node* gain = affine.operand(1);

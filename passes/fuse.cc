@@ -1,7 +1,7 @@
 #include "passes/fuse.h"
 
 #include "compiler/rewrite/matcher.h"
-#include "compiler/rewrite/rewriter.h"
+#include "passes/bare_layer.h"
 
 namespace qatc::passes {
 namespace {
@@ -24,14 +24,10 @@ NodeSpec merged(const Node& first, const Node& second) {
 }
 
 void fuse_batch_norm(Node& norm, Rewriter& rewriter) {
-  Node* layer = nullptr;
-  const auto can_fuse = [](const OpDef& def) { return def.with_batch_norm.has_value(); };
-  if (!op(Op::BatchNorm).of(op_where(can_fuse).where(is_unclamped).as(layer)).matches(norm)) return;
-  if (layer->users().size() > 1) return rewriter.refuse("its input has another user");
-  if (layer->is(Op::Linear) && layer->type().rank() != 2) {
-    return rewriter.refuse("it normalizes another axis than the one that the linear layer makes");
-  }
-  NodeSpec spec = merged(*layer, norm);
+  const Node* layer = op(Op::BatchNorm).matches(norm) ? bare_layer_before(norm, rewriter) : nullptr;
+ if (!layer) return;
+
+NodeSpec spec = merged(*layer, norm);
   spec.op = layer->def().with_batch_norm.value_or(spec.op);
   spec.operands.resize(layer->def().operands.size());
   llvm::append_range(spec.operands, norm.operands().drop_front());

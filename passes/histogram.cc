@@ -29,13 +29,13 @@ Interval Histogram::percentile(double percent) const {
   return {edge(bins_, -1), edge(bins_ | std::views::reverse, 1)};
 }
 
-double Histogram::error(Interval range, int32_t bits) const {
+double Histogram::error(Interval range, ir::Rounding rounding) const {
   // Inside the range the error is taken as uniform over a step, or as the value itself for those
   // that round to 0. That is smooth in the range, where the bins' own rounding errors are noise.
-  const Quantization q = choose_quantization(range, bits);
+  const Quantization q = rounding.covering(range);
   const double step = q.scale();
   const double low = -q.zero_point * step;
-  const double high = low + ((1 << bits) - 1) * step;
+  const double high = low + ((1 << q.bits) - 1) * step;
   double total = 0;
   for (const auto [centre, count] : bins_) {
     const double beyond = std::max(low - centre, centre - high);
@@ -49,16 +49,16 @@ double Histogram::error(Interval range, int32_t bits) const {
   return total;
 }
 
-Interval Histogram::least_error(int32_t bits) const {
+Interval Histogram::least_error(ir::Rounding rounding) const {
   constexpr int kCandidates = 120;
   constexpr float kShrink = 0.97F;  // From the whole range down to a fortieth of it.
   Interval best = seen_;
-  double least = error(best, bits);
+  double least = error(best, rounding);
   for (float Interval::* end : {&Interval::high, &Interval::low, &Interval::high}) {
     Interval candidate = best;
     candidate.*end = seen_.*end;
     for (int i = 0; i < kCandidates && candidate.*end != 0; ++i, candidate.*end *= kShrink) {
-      if (const double found = error(candidate, bits); found < least) {
+      if (const double found = error(candidate, rounding); found < least) {
         least = found;
         best = candidate;
       }

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "runtime/base/arithmetic.h"
+#include "compiler/ir/rounding.h"
 
 namespace qatc::passes {
 
@@ -20,7 +20,7 @@ class Histogram {
   Interval percentile(double percent) const;
 
   /// The range at which rounding and clipping together do the least squared error.
-  Interval least_error(int32_t bits) const;
+  Interval least_error(ir::Rounding rounding) const;
 
  private:
   struct Bin {
@@ -28,7 +28,7 @@ class Histogram {
     double count;
   };
 
-  double error(Interval range, int32_t bits) const;
+  double error(Interval range, ir::Rounding rounding) const;
 
   Interval seen_;
   float width_;

@@ -34,6 +34,7 @@ Node* mark(ir::Graph& graph, Node& value, const QConfig& config, Op op, size_t n
                 .attributes = {{"bits", int64_t{config.activation_bits}},
                                {"observer", std::string(name_of(observer))}},
                 .source = value.source()};
+  if (config.power_of_two_scales) spec.attributes.set("power_of_two", int64_t{1});
   const auto add_state = [&](std::string_view name, const Tensor& start, bool trainable = false) {
     NodeSpec state = NodeSpec::constant(start);
     state.attributes.set("name", sformat("qatc.observer_{}.{}", number, name));
@@ -71,6 +72,7 @@ void insert(ir::Graph& graph, const QConfigMapping& mapping, Op marker) {
       graph.set_attribute(*node, "per_channel", int64_t{config.per_channel_weights});
       graph.set_attribute(*node, "pair_safe",
                           int64_t{config.pair_safe_weights && node->def().accumulates()});
+      if (config.power_of_two_scales) graph.set_attribute(*node, "power_of_two", int64_t{1});
     }
     if (!rounding) continue;
     const llvm::SmallVector<Node*> users(node->users());

@@ -43,18 +43,29 @@ PassManager prepare_pipeline(const QConfigMapping& mapping, Purpose purpose) {
   });
 }
 
-PassManager convert_pipeline() {
+PassManager fold_pipeline() {
   return PassManager({
       {"choose-ranges", choose_ranges},
       {"freeze-bn", freeze_bn},
       {"fold-constants", fold_constants},
       {"fold-bn", fold_bn},
+  });
+}
+
+PassManager lower_pipeline() {
+  return PassManager({
       {"place-quantize", place_quantize},
       {"quantize-weights", quantize_weights},
       {"rewrite-adds", rewrite_adds},
       {"lower", lower},
       {"split-transposed", split_transposed},
   });
+}
+
+PassManager convert_pipeline() {
+  std::vector<Pass> passes = fold_pipeline().passes();
+  llvm::append_range(passes, lower_pipeline().passes());
+  return PassManager(std::move(passes));
 }
 
 PassManager named_pipeline(std::span<const std::string> names, const QConfigMapping& mapping) {

@@ -10,7 +10,14 @@ enum class Purpose : uint8_t { Calibration, Training };
 /// From an imported graph to the one that a prepared module carries.
 rewrite::PassManager prepare_pipeline(const QConfigMapping& mapping, Purpose purpose);
 
-/// From a calibrated or trained graph to the one that the backends take.
+/// From a calibrated or trained graph to a *folded* one: it has its ranges, and each layer has one
+/// constant float weight and bias. That is the form which is tuned and studied.
+rewrite::PassManager fold_pipeline();
+
+/// From a folded graph to the one that the backends take.
+rewrite::PassManager lower_pipeline();
+
+/// Both of those.
 rewrite::PassManager convert_pipeline();
 
 /// The passes of these names, in this order. An unknown name is an Error.

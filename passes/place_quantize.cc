@@ -1,8 +1,8 @@
 #include "passes/place_quantize.h"
 
+#include "compiler/ir/rounding.h"
 #include "compiler/rewrite/matcher.h"
 #include "compiler/rewrite/rewriter.h"
-#include "runtime/base/arithmetic.h"
 
 namespace qatc::passes {
 namespace {
@@ -14,15 +14,10 @@ using rewrite::Rewriter;
 
 void split_fake_quant(Node& node, Rewriter& rewriter) {
   if (!node.is(Op::FakeQuant)) return;
-  const Tensor range = node.operand(1)->value().cast(DType::F32);
-  if (range.size() != 2 || !(range.values<float>()[0] <= range.values<float>()[1])) {
-    return rewriter.refuse("it has no range yet");
-  }
-  const Quantization q = choose_quantization({range.values<float>()[0], range.values<float>()[1]},
-                                             static_cast<int32_t>(node.get<int64_t>("bits")));
-  Node* integers = rewriter.create({.op = Op::Quantize,
+  if (!ir::range_of(node)) return rewriter.refuse("it has no range yet");
+Node* integers = rewriter.create({.op = Op::Quantize,
                                     .operands = {&node.input()},
-                                    .type = {DType::U8, {}, q},
+                                    .type = {DType::U8, {}, ir::quantization_of(node)},
                                     .source = node.source()});
   rewriter.replace({.op = Op::Dequantize, .operands = {integers}, .source = node.source()});
 }

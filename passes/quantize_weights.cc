@@ -11,17 +11,6 @@ using ir::Node;
 using ir::NodeSpec;
 using ir::Op;
 
-Tensor round_weights(const Tensor& weight, const Quantization& q) {
-  Tensor integers(DType::I8, weight.shape());
-  for (int64_t c = 0; c < weight.shape()[0]; ++c) {
-    const float inverse = 1.0F / q.scale(c);
-    std::ranges::transform(
-        weight.rows(c, c + 1).values<float>(), integers.rows(c, c + 1).values<int8_t>().begin(),
-        [=](float value) { return static_cast<int8_t>(std::lrint(value * inverse)); });
-  }
-  return integers;
-}
-
 Tensor round_bias(const Tensor& bias, const Quantization& q) {
   Tensor integers(DType::I32, bias.shape());
   for (int64_t c = 0; const double value : bias.values<float>()) {
@@ -41,16 +30,9 @@ class WeightQuantizer {
       return rewriter.refuse("its input has no scale yet");
 
     const Tensor& weight = layer.operand(1)->value();
-    const auto bias =
-        layer.operand(2) ? layer.operand(2)->value() : Tensor(DType::F32, {weight.shape()[0]});
-    const float input_scale = sums ? layer.input().input().type().quant().scale() : 1;
-    const WeightScheme scheme = WeightScheme::of(layer);
-    const Quantization weight_q{
-        at_place(layer.describe(),
-                 [&] { return weight_scales(weight, bias, input_scale, scheme); }),
-        0, scheme.bits};
-    Quantization bias_q{weight_q.scales, 0, 32};
-    for (float& scale : bias_q.scales) scale = accumulator_scale(input_scale, scale);
+    const Quantization weight_q = weight_quantization(layer);
+Quantization bias_q{weight_q.scales, 0, 32};
+    for (float& scale : bias_q.scales) scale = accumulator_scale(input_scale(layer), scale);
 
     const auto dequantized = [&](const Tensor& integers, const Quantization& q) {
       return rewriter.create({Op::Dequantize, {rewriter.create(NodeSpec::constant(integers, q))}});
@@ -63,8 +45,8 @@ class WeightQuantizer {
     }
     NodeSpec spec = layer.spec();
     spec.operands = {&layer.input(), rounded,
-                     sums ? dequantized(round_bias(bias, bias_q), bias_q) : nullptr};
-    for (const char* name : {"weight_bits", "per_channel", "pair_safe"})
+                     sums ? dequantized(round_bias(bias_of(layer), bias_q), bias_q) : nullptr};
+    for (const char* name : {"weight_bits", "per_channel", "pair_safe", "power_of_two", "scales"})
       spec.attributes.erase(name);
     rewriter.replace(std::move(spec));
   }

@@ -13,21 +13,17 @@ using ir::Op;
 using rewrite::op;
 using rewrite::Rewriter;
 
-std::optional<int64_t> constant_size(const Node* node) {
-  return node->is(Op::SizeConstant) ? std::optional(node->get<int64_t>("value")) : std::nullopt;
-}
-
 void known_size(Node& node, Rewriter& rewriter) {
   if (node.is(Op::SizeOf)) {
     const int64_t extent = node.input().type().shape[node.get<int64_t>("axis")];
     if (extent != kDynamic) rewriter.replace(NodeSpec::size(extent));
   } else if (node.is(Op::SizeArithmetic)) {
-    const auto a = constant_size(node.operand(0));
-    const auto b = constant_size(node.operand(1));
+    const auto a = node.operand(0)->constant_size();
+    const auto b = node.operand(1)->constant_size();
     if (a && b)
       rewriter.replace(NodeSpec::size(size_arithmetic(node.get<std::string>("function"), *a, *b)));
   } else if (node.is(Op::SizeCheck) &&
-             constant_size(node.operand(0)) == node.get<int64_t>("value")) {
+             node.operand(0)->constant_size() == node.get<int64_t>("value")) {
     rewriter.erase();
   }
 }
@@ -37,7 +33,7 @@ void reshape_to_rows(Node& node, Rewriter& rewriter) {
     return;
   const Node& rows = *node.operand(1);
   if (!rows.is(Op::SizeOf) || &rows.input() != &node.input() || rows.get<int64_t>("axis") != 0 ||
-      constant_size(node.operand(2)) != -1) {
+      node.operand(2)->constant_size() != -1) {
     return;
   }
   rewriter.replace({.op = Op::Flatten,

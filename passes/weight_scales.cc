@@ -1,35 +1,29 @@
 // The prepared module's `_weight_scale` is this in TorchScript, and gives the same bits.
 #include "passes/weight_scales.h"
 
-#include "runtime/base/arithmetic.h"
+#include "compiler/ir/rounding.h"
 
 namespace qatc::passes {
-namespace {
-
-/// The largest |w0 + w1| over the pairs that dot-product instructions form in one output's weights.
-float largest_pair(std::span<const float> weights, int64_t inputs) {
-  const int64_t taps = std::ssize(weights) / inputs;
-  float largest = 0;
-  for (int64_t input = 0; input + 1 < inputs; input += 2) {
-    for (int64_t i = input * taps; i < (input + 1) * taps; ++i) {
-      largest = std::max(largest, std::abs(weights[i] + weights[i + taps]));
-    }
-  }
-  // With an odd count some kernels pair within a tap, as above, and others run on into the next.
-  const auto channels_last = [&](int64_t i) { return weights[i % inputs * taps + i / inputs]; };
-  for (int64_t i = 0; inputs % 2 == 1 && i + 1 < std::ssize(weights); i += 2) {
-    largest = std::max(largest, std::abs(channels_last(i) + channels_last(i + 1)));
-  }
-  return largest;
-}
-
-}  // namespace
 
 WeightScheme WeightScheme::of(const ir::Node& layer) {
   const Attributes& attributes = layer.attributes();
   return {static_cast<int32_t>(layer.get<int64_t>("weight_bits")),
           attributes.get_or<int64_t>("per_channel", 1) != 0,
-          attributes.get_or<int64_t>("pair_safe", 1) != 0};
+          attributes.get_or<int64_t>("pair_safe", 1) != 0, attributes.flag("power_of_two")};
+}
+
+std::vector<std::pair<int64_t, int64_t>> weight_pairs(const Shape& weight) {
+  const int64_t inputs = weight[1];
+  const int64_t taps = element_count(std::span(weight).subspan(2));
+  std::vector<std::pair<int64_t, int64_t>> pairs;
+  for (int64_t input = 0; input + 1 < inputs; input += 2) {
+    for (int64_t i = input * taps; i < (input + 1) * taps; ++i) pairs.emplace_back(i, i + taps);
+  }
+  // With an odd count some kernels pair within a tap, as above, and others run on into the next.
+  const auto channels_last = [&](int64_t i) { return i % inputs * taps + i / inputs; };
+  for (int64_t i = 0; inputs % 2 == 1 && i + 1 < inputs * taps; i += 2)
+    pairs.emplace_back(channels_last(i), channels_last(i + 1));
+  return pairs;
 }
 
 std::vector<float> weight_scales(const Tensor& weight, const Tensor& bias, float input_scale,
@@ -40,7 +34,8 @@ std::vector<float> weight_scales(const Tensor& weight, const Tensor& bias, float
     fail("it sums more than 4 million products, too many for int32; keep it in float");
   // What is left of int32 once every weight is rounded away from 0, and the scale is rounded too.
   const double room = 0x1p31 - 0x1p16 - 128.0 * static_cast<double>(depth);
-  const int top = (1 << (scheme.bits - 1)) - 1;
+  std::vector<std::pair<int64_t, int64_t>> pairs;
+ if (scheme.limits_pairs()) pairs = weight_pairs(weight.shape());
 
   std::vector<float> scales;
   for (int64_t c = 0; c < outputs; ++c) {
@@ -53,14 +48,52 @@ std::vector<float> weight_scales(const Tensor& weight, const Tensor& bias, float
       finite &= std::isfinite(value);
     }
     if (!finite) fail("the weights of its channel {} hold NaN or infinity", c);
-    double scale = double{largest} / top;
-    if (scheme.pair_safe && 2 * top > kMaxPairSum) {
-      scale = std::max(scale, double{largest_pair(row, weight.shape()[1])} / (kMaxPairSum - 1));
-    }
+    float largest_pair = 0;
+    for (const auto& [a, b] : pairs) largest_pair = std::max(largest_pair, std::abs(row[a] + row[b]));
     const double worst_sum = offset / input_scale + 255.0 * static_cast<double>(depth) * largest;
-    scales.push_back(static_cast<float>(std::max({scale, worst_sum / room, double{kMinScale}})));
-  }
+    const auto scale = static_cast<float>(std::max({double{largest} / scheme.top(), double{largest_pair} / (kMaxPairSum - 1), worst_sum / room, double{kMinScale}}));
+    scales.push_back(scheme.power_of_two ? ir::power_of_two_from(scale) : scale);
+}
   return scheme.per_channel ? scales : std::vector{std::ranges::max(scales)};
+}
+
+float input_scale(const ir::Node& layer) {
+  if (!layer.def().accumulates()) return 1;
+  const ir::Node* marker = ir::marker_of(layer.input());
+  return marker ? ir::quantization_of(*marker).scale() : layer.input().input().type().quant().scale();
+}
+
+Quantization weight_quantization(const ir::Node& layer) {
+  const WeightScheme scheme = WeightScheme::of(layer);
+  std::vector<float> scales = at_place(layer.describe(), [&] {
+    return weight_scales(layer.operand(1)->value(), bias_of(layer), input_scale(layer), scheme);
+  });
+  if (layer.attributes().has("scales")) {
+    const Tensor fitted = layer.get<Tensor>("scales").cast(DType::F32);
+    if (fitted.size() != std::ssize(scales)) fail("{}: its scales do not fit its weights", layer.describe());
+    constexpr float kFloatRounding = 1 + 0x1p-20F;
+    for (size_t c = 0; const float scale : fitted.values<float>()) {
+      if (scale * kFloatRounding >= scales[c]) scales[c] = scale;
+      ++c;
+    }
+  }
+  return {scales, 0, scheme.bits};
+}
+
+Tensor round_weights(const Tensor& weight, const Quantization& q) {
+  Tensor integers(DType::I8, weight.shape());
+  for (int64_t c = 0; c < weight.shape()[0]; ++c) {
+    const float inverse = 1.0F / q.scale(c);
+    std::ranges::transform(
+        weight.rows(c, c + 1).values<float>(), integers.rows(c, c + 1).values<int8_t>().begin(),
+        [=](float value) { return static_cast<int8_t>(std::lrint(value * inverse)); });
+  }
+  return integers;
+}
+
+Tensor bias_of(const ir::Node& layer) {
+  if (layer.operand(2)) return layer.operand(2)->value();
+  return {DType::F32, {layer.operand(1)->type().shape[0]}};
 }
 
 }  // namespace qatc::passes

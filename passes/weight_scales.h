@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/ir/graph.h"
+#include "runtime/base/arithmetic.h"
 
 namespace qatc::passes {
 
@@ -10,12 +11,33 @@ struct WeightScheme {
   bool per_channel = true;
   bool pair_safe = true;
 
+  bool power_of_two = false;
+
   static WeightScheme of(const ir::Node& layer);
+
+  int32_t top() const { return (1 << (bits - 1)) - 1; }
+  /// With fewer bits every pair is safe anyway.
+  bool limits_pairs() const { return pair_safe && 2 * top() > kMaxPairSum; }
 };
+
+/// The places of the weights that dot-product instructions add together, within one output's.
+std::vector<std::pair<int64_t, int64_t>> weight_pairs(const Shape& weight);
 
 /// Equation (4): the least scales at which the weights fit their bits, pairs are safe, and the bias
 /// and any accumulator together fit int32. `weight` is [out, in, taps...].
 std::vector<float> weight_scales(const Tensor& weight, const Tensor& bias, float input_scale,
                                  const WeightScheme& scheme);
+
+/// The scales for a layer with `weight_bits`: those that it was fitted to, where they are enough.
+Quantization weight_quantization(const ir::Node& layer);
+
+/// Of a layer whose input is rounded; 1 for an embedding.
+float input_scale(const ir::Node& layer);
+
+/// To the nearest.
+Tensor round_weights(const Tensor& weight, const Quantization& q);
+
+/// Zeros, if the layer has none.
+Tensor bias_of(const ir::Node& layer);
 
 }  // namespace qatc::passes

@@ -79,6 +79,18 @@ cc_library(
 )
 
 cc_library(
+    name = "quantizer",
+    srcs = ["quantizer.cc"],
+    hdrs = ["quantizer.h"],
+    deps = [
+        ":calibrate",
+        ":check_data",
+        ":compile",
+        "//qatc/tuning",
+    ],
+)
+
+cc_library(
     name = "runner",
     srcs = ["runner.cc"],
     hdrs = ["runner.h"],

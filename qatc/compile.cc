@@ -27,11 +27,17 @@ eval::ScriptModule prepare(const eval::ScriptModule& model, std::span<const Tens
   return backend::to_prepared_module(graph, model.state(), purpose == Purpose::Training);
 }
 
-ir::Graph convert(const eval::ScriptModule& prepared) {
-  ir::Graph graph = frontend::import_prepared(prepared);
-  passes::convert_pipeline().run(graph);
-  return graph;
+ir::Graph fold(ir::Graph prepared) {
+  passes::fold_pipeline().run(prepared);
+  return prepared;
 }
+
+ir::Graph lower(ir::Graph folded) {
+  passes::lower_pipeline().run(folded);
+  return folded;
+}
+
+ir::Graph convert(const eval::ScriptModule& prepared) { return lower(fold(frontend::import_prepared(prepared))); }
 
 Switches Switches::of(const eval::ScriptModule& prepared) {
   std::map<std::string, int64_t> flags;

@@ -18,6 +18,12 @@ ir::Graph import_float(const eval::ScriptModule& model, std::span<const Tensor> 
 eval::ScriptModule prepare(const eval::ScriptModule& model, std::span<const Tensor> example,
                            const QConfigMapping& config, Purpose purpose);
 
+/// A calibrated or trained graph, folded; see passes/pipelines.h.
+ir::Graph fold(ir::Graph prepared);
+
+/// The int8 graph for a folded one.
+ir::Graph lower(ir::Graph folded);
+
 /// The int8 graph of a prepared module as it is now. The module does not change.
 ir::Graph convert(const eval::ScriptModule& prepared);
 

@@ -122,6 +122,10 @@ void Plan::drop_unread_steps() {
   }
 }
 
+bool Plan::has_own_room(size_t index) const {
+  return stages_[index].home == Stage::Home::Arena && places_[index].is_read && !places_[index].is_alias;
+}
+
 void Plan::place_values() {
   std::vector<size_t> owner(stages_.size());
   std::vector<size_t> last_read(stages_.size());
@@ -135,7 +139,7 @@ void Plan::place_values() {
   std::vector<std::vector<size_t>> dying(stages_.size());
   scratch_bytes_ = 0;
   for (size_t i = 0; i < stages_.size(); ++i) {
-    if (stages_[i].home == Stage::Home::Arena && places_[i].is_read && !places_[i].is_alias) {
+    if (has_own_room(i)) {
       const DType dtype = stages_[i].instruction->type.dtype;
       places_[i].offset = arena.take(element_count(steps_[i].result.shape) * size_of(dtype));
       dying[last_read[i]].push_back(i);
@@ -160,8 +164,7 @@ std::unique_ptr<Plan::Workspace> Plan::acquire_workspace() const {
   for (size_t i = 0; i < stages_.size(); ++i) {
     if (stages_[i].home == Stage::Home::Constant) {
       workspace->values[i] = stages_[i].instruction->attributes.get<Tensor>("value").data();
-    } else if (stages_[i].home == Stage::Home::Arena && places_[i].is_read &&
-               !places_[i].is_alias) {
+    } else if (has_own_room(i)) {
       workspace->values[i] = workspace->memory.get() + places_[i].offset;
     }
   }

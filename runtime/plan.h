@@ -50,6 +50,7 @@ class Plan {
   View plan_view(const Stage& stage, std::span<const Planned> operands, std::span<const View> views,
                  Place& place);
   void drop_unread_steps();
+  bool has_own_room(size_t index) const;
   void place_values();
   std::unique_ptr<Workspace> acquire_workspace() const;
   void run_stage(size_t index, Workspace& workspace, ThreadPool& pool) const;

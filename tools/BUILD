@@ -13,6 +13,7 @@ cc_binary(
         "//qatc:compile",
         "//qatc:config_file",
         "//qatc:progress",
+        "//qatc:quantizer",
         "//qatc:runner",
         "//qatc/measure",
         "//qatc/report",

@@ -25,6 +25,7 @@ class Quantize final : public Command {
     output_.declare(flags);
     flags.add("--calib-samples", samples_, "Use this many, evenly spaced (default: all)")
         .within(1, 1e12);
+    flags.add("--effort", effort_, "high fits ranges, biases and rounding to the data; it takes minutes").one_of({"normal", "high"});
     declare_batch_size(flags, batch_size_);
     quantization_.declare(flags);
     images_.declare(flags);
@@ -32,22 +33,21 @@ class Quantize final : public Command {
 
   void run() const override {
     output_.check(model_);
-    const QConfigMapping config = quantization_.mapping();
+    QConfigMapping config = quantization_.mapping();
+ if (!effort_.empty()) config.set_effort(parse_effort(effort_));
     const frontend::ModelFile file = frontend::load_model(model_);
     const auto all =
         data::Dataset::open(data_, input_specs(file), images_.preprocess(), data::Split::Train);
     const data::Dataset data = samples_ ? all.subset(samples_) : all;
 
-    const std::vector<Tensor> example = example_from(data, batch_size_);
-    const eval::ScriptModule prepared = prepare(file.module, example, config, Purpose::Calibration);
-    calibrate(prepared, data, batch_size_);
-    warn_of_unlikely_data(frontend::import_prepared(prepared), data, batch_size_);
-    output_.write(convert(prepared), model_, data.size());
-  }
+    Quantizer quantizer(file.module, data, batch_size_);
+ output_.write(quantizer.quantize(config).int8, model_, data.size());
+}
 
  private:
   std::string model_;
   std::string data_;
+  std::string effort_;
   int64_t samples_ = 0;
   int64_t batch_size_ = kCalibrationBatch;
   OutputFlags output_;

@@ -23,6 +23,7 @@ void QuantizationFlags::declare(const Flags& all) {
            "Training: moving_average (default), learned (default below 8 bits), min_max")
       .one_of({"histogram", "percentile", "min_max", "moving_average", "learned"});
   flags.add("--per-tensor-weights", per_tensor_, "One scale for each layer, not for each channel");
+  flags.add("--power-of-two-scales", power_of_two_, "So that every requantization is a shift");
   flags
       .add("--keep-float", keep_float_,
            "Modules to leave in float, as in 'layer4.*'; may be repeated")
@@ -39,6 +40,7 @@ QConfigMapping QuantizationFlags::mapping() const {
     if (activation_bits_) config.activation_bits = static_cast<int>(activation_bits_);
     if (!observer_.empty()) config.observer = parse_observer(observer_);
     if (per_tensor_) config.per_channel_weights = false;
+ if (power_of_two_) config.power_of_two_scales = true;
   };
   QConfig global;
   adjust(global);
@@ -176,12 +178,6 @@ void check_output(const Path& output, std::string_view extension,
     }
   }
   require_writable(output);
-}
-
-std::vector<Tensor> example_from(const data::Dataset& data, int64_t batch_size) {
-  const std::optional<Shape>& traced = data.specs()[0].example;
-  const bool may_be_tied = traced && !traced->empty() && traced->front() == batch_size;
-  return data.batch(0, may_be_tied ? batch_size : std::min<int64_t>(batch_size, 2)).inputs;
 }
 
 }  // namespace qatc::tools

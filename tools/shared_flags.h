@@ -3,6 +3,7 @@
 
 #include "passes/config.h"
 #include "qatc/data/preprocess.h"
+#include "qatc/quantizer.h"
 #include "qatc/runner.h"
 #include "tools/command.h"
 
@@ -20,6 +21,7 @@ class QuantizationFlags {
   int64_t activation_bits_ = 0;
   std::string observer_;
   bool per_tensor_ = false;
+  bool power_of_two_ = false;
   std::string config_;
   std::vector<std::string> keep_float_;
   std::vector<std::string> outputs_;
@@ -79,9 +81,5 @@ void declare_batch_size(const Flags& flags, int64_t& batch_size);
 /// Checks that `output` can be written, has the extension, and is none of the `inputs`.
 void check_output(const Path& output, std::string_view extension,
                   std::initializer_list<Path> inputs);
-
-/// The first samples, to import a model with. Two, because some ops treat a batch of one
-/// specially; or a whole batch, if the model was traced with that many.
-std::vector<Tensor> example_from(const data::Dataset& data, int64_t batch_size);
 
 }  // namespace qatc::tools

@@ -57,38 +57,45 @@ def enable_fake_quant(self):
 def disable_fake_quant(self):
     self.qatc.fake_quant_enabled.fill_(0)
 
-# The twin of choose_quantization. The zero point is not yet rounded.
-def _quantization(self, bounds: Tensor, top: int) -> Tuple[Tensor, Tensor]:
+# The twin of power_of_two_from, with a straight-through gradient. Both steps of that are exact.
+def _power_of_two(self, scale: Tensor) -> Tensor:
+    plain = scale.detach()
+    fraction = aten.frexp(plain)[0]
+    return scale + (aten.where(fraction == 0.5, plain, plain / fraction) - plain)
+
+# The twin of Rounding::covering. The zero point is not yet rounded.
+def _quantization(self, bounds: Tensor, top: int, power_of_two: bool) -> Tuple[Tensor, Tensor]:
     low = bounds[0].clamp_max(0.0)
     scale = ((bounds[1].clamp_min(0.0) - low) / top).clamp_min(2.0 ** -40)
-    return scale, -low / scale
+    return self._power_of_two(scale) if power_of_two else scale, -low / scale
 
-def _fake_quant(self, x: Tensor, bounds: Tensor, top: int) -> Tuple[Tensor, Tensor]:
-    scale, zero_point = self._quantization(bounds, top)
+def _fake_quant(self, x: Tensor, bounds: Tensor, top: int,
+                power_of_two: bool) -> Tuple[Tensor, Tensor]:
+    scale, zero_point = self._quantization(bounds, top, power_of_two)
     return aten.fake_quantize_per_tensor_affine(x, scale, zero_point.round().int(), 0, top), scale
 
 # Where learning starts: the best of some narrower copies of the first batch's range.
-def _fit_range(self, x: Tensor, start: Tensor, top: int):
+def _fit_range(self, x: Tensor, start: Tensor, top: int, power_of_two: bool):
     values = x.detach().flatten().float()
     low, high = aten.aminmax(values)
     whole = aten.stack([low.clamp_max(0.0), high.clamp_min(0.0)])
     if bool(whole.isfinite().all()):
         sample = values[::(values.numel() >> 17) | 1]
-        errors = [(self._fake_quant(sample, whole * 0.9 ** i, top)[0] - sample).square().sum()
-                  for i in range(24)]
+        errors = [(self._fake_quant(sample, whole * 0.9 ** i, top, power_of_two)[0] - sample)
+                  .square().sum() for i in range(24)]
         whole = whole * 0.9 ** int(aten.stack(errors).argmin())
     start.copy_(whole)
 
 # Each end of the range is its start times exp(stretch). Only the stretch is a parameter, so it
 # begins the same on every rank, and weight decay draws it towards the start, not towards 0.
 def _learned_fake_quant(self, x: Tensor, bounds: Tensor, start: Tensor, stretch: Tensor, top: int,
-                        learn: bool) -> Tuple[Tensor, Tensor]:
+                        power_of_two: bool, learn: bool) -> Tuple[Tensor, Tensor]:
     if learn:
         ends = start * stretch.exp()
         bounds.copy_(ends.detach())
     else:
         ends = bounds + 0.0 * stretch  # DistributedDataParallel wants a gradient for it.
-    scale, zero_point = self._quantization(ends, top)
+    scale, zero_point = self._quantization(ends, top, power_of_two)
     rounded = aten._fake_quantize_learnable_per_tensor_affine(
         x, scale.view(1), zero_point.view(1), 0, top, 1.0)
     return rounded, scale.detach()
@@ -115,7 +122,7 @@ def _largest(self, values: Tensor) -> Tensor:
 
 # The twin of weight_scales. `offset` is |bias| / input scale.
 def _weight_scale(self, weight: Tensor, offset: Optional[Tensor], top: int, per_channel: bool,
-                  pair_safe: bool) -> Tensor:
+                  pair_safe: bool, power_of_two: bool) -> Tensor:
     largest = self._largest(weight)
     scale = largest / top
     inputs = weight.size(1)
@@ -132,6 +139,8 @@ def _weight_scale(self, weight: Tensor, offset: Optional[Tensor], top: int, per_
         worst_sum = offset + worst_sum
     room = 2.0 ** 31 - 2.0 ** 16 - 128.0 * depth
     scale = aten.maximum(scale, worst_sum / room).clamp_min(2.0 ** -40).float()
+    if power_of_two:
+        scale = self._power_of_two(scale)
     return scale if per_channel else scale.max().expand_as(scale)
 
 def _round_weight(self, weight: Tensor, scale: Tensor) -> Tensor:
@@ -140,28 +149,32 @@ def _round_weight(self, weight: Tensor, scale: Tensor) -> Tensor:
 
 # The twin of quantize_weights, with straight-through gradients.
 def _quantize_layer(self, weight: Tensor, bias: Tensor, input_scale: Tensor, top: int,
-                    per_channel: bool, pair_safe: bool) -> Tuple[Tensor, Tensor]:
+                    per_channel: bool, pair_safe: bool,
+                    power_of_two: bool) -> Tuple[Tensor, Tensor]:
     plain, wide = weight.detach(), bias.detach().double()
-    scale = self._weight_scale(plain, wide.abs() / input_scale.double(), top, per_channel, pair_safe)
+    offset = wide.abs() / input_scale.double()
+    scale = self._weight_scale(plain, offset, top, per_channel, pair_safe, power_of_two)
     step = (input_scale * scale).double()
     rounded_bias = bias + ((wide / step).round() * step - wide).float()
     return self._round_weight(plain, scale).sub_(plain) + weight, rounded_bias
 
-def _quantize_table(self, table: Tensor, top: int, per_channel: bool, pair_safe: bool) -> Tensor:
+def _quantize_table(self, table: Tensor, top: int, per_channel: bool, pair_safe: bool,
+                    power_of_two: bool) -> Tensor:
     plain = table.detach()
-    scale = self._weight_scale(plain, None, top, per_channel, pair_safe)
+    scale = self._weight_scale(plain, None, top, per_channel, pair_safe, power_of_two)
     return self._round_weight(plain, scale).sub_(plain) + table
 
 # The weight of a layer whose batch norm is live: rounded as it will be once that is folded in.
-# With a scale for each channel the gain cancels. Otherwise a channel of no gain stays unrounded.
+# With a free scale for each channel the gain cancels. Otherwise a channel of no gain stays unrounded.
 def _live_weight(self, weight: Tensor, gamma: Optional[Tensor], variance: Tensor, eps: float,
-                 top: int, per_channel: bool, pair_safe: bool) -> Tensor:
+                 top: int, per_channel: bool, pair_safe: bool, power_of_two: bool) -> Tensor:
     plain = weight.detach()
-    if per_channel:
-        scale = self._weight_scale(plain, None, top, True, pair_safe)
+    if per_channel and not power_of_two:
+        scale = self._weight_scale(plain, None, top, True, pair_safe, False)
     else:
         gain = self._gain(gamma, variance, eps).detach().float().abs()
-        scale = self._weight_scale(plain * self._by_row(gain, plain), None, top, False, pair_safe)
+        folded = plain * self._by_row(gain, plain)
+        scale = self._weight_scale(folded, None, top, per_channel, pair_safe, power_of_two)
         scale = aten.where(gain > 2.0 ** -40, scale / gain.clamp_min(2.0 ** -40), 2.0 ** -40)
     return self._round_weight(plain, scale).sub_(plain) + weight
 )";

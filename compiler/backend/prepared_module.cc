@@ -8,6 +8,7 @@
 #include "compiler/eval/module_spec.h"
 #include "compiler/frontend/prepared.h"
 #include "compiler/ir/lexer.h"
+#include "compiler/ir/rounding.h"
 #include "compiler/ir/text.h"
 
 namespace qatc::backend {
@@ -64,12 +65,13 @@ class ForwardWriter {
   void marker(const Node& node) {
     const std::string operands = join(out_.operands(node), ", ");
     const auto& observer = node.get<std::string>("observer");
-    const int64_t top = (int64_t{1} << node.get<int64_t>("bits")) - 1;
+    const auto [bits, power_of_two] = ir::Rounding::of(node);
+ const std::string rounding = sformat("{}, {}", (1 << bits) - 1, python(power_of_two));
     const bool learned = observer == "learned";
     if (learned) {
       out_.line("if _observe and _batches == 0:");
       out_.line("    self._fit_range({}, {}, {})", out_.name(&node.input()),
-                out_.name(node.operand(2)), top);
+                out_.name(node.operand(2)), rounding);
       out_.line("    {}.copy_({})", out_.name(node.operand(1)), out_.name(node.operand(2)));
     } else {
       out_.line("if _observe:");
@@ -82,7 +84,7 @@ class ForwardWriter {
               out_.name(node.operand(1)));  // Read only if set below.
     out_.line("if _simulate:");
     out_.line("    {}, {} = self._{}fake_quant({}, {}{})", out_.name(&node),
-              out_.name(&node, "scale"), learned ? "learned_" : "", operands, top,
+              out_.name(&node, "scale"), learned ? "learned_" : "", operands, rounding,
               learned ? ", _observe" : "");
   }
 
@@ -111,9 +113,9 @@ class ForwardWriter {
   }
 
   static std::string scheme_of(const Node& layer) {
-    return sformat("{}, {}, {}", (1 << (layer.get<int64_t>("weight_bits") - 1)) - 1,
+    return sformat("{}, {}, {}, {}", (1 << (layer.get<int64_t>("weight_bits") - 1)) - 1,
                    python(layer.attributes().flag("per_channel")),
-                   python(layer.attributes().flag("pair_safe")));
+                   python(layer.attributes().flag("pair_safe")), python(layer.attributes().flag("power_of_two")));
   }
 
   void embedding(const Node& node) {
@@ -163,17 +165,10 @@ class ForwardWriter {
     if (rounded) {
       out_.line("{}if _simulate:", indent);
       out_.line("{0}    {1}, {2} = self._quantize_layer({1}, {2}, {3}, {4})", indent, weight, bias,
-                out_.name(rounding_of(&node.input()), "scale"), scheme);
+                out_.name(ir::marker_of(node.input()), "scale"), scheme);
     }
     out_.line("{}{} = {}", indent, result, apply);
     activate(node);
-  }
-
-  /// The fake_quant whose scale `value` has.
-  static const Node* rounding_of(const Node* value) {
-    if (value->is(Op::FakeQuant)) return value;
-    QATC_ASSERT(value->def().rule == ir::QuantRule::Inherited);
-    return rounding_of(&value->input());
   }
 
   const ir::Graph& graph_;

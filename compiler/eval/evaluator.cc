@@ -1,10 +1,11 @@
 #include "compiler/eval/evaluator.h"
 
-#include <llvm/ADT/DenseMap.h>
+#include <llvm/ADT/STLExtras.h>
 
 #include "compiler/eval/aten.h"
 #include "compiler/eval/aten_form.h"
 #include "compiler/eval/integer_ops.h"
+#include "compiler/ir/rounding.h"
 #include "runtime/base/arithmetic.h"
 #include "runtime/base/geometry.h"
 
@@ -13,12 +14,8 @@ namespace {
 
 using ir::Op;
 
-Tensor fake_quantize(const ir::Node& node, const Tensor& input, const Tensor& range) {
-  if (range.shape() != Shape{2} || range.dtype() != DType::F32) fail("its range is not two floats");
-  const Interval seen{range.values<float>()[0], range.values<float>()[1]};
-  if (!(seen.low <= seen.high)) return input;  // It has seen no data yet.
-  const Quantization q = choose_quantization(seen, static_cast<int32_t>(node.get<int64_t>("bits")));
-  return dequantize(quantize(input, q), q);
+Tensor fake_quantize(const ir::Node& marker, const Tensor& input) {
+  return ir::range_of(marker) ? round_to(input, ir::quantization_of(marker)) : input;
 }
 
 }  // namespace
@@ -33,7 +30,7 @@ Tensor evaluate(const ir::Node& node, std::span<const Tensor> operands) {
       case Op::Dequantize:
         return dequantize(operands[0], node.input().type().quant());
       case Op::FakeQuant:
-        return fake_quantize(node, operands[0], operands[1]);
+        return fake_quantize(node, operands[0]);
       case Op::SizeCheck:
         check_size(operands[0].values<int64_t>()[0], node.get<int64_t>("value"));
         return operands[0];
@@ -51,32 +48,51 @@ Tensor evaluate(const ir::Node& node, std::span<const Tensor> operands) {
 
 std::vector<Tensor> evaluate(const ir::Graph& graph, std::span<const Tensor> inputs,
                              const Visitor& visit) {
+  return Interpreter(graph, inputs).run_to(graph.output(), visit);
+}
+
+Interpreter::Interpreter(const ir::Graph& graph, std::span<const Tensor> inputs, Markers markers) : next_(&*graph.begin()), markers_(markers) {
   if (graph.inputs().size() != inputs.size()) {
     fail("the model takes {} inputs, not {}", graph.inputs().size(), inputs.size());
   }
-  struct Live {
-    Tensor value;
-    size_t uses;
-  };
-  llvm::DenseMap<const ir::Node*, Live> live;
-  std::vector<Tensor> operands;
-  auto input = inputs.begin();
-  for (const ir::Node& node : graph) {
-    operands.clear();
-    for (const ir::Node* operand : node.operands()) {
-      operands.push_back(operand ? live[operand].value : Tensor());
-      if (operand && --live[operand].uses == 0) live.erase(operand);
-    }
-    if (node.is(Op::Output)) break;
-    Tensor value = node.is(Op::Input) ? *input++ : evaluate(node, operands);
+  for (const auto& [node, value] : llvm::zip_equal(graph.inputs(), inputs)) live_[node] = {value, node->users().size()};
+}
+
+std::vector<Tensor> Interpreter::run_to(const ir::Node& stop, const Visitor& visit) {
+  for (; next_ != &stop; next_ = &*std::next(next_->getIterator())) {
+    const ir::Node& node = *next_;
+    Tensor value = compute(node);
     if (value.dtype() != node.type().dtype || !node.type().admits(value.shape())) {
       fail("{} is {}{}, not {}", node.describe(), name_of(value.dtype()), to_string(value.shape()),
            to_string(node.type()));
     }
     if (visit) visit(node, value);
-    live[&node] = {std::move(value), node.users().size()};
+    for (const ir::Node* operand : node.operands()) {
+      if (const auto found = live_.find(operand); found != live_.end() && --found->second.uses == 0) live_.erase(found);
+    }
+    if (!node.is(Op::Constant)) live_[&node] = {std::move(value), node.users().size()};
   }
-  return operands;
+  return operands_of(stop);
+}
+
+int64_t Interpreter::bytes() const {
+  int64_t total = 0;
+  for (const auto& entry : live_) total += entry.second.value.bytes();
+  return total;
+}
+
+std::vector<Tensor> Interpreter::operands_of(const ir::Node& node) const {
+  std::vector<Tensor> values(node.operands().size());
+  for (auto [value, operand] : llvm::zip_equal(values, node.operands())) {
+    if (operand) value = operand->is(Op::Constant) ? operand->value() : live_.at(operand).value;
+  }
+  return values;
+}
+
+Tensor Interpreter::compute(const ir::Node& node) {
+  if (node.is(Op::Input)) return live_.at(&node).value;
+  const std::vector<Tensor> operands = operands_of(node);
+  return node.is(Op::FakeQuant) && markers_ == Markers::Off ? operands[0] : evaluate(node, operands);
 }
 
 }  // namespace qatc::eval

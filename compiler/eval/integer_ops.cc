@@ -4,6 +4,7 @@
 
 #include "compiler/eval/aten.h"
 #include "compiler/eval/aten_form.h"
+#include "compiler/ir/lexer.h"
 #include "runtime/base/arithmetic.h"
 #include "runtime/base/geometry.h"
 
@@ -32,16 +33,19 @@ class QuantizedOp {
   QuantizedOp(const ir::Node& node, std::span<const Tensor> operands)
       : node_(node), operands_(operands) {}
 
+  Tensor exact_sums() const {
+    return unclamped({centred(0), centred(1), node_.operand(2) ? centred(2) : Tensor()});
+  }
+
   Tensor weighted() const {
-    const Tensor bias = node_.operand(2) ? centred(2) : Tensor();
-    const Tensor sums = unclamped({centred(0), centred(1), bias});
-    const auto channel =
+    const Tensor sums = exact_sums();
+const auto channel =
         index_along(sums.shape(), node_.is(Op::Linear) ? sums.shape().size() - 1 : 1);
     return accumulated(sums, [&](int64_t i) { return quant(1).scale(channel(i)); });
   }
 
   Tensor matmul() const {
-    return accumulated(unclamped({centred(0), centred(1)}),
+    return accumulated(exact_sums(),
                        [&](int64_t) { return quant(1).scale(); });
   }
 
@@ -211,6 +215,15 @@ Tensor dequantize(const Tensor& integers, const Quantization& q) {
       return static_cast<float>(in[i] - q.zero_point) * q.scale(i / each);
     });
   });
+}
+
+Tensor round_to(const Tensor& values, const Quantization& q) {
+  return aten(sformat("aten::mul_.Scalar(aten::round_(aten::clamp_(aten::mul.Scalar($0, {}), {}, {})), {})",
+      ir::float_text(inverse_scale(q)), -q.zero_point, output_stage(q).high - q.zero_point, ir::float_text(q.scale())), {values});
+}
+
+Tensor accumulators(const ir::Node& node, std::span<const Tensor> operands) {
+  return QuantizedOp(node, operands).exact_sums().cast(DType::I32);
 }
 
 Tensor evaluate_quantized(const ir::Node& node, std::span<const Tensor> operands) {

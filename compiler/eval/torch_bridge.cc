@@ -76,6 +76,11 @@ at::Tensor to_torch(const Tensor& tensor) {
   return at::from_blob(tensor.data(), tensor.shape(), [tensor](void*) {}, options);
 }
 
+IValue to_argument(const Tensor& operand) {
+  if (operand.dtype() == DType::Size) return operand.values<int64_t>()[0];
+  return to_torch(operand);
+}
+
 std::optional<DType> dtype_of(const at::Tensor& tensor) {
   if (at::isReducedFloatingType(tensor.scalar_type())) return DType::F32;
   const auto* found = std::ranges::find(kScalarTypes, tensor.scalar_type());
@@ -149,11 +154,8 @@ std::string brief(const std::exception& error) {
 Tensor call_aten(const ir::Expr& call, std::span<const Tensor> operands) {
   return guarded([&] {
     std::vector<IValue> values;
-    for (const Tensor& operand : operands) {
-      const bool is_size = operand.dtype() == DType::Size;
-      values.push_back(is_size ? IValue(operand.values<int64_t>()[0]) : IValue(to_torch(operand)));
-    }
-    const IValue result = invoke(call, values);
+    std::ranges::transform(operands, std::back_inserter(values), to_argument);
+const IValue result = invoke(call, values);
     return result.isInt() ? Tensor::of_size(result.toInt()) : from_torch(result.toTensor());
   });
 }

@@ -11,6 +11,9 @@ namespace qatc::eval {
 /// Shares the elements, and keeps them alive.
 at::Tensor to_torch(const Tensor& tensor);
 
+/// A size becomes an int, and any other tensor shares its elements.
+c10::IValue to_argument(const Tensor& operand);
+
 /// Shares the elements if they are dense and on the CPU. Half precision becomes float32.
 Tensor from_torch(const at::Tensor& tensor);
 

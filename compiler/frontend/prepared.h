@@ -9,7 +9,7 @@ namespace qatc::frontend {
 /// Extra files would not survive `torch.jit.save`.
 constexpr const char* kGraphAttribute = "qatc_graph";
 constexpr std::string_view kGraphHeader = "# qatc prepared graph, version ";
-constexpr int kGraphVersion = 2;
+constexpr int kGraphVersion = 3;
 
 bool is_prepared(const eval::ScriptModule& module);
 

@@ -61,6 +61,10 @@ const Tensor& Node::value() const {
   return get<Tensor>("value");
 }
 
+std::optional<int64_t> Node::constant_size() const {
+  return is(Op::SizeConstant) ? std::optional(get<int64_t>("value")) : std::nullopt;
+}
+
 std::string Node::describe() const {
   if (!attributes().has("call")) return qatc::describe(source(), name());
   const std::string& call = get<std::string>("call");
@@ -97,8 +101,9 @@ Node* Graph::insert(llvm::ilist<Node>::iterator place, NodeSpec spec) {
 }
 
 void Graph::set_operand(Node& user, size_t index, Node& value) {
+  if (index >= user.operands().size()) user.spec_.operands.resize(index + 1);
   Node*& slot = user.spec_.operands[index];
-  slot->users_.erase(llvm::find(slot->users_, &user));
+  if (slot) slot->users_.erase(llvm::find(slot->users_, &user));
   slot = &value;
   value.users_.push_back(&user);
 }

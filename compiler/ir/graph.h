@@ -68,6 +68,9 @@ class Node : public llvm::ilist_node<Node> {
   /// The tensor of a constant. It is an Error if the node is none, or lacks its value.
   const Tensor& value() const;
 
+  /// The value of a `size::constant`, and nothing for any other node.
+  std::optional<int64_t> constant_size() const;
+
   /// The node's place in the user's model, for messages.
   std::string describe() const;
 

@@ -16,9 +16,7 @@ int64_t integer(const NodeSpec& node, std::string_view name) {
 
 /// The number in a size operand, if that is known.
 std::optional<int64_t> known(const NodeSpec& node, size_t operand) {
-  const Node& size = *node.operands[operand];
-  return size.is(Op::SizeConstant) ? std::optional(size.get<int64_t>("value")) : std::nullopt;
-}
+  return node.operands[operand]->constant_size();}
 
 std::vector<Shape> shapes_from(const NodeSpec& node, size_t first) {
   std::vector<Shape> shapes;
@@ -72,7 +70,7 @@ Shape flattened(const NodeSpec& node) {
 Shape sized(const NodeSpec& node) {
   Shape result;
   for (const Node* size : llvm::drop_begin(node.operands)) {
-    result.push_back(size->is(Op::SizeConstant) ? size->get<int64_t>("value") : kDynamic);
+    result.push_back(size->constant_size().value_or(kDynamic));
   }
   return result;
 }

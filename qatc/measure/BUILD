@@ -4,6 +4,7 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = ["//:sees_qatc"],
     deps = [
+        "//passes:weight_scales",
         "//qatc:progress",
         "//qatc:runner",
         "//third_party:nlohmann_json",

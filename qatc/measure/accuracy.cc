@@ -131,6 +131,12 @@ double Closeness::sqnr() const {
   return worst;
 }
 
+double Closeness::noise() const {
+  double total = 0;
+  for (const auto [signal, noise] : outputs_) total += signal > 0 ? noise / signal : noise;
+  return total;
+}
+
 Evaluation evaluate(const Runner& model, const Runner* reference, const data::Dataset& data,
                     int64_t batch_size) {
   if (!data.has_labels() && !reference) {

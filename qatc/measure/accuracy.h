@@ -42,6 +42,9 @@ class Closeness {
   /// Signal to quantization noise in dB, of the output that is worst off.
   double sqnr() const;
 
+  /// The noise as a share of the signal's power, summed over the outputs.
+  double noise() const;
+
  private:
   struct Power {
     double signal = 0, noise = 0;

@@ -9,6 +9,8 @@ genrule(
 cc_library(
     name = "format",
     srcs = [
+        "bit_packing.cc",
+        "bit_packing.h",
         "program.cc",
         ":schema",
     ],

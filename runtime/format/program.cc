@@ -6,6 +6,7 @@
 #include <cstring>
 #include <sstream>
 
+#include "runtime/format/bit_packing.h"
 #include "runtime/format/program_generated.h"
 
 namespace qatc::runtime {
@@ -46,10 +47,16 @@ struct ValueWriter {
       fail("the model is larger than the 2 GB that a .qatc file can hold");
     }
     const auto shape = out.CreateVector(tensor.shape());
-    out.ForceVectorAlignment(tensor.bytes(), 1, 16);
-    const auto data = out.CreateVector(as<uint8_t>(tensor.data()), tensor.bytes());
-    return schema::CreateTensor(out, static_cast<uint8_t>(tensor.dtype()), shape, data).Union();
+    const int bits = tensor.dtype() == DType::I8 ? bits_needed(tensor.values<int8_t>()) % 8 : 0;
+    const auto data = bits ? aligned(pack_bits(tensor.values<int8_t>(), bits))
+                           : aligned({as<uint8_t>(tensor.data()), static_cast<size_t>(tensor.bytes())});
+    return schema::CreateTensor(out, static_cast<uint8_t>(tensor.dtype()), shape, data, bits).Union();
   }
+
+  Offset<flatbuffers::Vector<uint8_t>> aligned(std::span<const uint8_t> bytes) const {
+    out.ForceVectorAlignment(bytes.size(), 1, 16);
+    return out.CreateVector(bytes.data(), bytes.size());
+}
 };
 
 Offset<schema::Instruction> write(FlatBufferBuilder& out, const Instruction& instruction) {
@@ -89,7 +96,19 @@ Enum read_enum(uint8_t number, Enum last) {
   return static_cast<Enum>(number);
 }
 
+Tensor read_packed(const schema::Tensor& stored) {
+  const Shape shape = read(stored.shape());
+  if (stored.dtype() != static_cast<uint8_t>(DType::I8) || stored.bits() >= 8 ||
+      packed_bytes(element_count(shape), stored.bits()) != stored.data()->size()) {
+    fail("a tensor's bits do not fit its type and shape");
+  }
+  Tensor tensor(DType::I8, shape);
+  unpack_bits({stored.data()->Data(), stored.data()->size()}, stored.bits(), tensor.values<int8_t>());
+  return tensor;
+}
+
 Tensor read(const schema::Tensor& stored, const Tensor& file) {
+  if (stored.bits() != 0) return read_packed(stored);
   const int64_t offset = stored.data()->Data() - as<uint8_t>(file.data());
   const auto keep_file = [file](std::byte*) {};
   Tensor tensor(read_enum(stored.dtype(), DType::C64), read(stored.shape()),

@@ -9,7 +9,7 @@
 
 namespace qatc::runtime {
 
-constexpr uint32_t kFormatVersion = 2;
+constexpr uint32_t kFormatVersion = 3;
 constexpr std::string_view kMagic = "QATC";
 constexpr int32_t kNoOperand = -1;
 

@@ -19,14 +19,14 @@ Histogram histogram_of(const Tensor& values, float extreme) {
 
 TEST_CASE("the least-error range clips an outlier, and harder with fewer bits") {
   const Histogram histogram = histogram_of(Random(1).normal({1'000'000}), 15);
-  const Interval four = histogram.least_error(4);
-  CHECK(histogram.least_error(8).high < 9);
+  const Interval four = histogram.least_error({4});
+  CHECK(histogram.least_error({8}).high < 9);
   CHECK(
       (four.high > 2.1F && four.high < 3 && four.low < -2.1F && four.low > -3));  // In theory, 2.5.
 }
 
 TEST_CASE("the least-error range keeps all of a uniform distribution") {
-  CHECK(histogram_of(Random(1).uniform({100'000}, 0, 10), 10).least_error(8).high == 10);
+  CHECK(histogram_of(Random(1).uniform({100'000}, 0, 10), 10).least_error({8}).high == 10);
 }
 
 TEST_CASE("a percentile range leaves out its share at each end") {

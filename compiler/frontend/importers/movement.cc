@@ -20,7 +20,7 @@ Nodes target_sizes(const Arguments& args) {
 Node* expand(const Arguments& args) {
   Nodes sizes = target_sizes(args);
   for (int64_t axis = args.rank() - std::ssize(sizes); Node*& size : sizes) {
-    if (size->is(Op::SizeConstant) && size->get<int64_t>("value") == -1)
+    if (size->constant_size() == -1)
       size = args->size_of(args.tensor(), axis);
     ++axis;
   }
@@ -68,7 +68,7 @@ Node* slice(const Arguments& args) {
 
 /// `start` may count from the end.
 Node* piece(const Arguments& args, Node* start, Node* length) {
-  if (!start->is(Op::SizeConstant) || start->get<int64_t>("value") < 0) {
+  if (start->constant_size().value_or(-1) < 0) {
     Node* wrap = args->arithmetic("mul", args->arithmetic("lt", start, args->size(0)),
                                   args->size_of(args.tensor(), args.axis()));
     start = args->arithmetic("add", start, wrap);
@@ -120,7 +120,7 @@ Node* pad(const Arguments& args) {
   Node* x = args.tensor();
   for (int64_t i = 0; i < std::ssize(amounts) / 2; ++i) {
     const auto is_zero = [](const Node* size) {
-      return size->is(Op::SizeConstant) && size->get<int64_t>("value") == 0;
+      return size->constant_size() == 0;
     };
     if (is_zero(amounts[2 * i]) && is_zero(amounts[2 * i + 1])) continue;
     NodeSpec spec{Op::Pad,
@@ -162,7 +162,7 @@ Node* unfold(const Arguments& args) {
 
 /// Repeats an axis as a whole, or else each of its entries.
 Node* repeated(const Arguments& args, Node* x, int64_t axis, Node* times, bool as_whole) {
-  if (times->is(Op::SizeConstant) && times->get<int64_t>("value") == 1) return x;
+  if (times->constant_size() == 1) return x;
   const int64_t added = as_whole ? axis : axis + 1;
   x = args->unsqueeze(x, added);
   Nodes sizes = args->sizes_of(x);

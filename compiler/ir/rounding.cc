@@ -1,0 +1,40 @@
+#include "compiler/ir/rounding.h"
+
+namespace qatc::ir {
+
+float power_of_two_from(float scale) {
+  int exponent = 0;
+  return std::frexp(scale, &exponent) == 0.5F ? scale : std::ldexp(1.0F, exponent);
+}
+
+Rounding Rounding::of(const Node& marker) {
+  return {static_cast<int32_t>(marker.get<int64_t>("bits")),
+          marker.attributes().flag("power_of_two")};
+}
+
+Quantization Rounding::covering(Interval range) const {
+  Quantization q = choose_quantization(range, bits);
+  if (power_of_two) q.scales[0] = power_of_two_from(q.scales[0]);
+  return q;
+}
+
+std::optional<Interval> range_of(const Node& marker) {
+  const Tensor ends = marker.operand(1)->value().cast(DType::F32);
+  if (ends.size() != 2) fail("its range is not two numbers");
+  const Interval range{ends.values<float>()[0], ends.values<float>()[1]};
+  return range.low > range.high ? std::nullopt : std::optional(range);
+}
+
+Quantization quantization_of(const Node& marker) {
+  const std::optional<Interval> range = range_of(marker);
+  if (!range) fail("it has no range yet");
+  return Rounding::of(marker).covering(*range);
+}
+
+const Node* marker_of(const Node& value) {
+  const Node* at = &value;
+  while (at->def().rule == QuantRule::Inherited) at = &at->input();
+  return at->is(Op::FakeQuant) ? at : nullptr;
+}
+
+}  // namespace qatc::ir

@@ -1,0 +1,34 @@
+// What the markers `observe` and `fake_quant` say about how an activation is rounded.
+#pragma once
+
+#include <optional>
+
+#include "compiler/ir/graph.h"
+#include "runtime/base/arithmetic.h"
+
+namespace qatc::ir {
+
+/// The least power of two that is not below `scale`.
+float power_of_two_from(float scale);
+
+/// A marker's attributes of the same names.
+struct Rounding {
+  int32_t bits = 8;
+  bool power_of_two = false;
+
+  static Rounding of(const Node& marker);
+
+  /// Equation (2). A power of two widens both ends alike, so the zero point stays.
+  Quantization covering(Interval range) const;
+};
+
+/// Nothing, if the marker has seen no data.
+std::optional<Interval> range_of(const Node& marker);
+
+/// For a marker that has seen data.
+Quantization quantization_of(const Node& marker);
+
+/// The `fake_quant` whose scale `value` has, or null if it is not rounded.
+const Node* marker_of(const Node& value);
+
+}  // namespace qatc::ir

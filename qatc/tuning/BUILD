@@ -1,0 +1,15 @@
+cc_library(
+    name = "tuning",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    copts = ["-O3"],
+    visibility = ["//:sees_qatc"],
+    deps = [
+        "//passes:channel_group",
+        "//passes:parameters",
+        "//passes:weight_scales",
+        "//qatc:compile",
+        "//qatc:progress",
+        "//qatc/measure",
+    ],
+)

@@ -1,0 +1,132 @@
+// For inputs X, targets Y and float weights W, the rounded weights Q should have the least
+//
+//   |Y - X Q|^2 + (Q - W)' D (Q - W)
+//
+// with X centred, since the bias takes care of the means. The diagonal D holds Q to W where the
+// samples say little. That sum is a constant plus (Q - T)' H (Q - T), for H = X'X + D and
+// T = W + H^-1 X'(Y - X W): a Lattice's problem.
+#include "qatc/tuning/learn_rounding.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+#include <numeric>
+
+#include "compiler/eval/aten.h"
+#include "qatc/tuning/lattice.h"
+
+namespace qatc::tuning {
+namespace {
+
+using eval::aten;
+double knob(const char* n, double d) { return getenv(n) ? atof(getenv(n)) : d; }  // KNOB
+
+/// H would take more than 256 MB, and no calibration set has the places to fill it.
+constexpr int64_t kMostDepth = 8192;
+
+/// Shares of the scales that clip nothing. Fewer bits gain more from clipping.
+std::vector<float> scales_to_try(const passes::WeightScheme& scheme) {
+  if (scheme.power_of_two) return {1, 0.5, 0.25};
+  std::vector<float> shares = {1};
+  while (std::ssize(shares) < std::max(4, 16 - 2 * scheme.bits)) shares.push_back(shares.back() * 0.89F);
+  return shares;
+}
+
+/// X'X + D. D grows with the number of weights for each place.
+Tensor damped_form(const Tensor& centred) {
+  const int64_t depth = centred.shape()[1];
+  const Tensor form = aten("aten::mm(aten::t($0), $0)", {centred});
+  const auto diagonal = [&](int64_t i) -> float& { return form.values<float>()[i * depth + i]; };
+  double mean = 0;
+  for (int64_t i = 0; i < depth; ++i) mean += diagonal(i) / static_cast<double>(depth);
+  const double damping = knob("D0", 0.01) + knob("D1", 0.7) * static_cast<double>(depth) / static_cast<double>(centred.shape()[0]);
+  for (int64_t i = 0; i < depth; ++i)
+    diagonal(i) += static_cast<float>(damping * (diagonal(i) + (mean > 0 ? knob("D2", 0.1) * mean : 1)));
+  return form;
+}
+
+/// One group of a layer. Its matrices are [depth, outputs].
+class Group {
+ public:
+  Group(const Tensor& inputs, const Tensor& results, const Tensor& weight, const Bounds& bounds)
+      : Group(aten("aten::sub.Tensor($0, aten::mean.dim($0, [0]))", {inputs}), aten("aten::sub.Tensor($0, aten::linear($1, $2))", {results, inputs, weight}), weight, bounds, 0) {}
+
+  /// For each output, the error of rounding at these scales.
+  std::vector<float> errors(const Tensor& scales) const {
+    const Tensor steps = in_steps(scales);
+    Lattice::Rounded rounded = lattice_.round(steps);
+    const Tensor extra = aten("aten::sum.dim_IntList(aten::mul.Tensor(aten::square(aten::sub.Tensor($0, $1)), $2), [0])", {rounded.points, steps, stress_});
+    for (auto [error, more, scale] : llvm::zip_equal(rounded.errors, extra.values<float>(), scales.values<float>()))
+      error = (error + static_cast<float>(knob("K", 0.5)) * more) * scale * scale;
+    return rounded.errors;
+  }
+
+  /// [outputs, depth]
+  Tensor rounded(const Tensor& scales) const {
+    const Tensor steps = in_steps(scales);
+    const Tensor points = lattice_.round(steps).points;
+    if (knob("CD", 1) != 0) lattice_.descend(points, steps);
+    return aten("aten::t(aten::mul.Tensor($0, $1))", {points, scales});
+  }
+
+ private:
+  Group(const Tensor& centred, const Tensor& misses, const Tensor& weight, const Bounds& bounds, int)
+      : form_(damped_form(centred)), lattice_(form_, bounds),
+        targets_(aten("aten::add.Tensor(aten::t($0), $1)", {weight, lattice_.solve(aten("aten::mm(aten::t($0), $1)", {centred, misses}))})),
+        stress_(aten("aten::nan_to_num(aten::mul.Tensor(aten::div.Tensor($0, aten::mean.dim($0, [0])), aten::unsqueeze(aten::diagonal($1), 1)))", {aten("aten::square($0)", {targets_}), form_})) {}
+
+  Tensor in_steps(const Tensor& scales) const { return aten("aten::div.Tensor($0, $1)", {targets_, scales}); }
+
+  Tensor form_;
+  Lattice lattice_;
+  Tensor targets_;
+  // An output counts most where it is large, and there the inputs of its large weights are large
+  // too. H cannot know that, so without this weighting it would clip just those weights.
+  Tensor stress_;
+};
+
+}  // namespace
+
+RoundedWeights learn_rounding(const LayerProblem& problem) {
+  const auto& [weight, scheme, nearest, examples] = problem;
+  const int64_t groups = examples.inputs.shape()[0];
+  const int64_t places = examples.inputs.shape()[1];
+  const int64_t depth = examples.inputs.shape()[2];
+  const int64_t each = weight.shape()[0] / groups;
+  if (depth > kMostDepth) return nearest;
+
+  Bounds bounds{static_cast<float>(scheme.top()), kMaxPairSum - 1};
+  if (scheme.limits_pairs()) bounds.pairs = passes::weight_pairs(weight.shape());
+  const auto of_group = [&](const Tensor& all, int64_t group) { return all.rows(group * each, (group + 1) * each); };
+  std::vector<Group> parts;
+  for (int64_t g = 0; g < groups; ++g) {
+    parts.emplace_back(examples.inputs.rows(g, g + 1).reshaped({places, depth}), examples.targets.rows(g, g + 1).reshaped({places, each}),
+                       of_group(weight, g).reshaped({each, depth}), bounds);
+  }
+
+  // One entry for each scale, whether that is an output's or the whole layer's.
+  std::vector<float> best = nearest.scales;
+  std::vector<double> least(best.size(), INFINITY);
+  const auto by_output = [&](const std::vector<float>& scales) {
+    return Tensor::of({groups * each}, scheme.per_channel ? scales : std::vector(groups * each, scales[0]));
+  };
+  for (const float share : scales_to_try(scheme)) {
+    std::vector<float> scales = nearest.scales;
+    for (float& scale : scales) scale = std::max(scale * share, kMinScale);
+    std::vector<double> errors(scales.size());
+    const Tensor all = by_output(scales);
+    for (size_t output = 0; const auto& [g, part] : llvm::enumerate(parts)) {
+      for (const float error : part.errors(of_group(all, static_cast<int64_t>(g)))) errors[output++ % errors.size()] += error;
+    }
+    for (size_t i = 0; i < scales.size(); ++i) {
+      if (errors[i] < least[i]) std::tie(least[i], best[i]) = std::pair(errors[i], scales[i]);
+    }
+  }
+
+  const Tensor values(DType::F32, weight.shape());
+  const Tensor all = by_output(best);
+  for (int64_t g = 0; g < groups; ++g)
+    std::ranges::copy(parts[g].rounded(of_group(all, g)).values<float>(), of_group(values, g).values<float>().begin());
+  return {values, best};
+}
+
+}  // namespace qatc::tuning

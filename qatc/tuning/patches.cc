@@ -1,0 +1,64 @@
+#include "qatc/tuning/patches.h"
+
+#include "runtime/base/geometry.h"
+
+namespace qatc::tuning {
+namespace {
+
+/// The index of the input that `tap` meets for the index `out` of the result, or -1.
+int64_t source_of(const Window& window, bool transposed, int axis, int64_t out, int64_t tap, int64_t extent) {
+  const int64_t offset = tap * window.dilation[axis] - window.padding[axis];
+  const int64_t stride = window.stride[axis];
+  if (transposed && (out - offset) % stride != 0) return -1;
+  const int64_t index = transposed ? (out - offset) / stride : out * stride + offset;
+  return index >= 0 && index < extent ? index : -1;
+}
+
+}  // namespace
+
+Patches::Patches(const ir::Node& layer)
+    : layer_(layer), weight_(layer.operand(1)->type().shape), groups_(layer.attributes().get_or<int64_t>("groups", 1)) {}
+
+Shape Patches::result_for(const Shape& image) const { return conv_shape(image, weight_, layer_.attributes()); }
+
+int64_t Patches::places(const Shape& input) const {
+  if (layer_.is(ir::Op::Linear)) return element_count(input) / weight_[1];
+  return element_count(result_for(input)) / weight_[0];
+}
+
+Tensor Patches::at(const Tensor& input, std::span<const int64_t> places) const {
+  Tensor patches(DType::F32, {groups_, std::ssize(places), element_count(weight_) / weight_[0]});
+  const float* in = input.values<float>().data();
+  float* out = patches.values<float>().data();
+  const int64_t channels = weight_[1];
+  if (layer_.is(ir::Op::Linear)) {
+    for (const int64_t place : places) out = std::copy_n(in + place * channels, channels, out);
+    return patches;
+  }
+
+  const Shape& from = input.shape();
+  const Shape to = result_for(from);
+  const Window window = Window::of_conv(layer_.attributes(), weight_);
+  const bool transposed = layer_.attributes().flag("transposed");
+  const int64_t plane = from[2] * from[3];
+  std::vector<int64_t> offsets(window.taps());
+  for (int64_t row = 0; const int64_t place : places) {
+    for (int64_t tap = 0; int64_t& offset : offsets) {
+      const int64_t y = source_of(window, transposed, 0, place / to[3] % to[2], tap / window.kernel[1], from[2]);
+      const int64_t x = source_of(window, transposed, 1, place % to[3], tap % window.kernel[1], from[3]);
+      offset = y < 0 || x < 0 ? -1 : y * from[3] + x;
+      ++tap;
+    }
+    const float* channel = in + place / (to[2] * to[3]) * from[1] * plane;
+    for (int64_t group = 0; group < groups_; ++group) {
+      float* next = out + (group * std::ssize(places) + row) * patches.shape()[2];
+      for (int64_t c = 0; c < channels; ++c, channel += plane) {
+        for (const int64_t offset : offsets) *next++ = offset < 0 ? 0 : channel[offset];
+      }
+    }
+    ++row;
+  }
+  return patches;
+}
+
+}  // namespace qatc::tuning

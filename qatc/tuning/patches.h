@@ -1,0 +1,27 @@
+#pragma once
+
+#include "compiler/ir/graph.h"
+
+namespace qatc::tuning {
+
+/// The input of a conv or linear as matrices, one for each group: a row for each place of the
+/// result, and in it what each of an output's weights is multiplied by there.
+class Patches {
+ public:
+  explicit Patches(const ir::Node& layer);
+
+  /// How many places the result has for an input of this shape.
+  int64_t places(const Shape& input) const;
+
+  /// [groups, places, weights of one output]
+  Tensor at(const Tensor& input, std::span<const int64_t> places) const;
+
+ private:
+  Shape result_for(const Shape& image) const;
+
+  const ir::Node& layer_;
+  Shape weight_;
+  int64_t groups_;
+};
+
+}  // namespace qatc::tuning

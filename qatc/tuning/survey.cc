@@ -1,0 +1,135 @@
+#include "qatc/tuning/survey.h"
+
+#include <llvm/ADT/DenseMap.h>
+#include <llvm/ADT/STLExtras.h>
+
+#include <bit>
+#include <cmath>
+
+#include "passes/channel_group.h"
+#include "qatc/progress.h"
+
+namespace qatc::tuning {
+namespace {
+
+using ir::Node;
+
+/// A float's sign, exponent and first four bits of fraction are the number of its bin.
+constexpr int kDroppedBits = 19;
+
+uint32_t bin_of(float value) { return std::bit_cast<uint32_t>(value) >> kDroppedBits; }
+
+void add_values(Channels& channels, int64_t axis, const Tensor& values) {
+  channels.resize(values.shape()[axis]);
+  const float* x = values.values<float>().data();
+  const double share = static_cast<double>(channels.size()) / static_cast<double>(values.size());
+  measure::for_each_run(values.shape(), axis, [&](int64_t c, int64_t first, int64_t count) {
+    Channel channel = channels[c];
+    for (const float value : std::span(x + first, count)) {
+      channel.low = std::min(channel.low, value);
+      channel.high = std::max(channel.high, value);
+      channel.power += share * value * value;
+    }
+    channels[c] = channel;
+  });
+}
+
+/// Only where `exact` is not 0, if it is given: a zero is rounded without error.
+void add_costs(Channels& channels, int64_t axis, const Tensor& gradient, const float* exact = nullptr) {
+  channels.resize(gradient.shape()[axis]);
+  const float* g = gradient.values<float>().data();
+  measure::for_each_run(gradient.shape(), axis, [&](int64_t c, int64_t first, int64_t count) {
+    double cost = 0;
+    for (int64_t i = first; i < first + count; ++i)
+      cost += double{g[i]} * g[i] * static_cast<double>(!exact || exact[i] != 0);
+    channels[c].cost += cost;
+  });
+}
+
+}  // namespace
+
+void ValueProfile::add_batch(const Tensor& values, const Tensor& gradient) {
+  std::vector<Bin> bins(size_t{1} << (32 - kDroppedBits));
+  for (const auto [x, g] : llvm::zip_equal(values.values<float>(), gradient.values<float>())) {
+    Bin& bin = bins[bin_of(x)];
+    bin = {std::copysign(std::max(std::abs(x), std::abs(bin.farthest)), x), bin.gradient + g, bin.moment + g * x, bin.square + g * g};
+  }
+  std::erase_if(bins, [](const Bin& bin) { return bin.farthest == 0; });
+  bins.shrink_to_fit();
+  batches_.push_back(std::move(bins));
+}
+
+// Rounding errors are independent, so their squares add. Those of clipping, and of what rounds to
+// 0, all point one way, so they add first and are squared then.
+double ValueProfile::error(const Quantization& q) const {
+  const double step = q.scale();
+  const double low = -q.zero_point * step;
+  const double high = low + ((1 << q.bits) - 1) * step;
+  double total = 0;
+  for (const std::vector<Bin>& bins : batches_) {
+    double shift = 0;
+    for (const auto [x, gradient, moment, square] : bins) {
+      if (x > high + step / 2 || x < low - step / 2) {
+        shift += (x > high ? high : low) * gradient - moment;
+      } else if (std::abs(x) < step / 2) {
+        shift -= moment;
+        continue;
+      }
+      total += square * step * step / 12;
+    }
+    total += shift * shift;
+  }
+  return total;
+}
+
+std::vector<float> ValueProfile::ends() const {
+  std::map<uint32_t, float> farthest;
+  for (const std::vector<Bin>& bins : batches_) {
+    for (const Bin& bin : bins) {
+      float& end = farthest[bin_of(bin.farthest)];
+      if (std::abs(bin.farthest) > std::abs(end)) end = bin.farthest;
+    }
+  }
+  std::vector<float> ends = {0};
+  llvm::append_range(ends, llvm::make_second_range(farthest));
+  std::ranges::sort(ends);
+  return ends;
+}
+
+Survey Survey::of(ir::Graph& graph, const measure::Batches& batches) {
+  llvm::DenseMap<const Node*, int64_t> axes;
+  for (const passes::ChannelGroup& group : passes::channel_groups(graph)) {
+    for (const auto& [marker, axis] : group.markers) axes[marker] = axis;
+  }
+  Survey survey{static_cast<double>(batches.count())};
+  const auto visit = [&](const Node& node, const eval::Derivatives& found) {
+    const Tensor& input = found.operands[0];
+    if (node.is(ir::Op::FakeQuant)) {
+      Marker& marker = survey.markers[&node];
+      marker.values.add_batch(input, found.by_result);
+      if (!axes.contains(&node)) return;
+      add_values(marker.channels, axes[&node], input);
+      add_costs(marker.channels, axes[&node], found.by_result, input.values<float>().data());
+    } else if (node.def().accumulates() && node.attributes().has("weight_bits")) {
+      add_values(survey.layers[&node].input, measure::channel_axis(node), input);
+      add_costs(survey.layers[&node].result, measure::channel_axis(node), found.by_result);
+    }
+  };
+  Progress progress("surveying", static_cast<int64_t>(batches.count()));
+  for (size_t i = 0; i < batches.count(); ++i) {
+    measure::probe(graph, batches[i], i, visit);
+    progress.advance(1);
+  }
+  return survey;
+}
+
+Survey Survey::moved(const ir::Graph& from, const ir::Graph& to) const {
+  Survey survey{batches};
+  for (const auto& [old, twin] : llvm::zip_equal(from, to)) {
+    if (markers.contains(&old)) survey.markers[&twin] = markers.at(&old);
+    if (layers.contains(&old)) survey.layers[&twin] = layers.at(&old);
+  }
+  return survey;
+}
+
+}  // namespace qatc::tuning

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <map>
+
+#include "qatc/measure/probe.h"
+
+namespace qatc::tuning {
+
+/// The values at a marker, sorted into bins of a few percent, with what a change to them costs.
+class ValueProfile {
+ public:
+  void add_batch(const Tensor& values, const Tensor& gradient);
+
+  /// The squared change of the outputs that rounding to `q` would cause.
+  double error(const Quantization& q) const;
+
+  /// Every end of a range that is worth trying, in order.
+  std::vector<float> ends() const;
+
+ private:
+  struct Bin {
+    float farthest = 0;  // Of its values, from 0.
+    float gradient = 0, moment = 0, square = 0;  // The sums of g, g * x and g * g.
+  };
+
+  std::vector<std::vector<Bin>> batches_;
+};
+
+/// What passes through one channel.
+struct Channel {
+  float low = 0, high = 0;
+  double power = 0;  ///< The mean of x * x, summed over the batches.
+  double cost = 0;   ///< The sum of g * g: the error that noise of variance 1 would cause.
+};
+using Channels = std::vector<Channel>;
+
+/// What `probe` finds at each place where a folded graph rounds.
+struct Survey {
+  struct Marker {
+    ValueProfile values;
+    Channels channels;  ///< If it is in a ChannelGroup.
+  };
+  struct Layer {
+    Channels input, result;
+  };
+
+  double batches = 0;
+  std::map<const ir::Node*, Marker> markers;
+  std::map<const ir::Node*, Layer> layers;
+
+  static Survey of(ir::Graph& graph, const measure::Batches& batches);
+
+  /// The same findings for `to`, which is a clone of `from`.
+  Survey moved(const ir::Graph& from, const ir::Graph& to) const;
+};
+
+}  // namespace qatc::tuning
