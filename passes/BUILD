@@ -30,6 +30,7 @@ PASSES = {
     ],
     "place_quantize": [],
     "quantize_weights": [":weight_scales"],
+    "remove_rounding": [":weight_scales"],
     "rewrite_adds": [":int8_form"],
     "simplify": [],
     "split_transposed": [],

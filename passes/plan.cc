@@ -13,12 +13,6 @@ std::string rule_name(const Node& node) {
   return std::string(ir::definition(node.def().without_batch_norm().value_or(node.op())).name);
 }
 
-bool matches(const QConfigMapping::Rule& rule, const Node& node) {
-  const auto in_module = [&](const std::string& path) { return module_matches(rule.module, path); };
-  return (rule.op.empty() || rule.op == rule_name(node)) &&
-         (rule.module.empty() || in_module("") || llvm::any_of(node.source().modules, in_module));
-}
-
 [[noreturn]] void refuse_unused(const QConfigMapping::Rule& rule, const ir::Graph& graph) {
   std::vector<std::string> modules;
   std::vector<std::string> ops;
@@ -48,6 +42,16 @@ auto readers(const Node& node) {
 }
 
 }  // namespace
+
+bool matches(const QConfigMapping::Rule& rule, const Node& node) {
+  const auto in_module = [&](const std::string& path) { return module_matches(rule.module, path); };
+  return (rule.op.empty() || rule.op == rule_name(node)) &&
+         (rule.module.empty() || in_module("") || llvm::any_of(node.source().modules, in_module));
+}
+
+QConfigMapping::Rule rule_for(const Node& node, const QConfig& config) {
+  return {literal_pattern(node.source().module()), rule_name(node), config};
+}
 
 Plan::Plan(const ir::Graph& graph, const QConfigMapping& mapping) : graph_(graph) {
   configure(mapping);

@@ -7,6 +7,11 @@
 
 namespace qatc::passes {
 
+bool matches(const QConfigMapping::Rule& rule, const ir::Node& node);
+
+/// The narrowest rule that matches `node`.
+QConfigMapping::Rule rule_for(const ir::Node& node, const QConfig& config);
+
 /// What is quantized, and how. It is decided for the whole graph before anything is edited.
 class Plan {
  public:

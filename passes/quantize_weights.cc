@@ -43,11 +43,9 @@ Quantization bias_q{weight_q.scales, 0, 32};
       original = weight;
       rounded = dequantized(round_weights(weight, weight_q), weight_q);
     }
-    NodeSpec spec = layer.spec();
+    NodeSpec spec = without_weight_scheme(layer);
     spec.operands = {&layer.input(), rounded,
                      sums ? dequantized(round_bias(bias_of(layer), bias_q), bias_q) : nullptr};
-    for (const char* name : {"weight_bits", "per_channel", "pair_safe", "power_of_two", "scales"})
-      spec.attributes.erase(name);
     rewriter.replace(std::move(spec));
   }
 

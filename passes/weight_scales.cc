@@ -91,6 +91,22 @@ Tensor round_weights(const Tensor& weight, const Quantization& q) {
   return integers;
 }
 
+RoundedWeights nearest_weights(const ir::Node& layer) {
+  const Quantization q = weight_quantization(layer);
+  const Tensor values = round_weights(layer.operand(1)->value(), q).cast(DType::F32);
+  for (int64_t c = 0; c < values.shape()[0]; ++c) {
+    const Tensor row = values.rows(c, c + 1);
+ for (const float scale = q.scale(c); float& value : row.values<float>()) value *= scale;
+  }
+  return {values, q.scales};
+}
+
+ir::NodeSpec without_weight_scheme(const ir::Node& layer) {
+  ir::NodeSpec spec = layer.spec();
+  for (const char* name : {"weight_bits", "per_channel", "pair_safe", "power_of_two", "scales"}) spec.attributes.erase(name);
+  return spec;
+}
+
 Tensor bias_of(const ir::Node& layer) {
   if (layer.operand(2)) return layer.operand(2)->value();
   return {DType::F32, {layer.operand(1)->type().shape[0]}};

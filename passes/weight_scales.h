@@ -37,6 +37,18 @@ float input_scale(const ir::Node& layer);
 /// To the nearest.
 Tensor round_weights(const Tensor& weight, const Quantization& q);
 
+/// Float weights that are whole multiples of their scales.
+struct RoundedWeights {
+  Tensor values;
+  std::vector<float> scales;
+};
+
+/// What quantize-weights would make of a layer's weights.
+RoundedWeights nearest_weights(const ir::Node& layer);
+
+/// The layer without the attributes that ask for its weights to be rounded.
+ir::NodeSpec without_weight_scheme(const ir::Node& layer);
+
 /// Zeros, if the layer has none.
 Tensor bias_of(const ir::Node& layer);
 

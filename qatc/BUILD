@@ -9,6 +9,9 @@ cc_library(
     visibility = ["//visibility:public"],
     deps = [
         ":compile",
+        ":config_file",
+        ":runner",
+        "//qatc/fallback",
         "//compiler/eval",
         "//passes:config",
         "//runtime",
@@ -33,6 +36,7 @@ cc_library(
         "//compiler/eval",
         "//compiler/frontend",
         "//passes",
+        "//qatc/data",
         "//runtime",
     ],
 )
@@ -65,6 +69,16 @@ cc_library(
     deps = [
         "//passes:config",
         "//third_party:nlohmann_json",
+    ],
+)
+
+cc_library(
+    name = "intermediates",
+    srcs = ["intermediates.cc"],
+    hdrs = ["intermediates.h"],
+    deps = [
+        "//compiler/backend",
+        "//runtime",
     ],
 )
 

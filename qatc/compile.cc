@@ -1,5 +1,11 @@
 #include "qatc/compile.h"
 
+#include <llvm/ADT/STLExtras.h>
+
+#include "compiler/backend/arrays.h"
+#include "compiler/support/log.h"
+#include "passes/remove_rounding.h"
+#include "qatc/data/npz_writer.h"
 #include "compiler/backend/int8_module.h"
 #include "compiler/backend/onnx.h"
 #include "compiler/backend/prepared_module.h"
@@ -27,6 +33,10 @@ eval::ScriptModule prepare(const eval::ScriptModule& model, std::span<const Tens
   return backend::to_prepared_module(graph, model.state(), purpose == Purpose::Training);
 }
 
+void warn_of_unused_effort(const QConfigMapping& config) {
+  if (config.effort() == Effort::High) log_warning("high effort has no effect here; only `quantize` has the data that it needs");
+}
+
 ir::Graph fold(ir::Graph prepared) {
   passes::fold_pipeline().run(prepared);
   return prepared;
@@ -35,6 +45,12 @@ ir::Graph fold(ir::Graph prepared) {
 ir::Graph lower(ir::Graph folded) {
   passes::lower_pipeline().run(folded);
   return folded;
+}
+
+ir::Graph without_rounding(const ir::Graph& folded) {
+  ir::Graph graph = folded.clone();
+  passes::remove_rounding(graph);
+  return lower(std::move(graph));
 }
 
 ir::Graph convert(const eval::ScriptModule& prepared) { return lower(fold(frontend::import_prepared(prepared))); }
@@ -53,14 +69,20 @@ Switches Switches::of(const eval::ScriptModule& prepared) {
 }
 
 bool has_backend(const Path& path) {
-  return path.extension() == ".qatc" || path.extension() == ".pt" || path.extension() == ".onnx";
+  return llvm::is_contained({".qatc", ".pt", ".onnx", ".npz"}, path.extension());
 }
 
 void save_int8(const ir::Graph& graph, const Path& path) {
   if (!has_backend(path))
-    fail("cannot write {}: its name must end in .qatc, .pt or .onnx", path.string());
+    fail("cannot write {}: its name must end in .qatc, .pt, .onnx or .npz", path.string());
   if (path.extension() == ".pt") return backend::to_int8_module(graph).save(path);
   if (path.extension() == ".onnx") return write_file(path, backend::to_onnx(graph));
+  if (path.extension() == ".npz") {
+    data::NpzWriter writer;
+    for (const backend::NamedArray& array : backend::to_arrays(graph))
+      std::visit([&](const auto& value) { writer.add(array.name, value); }, array.value);
+    return writer.save(path);
+  }
   write_file(path, runtime::serialize(backend::to_program(graph)));
 }
 

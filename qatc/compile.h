@@ -18,11 +18,17 @@ ir::Graph import_float(const eval::ScriptModule& model, std::span<const Tensor> 
 eval::ScriptModule prepare(const eval::ScriptModule& model, std::span<const Tensor> example,
                            const QConfigMapping& config, Purpose purpose);
 
+/// For those who prepare a model and leave the rest to the user.
+void warn_of_unused_effort(const QConfigMapping& config);
+
 /// A calibrated or trained graph, folded; see passes/pipelines.h.
 ir::Graph fold(ir::Graph prepared);
 
 /// The int8 graph for a folded one.
 ir::Graph lower(ir::Graph folded);
+
+/// The float model behind a folded graph, in the form that the backends take.
+ir::Graph without_rounding(const ir::Graph& folded);
 
 /// The int8 graph of a prepared module as it is now. The module does not change.
 ir::Graph convert(const eval::ScriptModule& prepared);

@@ -7,7 +7,31 @@
 namespace qatc {
 namespace {
 
-using Json = nlohmann::json;
+using Json = nlohmann::ordered_json;
+
+template <class Visit>
+void each_setting(QConfig& config, const Visit& visit) {
+  visit("weight_bits", config.weight_bits);
+  visit("activation_bits", config.activation_bits);
+  visit("observer", config.observer);
+  visit("percentile", config.percentile);
+  visit("per_channel_weights", config.per_channel_weights);
+  visit("pair_safe_weights", config.pair_safe_weights);
+  visit("power_of_two_scales", config.power_of_two_scales);
+  visit("keep_float", config.keep_float);
+}
+
+Json to_json(QConfig config) {
+  Json json;
+  each_setting(config, [&]<class T>(const std::string& key, const T& value) {
+    if constexpr (std::is_same_v<T, Observer>) {
+      json[key] = name_of(value);
+    } else {
+      json[key] = value;
+    }
+  });
+  return json;
+}
 
 /// Reads the keys of one object, and refuses those that nobody asked for.
 class Object {
@@ -35,21 +59,20 @@ class Object {
     read(key, value, &Json::is_number_integer, "an integer");
   }
 
+  void read(const std::string& key, double& value) { read(key, value, &Json::is_number, "a number"); }
+  void read(const std::string& key, Observer& value) {
+    std::string name(name_of(value));
+    read(key, name);
+    value = parse_observer(name);
+  }
+
   QConfig settings(QConfig config) {
-    std::string observer(name_of(config.observer));
-    read("weight_bits", config.weight_bits);
-    read("activation_bits", config.activation_bits);
-    read("observer", observer);
-    read("percentile", config.percentile, &Json::is_number, "a number");
-    read("per_channel_weights", config.per_channel_weights);
-    read("pair_safe_weights", config.pair_safe_weights);
-    read("keep_float", config.keep_float);
-    for (const auto& entry : json_.items()) {
+    each_setting(config, [&](const std::string& key, auto& value) { read(key, value); });
+for (const auto& entry : json_.items()) {
       if (std::ranges::find(known_, entry.key()) == known_.end()) {
         fail("there is no key '{}'{}", entry.key(), suggestion(entry.key(), known_));
       }
     }
-    config.observer = parse_observer(observer);
     config.validate();
     return config;
   }
@@ -83,10 +106,16 @@ QConfigMapping load_config(const Path& path, const std::function<void(QConfig&)>
     Object root(json);
     Json rules = Json::array();
     root.read("rules", rules, &Json::is_array, "a list");
+    std::string effort(name_of(Effort::Normal));
+    root.read("effort", effort);
+    Json outputs = Json::array();
+    root.read("outputs", outputs, &Json::is_array, "a list");
+    if (!std::ranges::all_of(outputs, &Json::is_string)) fail("'outputs' must be the names of modules");
     QConfig global = root.settings({});
     if (adjust) adjust(global);
 
     QConfigMapping mapping(global);
+    mapping.set_effort(parse_effort(effort)).set_outputs(outputs.get<std::vector<std::string>>());
     for (const Json& entry : rules) {
       at_place(sformat("rule {}", mapping.rules().size() + 1), [&] {
         Object object(entry);
@@ -100,6 +129,25 @@ QConfigMapping load_config(const Path& path, const std::function<void(QConfig&)>
     }
     return mapping;
   });
+}
+
+std::string config_text(const QConfigMapping& mapping) {
+  const Json global = to_json(mapping.global());
+  Json json = global;
+  json["effort"] = name_of(mapping.effort());
+  if (!mapping.outputs().empty()) json["outputs"] = mapping.outputs();
+  json["rules"] = Json::array();
+  for (const auto& [module, op, config] : mapping.rules()) {
+    Json rule;
+    if (!module.empty() || op.empty()) rule["module"] = module.empty() ? "*" : module;
+    if (!op.empty()) rule["op"] = op;
+    const Json settings = to_json(config);
+    for (const auto& entry : settings.items()) {
+      if (entry.value() != global[entry.key()]) rule[entry.key()] = entry.value();
+    }
+    json["rules"].push_back(rule);
+  }
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
 }  // namespace qatc

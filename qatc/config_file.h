@@ -11,4 +11,7 @@ namespace qatc {
 /// global settings before the rules inherit from them.
 QConfigMapping load_config(const Path& path, const std::function<void(QConfig&)>& adjust = {});
 
+/// The text that `load_config` reads `mapping` from.
+std::string config_text(const QConfigMapping& mapping);
+
 }  // namespace qatc

@@ -1,11 +1,15 @@
 #include "qatc/quantize_fx.h"
 
+#include <ranges>
+
 #include "compiler/eval/torch_bridge.h"
 #include "compiler/frontend/model_file.h"
 #include "compiler/frontend/prepared.h"
 #include "compiler/frontend/program.h"
 #include "compiler/ir/text.h"
 #include "qatc/compile.h"
+#include "qatc/config_file.h"
+#include "qatc/fallback/fallback.h"
 
 namespace qatc {
 namespace {
@@ -23,6 +27,28 @@ at::Tensor only(const std::vector<at::Tensor>& outputs) {
   if (outputs.size() != 1)
     fail("the model has {} outputs; give forward a vector to get them all", outputs.size());
   return outputs[0];
+}
+
+/// Batches of different shapes cannot be cut anew, so their samples go one by one.
+Quantizer quantizer_for(const ScriptModule& model, const CalibrationData& batches) {
+  if (batches.empty() || batches[0].empty()) fail("there is no data to calibrate on");
+  const std::vector<Tensor> first = plain(batches[0]);
+  std::vector<data::Columns> parts(first.size());
+  bool are_alike = true;
+  for (const std::vector<at::Tensor>& batch : batches) {
+    if (batch.size() != first.size()) fail("one batch has {} inputs, and another {}", first.size(), batch.size());
+    for (size_t i = 0; const Tensor& input : plain(batch)) {
+      parts[i].push_back(data::tensor_column(sformat("input{}", i), input));
+      are_alike &= std::ranges::equal(input.shape() | std::views::drop(1), first[i++].shape() | std::views::drop(1));
+    }
+  }
+  data::Columns columns;
+  std::vector<data::InputSpec> specs;
+  for (size_t i = 0; i < first.size(); ++i) {
+    columns.push_back(data::concatenate(parts[i]));
+    specs.push_back({columns[i].name, first[i].dtype(), first[i].shape()});
+  }
+  return {model, data::Dataset("the calibration data", columns, specs), are_alike ? std::max<int64_t>(parts[0][0].size, 1) : 1};
 }
 
 }  // namespace
@@ -90,9 +116,12 @@ struct QuantizedModel::State {
   runtime::Model model;
 };
 
+struct QuantizedModelMaker {
+  static QuantizedModel of(ir::Graph int8) { return QuantizedModel(std::make_shared<QuantizedModel::State>(std::move(int8))); }
+};
+
 QuantizedModel QuantizedModel::load(const Path& path) {
-  return QuantizedModel(
-      std::make_shared<State>(frontend::import_program(runtime::load_program(path))));
+  return QuantizedModelMaker::of(frontend::import_program(runtime::load_program(path)));
 }
 
 void QuantizedModel::save(const Path& path) const { save_int8(state_->graph, path); }
@@ -112,19 +141,33 @@ std::string QuantizedModel::dump() const { return ir::print(state_->graph, ir::V
 
 PreparedModel prepare_fx(const torch::jit::Module& model, const QConfigMapping& config,
                          const std::vector<at::Tensor>& example_inputs) {
+  warn_of_unused_effort(config);
   return PreparedModel(
       prepare(ScriptModule(model), plain(example_inputs), config, Purpose::Calibration).get());
 }
 
 PreparedModel prepare_qat_fx(const torch::jit::Module& model, const QConfigMapping& config,
                              const std::vector<at::Tensor>& example_inputs) {
+  warn_of_unused_effort(config);
   return PreparedModel(
       prepare(ScriptModule(model), plain(example_inputs), config, Purpose::Training).get());
 }
 
 QuantizedModel convert_fx(const PreparedModel& prepared) {
-  return QuantizedModel(
-      std::make_shared<QuantizedModel::State>(convert(ScriptModule(prepared.module()))));
+  return QuantizedModelMaker::of(convert(ScriptModule(prepared.module())));
 }
+
+QuantizedModel quantize(const torch::jit::Module& model, const QConfigMapping& config, const CalibrationData& data) {
+  return QuantizedModelMaker::of(quantizer_for(ScriptModule(model), data).quantize(config).int8);
+}
+
+QConfigMapping choose_float_layers(const torch::jit::Module& model, const QConfigMapping& config, const CalibrationData& data, double max_drop, const std::function<double(const QuantizedModel&)>& metric) {
+  if (!metric) fail("choose_float_layers needs a metric");
+  Quantizer quantizer = quantizer_for(ScriptModule(model), data);
+  const auto score = [&](const ir::Graph& graph) { return metric(QuantizedModelMaker::of(graph.clone())); };
+  return fallback::meet_bound(quantizer, config, max_drop, score).config;
+}
+
+void save_config(const QConfigMapping& config, const Path& path) { write_file(path, config_text(config)); }
 
 }  // namespace qatc

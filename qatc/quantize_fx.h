@@ -10,6 +10,7 @@
 #include <torch/csrc/jit/api/module.h>
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -74,7 +75,7 @@ class QuantizedModel {
   /// Reads a .qatc file.
   static QuantizedModel load(const std::filesystem::path& path);
 
-  /// The extension picks the format: .qatc, .onnx, or .pt for stock PyTorch.
+  /// The extension picks the format: .qatc, .onnx, .pt for stock PyTorch, or .npz for the integers.
   void save(const std::filesystem::path& path) const;
 
   std::vector<at::Tensor> forward(const std::vector<at::Tensor>& inputs) const;
@@ -86,9 +87,9 @@ class QuantizedModel {
  private:
   struct State;
   explicit QuantizedModel(std::shared_ptr<const State> state) : state_(std::move(state)) {}
-  friend QuantizedModel convert_fx(const PreparedModel& prepared);
+  friend struct QuantizedModelMaker;
 
-  std::shared_ptr<const State> state_;
+std::shared_ptr<const State> state_;
 };
 
 /// Prepares a copy of `model` for calibration: run some batches through the result, then convert
@@ -102,5 +103,19 @@ PreparedModel prepare_qat_fx(const torch::jit::Module& model, const QConfigMappi
 
 /// The int8 model for the present weights and ranges. `prepared` does not change, and can train on.
 QuantizedModel convert_fx(const PreparedModel& prepared);
+
+/// Unlabelled data: for each batch, the model's inputs.
+using CalibrationData = std::vector<std::vector<at::Tensor>>;
+
+/// Prepares, calibrates and converts. Unlike those steps, it follows `config.effort()`.
+QuantizedModel quantize(const torch::jit::Module& model, const QConfigMapping& config, const CalibrationData& data);
+
+/// `config`, with rules that keep in float the cheapest layers that it takes for `quantize` to score
+/// at most `max_drop` below the float model. More is better for `metric`, which is called with the
+/// float model first. If the bound cannot be met, it is an Error.
+QConfigMapping choose_float_layers(const torch::jit::Module& model, const QConfigMapping& config, const CalibrationData& data, double max_drop, const std::function<double(const QuantizedModel&)>& metric);
+
+/// Writes the JSON file that the command's --config reads.
+void save_config(const QConfigMapping& config, const std::filesystem::path& path);
 
 }  // namespace qatc

@@ -54,10 +54,9 @@ ir::Graph Quantizer::calibrated(const QConfigMapping& config) {
 }
 
 Quantized Quantizer::quantize(const QConfigMapping& config) {
-  const ir::Graph folded = fold(calibrated(config));
-  if (config.effort() == Effort::Normal) return {folded.clone(), lower(folded.clone())};
-  tuning::Tuned tuned = tuning::tune(folded, batches(folded));
-  return {std::move(tuned.exact), lower(std::move(tuned.rounded)), std::move(tuned.steps)};
+  ir::Graph original = folded(config);
+  tuning::Tuned tuned = config.effort() == Effort::High ? tuning::tune(original, batches(original)) : tuning::Tuned{original.clone(), original.clone()};
+  return {std::move(original), std::move(tuned.exact), lower(std::move(tuned.rounded)), std::move(tuned.steps)};
 }
 
 std::vector<Tensor> example_from(const data::Dataset& data, int64_t batch_size) {

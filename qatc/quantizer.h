@@ -9,7 +9,8 @@
 namespace qatc {
 
 struct Quantized {
-  ir::Graph folded;  ///< With the final ranges, and weights that are still the float model's.
+  ir::Graph original;  ///< Folded, as calibration left it.
+  ir::Graph folded;  ///< With the final ranges, and weights that are not rounded yet.
   ir::Graph int8;
   std::vector<tuning::Step> steps;
 };
@@ -23,6 +24,9 @@ class Quantizer {
   /// The result does not depend on earlier calls, though those make it quicker. All of them must
   /// ask for the same outputs.
   Quantized quantize(const QConfigMapping& config);
+
+  /// The first half of that: prepared, calibrated and folded.
+  ir::Graph folded(const QConfigMapping& config) { return fold(calibrated(config)); }
 
   /// The data, in batches for a graph that `quantize` gave.
   measure::Batches batches(const ir::Graph& folded) const { return {folded, data_, batch_size_}; }

@@ -12,6 +12,8 @@ cc_binary(
         "//qatc:check_data",
         "//qatc:compile",
         "//qatc:config_file",
+        "//qatc:intermediates",
+        "//qatc/fallback",
         "//qatc:progress",
         "//qatc:quantizer",
         "//qatc:runner",

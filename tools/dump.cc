@@ -7,6 +7,7 @@
 #include "compiler/ir/text.h"
 #include "qatc/calibrate.h"
 #include "qatc/compile.h"
+#include "qatc/quantizer.h"
 #include "tools/shared_flags.h"
 
 namespace qatc::tools {

@@ -24,6 +24,7 @@ class Prepare final : public Command {
   void run() const override {
     check_output(output_, ".pt", {model_});
     const QConfigMapping config = quantization_.mapping();
+    warn_of_unused_effort(config);
     const frontend::ModelFile file = frontend::load_model(model_);
     prepare(file.module, shapes_.inputs(input_specs(file)), config,
             qat_ ? Purpose::Training : Purpose::Calibration)

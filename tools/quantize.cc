@@ -1,7 +1,6 @@
 #include "compiler/frontend/prepared.h"
 #include "qatc/calibrate.h"
-#include "qatc/check_data.h"
-#include "qatc/compile.h"
+#include "tools/bound_flags.h"
 #include "tools/shared_flags.h"
 
 namespace qatc::tools {
@@ -13,8 +12,7 @@ class Quantize final : public Command {
     return {"quantize",
             "Prepare, calibrate and convert a float model in one step",
             {"qatc quantize resnet18.pt --calib photos/ --preprocess imagenet -o resnet18.qatc",
-             "qatc quantize net.pt --calib samples.npz --keep-float 'head.*' --report report.json "
-             "-o net.qatc"}};
+             "qatc quantize net.pt --calib samples.npz --effort high --report report.html -o net.qatc", "qatc quantize net.pt --calib samples.npz --max-drop 0.5 --val test.npz -o net.qatc"}};
   }
 
   void declare(const Flags& flags) override {
@@ -22,17 +20,21 @@ class Quantize final : public Command {
     flags.add("--calib", data_, "Typical inputs; a hundred or so will do")
         .value_name("DATA")
         .required();
+    flags.add("--val", validation_, "Other samples, to measure accuracy on").value_name("DATA");
     output_.declare(flags);
     flags.add("--calib-samples", samples_, "Use this many, evenly spaced (default: all)")
         .within(1, 1e12);
     flags.add("--effort", effort_, "high fits ranges, biases and rounding to the data; it takes minutes").one_of({"normal", "high"});
     declare_batch_size(flags, batch_size_);
+    bound_.declare(flags);
     quantization_.declare(flags);
     images_.declare(flags);
   }
 
   void run() const override {
-    output_.check(model_);
+    const std::initializer_list<Path> inputs = {model_, data_, validation_, quantization_.config_file()};
+ output_.check(inputs);
+ bound_.check(output_, !validation_.empty(), inputs);
     QConfigMapping config = quantization_.mapping();
  if (!effort_.empty()) config.set_effort(parse_effort(effort_));
     const frontend::ModelFile file = frontend::load_model(model_);
@@ -40,17 +42,25 @@ class Quantize final : public Command {
         data::Dataset::open(data_, input_specs(file), images_.preprocess(), data::Split::Train);
     const data::Dataset data = samples_ ? all.subset(samples_) : all;
 
+    std::optional<data::Dataset> validation;
+    if (!validation_.empty()) validation = data::Dataset::open(validation_, input_specs(file), images_.preprocess());
+
     Quantizer quantizer(file.module, data, batch_size_);
- output_.write(quantizer.quantize(config).int8, model_, data.size());
+    const auto outcome = bound_.search(quantizer, config, validation, batch_size_);
+    const Quantized result = quantizer.quantize(outcome ? outcome->config : config);
+    output_.write({model_, result.int8, &result.original, &result.folded, result.steps, data, validation, batch_size_});
+    bound_.write(output_, config, outcome);
 }
 
  private:
   std::string model_;
   std::string data_;
+  std::string validation_;
   std::string effort_;
   int64_t samples_ = 0;
   int64_t batch_size_ = kCalibrationBatch;
   OutputFlags output_;
+  BoundFlags bound_;
   QuantizationFlags quantization_;
   ImageFlags images_;
 };

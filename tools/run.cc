@@ -1,4 +1,6 @@
 #include "qatc/data/npz_writer.h"
+#include "compiler/frontend/program.h"
+#include "qatc/intermediates.h"
 #include "qatc/progress.h"
 #include "tools/shared_flags.h"
 
@@ -19,6 +21,7 @@ class Run final : public Command {
     flags.add("-o,--output", output_, "Gets the arrays output0, output1, ...")
         .value_name("FILE.npz")
         .required();
+    flags.add("--intermediates", intermediates_, "For .qatc: each layer's integers too, as LAYER/output");
     declare_batch_size(flags, batch_size_);
     engine_.declare(flags);
     images_.declare(flags);
@@ -27,14 +30,22 @@ class Run final : public Command {
   void run() const override {
     check_output(output_, ".npz", {data_});
     const Runner model = engine_.open(model_);
+    std::optional<Intermediates> layers;
+    if (intermediates_) {
+      if (!model.int8()) throw UsageError("--intermediates is for .qatc files");
+      layers.emplace(frontend::import_program(runtime::load_program(model_)), engine_.options());
+    }
     const auto data = data::Dataset::open(data_, model.inputs(), images_.preprocess());
     data::NpzWriter writer;
     Progress progress("running", data.size());
     for (int64_t first = 0; first < data.size(); first += batch_size_) {
       const std::vector<Tensor> inputs = data.batch(first, batch_size_).inputs;
-      for (int index = 0; const Tensor& output : model.run(inputs))
-        writer.append(sformat("output{}", index++), output);
-      progress.advance(inputs[0].shape()[0]);
+      if (layers) {
+        for (const auto& [name, array] : layers->run(inputs)) writer.append(name, array);
+      } else {
+        for (int index = 0; const Tensor& output : model.run(inputs)) writer.append(sformat("output{}", index++), output);
+      }
+progress.advance(inputs[0].shape()[0]);
     }
     writer.save(output_);
   }
@@ -42,6 +53,7 @@ class Run final : public Command {
  private:
   std::string model_, data_, output_;
   int64_t batch_size_ = 16;
+  bool intermediates_ = false;
   EngineFlags engine_;
   ImageFlags images_;
 };

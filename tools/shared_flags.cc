@@ -3,9 +3,7 @@
 #include <llvm/ADT/StringExtras.h>
 
 #include "compiler/frontend/file_kind.h"
-#include "qatc/compile.h"
 #include "qatc/config_file.h"
-#include "qatc/report/report.h"
 #include "runtime/kernels/isa.h"
 
 namespace qatc::tools {
@@ -109,7 +107,7 @@ void EngineFlags::declare(const Flags& flags) {
 Runner EngineFlags::open(const Path& model, bool is_subject) const {
   if (is_subject && !isa_.empty() && !frontend::is_qatc_file(model))
     throw UsageError("--isa is for .qatc files");
-  return Runner::open(model, {static_cast<int>(threads_), isa_});
+  return Runner::open(model, options());
 }
 
 void ShapeFlags::declare(const Flags& flags) {
@@ -130,37 +128,6 @@ std::vector<Tensor> ShapeFlags::inputs(const std::vector<data::InputSpec>& specs
     }
   }
   return blank_inputs(specs, shapes);
-}
-
-void OutputFlags::declare(const Flags& flags) {
-  flags.add("-o,--output", output_, ".qatc for qatc's runtime, .pt for stock PyTorch, or .onnx")
-      .value_name("FILE")
-      .required();
-  flags.add("--report", report_, "What runs in int8, and why the rest does not")
-      .value_name("FILE.json");
-  flags.add("--standalone", standalone_, "Refuse a model that would need LibTorch to run");
-}
-
-void OutputFlags::check(const Path& model) const {
-  if (!has_backend(output_))
-    throw UsageError(sformat("the name of {} must end in .qatc, .pt or .onnx", output_));
-  check_output(output_, Path(output_).extension().string(), {model});
-  if (!report_.empty()) check_output(report_, ".json", {});
-}
-
-void OutputFlags::write(const ir::Graph& graph, const Path& model,
-                        std::optional<int64_t> calibration_samples) const {
-  auto report = report::Report::of(graph);
-  if (standalone_) report.require_standalone();
-  save_int8(graph, output_);
-  report.source_bytes = static_cast<int64_t>(fs::file_size(model));
-  report.output_bytes = static_cast<int64_t>(fs::file_size(output_));
-  report.calibration_samples = calibration_samples;
-  if (!report_.empty()) write_file(report_, report.to_json());
-  print(sformat(
-      "wrote  {}{}\n{}", output_,
-      calibration_samples ? sformat(", calibrated on {} samples", *calibration_samples) : "",
-      report.summary()));
 }
 
 void declare_batch_size(const Flags& flags, int64_t& batch_size) {

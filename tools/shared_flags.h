@@ -3,7 +3,6 @@
 
 #include "passes/config.h"
 #include "qatc/data/preprocess.h"
-#include "qatc/quantizer.h"
 #include "qatc/runner.h"
 #include "tools/command.h"
 
@@ -13,6 +12,7 @@ class QuantizationFlags {
  public:
   void declare(const Flags& flags);
   QConfigMapping mapping() const;
+  const std::string& config_file() const { return config_; }
   bool any_given() const { return *this != QuantizationFlags(); }
   bool operator==(const QuantizationFlags&) const = default;
 
@@ -41,6 +41,8 @@ class EngineFlags {
  public:
   void declare(const Flags& flags);
 
+  runtime::Options options() const { return {static_cast<int>(threads_), isa_}; }
+
   /// `is_subject` is false for a model that is only compared with, which --isa need not apply to.
   Runner open(const Path& model, bool is_subject = true) const;
 
@@ -58,22 +60,6 @@ class ShapeFlags {
 
  private:
   std::vector<std::string> shapes_;
-};
-
-/// Where a converted graph goes, and what is said about it.
-class OutputFlags {
- public:
-  void declare(const Flags& flags);
-
-  /// Checks, before the work starts, that the results can be written.
-  void check(const Path& model) const;
-  void write(const ir::Graph& graph, const Path& model,
-             std::optional<int64_t> calibration_samples) const;
-
- private:
-  std::string output_;
-  std::string report_;
-  bool standalone_ = false;
 };
 
 void declare_batch_size(const Flags& flags, int64_t& batch_size);

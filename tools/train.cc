@@ -4,6 +4,7 @@
 #include "compiler/frontend/prepared.h"
 #include "qatc/check_data.h"
 #include "qatc/compile.h"
+#include "qatc/quantizer.h"
 #include "tools/shared_flags.h"
 
 namespace qatc::tools {
@@ -43,6 +44,7 @@ class Train final : public Command {
     check_output(output_, ".pt", {model_, data_, validation_});
     eval::set_libtorch_threads(static_cast<int>(threads_));
     const QConfigMapping config = quantization_.mapping();
+    warn_of_unused_effort(config);
     const frontend::ModelFile file = frontend::load_model(model_);
     const bool is_prepared = frontend::is_prepared(file.module);
     if (is_prepared && quantization_.any_given()) {

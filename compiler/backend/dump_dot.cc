@@ -1,3 +1,5 @@
+#include <llvm/ADT/StringExtras.h>
+
 #include "compiler/backend/dump.h"
 #include "compiler/ir/lexer.h"
 #include "compiler/ir/text.h"
@@ -35,7 +37,8 @@ std::string label(const Node& node) {
     lines.push_back(sformat("{}: {}", node.def().operand(index).name, brief(constant.type())));
   }
   if (!node.is(Op::Output)) lines.push_back(brief(node.type()));
-  return ir::quote(join(lines, "\n"));
+  // Graphviz reads `&lt;` and its like even in a plain label.
+  return ir::quote(llvm::join(llvm::split(join(lines, "\n"), '&'), "&amp;"));
 }
 
 }  // namespace

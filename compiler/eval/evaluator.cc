@@ -75,6 +75,11 @@ std::vector<Tensor> Interpreter::run_to(const ir::Node& stop, const Visitor& vis
   return operands_of(stop);
 }
 
+const Tensor* Interpreter::value_of(const ir::Node& node) const {
+  const auto found = live_.find(&node);
+  return found == live_.end() ? nullptr : &found->second.value;
+}
+
 int64_t Interpreter::bytes() const {
   int64_t total = 0;
   for (const auto& entry : live_) total += entry.second.value.bytes();

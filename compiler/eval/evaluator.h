@@ -31,6 +31,9 @@ class Interpreter {
   /// Runs what is left before `stop`, and returns the operands of that.
   std::vector<Tensor> run_to(const ir::Node& stop, const Visitor& visit = {});
 
+  /// Null, unless the node has run and is still needed.
+  const Tensor* value_of(const ir::Node& node) const;
+
   /// Of the values that are still needed.
   int64_t bytes() const;
 

@@ -19,6 +19,15 @@ bool module_matches(const std::string& glob, const std::string& path) {
          fnmatch((glob + ".*").c_str(), path.c_str(), 0) == 0;
 }
 
+std::string literal_pattern(std::string_view path) {
+  std::string pattern;
+  for (const char c : path) {
+    if (llvm::StringRef("*?[\\").contains(c)) pattern += '\\';
+    pattern += c;
+  }
+  return pattern;
+}
+
 std::string lower_case(std::string_view text) { return llvm::StringRef(text).lower(); }
 
 }  // namespace qatc

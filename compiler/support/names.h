@@ -12,6 +12,9 @@ std::string suggestion(std::string_view name, const std::vector<std::string>& ca
 /// Whether the module `path`, or a module that contains it, matches the shell pattern `glob`.
 bool module_matches(const std::string& glob, const std::string& path);
 
+/// The shell pattern that means just `path`.
+std::string literal_pattern(std::string_view path);
+
 std::string lower_case(std::string_view text);
 
 }  // namespace qatc

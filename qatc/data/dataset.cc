@@ -145,6 +145,12 @@ Dataset Dataset::subset(int64_t count) const {
   return part;
 }
 
+Dataset Dataset::without_labels() const {
+  Dataset part = *this;
+  part.labels_.reset();
+  return part;
+}
+
 Tensor Dataset::stack(const Column& column, std::span<const int64_t> indices) const {
   Tensor stacked;
   for (int64_t row = 0; const int64_t index : indices) {

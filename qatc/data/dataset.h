@@ -36,6 +36,8 @@ class Dataset {
   /// At most `count` samples, evenly spaced, since data is often sorted by class.
   Dataset subset(int64_t count) const;
 
+  Dataset without_labels() const;
+
   /// Samples in the model's dtypes. One that does not fit the model, or holds NaN, is an Error.
   Batch batch(std::span<const int64_t> indices) const;
   Batch batch(int64_t first, int64_t most) const;

@@ -1,5 +1,8 @@
 #include "qatc/data/npz_writer.h"
 
+#include <llvm/ADT/STLExtras.h>
+#include <llvm/ADT/StringRef.h>
+#include <llvm/Support/ConvertUTF.h>
 #include <zip.h>
 
 #include <array>
@@ -8,14 +11,23 @@
 namespace qatc::data {
 namespace {
 
-std::string npy_header(DType dtype, const Shape& shape) {
-  constexpr std::array<std::string_view, 9> kTypes = {"<f4", "<f8", "|u1", "|i1", "<i4",
-                                                      "<i8", "|b1", "<c8", "<i8"};
-  std::string text =
-      sformat("{{'descr': '{}', 'fortran_order': False, 'shape': ({}), }}",
-              kTypes.at(static_cast<size_t>(dtype)),
+std::string type_of(DType dtype) {
+  constexpr std::array kTypes = {"<f4", "<f8", "|u1", "|i1", "<i4", "<i8", "|b1", "<c8", "<i8"};
+  return kTypes.at(static_cast<size_t>(dtype));
+}
+
+/// NumPy's text is UTF-32. What is no UTF-8 is taken byte by byte.
+std::wstring widened(const std::string& text) {
+  static_assert(sizeof(wchar_t) == 4);
+  std::wstring wide;
+  if (!llvm::ConvertUTF8toWide(text, wide)) llvm::append_range(wide, llvm::StringRef(text).bytes());
+  return wide;
+}
+
+std::string npy_header(std::string_view type, const Shape& shape) {
+  std::string text = sformat("{{'descr': '{}', 'fortran_order': False, 'shape': ({}), }}", type,
               join(shape, " ", [](int64_t extent) { return sformat("{},", extent); }));
-  text.resize(round_up(std::ssize(text) + 11, 64) - 11, ' ');
+text.resize(round_up(std::ssize(text) + 11, 64) - 11, ' ');
   const size_t length = text.size() + 1;
   return std::string("\x93NUMPY\x01\0", 8) + static_cast<char>(length) +
          static_cast<char>(length >> 8) + text + '\n';
@@ -24,32 +36,40 @@ std::string npy_header(DType dtype, const Shape& shape) {
 /// A header and then the data, as a source for libzip.
 struct Entry {
   std::string header;
-  Bytes data;
-  int64_t position = 0;
+  std::span<const Bytes> parts;
+  size_t part = 0;
+  int64_t position = 0;  // In that part; it is negative in the header.
 
   zip_int64_t read(std::span<char> out) {
-    const int64_t at = position - std::ssize(header);
-    const auto part = out.first(std::min(std::ssize(out), at < 0 ? -at : data.size() - at));
-    if (at < 0) {
-      header.copy(part.data(), part.size(), position);
-    } else {
-      data.read(at, part);
+    while (part < parts.size() && position == parts[part].size()) {
+      ++part;
+      position = 0;
     }
-    position += std::ssize(part);
-    return std::ssize(part);
+    if (part == parts.size()) return 0;
+    out = out.first(std::min(std::ssize(out), position < 0 ? -position : parts[part].size() - position));
+    if (position < 0) {
+      header.copy(out.data(), out.size(), std::ssize(header) + position);
+    } else {
+      parts[part].read(position, out);
+    }
+    position += std::ssize(out);
+    return std::ssize(out);
   }
 
-  static zip_int64_t serve(void* self, void* buffer, zip_uint64_t length,
+static zip_int64_t serve(void* self, void* buffer, zip_uint64_t length,
                            zip_source_cmd_t command) try {
     auto& entry = *static_cast<Entry*>(self);
     switch (command) {
       case ZIP_SOURCE_OPEN:
-        return entry.position = 0;
+        entry.part = 0;
+ entry.position = -std::ssize(entry.header);
+ return 0;
       case ZIP_SOURCE_READ:
         return entry.read({static_cast<char*>(buffer), length});
       case ZIP_SOURCE_STAT: {
         auto* stat = static_cast<zip_stat_t*>(buffer);
-        stat->size = entry.header.size() + entry.data.size();
+        stat->size = entry.header.size();
+ for (const Bytes& part : entry.parts) stat->size += part.size();
         stat->valid |= ZIP_STAT_SIZE;
         return sizeof *stat;
       }
@@ -68,11 +88,37 @@ struct Entry {
 
 }  // namespace
 
+Bytes NpzWriter::store(std::span<const char> data) {
+  const int64_t start = spill_.bytes().size();
+  spill_.append(data);
+  return spill_.bytes().slice(start, std::ssize(data));
+}
+
+void NpzWriter::add(const std::string& name, const Tensor& array) {
+  arrays_.push_back({name, type_of(array.dtype()), array.shape(), {store(as_text(array))}});
+}
+
+void NpzWriter::add(const std::string& name, const std::string& text) {
+  add(name, std::vector{text});
+  arrays_.back().shape = {};
+}
+
+void NpzWriter::add(const std::string& name, const std::vector<std::string>& texts) {
+  size_t width = 1;
+  for (const std::string& text : texts) width = std::max(width, widened(text).size());
+  std::wstring all;
+  for (const std::string& text : texts) {
+    const size_t end = all.size() + width;
+    all.append(widened(text)).resize(end);
+  }
+  arrays_.push_back({name, sformat("<U{}", width), {std::ssize(texts)}, {store({reinterpret_cast<const char*>(all.data()), all.size() * sizeof(wchar_t)})}});
+}
+
 void NpzWriter::append(const std::string& name, const Tensor& rows) {
   const Shape shape = rows.shape().empty() ? Shape{1} : rows.shape();
   auto array = std::ranges::find(arrays_, name, &Array::name);
   if (array == arrays_.end()) {
-    array = arrays_.insert(array, {name, rows.dtype(), shape, {}});
+    array = arrays_.insert(array, {name, type_of(rows.dtype()), shape, {}});
   } else if (std::ranges::equal(std::span(shape).subspan(1), std::span(array->shape).subspan(1))) {
     array->shape[0] += shape[0];
   } else {
@@ -81,7 +127,7 @@ void NpzWriter::append(const std::string& name, const Tensor& rows) {
         "one size",
         name, to_string(array->shape), to_string(shape));
   }
-  array->data.append(as_text(rows));
+  array->parts.push_back(store(as_text(rows)));
 }
 
 void NpzWriter::save(const Path& path) const {
@@ -94,7 +140,7 @@ void NpzWriter::save(const Path& path) const {
       if (!done) fail("cannot write {}: {}", path.string(), zip_strerror(archive.get()));
     };
     for (const Array& array : arrays_) {
-      Entry& entry = entries.emplace_back(npy_header(array.dtype, array.shape), array.data.bytes());
+      Entry& entry = entries.emplace_back(npy_header(array.type, array.shape), array.parts);
       const zip_int64_t index =
           zip_file_add(archive.get(), (array.name + ".npy").c_str(),
                        zip_source_function(archive.get(), Entry::serve, &entry), ZIP_FL_ENC_UTF_8);

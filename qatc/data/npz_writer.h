@@ -4,10 +4,14 @@
 
 namespace qatc::data {
 
-/// Writes an .npz file whose arrays grow along their first axis, without holding them in memory.
+/// Writes an .npz file without holding its arrays in memory.
 class NpzWriter {
  public:
-  /// Adds `rows` to the end of the array `name`.
+  void add(const std::string& name, const Tensor& array);
+  void add(const std::string& name, const std::string& text);
+  void add(const std::string& name, const std::vector<std::string>& texts);
+
+  /// Adds `rows` to the end of the array `name`, along its first axis.
   void append(const std::string& name, const Tensor& rows);
 
   void save(const Path& path) const;
@@ -15,11 +19,14 @@ class NpzWriter {
  private:
   struct Array {
     std::string name;
-    DType dtype;
+    std::string type;  // As NumPy describes it.
     Shape shape;
-    Spill data;
+    std::vector<Bytes> parts;
   };
 
+  Bytes store(std::span<const char> data);
+
+  Spill spill_;
   std::vector<Array> arrays_;
 };
 

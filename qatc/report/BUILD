@@ -5,6 +5,8 @@ cc_library(
     visibility = ["//:sees_qatc"],
     deps = [
         "//qatc:compile",
+        "//qatc/measure",
+        "//qatc/tuning",
         "//third_party:nlohmann_json",
     ],
 )

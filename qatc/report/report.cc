@@ -1,7 +1,5 @@
 #include "qatc/report/report.h"
 
-#include <nlohmann/json.hpp>
-
 #include "compiler/ir/expr.h"
 #include "qatc/compile.h"
 
@@ -11,39 +9,30 @@ namespace {
 using ir::Node;
 using ir::Op;
 
+std::string line_of(const FloatNode& node) {
+  return sformat("  {}{}: {}", describe(node.source, node.op),
+                 node.needs_libtorch ? " in LibTorch" : "", node.reason);
+}
+
+}  // namespace
+
 std::string op_name(const Node& node) {
   if (!node.is(Op::Aten)) return node.name();
   const auto call = ir::Expr::parse(node.get<std::string>("call"));
   return std::string((call.text == "item" ? call.items.at(0) : call).function());
 }
 
-/// All that computes on activations, but for the ways into and out of int8, and masks and indices.
+bool is_int8(const Node& node) { return node.is_quantized() || node.type().quantization; }
+
 bool is_reported(const Node& node) {
   if (node.is(Op::Aten)) return true;
-  const bool is_door = llvm::is_contained(
-      {Op::Input, Op::Constant, Op::Output, Op::Quantize, Op::Dequantize}, node.op());
+  const bool is_door = llvm::is_contained({Op::Input, Op::Constant, Op::Output, Op::Quantize, Op::Dequantize}, node.op());
   return !is_door && (node.type().is_float() || node.type().quantization);
 }
 
-/// The layers at batch 1 or, if the model is tied to another, at that one; and which it was.
-std::pair<std::vector<runtime::Layer>, int64_t> example_layers(const ir::Graph& graph) {
-  const runtime::Model model = instantiate(graph, {.threads = 1});
-  std::vector<Shape> shapes = example_shapes(graph);
-  try {
-    return {model.layers(shapes), 1};
-  } catch (const Error&) {
-    const std::vector<const Node*> inputs = graph.inputs();
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (!shapes[i].empty())
-        shapes[i][0] = inputs[i]->attributes().get_or<int64_t>("example_batch", 1);
-    }
-    return {model.layers(shapes), inputs[0]->attributes().get_or<int64_t>("example_batch", 1)};
-  }
-}
-
-std::string line_of(const FloatNode& node) {
-  return sformat("  {}{}: {}", describe(node.source, node.op),
-                 node.needs_libtorch ? " in LibTorch" : "", node.reason);
+std::string float_reason(const Node& node) {
+  const bool has_no_form = node.def().rule == ir::QuantRule::None;
+  return node.attributes().get_or<std::string>(ir::kFloatReason, has_no_form ? "it has no int8 form" : "its result is needed unrounded");
 }
 
 std::string size_text(int64_t bytes) {
@@ -51,24 +40,32 @@ std::string size_text(int64_t bytes) {
   return bytes < 1'000'000 ? sformat("{:.1f} kB", size / 1e3) : sformat("{:.1f} MB", size / 1e6);
 }
 
-}  // namespace
+std::vector<Shape> smallest_shapes(const ir::Graph& graph, const runtime::Model& model) {
+  std::vector<Shape> shapes = example_shapes(graph);
+  try {
+    model.layers(shapes);
+  } catch (const Error&) {
+    for (auto [shape, input] : llvm::zip_equal(shapes, graph.inputs())) {
+      if (!shape.empty()) shape[0] = input->attributes().get_or<int64_t>("example_batch", 1);
+    }
+  }
+  return shapes;
+}
 
 Report Report::of(const ir::Graph& graph) {
   Report report;
   for (const Node& node : graph) {
     if (!is_reported(node)) continue;
-    if (node.is_quantized() || node.type().quantization) {
+    if (is_int8(node)) {
       ++report.int8_ops[node.name()];
     } else {
-      report.float_nodes.push_back({op_name(node), node.source(), node.is(Op::Aten),
-                                    node.attributes().get_or<std::string>(
-                                        ir::kFloatReason, node.def().rule == ir::QuantRule::None
-                                                              ? "it has no int8 form"
-                                                              : "its result is needed unrounded")});
+      report.float_nodes.push_back({op_name(node), node.source(), node.is(Op::Aten), float_reason(node)});
     }
   }
-  const auto [layers, samples] = example_layers(graph);
-  for (const runtime::Layer& layer : layers) {
+  const runtime::Model model = instantiate(graph, {.threads = 1});
+  const std::vector<Shape> shapes = smallest_shapes(graph, model);
+  const int64_t samples = shapes[0].empty() ? 1 : shapes[0][0];
+for (const runtime::Layer& layer : model.layers(shapes)) {
     report.macs += layer.macs / samples;
     if (layer.op.starts_with("quantized::")) report.int8_macs += layer.macs / samples;
   }
@@ -102,28 +99,6 @@ std::string Report::summary() const {
   if (float_nodes.size() > kListed)
     text += sformat("  and {} more, which --report lists\n", float_nodes.size() - kListed);
   return text;
-}
-
-std::string Report::to_json() const {
-  using Json = nlohmann::ordered_json;
-  Json json = {{"int8_mac_fraction", int8_mac_fraction()},
-               {"macs", macs},
-               {"int8_macs", int8_macs},
-               {"source_bytes", source_bytes},
-               {"output_bytes", output_bytes},
-               {"standalone", std::ranges::none_of(float_nodes, &FloatNode::needs_libtorch)},
-               {"outputs", outputs},
-               {"int8_ops", int8_ops},
-               {"float_nodes", Json::array()}};
-  if (calibration_samples) json["calibration_samples"] = *calibration_samples;
-  for (const auto& [op, source, needs_libtorch, reason] : float_nodes) {
-    json["float_nodes"].push_back({{"op", op},
-                                   {"module", source.module()},
-                                   {"line", source.line},
-                                   {"kernel", needs_libtorch ? "libtorch" : "float"},
-                                   {"reason", reason}});
-  }
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
 }  // namespace qatc::report

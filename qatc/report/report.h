@@ -1,8 +1,22 @@
 #pragma once
 
 #include "compiler/ir/graph.h"
+#include "runtime/model.h"
 
 namespace qatc::report {
+
+/// All that computes on activations, but for the ways into and out of int8, and masks and indices.
+bool is_reported(const ir::Node& node);
+bool is_int8(const ir::Node& node);
+std::string float_reason(const ir::Node& node);
+
+/// For an `aten` node, that of the op which it calls.
+std::string op_name(const ir::Node& node);
+
+std::string size_text(int64_t bytes);
+
+/// The example's shapes at batch 1 or, if the model is tied to another, at that one.
+std::vector<Shape> smallest_shapes(const ir::Graph& graph, const runtime::Model& model);
 
 /// A node of a converted graph that does not run in int8.
 struct FloatNode {
@@ -34,7 +48,6 @@ struct Report {
   void require_standalone() const;
 
   std::string summary() const;
-  std::string to_json() const;
 };
 
 }  // namespace qatc::report

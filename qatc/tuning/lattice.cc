@@ -1,5 +1,7 @@
 #include "qatc/tuning/lattice.h"
 
+#include <llvm/ADT/STLExtras.h>
+
 #include <cmath>
 #include <utility>
 
@@ -68,7 +70,37 @@ Lattice::Rounded Lattice::round(const Tensor& targets) const {
   return result;
 }
 
-void Lattice::descend(const Tensor& points, const Tensor& targets) const {
+Tensor Lattice::anneal(const Tensor& targets) const {
+  constexpr int kStages = 10;
+  constexpr int kSteps = 14;
+  constexpr float kFirstPull = 0.1F;
+  constexpr float kGrowth = 1.33F;
+  const std::span<float> target = targets.values<float>();
+  const auto nearest = [&](float x) { return std::rint(std::clamp(x, -top_, top_)); };
+  Tensor points(DType::F32, targets.shape());
+  std::ranges::transform(target, points.values<float>().begin(), nearest);
+  const Tensor aims = aten("aten::sub.Tensor($0, $1)", {points, targets});  // Where the pull is towards, from the target.
+  std::vector<float> debts(target.size());  // What rounding has taken from each real so far.
+
+  float pull = kFirstPull;
+  for (int stage = 0; stage < kStages; ++stage, pull *= kGrowth) {
+    const Tensor springs = aten(sformat("aten::mul.Scalar(aten::diagonal($0), {})", pull), {form_});
+    const Tensor follow = aten("aten::mul_.Tensor(aten::cholesky_inverse(aten::linalg_cholesky(aten::add_.Tensor(aten::diag($1), $0))), $1)", {form_, springs});
+    for (int step = 0; step < kSteps; ++step) {
+      const Tensor moves = aten("aten::mm($0, $1)", {follow, aims});
+      const float easing = step + 1 < kSteps ? 1 : 1 / kGrowth;
+      for (auto [point, aim, debt, start, move] : llvm::zip_equal(points.values<float>(), aims.values<float>(), debts, target, moves.values<float>())) {
+        const float real = start + move + debt;
+        point = nearest(real);
+        debt = (real - point) * easing;
+        aim = point - debt - start;
+      }
+    }
+  }
+  return points;
+}
+
+Lattice::Rounded Lattice::descend(const Tensor& points, const Tensor& targets) const {
   constexpr int kMostSweeps = 8;
   const int64_t size = points.shape()[0];
   const int64_t count = points.shape()[1];
@@ -93,7 +125,8 @@ void Lattice::descend(const Tensor& points, const Tensor& targets) const {
       }
     }
   }
-  aten("aten::copy_($0, aten::t($1))", {points, rows});
+  const Tensor errors = aten("aten::linalg_vecdot(aten::sub.Tensor($0, aten::t($1)), $2)", {rows, targets, slopes});
+  return {aten("aten::t($0)", {rows}), {errors.values<float>().begin(), errors.values<float>().end()}};
 }
 
 }  // namespace qatc::tuning

@@ -33,10 +33,14 @@ class Lattice {
   /// up for each error. This is Babai's nearest plane, which GPTQ is too.
   Rounded round(const Tensor& targets) const;
 
-  /// Moves single integers of `points` up or down for as long as that helps.
-  void descend(const Tensor& points, const Tensor& targets) const;
+  /// Relaxes the integers to reals, and pulls those ever harder towards the grid (ADMM). That takes
+  /// longer, and does better where much is clipped. It cannot keep bounds on pairs.
+  Tensor anneal(const Tensor& targets) const;
 
- private:
+  /// Moves single integers of `points` up or down for as long as that helps.
+  Rounded descend(const Tensor& points, const Tensor& targets) const;
+
+private:
   /// The allowed integer nearest to `wanted`, while the other dimensions of the point stay.
   float nearest_allowed(float wanted, int64_t dimension, const float* point, int64_t stride) const;
 

@@ -61,14 +61,17 @@ class Group {
   }
 
   /// [outputs, depth]
-  Tensor rounded(const Tensor& scales) const {
+  Tensor rounded(const Tensor& scales, bool anneals) const {
     const Tensor steps = in_steps(scales);
-    const Tensor points = lattice_.round(steps).points;
-    if (knob("CD", 1) != 0) lattice_.descend(points, steps);
+    auto [points, errors] = lattice_.descend(lattice_.round(steps).points, steps);
+    if (anneals) {
+      const auto [others, other_errors] = lattice_.descend(lattice_.anneal(steps), steps);
+      points = aten("aten::where.self(aten::lt.Tensor($0, $1), $2, $3)", {Tensor::of({scales.size()}, other_errors), Tensor::of({scales.size()}, errors), others, points});
+    }
     return aten("aten::t(aten::mul.Tensor($0, $1))", {points, scales});
   }
 
- private:
+private:
   Group(const Tensor& centred, const Tensor& misses, const Tensor& weight, const Bounds& bounds, int)
       : form_(damped_form(centred)), lattice_(form_, bounds),
         targets_(aten("aten::add.Tensor(aten::t($0), $1)", {weight, lattice_.solve(aten("aten::mm(aten::t($0), $1)", {centred, misses}))})),
@@ -124,8 +127,8 @@ RoundedWeights learn_rounding(const LayerProblem& problem) {
 
   const Tensor values(DType::F32, weight.shape());
   const Tensor all = by_output(best);
-  for (int64_t g = 0; g < groups; ++g)
-    std::ranges::copy(parts[g].rounded(of_group(all, g)).values<float>(), of_group(values, g).values<float>().begin());
+  const bool anneals = scheme.bits <= 6 && depth >= 32 && knob("AN", 1) != 0;
+  for (int64_t g = 0; g < groups; ++g) aten("aten::copy_($0, $1)", {of_group(values, g).reshaped({each, depth}), parts[g].rounded(of_group(all, g), anneals)});
   return {values, best};
 }
 

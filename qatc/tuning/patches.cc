@@ -61,4 +61,18 @@ Tensor Patches::at(const Tensor& input, std::span<const int64_t> places) const {
   return patches;
 }
 
+Tensor Patches::results_at(const Tensor& result, std::span<const int64_t> places) const {
+  const int64_t plane = layer_.is(ir::Op::Linear) ? 1 : result.shape()[2] * result.shape()[3];
+  const int64_t each = weight_[0] / groups_;
+  Tensor picked(DType::F32, {groups_, std::ssize(places), each});
+  const float* in = result.values<float>().data();
+  float* out = picked.values<float>().data();
+  for (int64_t first = 0; first < weight_[0]; first += each) {
+    for (const int64_t place : places) {
+      for (int64_t c = first; c < first + each; ++c) *out++ = in[(place / plane * weight_[0] + c) * plane + place % plane];
+    }
+  }
+  return picked;
+}
+
 }  // namespace qatc::tuning

@@ -16,6 +16,9 @@ class Patches {
   /// [groups, places, weights of one output]
   Tensor at(const Tensor& input, std::span<const int64_t> places) const;
 
+  /// [groups, places, outputs of a group], from a tensor that is shaped like the layer's result.
+  Tensor results_at(const Tensor& result, std::span<const int64_t> places) const;
+
  private:
   Shape result_for(const Shape& image) const;
 

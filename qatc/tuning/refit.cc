@@ -7,8 +7,6 @@
 
 #include "compiler/eval/aten.h"
 #include "compiler/eval/evaluator.h"
-#include "compiler/eval/integer_ops.h"
-#include "compiler/ir/rounding.h"
 #include "compiler/support/log.h"
 #include "passes/parameters.h"
 #include "qatc/progress.h"
@@ -33,6 +31,17 @@ Tensor apply(const Tensor& weight, const Tensor& inputs) {
               {inputs, weight.reshaped({groups, weight.shape()[0] / groups, inputs.shape()[2]})});
 }
 
+/// The other term, if all that becomes of the layer's result is a residual sum.
+const Node* shortcut_of(const Node& layer) {
+  if (getenv("NOSKIP")) return nullptr;  // KNOB
+  const auto only_user = [](const Node* node) { return node->users().size() == 1 ? node->users().front() : nullptr; };
+  const Node* term = &layer;
+  if (only_user(term) && only_user(term)->is(ir::Op::FakeQuant)) term = only_user(term);
+  const Node* sum = only_user(term);
+  if (layer.activation() != Activation::None || !sum || !sum->is(ir::Op::Add) || sum->attributes().get_or("alpha", 1.0) != 1) return nullptr;
+  return sum->operand(sum->operand(0) == term ? 1 : 0);
+}
+
 /// Batches on their way through both graphs. One joins when a layer needs more places than those
 /// so far have, which late layers with few places do; all the while they must fit in memory.
 class Flock {
@@ -49,12 +58,19 @@ class Flock {
     const Patches patches(*layer.exact);
     const std::vector<Inputs> inputs = advance(layer, wanted, patches);
     std::vector<Tensor> parts, targets;
-    for (const auto& [exact, rounded] : inputs) {
+    for (const auto& [run, input] : llvm::zip_equal(runs_, inputs)) {
+ const auto& [exact, rounded] = input;
       std::vector<int64_t> all, places;
       llvm::append_range(all, llvm::seq(patches.places(exact.shape())));
       std::ranges::sample(all, std::back_inserter(places), wanted / std::ssize(inputs) + 1, random_);
       parts.push_back(patches.at(rounded, places));
       targets.push_back(apply(layer.exact->operand(1)->value(), patches.at(exact, places)));
+      // It is the sum that must be right, so the layer makes up for the other term's error too.
+      const Node* shortcut = shortcut_of(*layer.exact);
+      if (const Tensor* right = shortcut ? run.first.value_of(*shortcut) : nullptr) {
+        const Tensor& found = *run.second.value_of(*shortcut_of(*layer.rounded));
+        aten("aten::add_.Tensor($0, aten::sub.Tensor($1, $2))", {targets.back(), patches.results_at(*right, places), patches.results_at(found, places)});
+      }
     }
     const std::string join_places = sformat("aten::cat([${}], 1)", join(llvm::seq(parts.size()), ", $"));
     return {aten(join_places, parts), aten(join_places, targets)};
@@ -105,11 +121,6 @@ struct Fit {
   Tensor shift;
 };
 
-RoundedWeights nearest_weights(const Node& layer) {
-  const Quantization q = passes::weight_quantization(layer);
-  return {eval::dequantize(passes::round_weights(layer.operand(1)->value(), q), q), q.scales};
-}
-
 class Refitter {
  public:
   Refitter(const ir::Graph& graph, const Samples& samples, const Rounder& rounder)
@@ -128,7 +139,7 @@ class Refitter {
       if (layer.exact->def().accumulates()) {
         refit(layer);
       } else {
-        set_weights(layer, nearest_weights(*layer.exact));
+        set_weights(layer, passes::nearest_weights(*layer.exact));
       }
       progress.advance(1);
     }
@@ -150,7 +161,7 @@ class Refitter {
     const bool learns = rounder_ && passes::has_own_parameters(node);
     const int64_t places = std::min(std::max(kLeastPlaces, learns ? kPlacesPerWeight * depth : 0),
                                     kMostElements / (depth * node.attributes().get_or<int64_t>("groups", 1)));
-    const LayerProblem problem{weight, passes::WeightScheme::of(node), nearest_weights(node), fit_.examples(layer, places)};
+    const LayerProblem problem{weight, passes::WeightScheme::of(node), passes::nearest_weights(node), fit_.examples(layer, places)};
     Fit best(problem.nearest, problem.examples);
     if (learns) {
       const Fit learned(rounder_(problem), problem.examples);

@@ -11,11 +11,7 @@ struct Examples {
   Tensor targets;  ///< [groups, places, outputs of a group], from the float model.
 };
 
-/// Weights that are whole multiples of their scales.
-struct RoundedWeights {
-  Tensor values;
-  std::vector<float> scales;
-};
+using passes::RoundedWeights;
 
 /// One conv or linear, to be rounded.
 struct LayerProblem {

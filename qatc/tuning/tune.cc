@@ -4,6 +4,7 @@
 #include "compiler/support/log.h"
 #include "qatc/compile.h"
 #include "qatc/measure/accuracy.h"
+#include "qatc/measure/sensitivity.h"
 #include "qatc/tuning/balance.h"
 #include "qatc/tuning/learn_rounding.h"
 #include "qatc/tuning/search_ranges.h"
@@ -20,8 +21,7 @@ class Judge {
   bool accepts(std::string name, const ir::Graph& candidate) { return note({std::move(name), least_, error(candidate)}); }
 
   bool note(Step step) {
-    const auto db = [](double error) { return -10 * std::log10(error); };
-    log_info(step.after ? sformat("{}: {:.1f} -> {:.1f} dB on the held-out samples; {}", step.name, db(step.before), db(*step.after), step.kept() ? "kept" : "undone")
+    log_info(step.after ? sformat("{}: {:.1f} -> {:.1f} dB on the held-out samples; {}", step.name, measure::decibels(step.before), measure::decibels(*step.after), step.kept() ? "kept" : "undone")
                         : sformat("{}: nothing to change", step.name));
     if (step.kept()) least_ = step.after.value_or(least_);
     return steps_.emplace_back(std::move(step)).kept();

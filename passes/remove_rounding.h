@@ -1,0 +1,12 @@
+#pragma once
+
+#include "compiler/ir/graph.h"
+
+namespace qatc::passes {
+
+/// Turns a prepared graph back into the float model, which is what int8 is measured against.
+///
+///   conv2d(fake_quant(x, range), w) {weight_bits=8}  ->  conv2d(x, w)
+void remove_rounding(ir::Graph& graph);
+
+}  // namespace qatc::passes

@@ -1,0 +1,58 @@
+#include "qatc/intermediates.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+#include "compiler/backend/layer_names.h"
+#include "compiler/backend/program.h"
+#include "compiler/eval/aten.h"
+#include "compiler/eval/integer_ops.h"
+#include "compiler/ir/text.h"
+
+namespace qatc {
+namespace {
+
+using ir::Node;
+
+std::vector<const Node*> integers_of(const ir::Graph& graph) {
+  std::vector<const Node*> found;
+  for (const Node& node : graph) {
+    if (node.type().is_quantized_activation()) found.push_back(&node);
+  }
+  return found;
+}
+
+runtime::Model with_outputs(const ir::Graph& graph, std::span<const Node* const> more, runtime::Options options) {
+  const auto numbers = ir::number_nodes(graph);
+  runtime::Program program = backend::to_program(graph);
+  for (const Node* node : more) program.back().operands.push_back(numbers.at(node));
+  options.aten = &eval::aten_hook();
+  return runtime::Model(std::move(program), options);
+}
+
+}  // namespace
+
+Intermediates::Intermediates(ir::Graph int8, const runtime::Options& options)
+    : graph_(std::move(int8)), integers_(integers_of(graph_)), model_(with_outputs(graph_, integers_, options)) {}
+
+std::vector<std::pair<std::string, Tensor>> Intermediates::run(std::span<const Tensor> inputs) const {
+  const std::vector<Tensor> results = model_.run(inputs);
+  const size_t outputs = graph_.output().operands().size();
+  std::vector<std::pair<std::string, Tensor>> arrays;
+  for (size_t i = 0; i < outputs; ++i) arrays.emplace_back(sformat("output{}", i), results[i]);
+
+  llvm::DenseMap<const Node*, Tensor> values;
+  for (const auto [index, node] : llvm::enumerate(integers_)) values[node] = results[outputs + index];
+  for (const auto& [node, name] : backend::name_layers(graph_)) {
+    if (values.contains(node)) {
+      arrays.emplace_back(name + "/output", values.at(node));
+    } else if (node->is_quantized() && node->def().accumulates()) {
+      std::vector<Tensor> operands;
+      for (const Node* operand : node->operands())
+        operands.push_back(operand->is(ir::Op::Constant) ? operand->value() : values.at(operand));
+      arrays.emplace_back(name + "/accumulator", eval::accumulators(*node, operands));
+    }
+  }
+  return arrays;
+}
+
+}  // namespace qatc

@@ -1,0 +1,127 @@
+#include "qatc/measure/sensitivity.h"
+
+#include <llvm/ADT/MapVector.h>
+#include <llvm/ADT/STLExtras.h>
+
+#include "compiler/eval/aten.h"
+#include "compiler/eval/aten_form.h"
+#include "compiler/eval/integer_ops.h"
+#include "compiler/ir/rounding.h"
+#include "compiler/support/log.h"
+#include "passes/weight_scales.h"
+#include "qatc/progress.h"
+
+namespace qatc::measure {
+namespace {
+
+using eval::aten;
+using ir::Node;
+
+Tensor minus(const Tensor& a, const Tensor& b) { return aten("aten::sub.Tensor($0, $1)", {a, b}); }
+
+/// (g . e)^2. Errors in different channels are independent, so their products with each other are
+/// left out: those are 0 on average, and would only make the estimate noisy.
+double squared_effect(const Tensor& error, const Tensor& gradient) {
+  const Shape& shape = error.shape();
+  const Shape by_channel = shape.size() == 4 ? Shape{shape[0] * shape[1], shape[2] * shape[3], 1}
+                           : shape.size() == 3 ? shape : Shape{error.size(), 1, 1};
+  return aten("aten::sum(aten::square(aten::sum.dim_IntList(aten::mul.Tensor($0, $1), [1], dtype=7)))",
+              {error.reshaped(by_channel), gradient.reshaped(by_channel)}).values<double>()[0];
+}
+
+int64_t work_of(const Node& layer, const eval::Derivatives& found) {
+  const Tensor& input = found.operands[0];
+  if (layer.is(ir::Op::MatMul)) return found.by_result.size() * input.shape().back();
+  if (!layer.def().has_weights()) return input.size();
+  const Tensor& weight = found.operands[1];
+  if (!layer.def().accumulates()) return weight.size();  // A table in float costs room, not time.
+  const bool transposed = layer.attributes().flag("transposed");
+  return weight.size() * (transposed ? input.size() / input.shape()[1] : found.by_result.size() / weight.shape()[0]);
+}
+
+Distribution empty_distribution(const Node& marker) {
+  const Quantization q = ir::quantization_of(marker);
+  return {&marker, {centred(0, q.zero_point) * q.scale(), centred(output_stage(q).high, q.zero_point) * q.scale()}};
+}
+
+void count(Distribution& distribution, const Tensor& values) {
+  const auto [low, high] = distribution.window();
+  const float bins_per_unit = Distribution::kBins / (high - low);
+  Interval seen = distribution.seen;
+  const Interval range = distribution.range;
+  const float half_step = ir::quantization_of(*distribution.marker).scale() / 2;
+  for (const float value : values.values<float>()) {
+    const float place = (value - low) * bins_per_unit;
+    ++distribution.counts[place > 0 ? static_cast<size_t>(std::min<float>(place, Distribution::kBins - 1)) : 0];
+    distribution.clipped += value < range.low - half_step || value > range.high + half_step ? 1 : 0;
+    seen = {std::min(seen.low, value), std::max(seen.high, value)};
+  }
+  distribution.seen = seen;
+}
+
+class Study {
+ public:
+  void operator()(const Node& node, const eval::Derivatives& found) {
+    if (node.is(ir::Op::FakeQuant)) {
+      return count(activations_.try_emplace(&node, empty_distribution(node)).first->second, found.operands[0]);
+    }
+    if (!node.def().has_quantized_form()) return;
+    const auto harm = [&]() -> Harm& { return layers_.try_emplace(&node, Harm{.layer = &node, .work = work_of(node, found)}).first->second; };
+    for (const auto& [operand, value, gradient] : llvm::zip_equal(node.operands(), found.operands, found.by_operand)) {
+      const Node* marker = operand ? ir::marker_of(*operand) : nullptr;
+      if (!marker || gradient.size() == 0) continue;
+      harm().from_inputs += squared_effect(minus(eval::round_to(value, ir::quantization_of(*marker)), value), gradient);
+    }
+    if (node.attributes().has("weight_bits"))
+      harm().from_weights += squared_effect(weights_error(node, found.operands[0]), found.by_result);
+  }
+
+  Sensitivity finish(const Batches& batches) const {
+    Sensitivity found{batches.samples()};
+    for (Harm harm : llvm::reverse(llvm::make_second_range(layers_))) {
+      for (double* sum : {&harm.from_inputs, &harm.from_weights})
+        *sum = std::isfinite(*sum) ? *sum / static_cast<double>(batches.count()) : 0;
+      found.layers.push_back(harm);
+    }
+    std::ranges::stable_sort(found.layers, std::greater(), &Harm::total);
+    llvm::append_range(found.activations, llvm::reverse(llvm::make_second_range(activations_)));
+    return found;
+  }
+
+ private:
+  /// What rounding its weights adds to a layer's result.
+  Tensor weights_error(const Node& layer, const Tensor& input) {
+    const auto [entry, is_new] = misses_.try_emplace(&layer);
+    if (is_new) entry->second = minus(passes::nearest_weights(layer).values, layer.operand(1)->value());
+    ir::NodeSpec bare = layer.spec();
+    bare.activation = Activation::None;
+    bare.operands.resize(2);
+    return eval::call_aten(eval::aten_form(bare), {{input, entry->second}});
+  }
+
+  llvm::MapVector<const Node*, Harm> layers_;
+  llvm::MapVector<const Node*, Distribution> activations_;
+  llvm::DenseMap<const Node*, Tensor> misses_;
+};
+
+}  // namespace
+
+Interval Distribution::window() const {
+  const float margin = (range.high - range.low) / 4;
+  return {range.low - (range.low < 0 ? margin : 0), range.high + margin};
+}
+
+Sensitivity Sensitivity::of(const ir::Graph& folded, const Batches& batches) try {
+  Study study;
+  Progress progress("ranking layers", static_cast<int64_t>(batches.count()));
+  for (size_t i = 0; i < batches.count(); ++i) {
+    probe(folded, batches[i], i, std::ref(study));
+    progress.advance(1);
+  }
+  return study.finish(batches);
+} catch (const Error& error) {
+  log_warning(sformat("the layers cannot be ranked by their error: {}", error.what()));
+  return {};
+}
+
+}  // namespace qatc::measure

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "qatc/measure/accuracy.h"
+#include "qatc/measure/latency.h"
+#include "qatc/measure/sensitivity.h"
+#include "qatc/tuning/tune.h"
+
+namespace qatc::report {
+
+/// What was measured of a conversion. A part is empty if there was no data for it, or no call.
+struct Findings {
+  measure::Sensitivity sensitivity;  ///< It points into the folded graph.
+  std::vector<tuning::Step> steps;
+  std::optional<measure::Latency> float_latency, int8_latency;
+  std::optional<measure::Evaluation> evaluation;
+  std::string evaluated_on;
+
+  /// Times both graphs and, if there is `data`, runs it through them. LibTorch runs the float one.
+  void compare(const ir::Graph* in_float, const ir::Graph& int8, const data::Dataset* data, int64_t batch_size);
+
+  /// The flags that would do most about the worst layer.
+  std::string advice() const;
+
+  /// The worst three layers and that advice, for the terminal.
+  std::string summary() const;
+};
+
+/// "its weights" or "its input": the larger part of the harm.
+std::string_view cause_of(const measure::Harm& harm);
+
+}  // namespace qatc::report

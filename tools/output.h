@@ -1,0 +1,41 @@
+#pragma once
+
+#include "qatc/data/dataset.h"
+#include "qatc/quantizer.h"
+#include "tools/command.h"
+
+namespace qatc::tools {
+
+/// A converted model, and what else the command has that a report can use.
+struct Conversion {
+  Path model;
+  const ir::Graph& int8;
+  const ir::Graph* original = nullptr;  ///< These two are as in Quantized.
+  const ir::Graph* folded = nullptr;
+  std::span<const tuning::Step> steps;
+  std::optional<data::Dataset> calibration, validation;
+  int64_t batch_size;
+};
+
+/// Where a converted graph goes, and what is said about it.
+class OutputFlags {
+ public:
+  void declare(const Flags& flags);
+
+  const std::string& output() const { return output_; }
+  const std::string& report() const { return report_; }
+
+  /// Checks, before the work starts, that the results can be written, and replace no input.
+  void check(std::initializer_list<Path> inputs) const;
+
+  void write(const Conversion& conversion) const;
+
+ private:
+  bool wants_page() const { return report_.ends_with(".html"); }
+
+  std::string output_;
+  std::string report_;
+  bool standalone_ = false;
+};
+
+}  // namespace qatc::tools
