@@ -52,7 +52,10 @@ PASSES = {
         hdrs = [name + ".h"],
         deps = ["//compiler/rewrite"],
     )
-    for name in ["bare_layer", "int8_form"]
+    for name in [
+        "bare_layer",
+        "int8_form",
+    ]
 ]
 
 cc_library(

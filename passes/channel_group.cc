@@ -24,7 +24,9 @@ Axis axis_after_reshape(const Shape& from, int64_t axis, const Shape& to) {
     return llvm::is_contained(extents, kDynamic) ? kDynamic : element_count(extents);
   };
   for (const int64_t other : llvm::seq(std::ssize(to))) {
-    if (to[other] == from[axis] && tail(from, axis) != kDynamic && tail(to, other) == tail(from, axis)) return other;
+    if (to[other] == from[axis] && tail(from, axis) != kDynamic &&
+        tail(to, other) == tail(from, axis))
+      return other;
   }
   return std::nullopt;
 }
@@ -55,7 +57,8 @@ Axis axis_after(const Node& node, int64_t axis) {
     case Op::Pad:
       return only_if(axis != integer("axis") && node.attributes().get_or("value", 0.0) == 0, axis);
     case Op::Reduce:
-      return only_if(node.type().is_float() && (axis < integer("first") || axis > integer("last")), axis);
+      return only_if(node.type().is_float() && (axis < integer("first") || axis > integer("last")),
+                     axis);
     case Op::Permute:
       return llvm::find(node.get<Ints>("order"), axis) - node.get<Ints>("order").begin();
     case Op::Flatten:
@@ -76,9 +79,12 @@ Axis own_axis(const Node& node) {
   const int64_t last = node.type().rank() - 1;
   const bool is_gain = (node.is(Op::LayerNorm) && node.get<int64_t>("axis") == last) ||
                        (node.is(Op::Binary) && node.get<std::string>("function") == "mul");
-  if (!is_gain && !node.is(Op::Conv2d) && !node.is(Op::Linear) && !node.is(Op::Affine)) return std::nullopt;
+  if (!is_gain && !node.is(Op::Conv2d) && !node.is(Op::Linear) && !node.is(Op::Affine))
+    return std::nullopt;
   if (!has_own_parameters(node)) return std::nullopt;
-  if (is_gain) return only_if(last >= 0 && node.operand(1)->type().shape == Shape{node.type().shape[last]}, last);
+  if (is_gain)
+    return only_if(last >= 0 && node.operand(1)->type().shape == Shape{node.type().shape[last]},
+                   last);
   return node.is(Op::Linear) ? last : 1;
 }
 
@@ -125,7 +131,8 @@ class Flood {
 
   void go_on(const Node& value, int64_t axis, Node& user) {
     if (user.is(Op::SizeOf)) return;
-    if (own_axis(user) == axis && !user.is(Op::LayerNorm) && user.type().rank() == value.type().rank())
+    if (own_axis(user) == axis && !user.is(Op::LayerNorm) &&
+        user.type().rank() == value.type().rank())
       return group_.consumers.push_back(&user);
     free_ &= llvm::count(passed_operands(user), &value) == llvm::count(user.operands(), &value);
     join(user, axis_after(user, axis));
@@ -164,10 +171,12 @@ void scale(ir::Graph& graph, Node& node, size_t operand, const Factor& factor) {
 Node* insert_multiply(ir::Graph& graph, Node& marker, int64_t channels) {
   const Tensor ones = Tensor::of({channels}, std::vector(channels, 1.0F));
   Node* product = graph.insert_before(
-      marker, {.op = Op::Binary,
-               .operands = {&marker.input(), graph.insert_before(marker, ir::NodeSpec::constant(ones))},
-               .attributes = {{"function", "mul"}, {std::string(ir::kFloatReason), "it moves outliers into the next weights"}},
-               .source = marker.source()});
+      marker,
+      {.op = Op::Binary,
+       .operands = {&marker.input(), graph.insert_before(marker, ir::NodeSpec::constant(ones))},
+       .attributes = {{"function", "mul"},
+                      {std::string(ir::kFloatReason), "it moves outliers into the next weights"}},
+       .source = marker.source()});
   graph.set_operand(marker, 0, *product);
   return product;
 }
@@ -182,7 +191,9 @@ void ChannelGroup::rescale(ir::Graph& graph, std::span<const float> factors) con
   if (producers.empty()) divide(*insert_multiply(graph, *markers.front().node, channels));
   for (Node* producer : producers) divide(*producer);
   for (Node* consumer : consumers) {
-    scale(graph, *consumer, 1, [&](int64_t row, int64_t column) { return factors[input_channel(*consumer, row, column)]; });
+    scale(graph, *consumer, 1, [&](int64_t row, int64_t column) {
+      return factors[input_channel(*consumer, row, column)];
+    });
   }
 }
 

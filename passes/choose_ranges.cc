@@ -12,8 +12,8 @@ using ir::Op;
 
 Interval choose_range(const Node& marker) {
   const std::optional<Interval> range = ir::range_of(marker);
- if (!range) {
-fail(
+  if (!range) {
+    fail(
         "its range has seen no data. Calibrate or train the prepared model before converting it: "
         "run some batches through it, in training mode if it was prepared with --qat");
   }
@@ -26,9 +26,8 @@ fail(
   if (observer != Observer::Histogram && observer != Observer::Percentile) return seen;
   if (!marker.operand(2)) fail("it has no histogram");
   const Histogram histogram(seen, marker.operand(2)->value().cast(DType::I64).values<int64_t>());
-  return observer == Observer::Percentile
-             ? histogram.percentile(marker.get<double>("percentile"))
-             : histogram.least_error(ir::Rounding::of(marker));
+  return observer == Observer::Percentile ? histogram.percentile(marker.get<double>("percentile"))
+                                          : histogram.least_error(ir::Rounding::of(marker));
 }
 
 void fix_range(Node& marker, rewrite::Rewriter& rewriter) {
@@ -38,7 +37,10 @@ void fix_range(Node& marker, rewrite::Rewriter& rewriter) {
   Node* range = rewriter.create(ir::NodeSpec::constant(Tensor::of<float>({2}, {low, high})));
   Attributes attributes = marker.attributes();
   for (const char* name : {"observer", "percentile"}) attributes.erase(name);
-  rewriter.replace({.op = Op::FakeQuant, .operands = {&marker.input(), range}, .attributes = attributes, .source = marker.source()});
+  rewriter.replace({.op = Op::FakeQuant,
+                    .operands = {&marker.input(), range},
+                    .attributes = attributes,
+                    .source = marker.source()});
 }
 
 }  // namespace

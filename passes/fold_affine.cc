@@ -11,10 +11,11 @@ using ir::NodeSpec;
 using ir::Op;
 
 void fold(Node& affine, rewrite::Rewriter& rewriter) {
-  const Node* layer = rewrite::op(Op::Affine).matches(affine) ? bare_layer_before(affine, rewriter) : nullptr;
- if (!layer) return;
+  const Node* layer =
+      rewrite::op(Op::Affine).matches(affine) ? bare_layer_before(affine, rewriter) : nullptr;
+  if (!layer) return;
 
-const auto binary = [&](const char* function, Node* a, Node* b) {
+  const auto binary = [&](const char* function, Node* a, Node* b) {
     return rewriter.create({Op::Binary, {a, b}, {{"function", function}}});
   };
   Node* gain = affine.operand(1);

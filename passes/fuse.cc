@@ -25,9 +25,9 @@ NodeSpec merged(const Node& first, const Node& second) {
 
 void fuse_batch_norm(Node& norm, Rewriter& rewriter) {
   const Node* layer = op(Op::BatchNorm).matches(norm) ? bare_layer_before(norm, rewriter) : nullptr;
- if (!layer) return;
+  if (!layer) return;
 
-NodeSpec spec = merged(*layer, norm);
+  NodeSpec spec = merged(*layer, norm);
   spec.op = layer->def().with_batch_norm.value_or(spec.op);
   spec.operands.resize(layer->def().operands.size());
   llvm::append_range(spec.operands, norm.operands().drop_front());

@@ -5,8 +5,11 @@
 namespace qatc::passes {
 
 bool has_own_parameters(const ir::Node& node) {
-  const auto is_constant = [](const ir::Node* operand) { return !operand || operand->is(ir::Op::Constant); };
-  return node.operand(1) && node.operand(1)->users().size() == 1 && llvm::all_of(node.operands().drop_front(), is_constant);
+  const auto is_constant = [](const ir::Node* operand) {
+    return !operand || operand->is(ir::Op::Constant);
+  };
+  return node.operand(1) && node.operand(1)->users().size() == 1 &&
+         llvm::all_of(node.operands().drop_front(), is_constant);
 }
 
 void set_parameter(ir::Graph& graph, ir::Node& node, size_t operand, const Tensor& value) {

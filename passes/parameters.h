@@ -1,4 +1,5 @@
-// Edits to the constants of a folded graph. The nodes that use them stay, and so do pointers to those.
+// Edits to the constants of a folded graph. The nodes that use them stay, and so do pointers to
+// those.
 #pragma once
 
 #include "compiler/ir/graph.h"

@@ -15,7 +15,7 @@ using rewrite::Rewriter;
 void split_fake_quant(Node& node, Rewriter& rewriter) {
   if (!node.is(Op::FakeQuant)) return;
   if (!ir::range_of(node)) return rewriter.refuse("it has no range yet");
-Node* integers = rewriter.create({.op = Op::Quantize,
+  Node* integers = rewriter.create({.op = Op::Quantize,
                                     .operands = {&node.input()},
                                     .type = {DType::U8, {}, ir::quantization_of(node)},
                                     .source = node.source()});

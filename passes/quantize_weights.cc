@@ -31,7 +31,7 @@ class WeightQuantizer {
 
     const Tensor& weight = layer.operand(1)->value();
     const Quantization weight_q = weight_quantization(layer);
-Quantization bias_q{weight_q.scales, 0, 32};
+    Quantization bias_q{weight_q.scales, 0, 32};
     for (float& scale : bias_q.scales) scale = accumulator_scale(input_scale(layer), scale);
 
     const auto dequantized = [&](const Tensor& integers, const Quantization& q) {

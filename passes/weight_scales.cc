@@ -35,7 +35,7 @@ std::vector<float> weight_scales(const Tensor& weight, const Tensor& bias, float
   // What is left of int32 once every weight is rounded away from 0, and the scale is rounded too.
   const double room = 0x1p31 - 0x1p16 - 128.0 * static_cast<double>(depth);
   std::vector<std::pair<int64_t, int64_t>> pairs;
- if (scheme.limits_pairs()) pairs = weight_pairs(weight.shape());
+  if (scheme.limits_pairs()) pairs = weight_pairs(weight.shape());
 
   std::vector<float> scales;
   for (int64_t c = 0; c < outputs; ++c) {
@@ -49,18 +49,22 @@ std::vector<float> weight_scales(const Tensor& weight, const Tensor& bias, float
     }
     if (!finite) fail("the weights of its channel {} hold NaN or infinity", c);
     float largest_pair = 0;
-    for (const auto& [a, b] : pairs) largest_pair = std::max(largest_pair, std::abs(row[a] + row[b]));
+    for (const auto& [a, b] : pairs)
+      largest_pair = std::max(largest_pair, std::abs(row[a] + row[b]));
     const double worst_sum = offset / input_scale + 255.0 * static_cast<double>(depth) * largest;
-    const auto scale = static_cast<float>(std::max({double{largest} / scheme.top(), double{largest_pair} / (kMaxPairSum - 1), worst_sum / room, double{kMinScale}}));
+    const auto scale = static_cast<float>(
+        std::max({double{largest} / scheme.top(), double{largest_pair} / (kMaxPairSum - 1),
+                  worst_sum / room, double{kMinScale}}));
     scales.push_back(scheme.power_of_two ? ir::power_of_two_from(scale) : scale);
-}
+  }
   return scheme.per_channel ? scales : std::vector{std::ranges::max(scales)};
 }
 
 float input_scale(const ir::Node& layer) {
   if (!layer.def().accumulates()) return 1;
   const ir::Node* marker = ir::marker_of(layer.input());
-  return marker ? ir::quantization_of(*marker).scale() : layer.input().input().type().quant().scale();
+  return marker ? ir::quantization_of(*marker).scale()
+                : layer.input().input().type().quant().scale();
 }
 
 Quantization weight_quantization(const ir::Node& layer) {
@@ -70,7 +74,8 @@ Quantization weight_quantization(const ir::Node& layer) {
   });
   if (layer.attributes().has("scales")) {
     const Tensor fitted = layer.get<Tensor>("scales").cast(DType::F32);
-    if (fitted.size() != std::ssize(scales)) fail("{}: its scales do not fit its weights", layer.describe());
+    if (fitted.size() != std::ssize(scales))
+      fail("{}: its scales do not fit its weights", layer.describe());
     constexpr float kFloatRounding = 1 + 0x1p-20F;
     for (size_t c = 0; const float scale : fitted.values<float>()) {
       if (scale * kFloatRounding >= scales[c]) scales[c] = scale;
@@ -96,14 +101,15 @@ RoundedWeights nearest_weights(const ir::Node& layer) {
   const Tensor values = round_weights(layer.operand(1)->value(), q).cast(DType::F32);
   for (int64_t c = 0; c < values.shape()[0]; ++c) {
     const Tensor row = values.rows(c, c + 1);
- for (const float scale = q.scale(c); float& value : row.values<float>()) value *= scale;
+    for (const float scale = q.scale(c); float& value : row.values<float>()) value *= scale;
   }
   return {values, q.scales};
 }
 
 ir::NodeSpec without_weight_scheme(const ir::Node& layer) {
   ir::NodeSpec spec = layer.spec();
-  for (const char* name : {"weight_bits", "per_channel", "pair_safe", "power_of_two", "scales"}) spec.attributes.erase(name);
+  for (const char* name : {"weight_bits", "per_channel", "pair_safe", "power_of_two", "scales"})
+    spec.attributes.erase(name);
   return spec;
 }
 

@@ -3,9 +3,6 @@
 #include <llvm/ADT/STLExtras.h>
 
 #include "compiler/backend/arrays.h"
-#include "compiler/support/log.h"
-#include "passes/remove_rounding.h"
-#include "qatc/data/npz_writer.h"
 #include "compiler/backend/int8_module.h"
 #include "compiler/backend/onnx.h"
 #include "compiler/backend/prepared_module.h"
@@ -13,6 +10,9 @@
 #include "compiler/eval/aten.h"
 #include "compiler/frontend/prepared.h"
 #include "compiler/frontend/torchscript.h"
+#include "compiler/support/log.h"
+#include "passes/remove_rounding.h"
+#include "qatc/data/npz_writer.h"
 
 namespace qatc {
 
@@ -34,7 +34,8 @@ eval::ScriptModule prepare(const eval::ScriptModule& model, std::span<const Tens
 }
 
 void warn_of_unused_effort(const QConfigMapping& config) {
-  if (config.effort() == Effort::High) log_warning("high effort has no effect here; only `quantize` has the data that it needs");
+  if (config.effort() == Effort::High)
+    log_warning("high effort has no effect here; only `quantize` has the data that it needs");
 }
 
 ir::Graph fold(ir::Graph prepared) {
@@ -53,7 +54,9 @@ ir::Graph without_rounding(const ir::Graph& folded) {
   return lower(std::move(graph));
 }
 
-ir::Graph convert(const eval::ScriptModule& prepared) { return lower(fold(frontend::import_prepared(prepared))); }
+ir::Graph convert(const eval::ScriptModule& prepared) {
+  return lower(fold(frontend::import_prepared(prepared)));
+}
 
 Switches Switches::of(const eval::ScriptModule& prepared) {
   std::map<std::string, int64_t> flags;

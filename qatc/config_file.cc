@@ -59,7 +59,9 @@ class Object {
     read(key, value, &Json::is_number_integer, "an integer");
   }
 
-  void read(const std::string& key, double& value) { read(key, value, &Json::is_number, "a number"); }
+  void read(const std::string& key, double& value) {
+    read(key, value, &Json::is_number, "a number");
+  }
   void read(const std::string& key, Observer& value) {
     std::string name(name_of(value));
     read(key, name);
@@ -68,7 +70,7 @@ class Object {
 
   QConfig settings(QConfig config) {
     each_setting(config, [&](const std::string& key, auto& value) { read(key, value); });
-for (const auto& entry : json_.items()) {
+    for (const auto& entry : json_.items()) {
       if (std::ranges::find(known_, entry.key()) == known_.end()) {
         fail("there is no key '{}'{}", entry.key(), suggestion(entry.key(), known_));
       }
@@ -110,7 +112,8 @@ QConfigMapping load_config(const Path& path, const std::function<void(QConfig&)>
     root.read("effort", effort);
     Json outputs = Json::array();
     root.read("outputs", outputs, &Json::is_array, "a list");
-    if (!std::ranges::all_of(outputs, &Json::is_string)) fail("'outputs' must be the names of modules");
+    if (!std::ranges::all_of(outputs, &Json::is_string))
+      fail("'outputs' must be the names of modules");
     QConfig global = root.settings({});
     if (adjust) adjust(global);
 

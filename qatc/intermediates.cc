@@ -21,7 +21,8 @@ std::vector<const Node*> integers_of(const ir::Graph& graph) {
   return found;
 }
 
-runtime::Model with_outputs(const ir::Graph& graph, std::span<const Node* const> more, runtime::Options options) {
+runtime::Model with_outputs(const ir::Graph& graph, std::span<const Node* const> more,
+                            runtime::Options options) {
   const auto numbers = ir::number_nodes(graph);
   runtime::Program program = backend::to_program(graph);
   for (const Node* node : more) program.back().operands.push_back(numbers.at(node));
@@ -32,16 +33,20 @@ runtime::Model with_outputs(const ir::Graph& graph, std::span<const Node* const>
 }  // namespace
 
 Intermediates::Intermediates(ir::Graph int8, const runtime::Options& options)
-    : graph_(std::move(int8)), integers_(integers_of(graph_)), model_(with_outputs(graph_, integers_, options)) {}
+    : graph_(std::move(int8)),
+      integers_(integers_of(graph_)),
+      model_(with_outputs(graph_, integers_, options)) {}
 
-std::vector<std::pair<std::string, Tensor>> Intermediates::run(std::span<const Tensor> inputs) const {
+std::vector<std::pair<std::string, Tensor>> Intermediates::run(
+    std::span<const Tensor> inputs) const {
   const std::vector<Tensor> results = model_.run(inputs);
   const size_t outputs = graph_.output().operands().size();
   std::vector<std::pair<std::string, Tensor>> arrays;
   for (size_t i = 0; i < outputs; ++i) arrays.emplace_back(sformat("output{}", i), results[i]);
 
   llvm::DenseMap<const Node*, Tensor> values;
-  for (const auto [index, node] : llvm::enumerate(integers_)) values[node] = results[outputs + index];
+  for (const auto [index, node] : llvm::enumerate(integers_))
+    values[node] = results[outputs + index];
   for (const auto& [node, name] : backend::name_layers(graph_)) {
     if (values.contains(node)) {
       arrays.emplace_back(name + "/output", values.at(node));

@@ -36,10 +36,12 @@ Quantizer quantizer_for(const ScriptModule& model, const CalibrationData& batche
   std::vector<data::Columns> parts(first.size());
   bool are_alike = true;
   for (const std::vector<at::Tensor>& batch : batches) {
-    if (batch.size() != first.size()) fail("one batch has {} inputs, and another {}", first.size(), batch.size());
+    if (batch.size() != first.size())
+      fail("one batch has {} inputs, and another {}", first.size(), batch.size());
     for (size_t i = 0; const Tensor& input : plain(batch)) {
       parts[i].push_back(data::tensor_column(sformat("input{}", i), input));
-      are_alike &= std::ranges::equal(input.shape() | std::views::drop(1), first[i++].shape() | std::views::drop(1));
+      are_alike &= std::ranges::equal(input.shape() | std::views::drop(1),
+                                      first[i++].shape() | std::views::drop(1));
     }
   }
   data::Columns columns;
@@ -48,7 +50,8 @@ Quantizer quantizer_for(const ScriptModule& model, const CalibrationData& batche
     columns.push_back(data::concatenate(parts[i]));
     specs.push_back({columns[i].name, first[i].dtype(), first[i].shape()});
   }
-  return {model, data::Dataset("the calibration data", columns, specs), are_alike ? std::max<int64_t>(parts[0][0].size, 1) : 1};
+  return {model, data::Dataset("the calibration data", columns, specs),
+          are_alike ? std::max<int64_t>(parts[0][0].size, 1) : 1};
 }
 
 }  // namespace
@@ -117,7 +120,9 @@ struct QuantizedModel::State {
 };
 
 struct QuantizedModelMaker {
-  static QuantizedModel of(ir::Graph int8) { return QuantizedModel(std::make_shared<QuantizedModel::State>(std::move(int8))); }
+  static QuantizedModel of(ir::Graph int8) {
+    return QuantizedModel(std::make_shared<QuantizedModel::State>(std::move(int8)));
+  }
 };
 
 QuantizedModel QuantizedModel::load(const Path& path) {
@@ -157,17 +162,24 @@ QuantizedModel convert_fx(const PreparedModel& prepared) {
   return QuantizedModelMaker::of(convert(ScriptModule(prepared.module())));
 }
 
-QuantizedModel quantize(const torch::jit::Module& model, const QConfigMapping& config, const CalibrationData& data) {
+QuantizedModel quantize(const torch::jit::Module& model, const QConfigMapping& config,
+                        const CalibrationData& data) {
   return QuantizedModelMaker::of(quantizer_for(ScriptModule(model), data).quantize(config).int8);
 }
 
-QConfigMapping choose_float_layers(const torch::jit::Module& model, const QConfigMapping& config, const CalibrationData& data, double max_drop, const std::function<double(const QuantizedModel&)>& metric) {
+QConfigMapping choose_float_layers(const torch::jit::Module& model, const QConfigMapping& config,
+                                   const CalibrationData& data, double max_drop,
+                                   const std::function<double(const QuantizedModel&)>& metric) {
   if (!metric) fail("choose_float_layers needs a metric");
   Quantizer quantizer = quantizer_for(ScriptModule(model), data);
-  const auto score = [&](const ir::Graph& graph) { return metric(QuantizedModelMaker::of(graph.clone())); };
+  const auto score = [&](const ir::Graph& graph) {
+    return metric(QuantizedModelMaker::of(graph.clone()));
+  };
   return fallback::meet_bound(quantizer, config, max_drop, score).config;
 }
 
-void save_config(const QConfigMapping& config, const Path& path) { write_file(path, config_text(config)); }
+void save_config(const QConfigMapping& config, const Path& path) {
+  write_file(path, config_text(config));
+}
 
 }  // namespace qatc

@@ -89,7 +89,7 @@ class QuantizedModel {
   explicit QuantizedModel(std::shared_ptr<const State> state) : state_(std::move(state)) {}
   friend struct QuantizedModelMaker;
 
-std::shared_ptr<const State> state_;
+  std::shared_ptr<const State> state_;
 };
 
 /// Prepares a copy of `model` for calibration: run some batches through the result, then convert
@@ -108,12 +108,15 @@ QuantizedModel convert_fx(const PreparedModel& prepared);
 using CalibrationData = std::vector<std::vector<at::Tensor>>;
 
 /// Prepares, calibrates and converts. Unlike those steps, it follows `config.effort()`.
-QuantizedModel quantize(const torch::jit::Module& model, const QConfigMapping& config, const CalibrationData& data);
+QuantizedModel quantize(const torch::jit::Module& model, const QConfigMapping& config,
+                        const CalibrationData& data);
 
-/// `config`, with rules that keep in float the cheapest layers that it takes for `quantize` to score
-/// at most `max_drop` below the float model. More is better for `metric`, which is called with the
-/// float model first. If the bound cannot be met, it is an Error.
-QConfigMapping choose_float_layers(const torch::jit::Module& model, const QConfigMapping& config, const CalibrationData& data, double max_drop, const std::function<double(const QuantizedModel&)>& metric);
+/// `config`, with rules that keep in float the cheapest layers that it takes for `quantize` to
+/// score at most `max_drop` below the float model. More is better for `metric`, which is called
+/// with the float model first. If the bound cannot be met, it is an Error.
+QConfigMapping choose_float_layers(const torch::jit::Module& model, const QConfigMapping& config,
+                                   const CalibrationData& data, double max_drop,
+                                   const std::function<double(const QuantizedModel&)>& metric);
 
 /// Writes the JSON file that the command's --config reads.
 void save_config(const QConfigMapping& config, const std::filesystem::path& path);

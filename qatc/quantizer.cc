@@ -19,7 +19,8 @@ auto observers_of(ir::Graph& graph) {
   for (Node& node : graph) {
     if (node.is(Op::Observe)) {
       observers[{numbers.lookup(&node.input()), node.get<std::string>("observer")}] = &node;
-    } else if (!node.is(Op::Constant) || !node.get<std::string>("name").starts_with("qatc.observer_")) {
+    } else if (!node.is(Op::Constant) ||
+               !node.get<std::string>("name").starts_with("qatc.observer_")) {
       numbers.try_emplace(&node, numbers.size());
     }
   }
@@ -29,13 +30,16 @@ auto observers_of(ir::Graph& graph) {
 }  // namespace
 
 ir::Graph Quantizer::calibrated(const QConfigMapping& config) {
-  const eval::ScriptModule prepared = prepare(model_, example_from(data_, batch_size_), config, Purpose::Calibration);
+  const eval::ScriptModule prepared =
+      prepare(model_, example_from(data_, batch_size_), config, Purpose::Calibration);
   if (!observed_.empty()) {
     ir::Graph graph = frontend::import_prepared(prepared);
     const auto observers = observers_of(graph);
-    if (llvm::all_of(observers, [&](const auto& entry) { return observed_.contains(entry.first); })) {
+    if (llvm::all_of(observers,
+                     [&](const auto& entry) { return observed_.contains(entry.first); })) {
       for (const auto& [place, observer] : observers) {
-        for (const auto& [state, value] : llvm::zip_equal(observer->operands().drop_front(), observed_.at(place)))
+        for (const auto& [state, value] :
+             llvm::zip_equal(observer->operands().drop_front(), observed_.at(place)))
           graph.set_attribute(*state, "value", value);
       }
       return graph;
@@ -55,8 +59,11 @@ ir::Graph Quantizer::calibrated(const QConfigMapping& config) {
 
 Quantized Quantizer::quantize(const QConfigMapping& config) {
   ir::Graph original = folded(config);
-  tuning::Tuned tuned = config.effort() == Effort::High ? tuning::tune(original, batches(original)) : tuning::Tuned{original.clone(), original.clone()};
-  return {std::move(original), std::move(tuned.exact), lower(std::move(tuned.rounded)), std::move(tuned.steps)};
+  tuning::Tuned tuned = config.effort() == Effort::High
+                            ? tuning::tune(original, batches(original))
+                            : tuning::Tuned{original.clone(), original.clone()};
+  return {std::move(original), std::move(tuned.exact), lower(std::move(tuned.rounded)),
+          std::move(tuned.steps)};
 }
 
 std::vector<Tensor> example_from(const data::Dataset& data, int64_t batch_size) {

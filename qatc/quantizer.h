@@ -10,7 +10,7 @@ namespace qatc {
 
 struct Quantized {
   ir::Graph original;  ///< Folded, as calibration left it.
-  ir::Graph folded;  ///< With the final ranges, and weights that are not rounded yet.
+  ir::Graph folded;    ///< With the final ranges, and weights that are not rounded yet.
   ir::Graph int8;
   std::vector<tuning::Step> steps;
 };
@@ -41,7 +41,8 @@ class Quantizer {
   eval::ScriptModule model_;
   data::Dataset data_;
   int64_t batch_size_;
-  std::map<Place, std::vector<Tensor>> observed_;  // Observers see float values, whatever is rounded.
+  std::map<Place, std::vector<Tensor>>
+      observed_;  // Observers see float values, whatever is rounded.
 };
 
 /// The first samples, to import a model with. Two, because some ops treat a batch of one

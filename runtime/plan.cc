@@ -123,7 +123,8 @@ void Plan::drop_unread_steps() {
 }
 
 bool Plan::has_own_room(size_t index) const {
-  return stages_[index].home == Stage::Home::Arena && places_[index].is_read && !places_[index].is_alias;
+  return stages_[index].home == Stage::Home::Arena && places_[index].is_read &&
+         !places_[index].is_alias;
 }
 
 void Plan::place_values() {

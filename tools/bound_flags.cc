@@ -25,22 +25,37 @@ double ask_for_score(const ir::Graph& graph, const Path& file) {
 
 void BoundFlags::declare(const Flags& all) {
   const Flags flags = all.group("A BOUND ON ACCURACY");
-  flags.add("--max-drop", max_drop_, "Keep the cheapest layers in float that it takes to lose no more on --val").value_name("POINTS").within(0, 1e30);
-  flags.add("--ask", asked_file_, "Score by stdin, not --val: each try is written here, and announced on stdout").value_name("FILE.qatc");
-  flags.add("--write-config", config_, "The settings that give this model (with --max-drop: OUT's stem, .config.json)").value_name("FILE.json");
+  flags
+      .add("--max-drop", max_drop_,
+           "Keep the cheapest layers in float that it takes to lose no more on --val")
+      .value_name("POINTS")
+      .within(0, 1e30);
+  flags
+      .add("--ask", asked_file_,
+           "Score by stdin, not --val: each try is written here, and announced on stdout")
+      .value_name("FILE.qatc");
+  flags
+      .add("--write-config", config_,
+           "The settings that give this model (with --max-drop: OUT's stem, .config.json)")
+      .value_name("FILE.json");
 }
 
 std::optional<Path> BoundFlags::config_path(const OutputFlags& output) const {
   if (!config_.empty()) return config_;
-  return max_drop_ ? std::optional(Path(output.output()).replace_extension(".config.json")) : std::nullopt;
+  return max_drop_ ? std::optional(Path(output.output()).replace_extension(".config.json"))
+                   : std::nullopt;
 }
 
-void BoundFlags::check(const OutputFlags& output, bool has_validation, std::initializer_list<Path> inputs) const {
-  if (max_drop_ && !has_validation && asked_file_.empty()) throw UsageError("--max-drop needs --val DATA to measure the drop on");
+void BoundFlags::check(const OutputFlags& output, bool has_validation,
+                       std::initializer_list<Path> inputs) const {
+  if (max_drop_ && !has_validation && asked_file_.empty())
+    throw UsageError("--max-drop needs --val DATA to measure the drop on");
   if (!max_drop_ && !asked_file_.empty()) throw UsageError("--ask is for --max-drop");
   const auto require_apart = [](const Path& a, const Path& b) {
-    if (!b.empty() && std::filesystem::absolute(a).lexically_normal() == std::filesystem::absolute(b).lexically_normal())
-      throw UsageError(sformat("{} is named for two files; choose another name for one", a.string()));
+    if (!b.empty() && std::filesystem::absolute(a).lexically_normal() ==
+                          std::filesystem::absolute(b).lexically_normal())
+      throw UsageError(
+          sformat("{} is named for two files; choose another name for one", a.string()));
   };
   if (!asked_file_.empty()) {
     check_output(asked_file_, ".qatc", inputs);
@@ -52,18 +67,26 @@ void BoundFlags::check(const OutputFlags& output, bool has_validation, std::init
   }
 }
 
-std::optional<fallback::Outcome> BoundFlags::search(Quantizer& quantizer, const QConfigMapping& config, const std::optional<data::Dataset>& validation, int64_t batch_size) const {
+std::optional<fallback::Outcome> BoundFlags::search(Quantizer& quantizer,
+                                                    const QConfigMapping& config,
+                                                    const std::optional<data::Dataset>& validation,
+                                                    int64_t batch_size) const {
   if (!max_drop_) return std::nullopt;
-  fallback::Metric metric = [&](const ir::Graph& graph) { return ask_for_score(graph, asked_file_); };
+  fallback::Metric metric = [&](const ir::Graph& graph) {
+    return ask_for_score(graph, asked_file_);
+  };
   if (asked_file_.empty() && validation) metric = measure::Scorer(*validation, batch_size);
   return fallback::meet_bound(quantizer, config, *max_drop_, metric);
 }
 
-void BoundFlags::write(const OutputFlags& output, const QConfigMapping& given, const std::optional<fallback::Outcome>& outcome) const {
+void BoundFlags::write(const OutputFlags& output, const QConfigMapping& given,
+                       const std::optional<fallback::Outcome>& outcome) const {
   if (outcome) {
     const auto added = std::span(outcome->config.rules()).subspan(given.rules().size());
-    print(sformat("bound  met: {:.5g} -> {:.5g}, with {} more in float\n", outcome->float_score, outcome->score, added.empty() ? "nothing" : "these"));
-    for (const auto& [module, op, config] : added) print(sformat("  {}\n", describe({{module}}, op)));
+    print(sformat("bound  met: {:.5g} -> {:.5g}, with {} more in float\n", outcome->float_score,
+                  outcome->score, added.empty() ? "nothing" : "these"));
+    for (const auto& [module, op, config] : added)
+      print(sformat("  {}\n", describe({{module}}, op)));
   }
   if (const auto path = config_path(output)) {
     write_file(*path, config_text(outcome ? outcome->config : given));

@@ -11,13 +11,17 @@ class BoundFlags {
   void declare(const Flags& flags);
 
   /// Checks, before the work starts, that the flags fit together and the config can be written.
-  void check(const OutputFlags& output, bool has_validation, std::initializer_list<Path> inputs) const;
+  void check(const OutputFlags& output, bool has_validation,
+             std::initializer_list<Path> inputs) const;
 
   /// Nothing, without --max-drop.
-  std::optional<fallback::Outcome> search(Quantizer& quantizer, const QConfigMapping& config, const std::optional<data::Dataset>& validation, int64_t batch_size) const;
+  std::optional<fallback::Outcome> search(Quantizer& quantizer, const QConfigMapping& config,
+                                          const std::optional<data::Dataset>& validation,
+                                          int64_t batch_size) const;
 
   /// Writes the settings that were used, if that is wanted, and says what the search found.
-  void write(const OutputFlags& output, const QConfigMapping& given, const std::optional<fallback::Outcome>& outcome) const;
+  void write(const OutputFlags& output, const QConfigMapping& given,
+             const std::optional<fallback::Outcome>& outcome) const;
 
  private:
   std::optional<Path> config_path(const OutputFlags& output) const;

@@ -1,7 +1,7 @@
 #include "compiler/frontend/file_kind.h"
+#include "compiler/frontend/prepared.h"
 #include "compiler/frontend/program.h"
 #include "compiler/support/log.h"
-#include "compiler/frontend/prepared.h"
 #include "qatc/calibrate.h"
 #include "tools/output.h"
 #include "tools/shared_flags.h"
@@ -23,28 +23,32 @@ class Convert final : public Command {
              "A file from `qatc prepare` or `qatc train`, or a .qatc file to export")
         .required();
     output_.declare(flags);
-    flags.add("--val", validation_, "Samples to measure accuracy and rank layers on").value_name("DATA");
- declare_batch_size(flags, batch_size_);
- images_.declare(flags);
+    flags.add("--val", validation_, "Samples to measure accuracy and rank layers on")
+        .value_name("DATA");
+    declare_batch_size(flags, batch_size_);
+    images_.declare(flags);
   }
 
   void run() const override {
     output_.check({model_, validation_});
     if (frontend::is_qatc_file(model_)) {
-      if (!validation_.empty()) throw UsageError("--val needs the prepared model; `qatc eval` measures a .qatc file");
+      if (!validation_.empty())
+        throw UsageError("--val needs the prepared model; `qatc eval` measures a .qatc file");
       const runtime::Program program = runtime::load_program(model_);
       const ir::Graph int8 = at_place(model_, [&] { return frontend::import_program(program); });
       return output_.write({.model = model_, .int8 = int8, .batch_size = batch_size_});
     }
 
     const eval::ScriptModule prepared = frontend::load_model(model_).module;
-    const ir::Graph folded = at_place(model_, [&] { return fold(frontend::import_prepared(prepared)); });
+    const ir::Graph folded =
+        at_place(model_, [&] { return fold(frontend::import_prepared(prepared)); });
     const ir::Graph int8 = at_place(model_, [&] { return lower(folded.clone()); });
     std::optional<data::Dataset> validation;
-    if (!validation_.empty()) validation = data::Dataset::open(validation_, input_specs(int8), images_.preprocess());
+    if (!validation_.empty())
+      validation = data::Dataset::open(validation_, input_specs(int8), images_.preprocess());
     output_.write({model_, int8, &folded, &folded, {}, std::nullopt, validation, batch_size_});
 
-const Switches switches = Switches::of(prepared);
+    const Switches switches = Switches::of(prepared);
     const auto when = [](bool before) { return before ? "frozen already" : "frozen now"; };
     print(sformat("ranges {}, after {} batches\n", when(!switches.observer_enabled),
                   switches.batches));

@@ -13,37 +13,53 @@ constexpr int64_t kSamplesForPage = 32;
 constexpr int64_t kCalibrationSamplesCompared = 512;
 
 report::Findings study(const Conversion& conversion, bool for_page) {
-  const auto& [model, int8, original, folded, steps, calibration, validation, batch_size] = conversion;
+  const auto& [model, int8, original, folded, steps, calibration, validation, batch_size] =
+      conversion;
   report::Findings findings{.steps = {steps.begin(), steps.end()}};
   if (const auto& data = calibration ? calibration : validation; data && folded) {
     const bool is_thorough = for_page || !steps.empty();
-    findings.sensitivity = measure::Sensitivity::of(*folded, measure::Batches(*folded, *data, batch_size).spread(is_thorough ? kSamplesForPage : kSamplesForSummary));
+    findings.sensitivity = measure::Sensitivity::of(
+        *folded, measure::Batches(*folded, *data, batch_size)
+                     .spread(is_thorough ? kSamplesForPage : kSamplesForSummary));
   }
   if (!for_page && !validation) return findings;
 
   std::optional<data::Dataset> data = validation;
-  if (!data && calibration) data = calibration->subset(kCalibrationSamplesCompared).without_labels();
-  const std::optional<ir::Graph> in_float = original ? std::optional(without_rounding(*original)) : std::nullopt;
+  if (!data && calibration)
+    data = calibration->subset(kCalibrationSamplesCompared).without_labels();
+  const std::optional<ir::Graph> in_float =
+      original ? std::optional(without_rounding(*original)) : std::nullopt;
   findings.evaluated_on = validation ? "validation samples" : "calibration samples";
   findings.compare(in_float ? &*in_float : nullptr, int8, data ? &*data : nullptr, batch_size);
   return findings;
 }
 
-int64_t bytes_of(const Path& path) { return static_cast<int64_t>(std::filesystem::file_size(path)); }
+int64_t bytes_of(const Path& path) {
+  return static_cast<int64_t>(std::filesystem::file_size(path));
+}
 
 }  // namespace
 
 void OutputFlags::declare(const Flags& flags) {
-  flags.add("-o,--output", output_, ".qatc for qatc's runtime, .pt for stock PyTorch, .onnx, or .npz for the integers").value_name("FILE").required();
-  flags.add("--report", report_, "A .html page that shows where accuracy went, or .json for programs").value_name("FILE");
+  flags
+      .add("-o,--output", output_,
+           ".qatc for qatc's runtime, .pt for stock PyTorch, .onnx, or .npz for the integers")
+      .value_name("FILE")
+      .required();
+  flags
+      .add("--report", report_,
+           "A .html page that shows where accuracy went, or .json for programs")
+      .value_name("FILE");
   flags.add("--standalone", standalone_, "Refuse a model that would need LibTorch to run");
 }
 
 void OutputFlags::check(std::initializer_list<Path> inputs) const {
-  if (!has_backend(output_)) throw UsageError(sformat("the name of {} must end in .qatc, .pt, .onnx or .npz", output_));
+  if (!has_backend(output_))
+    throw UsageError(sformat("the name of {} must end in .qatc, .pt, .onnx or .npz", output_));
   check_output(output_, Path(output_).extension().string(), inputs);
   if (report_.empty()) return;
-  if (!wants_page() && !report_.ends_with(".json")) throw UsageError(sformat("the name of {} must end in .json or .html", report_));
+  if (!wants_page() && !report_.ends_with(".json"))
+    throw UsageError(sformat("the name of {} must end in .json or .html", report_));
   check_output(report_, Path(report_).extension().string(), inputs);
 }
 
@@ -55,11 +71,18 @@ void OutputFlags::write(const Conversion& conversion) const {
   report.source_bytes = bytes_of(conversion.model);
   report.output_bytes = bytes_of(output_);
   if (conversion.calibration) report.calibration_samples = conversion.calibration->size();
-  print(sformat("wrote  {}{}\n{}", output_, report.calibration_samples ? sformat(", calibrated on {} samples", *report.calibration_samples) : "", report.summary()));
+  print(sformat("wrote  {}{}\n{}", output_,
+                report.calibration_samples
+                    ? sformat(", calibrated on {} samples", *report.calibration_samples)
+                    : "",
+                report.summary()));
 
   const report::Findings findings = study(conversion, wants_page());
-  const std::string title = sformat("{} → {}", conversion.model.filename().string(), Path(output_).filename().string());
-  if (!report_.empty()) write_file(report_, wants_page() ? report::to_page(title, conversion.int8, report, findings) : report::to_json(report, findings));
+  const std::string title =
+      sformat("{} → {}", conversion.model.filename().string(), Path(output_).filename().string());
+  if (!report_.empty())
+    write_file(report_, wants_page() ? report::to_page(title, conversion.int8, report, findings)
+                                     : report::to_json(report, findings));
   print(findings.summary());
   if (conversion.validation && findings.evaluation) print(measure::to_text(*findings.evaluation));
 }

@@ -9,10 +9,12 @@ namespace {
 class Quantize final : public Command {
  public:
   Help help() const override {
-    return {"quantize",
-            "Prepare, calibrate and convert a float model in one step",
-            {"qatc quantize resnet18.pt --calib photos/ --preprocess imagenet -o resnet18.qatc",
-             "qatc quantize net.pt --calib samples.npz --effort high --report report.html -o net.qatc", "qatc quantize net.pt --calib samples.npz --max-drop 0.5 --val test.npz -o net.qatc"}};
+    return {
+        "quantize",
+        "Prepare, calibrate and convert a float model in one step",
+        {"qatc quantize resnet18.pt --calib photos/ --preprocess imagenet -o resnet18.qatc",
+         "qatc quantize net.pt --calib samples.npz --effort high --report report.html -o net.qatc",
+         "qatc quantize net.pt --calib samples.npz --max-drop 0.5 --val test.npz -o net.qatc"}};
   }
 
   void declare(const Flags& flags) override {
@@ -24,7 +26,10 @@ class Quantize final : public Command {
     output_.declare(flags);
     flags.add("--calib-samples", samples_, "Use this many, evenly spaced (default: all)")
         .within(1, 1e12);
-    flags.add("--effort", effort_, "high fits ranges, biases and rounding to the data; it takes minutes").one_of({"normal", "high"});
+    flags
+        .add("--effort", effort_,
+             "high fits ranges, biases and rounding to the data; it takes minutes")
+        .one_of({"normal", "high"});
     declare_batch_size(flags, batch_size_);
     bound_.declare(flags);
     quantization_.declare(flags);
@@ -32,25 +37,28 @@ class Quantize final : public Command {
   }
 
   void run() const override {
-    const std::initializer_list<Path> inputs = {model_, data_, validation_, quantization_.config_file()};
- output_.check(inputs);
- bound_.check(output_, !validation_.empty(), inputs);
+    const std::initializer_list<Path> inputs = {model_, data_, validation_,
+                                                quantization_.config_file()};
+    output_.check(inputs);
+    bound_.check(output_, !validation_.empty(), inputs);
     QConfigMapping config = quantization_.mapping();
- if (!effort_.empty()) config.set_effort(parse_effort(effort_));
+    if (!effort_.empty()) config.set_effort(parse_effort(effort_));
     const frontend::ModelFile file = frontend::load_model(model_);
     const auto all =
         data::Dataset::open(data_, input_specs(file), images_.preprocess(), data::Split::Train);
     const data::Dataset data = samples_ ? all.subset(samples_) : all;
 
     std::optional<data::Dataset> validation;
-    if (!validation_.empty()) validation = data::Dataset::open(validation_, input_specs(file), images_.preprocess());
+    if (!validation_.empty())
+      validation = data::Dataset::open(validation_, input_specs(file), images_.preprocess());
 
     Quantizer quantizer(file.module, data, batch_size_);
     const auto outcome = bound_.search(quantizer, config, validation, batch_size_);
     const Quantized result = quantizer.quantize(outcome ? outcome->config : config);
-    output_.write({model_, result.int8, &result.original, &result.folded, result.steps, data, validation, batch_size_});
+    output_.write({model_, result.int8, &result.original, &result.folded, result.steps, data,
+                   validation, batch_size_});
     bound_.write(output_, config, outcome);
-}
+  }
 
  private:
   std::string model_;

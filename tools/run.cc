@@ -1,5 +1,5 @@
-#include "qatc/data/npz_writer.h"
 #include "compiler/frontend/program.h"
+#include "qatc/data/npz_writer.h"
 #include "qatc/intermediates.h"
 #include "qatc/progress.h"
 #include "tools/shared_flags.h"
@@ -21,7 +21,8 @@ class Run final : public Command {
     flags.add("-o,--output", output_, "Gets the arrays output0, output1, ...")
         .value_name("FILE.npz")
         .required();
-    flags.add("--intermediates", intermediates_, "For .qatc: each layer's integers too, as LAYER/output");
+    flags.add("--intermediates", intermediates_,
+              "For .qatc: each layer's integers too, as LAYER/output");
     declare_batch_size(flags, batch_size_);
     engine_.declare(flags);
     images_.declare(flags);
@@ -43,9 +44,10 @@ class Run final : public Command {
       if (layers) {
         for (const auto& [name, array] : layers->run(inputs)) writer.append(name, array);
       } else {
-        for (int index = 0; const Tensor& output : model.run(inputs)) writer.append(sformat("output{}", index++), output);
+        for (int index = 0; const Tensor& output : model.run(inputs))
+          writer.append(sformat("output{}", index++), output);
       }
-progress.advance(inputs[0].shape()[0]);
+      progress.advance(inputs[0].shape()[0]);
     }
     writer.save(output_);
   }

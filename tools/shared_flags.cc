@@ -38,7 +38,7 @@ QConfigMapping QuantizationFlags::mapping() const {
     if (activation_bits_) config.activation_bits = static_cast<int>(activation_bits_);
     if (!observer_.empty()) config.observer = parse_observer(observer_);
     if (per_tensor_) config.per_channel_weights = false;
- if (power_of_two_) config.power_of_two_scales = true;
+    if (power_of_two_) config.power_of_two_scales = true;
   };
   QConfig global;
   adjust(global);

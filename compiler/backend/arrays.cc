@@ -12,10 +12,14 @@ using ir::Node;
 using ir::Op;
 
 template <class T>
-Tensor scalar(T value) { return Tensor::of<T>({}, {value}); }
+Tensor scalar(T value) {
+  return Tensor::of<T>({}, {value});
+}
 
 template <class T>
-Tensor list(const std::vector<T>& values) { return Tensor::of<T>({std::ssize(values)}, values); }
+Tensor list(const std::vector<T>& values) {
+  return Tensor::of<T>({std::ssize(values)}, values);
+}
 
 /// The scale of each output channel, whether or not they share one.
 std::vector<float> scales_of(const Node& constant) {
@@ -31,19 +35,23 @@ std::vector<float> multipliers_of(const Node& node) {
   const auto scale = [&](size_t operand) { return node.operand(operand)->type().quant().scale(); };
   std::vector<double> from;
   if (node.def().accumulates()) {
-    for (const float other : node.is(Op::MatMul) ? std::vector{scale(1)} : scales_of(*node.operand(1)))
+    for (const float other :
+         node.is(Op::MatMul) ? std::vector{scale(1)} : scales_of(*node.operand(1)))
       from.push_back(accumulator_scale(scale(0), other));
   } else if (node.is(Op::Mul)) {
     from = {double{scale(0)} * scale(1)};
   } else if (node.is(Op::Affine)) {
-    for (const double gain : node.operand(1)->value().values<float>()) from.push_back(gain * scale(0));
+    for (const double gain : node.operand(1)->value().values<float>())
+      from.push_back(gain * scale(0));
   } else {
     for (size_t i = 0; i < node.data_operands().size(); ++i) from.push_back(scale(i));
     from.back() *= node.attributes().get_or("alpha", 1.0);
   }
   std::vector<float> multipliers;
   multipliers.reserve(from.size());
-  for (const double each : from) multipliers.push_back(multiplier(each, node.type().is_float() ? 1 : node.type().quant().scale()));
+  for (const double each : from)
+    multipliers.push_back(
+        multiplier(each, node.type().is_float() ? 1 : node.type().quant().scale()));
   return multipliers;
 }
 
@@ -62,7 +70,8 @@ class Writer {
  public:
   explicit Writer(const ir::Graph& graph) : names_(name_layers(graph)) {
     const auto order = llvm::make_second_range(names_);
-    arrays_ = {{"layers", std::vector<std::string>(order.begin(), order.end())}, {"outputs", inputs_of(graph.output())}};
+    arrays_ = {{"layers", std::vector<std::string>(order.begin(), order.end())},
+               {"outputs", inputs_of(graph.output())}};
     for (const auto& [node, name] : names_) {
       layer_ = name;
       add("op", node->spec().name(/*suffix=*/false));
@@ -77,7 +86,9 @@ class Writer {
   std::vector<NamedArray> arrays() && { return std::move(arrays_); }
 
  private:
-  void add(std::string_view key, decltype(NamedArray::value) value) { arrays_.push_back({sformat("{}/{}", layer_, key), std::move(value)}); }
+  void add(std::string_view key, decltype(NamedArray::value) value) {
+    arrays_.push_back({sformat("{}/{}", layer_, key), std::move(value)});
+  }
 
   std::vector<std::string> inputs_of(const Node& node) const {
     std::vector<std::string> names;
@@ -89,7 +100,8 @@ class Writer {
 
   void add_attributes(const Node& node) {
     for (const auto& entry : node.attributes()) {
-      std::visit([&]<class T>(const T& value) {
+      std::visit(
+          [&]<class T>(const T& value) {
             if constexpr (std::is_arithmetic_v<T>) {
               add(entry.first, scalar(value));
             } else if constexpr (std::is_same_v<T, Ints>) {
@@ -97,7 +109,8 @@ class Writer {
             } else {
               add(entry.first, value);
             }
-          }, entry.second);
+          },
+          entry.second);
     }
   }
 
@@ -107,7 +120,8 @@ class Writer {
       const std::string_view name = node.def().operand(index).name;
       add(name, operand->value());
       if (operand->type().quantization) add(sformat("{}_scale", name), list(scales_of(*operand)));
-      if (operand->type().dtype == DType::I8) add("weight_bits", scalar(operand->type().quant().bits));
+      if (operand->type().dtype == DType::I8)
+        add("weight_bits", scalar(operand->type().quant().bits));
     }
   }
 

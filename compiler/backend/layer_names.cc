@@ -27,7 +27,8 @@ std::string usual_name(const Node& node) {
     name += sformat(".{}", node.def().name);
   }
   // It becomes the name of a file in an archive, which must not lead out of that.
-  std::ranges::replace_if(name, [](char c) { return !llvm::isAlnum(c) && c != '.' && c != '-'; }, '_');
+  std::ranges::replace_if(
+      name, [](char c) { return !llvm::isAlnum(c) && c != '.' && c != '-'; }, '_');
   if (name.starts_with('.')) name[0] = '_';
   return name;
 }
@@ -36,7 +37,8 @@ std::string usual_name(const Node& node) {
 
 bool is_stored_with(const Node& layer, size_t operand) {
   const ir::Role role = layer.def().operand(operand).role;
-  return (role == ir::Role::Weight || role == ir::Role::Bias) && (!layer.operand(operand) || layer.operand(operand)->is(Op::Constant));
+  return (role == ir::Role::Weight || role == ir::Role::Bias) &&
+         (!layer.operand(operand) || layer.operand(operand)->is(Op::Constant));
 }
 
 llvm::MapVector<const Node*, std::string> name_layers(const ir::Graph& graph) {

@@ -66,7 +66,7 @@ class ForwardWriter {
     const std::string operands = join(out_.operands(node), ", ");
     const auto& observer = node.get<std::string>("observer");
     const auto [bits, power_of_two] = ir::Rounding::of(node);
- const std::string rounding = sformat("{}, {}", (1 << bits) - 1, python(power_of_two));
+    const std::string rounding = sformat("{}, {}", (1 << bits) - 1, python(power_of_two));
     const bool learned = observer == "learned";
     if (learned) {
       out_.line("if _observe and _batches == 0:");
@@ -115,7 +115,8 @@ class ForwardWriter {
   static std::string scheme_of(const Node& layer) {
     return sformat("{}, {}, {}, {}", (1 << (layer.get<int64_t>("weight_bits") - 1)) - 1,
                    python(layer.attributes().flag("per_channel")),
-                   python(layer.attributes().flag("pair_safe")), python(layer.attributes().flag("power_of_two")));
+                   python(layer.attributes().flag("pair_safe")),
+                   python(layer.attributes().flag("power_of_two")));
   }
 
   void embedding(const Node& node) {

@@ -51,11 +51,13 @@ std::vector<Tensor> evaluate(const ir::Graph& graph, std::span<const Tensor> inp
   return Interpreter(graph, inputs).run_to(graph.output(), visit);
 }
 
-Interpreter::Interpreter(const ir::Graph& graph, std::span<const Tensor> inputs, Markers markers) : next_(&*graph.begin()), markers_(markers) {
+Interpreter::Interpreter(const ir::Graph& graph, std::span<const Tensor> inputs, Markers markers)
+    : next_(&*graph.begin()), markers_(markers) {
   if (graph.inputs().size() != inputs.size()) {
     fail("the model takes {} inputs, not {}", graph.inputs().size(), inputs.size());
   }
-  for (const auto& [node, value] : llvm::zip_equal(graph.inputs(), inputs)) live_[node] = {value, node->users().size()};
+  for (const auto& [node, value] : llvm::zip_equal(graph.inputs(), inputs))
+    live_[node] = {value, node->users().size()};
 }
 
 std::vector<Tensor> Interpreter::run_to(const ir::Node& stop, const Visitor& visit) {
@@ -68,7 +70,8 @@ std::vector<Tensor> Interpreter::run_to(const ir::Node& stop, const Visitor& vis
     }
     if (visit) visit(node, value);
     for (const ir::Node* operand : node.operands()) {
-      if (const auto found = live_.find(operand); found != live_.end() && --found->second.uses == 0) live_.erase(found);
+      if (const auto found = live_.find(operand); found != live_.end() && --found->second.uses == 0)
+        live_.erase(found);
     }
     if (!node.is(Op::Constant)) live_[&node] = {std::move(value), node.users().size()};
   }
@@ -97,7 +100,8 @@ std::vector<Tensor> Interpreter::operands_of(const ir::Node& node) const {
 Tensor Interpreter::compute(const ir::Node& node) {
   if (node.is(Op::Input)) return live_.at(&node).value;
   const std::vector<Tensor> operands = operands_of(node);
-  return node.is(Op::FakeQuant) && markers_ == Markers::Off ? operands[0] : evaluate(node, operands);
+  return node.is(Op::FakeQuant) && markers_ == Markers::Off ? operands[0]
+                                                            : evaluate(node, operands);
 }
 
 }  // namespace qatc::eval

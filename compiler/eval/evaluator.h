@@ -26,7 +26,8 @@ enum class Markers : uint8_t { On, Off };
 /// it, may be given other constants.
 class Interpreter {
  public:
-  Interpreter(const ir::Graph& graph, std::span<const Tensor> inputs, Markers markers = Markers::On);
+  Interpreter(const ir::Graph& graph, std::span<const Tensor> inputs,
+              Markers markers = Markers::On);
 
   /// Runs what is left before `stop`, and returns the operands of that.
   std::vector<Tensor> run_to(const ir::Node& stop, const Visitor& visit = {});

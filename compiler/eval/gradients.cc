@@ -41,7 +41,8 @@ void record(const Node& node, Record& run) {
   run.result = run.unclamped =
       (node.is(Op::FakeQuant) ? arguments[0] : invoke(aten_form(bare), arguments)).toTensor();
   // Its result has a gradient even if none goes on from there, as from an embedding.
-  if (!run.result.requires_grad()) run.result = run.unclamped = run.result.detach().to(at::kFloat).requires_grad_();
+  if (!run.result.requires_grad())
+    run.result = run.unclamped = run.result.detach().to(at::kFloat).requires_grad_();
   if (node.activation() != Activation::None) {
     const auto [low, high] = interval_of(node.activation());
     run.result = run.unclamped.clamp(low, high);
@@ -79,8 +80,7 @@ class Tape {
   /// Passes a node's gradient on to its operands, and forgets the node.
   std::optional<Derivatives> backwards(const Node& node) {
     const Record run = std::exchange(runs_[&node], {});
-    if (!run.gradient.defined() || !run.result.defined())
-      return std::nullopt;
+    if (!run.gradient.defined() || !run.result.defined()) return std::nullopt;
     std::vector<at::Tensor> wanted;
     llvm::append_range(wanted, llvm::make_second_range(run.variables));
     wanted.push_back(run.unclamped);
@@ -92,7 +92,9 @@ class Tape {
     for (const auto& [variable, gradient] : llvm::zip(run.variables, gradients)) {
       if (!gradient.defined()) continue;
       // The slope of a square root at 0, say, must not spoil all that comes before it.
-      const at::Tensor finite = node.def().rule == ir::QuantRule::None || node.is(Op::Pointwise) ? gradient.nan_to_num(0, 0, 0) : gradient;
+      const at::Tensor finite = node.def().rule == ir::QuantRule::None || node.is(Op::Pointwise)
+                                    ? gradient.nan_to_num(0, 0, 0)
+                                    : gradient;
       found.by_operand[variable.first] = from_torch(finite);
       add_gradient(*node.operand(variable.first), finite);
     }

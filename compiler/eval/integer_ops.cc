@@ -39,14 +39,13 @@ class QuantizedOp {
 
   Tensor weighted() const {
     const Tensor sums = exact_sums();
-const auto channel =
+    const auto channel =
         index_along(sums.shape(), node_.is(Op::Linear) ? sums.shape().size() - 1 : 1);
     return accumulated(sums, [&](int64_t i) { return quant(1).scale(channel(i)); });
   }
 
   Tensor matmul() const {
-    return accumulated(exact_sums(),
-                       [&](int64_t) { return quant(1).scale(); });
+    return accumulated(exact_sums(), [&](int64_t) { return quant(1).scale(); });
   }
 
   Tensor embedding() const { return unclamped({operands_[0], dequantize(operands_[1], quant(1))}); }
@@ -218,8 +217,11 @@ Tensor dequantize(const Tensor& integers, const Quantization& q) {
 }
 
 Tensor round_to(const Tensor& values, const Quantization& q) {
-  return aten(sformat("aten::mul_.Scalar(aten::round_(aten::clamp_(aten::mul.Scalar($0, {}), {}, {})), {})",
-      ir::float_text(inverse_scale(q)), -q.zero_point, output_stage(q).high - q.zero_point, ir::float_text(q.scale())), {values});
+  return aten(
+      sformat("aten::mul_.Scalar(aten::round_(aten::clamp_(aten::mul.Scalar($0, {}), {}, {})), {})",
+              ir::float_text(inverse_scale(q)), -q.zero_point, output_stage(q).high - q.zero_point,
+              ir::float_text(q.scale())),
+      {values});
 }
 
 Tensor accumulators(const ir::Node& node, std::span<const Tensor> operands) {

@@ -155,7 +155,7 @@ Tensor call_aten(const ir::Expr& call, std::span<const Tensor> operands) {
   return guarded([&] {
     std::vector<IValue> values;
     std::ranges::transform(operands, std::back_inserter(values), to_argument);
-const IValue result = invoke(call, values);
+    const IValue result = invoke(call, values);
     return result.isInt() ? Tensor::of_size(result.toInt()) : from_torch(result.toTensor());
   });
 }

@@ -117,9 +117,7 @@ Node* Builder::transpose(Node* tensor, int64_t a, int64_t b) {
 }
 
 Node* Builder::slice(Node* tensor, int64_t axis, Node* start, Node* end, int64_t step) {
-  const auto is = [](const Node* size, int64_t value) {
-    return size->constant_size() == value;
-  };
+  const auto is = [](const Node* size, int64_t value) { return size->constant_size() == value; };
   if (is(start, 0) && is(end, INT64_MAX) && step == 1) return tensor;
   return add({Op::Slice, {tensor, start, end}, {{"axis", axis}, {"step", step}}});
 }

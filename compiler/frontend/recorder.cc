@@ -250,8 +250,7 @@ std::optional<IValue> Recorder::fraction_op(const torch::jit::Node& node, const 
   }
   const ir::Node* divisor =
       name == "div" && arguments.size() == 2 ? size_node(arguments[1]) : nullptr;
-  if (!divisor || divisor->constant_size().value_or(0) < 1)
-    return std::nullopt;
+  if (!divisor || divisor->constant_size().value_or(0) < 1) return std::nullopt;
   IValue fraction = result(first->size);
   auto& symbol = static_cast<Symbol&>(*fraction.toCapsule());
   symbol.divisor = divisor->get<int64_t>("value");

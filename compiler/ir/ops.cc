@@ -32,8 +32,11 @@ std::vector<OpDef> build_table() {
 
   // A weighted op has `weight_bits` from when it is chosen for int8 until its weights are
   // quantized. `scales` are those that its weights were fitted to.
-  const Attrs weights = {{"weight_bits", Kind::Int}, {"per_channel", Kind::Int}, {"pair_safe", Kind::Int},
-     {"power_of_two", Kind::Int}, {"scales", Kind::Tensor}};
+  const Attrs weights = {{"weight_bits", Kind::Int},
+                         {"per_channel", Kind::Int},
+                         {"pair_safe", Kind::Int},
+                         {"power_of_two", Kind::Int},
+                         {"scales", Kind::Tensor}};
   const Attrs window = {{"stride", Kind::Ints}, {"padding", Kind::Ints}};
   // The weight of a transposed conv is [out, in / groups, height, width] too.
   const Attrs conv = window + weights +
@@ -48,7 +51,8 @@ std::vector<OpDef> build_table() {
   // Without a momentum, the statistics are frozen.
   const Attrs norm = {{"eps", Kind::Float, kRequired}, {"momentum", Kind::Float}};
   const Attrs scales = {{"scale_h", Kind::Float}, {"scale_w", Kind::Float}};
-  const Attrs observer = {{"bits", Kind::Int, kRequired}, {"observer", Kind::Text}, {"power_of_two", Kind::Int}};
+  const Attrs observer = {
+      {"bits", Kind::Int, kRequired}, {"observer", Kind::Text}, {"power_of_two", Kind::Int}};
 
   return {
       // `example` is the shape that it was imported with, but for the batch, which is 1 there.

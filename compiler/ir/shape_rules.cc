@@ -16,7 +16,8 @@ int64_t integer(const NodeSpec& node, std::string_view name) {
 
 /// The number in a size operand, if that is known.
 std::optional<int64_t> known(const NodeSpec& node, size_t operand) {
-  return node.operands[operand]->constant_size();}
+  return node.operands[operand]->constant_size();
+}
 
 std::vector<Shape> shapes_from(const NodeSpec& node, size_t first) {
   std::vector<Shape> shapes;

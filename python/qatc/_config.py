@@ -19,6 +19,7 @@ class QConfig:
     per_channel_weights: bool = True
     pair_safe_weights: bool = True
     keep_float: bool = False
+    power_of_two_scales: bool = False
 
 
 FLOAT = QConfig(keep_float=True)
@@ -66,4 +67,4 @@ class QConfigMapping:
 
 def as_config_file(mapping: QConfigMapping) -> dict[str, Any]:
     rules = [{key: name, **asdict(qconfig or FLOAT)} for key, name, qconfig in mapping.rules]
-    return {**asdict(mapping.global_qconfig or FLOAT), "rules": rules}
+    return {**asdict(mapping.global_qconfig or FLOAT), "outputs": mapping.outputs, "rules": rules}

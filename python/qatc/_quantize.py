@@ -7,7 +7,7 @@ import itertools
 import json
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from inspect import Parameter, signature
 from pathlib import Path
@@ -16,12 +16,13 @@ from typing import Any, Literal, TypeAlias
 import torch
 from torch import nn
 
-from qatc._bundle import Error, run_command
+from qatc._bundle import Error, run_command, run_long_command
 from qatc._config import QConfig, as_config_file
 from qatc._modules import PreparedModule, QuantizedModule, open_prepared, to_bytes
 from qatc._torch_config import read_config
 
 Inputs: TypeAlias = torch.Tensor | Sequence[torch.Tensor] | Mapping[str, torch.Tensor]
+File: TypeAlias = str | os.PathLike[str]
 
 
 @contextmanager
@@ -89,19 +90,12 @@ def _save_float(model: nn.Module, example: Inputs, path: Path) -> list[str]:
     ]
 
 
-def _float_flags(
-    model: nn.Module, config: Any, example: Inputs, folder: Path, training: bool
-) -> list[object]:
+def _config_flags(model: nn.Module, config: Any, folder: Path, training: bool) -> list[str]:
+    if isinstance(config, (str, os.PathLike)):
+        return [f"--config={os.fspath(config)}"]
     mapping = read_config(config, model, training)
     (folder / "qconfig").write_text(json.dumps(as_config_file(mapping)))
-    outputs = [f"--outputs={','.join(mapping.outputs)}"] if mapping.outputs else []
-    return [
-        folder / "model.pt",
-        *_save_float(model, example, folder / "model.pt"),
-        "--config",
-        folder / "qconfig",
-        *outputs,
-    ]
+    return [f"--config={folder / 'qconfig'}"]
 
 
 def _refuse_options(options: dict[str, Any]) -> None:
@@ -113,7 +107,11 @@ def _refuse_options(options: dict[str, Any]) -> None:
 
 def _prepare(model: nn.Module, config: Any, example: Inputs, training: bool) -> PreparedModule:
     with _scratch() as folder:
-        flags = _float_flags(model, config, example, folder, training)
+        flags = [
+            *_config_flags(model, config, folder, training),
+            folder / "model.pt",
+            *_save_float(model, example, folder / "model.pt"),
+        ]
         run_command(
             "prepare", *flags, *["--qat"] * training, "-o", folder / "prepared.pt", scratch=folder
         )
@@ -165,18 +163,33 @@ def _inputs_in(batch: Any, model: nn.Module) -> tuple[list[torch.Tensor], dict[s
     return [torch.as_tensor(x).to(device) for x in parts[: max(sum(arguments.values()), 1)]], {}
 
 
-def quantize(
-    model: nn.Module, loader: Iterable[Any], qconfig_mapping: Any = None
-) -> QuantizedModule:
-    """Prepares, calibrates on every batch of `loader`, and converts.
+def _save_batches(
+    model: nn.Module, loader: Iterable[Any], folder: Path
+) -> tuple[Inputs, list[object]]:
+    """The first batch, and the flags that give the compiler all of them."""
+    batches = []
+    for batch in loader:
+        inputs, named = _inputs_in(batch, model)
+        if not batches:
+            example = named or inputs
+        tensors = enumerate([*inputs, *named.values()])
+        batches.append({f"input{i}": x.detach().cpu().clone() for i, x in tensors})
+    if not batches:
+        raise Error("the loader has no batches to calibrate on")
+    torch.save(batches, folder / "loader")
+    # Batches of different shapes cannot be cut anew, so their samples go one by one.
+    are_alike = len({tuple(x.shape[1:] for x in batch.values()) for batch in batches}) == 1
+    size = len(batches[0]["input0"]) if are_alike else 1
+    return example, ["--calib", folder / "loader", f"--batch-size={size}"]
 
-    A batch is a tensor, a sequence that starts with the tensors that `forward` needs, or a dict.
-    """
+
+def _calibrate_here(model: nn.Module, loader: Iterable[Any], config: Any) -> QuantizedModule:
+    """In the user's PyTorch, which may have a GPU, and one batch at a time."""
     prepared = None
     for batch in loader:
         inputs, named = _inputs_in(batch, model)
         if prepared is None:
-            prepared = prepare_fx(model, qconfig_mapping or QConfig(), named or inputs)
+            prepared = prepare_fx(model, config, named or inputs)
         with torch.no_grad():
             prepared(*inputs, **named)
     if prepared is None:
@@ -184,8 +197,60 @@ def quantize(
     return convert_fx(prepared)
 
 
+def quantize(
+    model: nn.Module,
+    loader: Iterable[Any],
+    qconfig_mapping: Any = None,
+    *,
+    effort: Literal["normal", "high"] | None = None,
+    max_drop: float | None = None,
+    metric: Callable[[nn.Module], float] | None = None,
+    write_config: File | None = None,
+    report: File | None = None,
+) -> QuantizedModule:
+    """Prepares, calibrates on every batch of `loader`, and converts.
+
+    A batch is a tensor, a sequence that starts with the tensors that `forward` needs, or a dict.
+    `qconfig_mapping` may also be a config file. The other arguments are the command's flags of
+    those names, and `metric` scores each model for `max_drop`: more is better.
+    """
+    if (max_drop is None) != (metric is None):
+        raise Error("max_drop and metric go together: the one bounds the drop in the other")
+    config = qconfig_mapping or QConfig()
+    options = {
+        "effort": effort,
+        "max-drop": max_drop,
+        "write-config": write_config,
+        "report": report,
+    }
+    given = [f"--{name}={value}" for name, value in options.items() if value is not None]
+    if given in ([], ["--effort=normal"]) and not isinstance(config, (str, os.PathLike)):
+        return _calibrate_here(model, loader, config)
+
+    with _scratch() as folder:
+
+        def score() -> float:
+            assert metric
+            return float(metric(QuantizedModule((folder / "try.qatc").read_bytes())))
+
+        example, data = _save_batches(model, loader, folder)
+        _save_float(model, example, folder / "model.pt")
+        run_long_command(
+            "quantize",
+            folder / "model.pt",
+            *data,
+            *_config_flags(model, config, folder, training=False),
+            *given,
+            *(["--ask", folder / "try.qatc"] if metric else []),
+            f"--output={folder / 'int8.qatc'}",
+            scratch=folder,
+            score=score,
+        )
+        return QuantizedModule((folder / "int8.qatc").read_bytes())
+
+
 def dump(
-    model: nn.Module | str | os.PathLike[str],
+    model: nn.Module | File,
     example_inputs: Inputs | None = None,
     *,
     after: str | None = None,

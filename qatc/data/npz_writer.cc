@@ -25,9 +25,10 @@ std::wstring widened(const std::string& text) {
 }
 
 std::string npy_header(std::string_view type, const Shape& shape) {
-  std::string text = sformat("{{'descr': '{}', 'fortran_order': False, 'shape': ({}), }}", type,
+  std::string text =
+      sformat("{{'descr': '{}', 'fortran_order': False, 'shape': ({}), }}", type,
               join(shape, " ", [](int64_t extent) { return sformat("{},", extent); }));
-text.resize(round_up(std::ssize(text) + 11, 64) - 11, ' ');
+  text.resize(round_up(std::ssize(text) + 11, 64) - 11, ' ');
   const size_t length = text.size() + 1;
   return std::string("\x93NUMPY\x01\0", 8) + static_cast<char>(length) +
          static_cast<char>(length >> 8) + text + '\n';
@@ -46,7 +47,8 @@ struct Entry {
       position = 0;
     }
     if (part == parts.size()) return 0;
-    out = out.first(std::min(std::ssize(out), position < 0 ? -position : parts[part].size() - position));
+    out = out.first(
+        std::min(std::ssize(out), position < 0 ? -position : parts[part].size() - position));
     if (position < 0) {
       header.copy(out.data(), out.size(), std::ssize(header) + position);
     } else {
@@ -56,20 +58,20 @@ struct Entry {
     return std::ssize(out);
   }
 
-static zip_int64_t serve(void* self, void* buffer, zip_uint64_t length,
+  static zip_int64_t serve(void* self, void* buffer, zip_uint64_t length,
                            zip_source_cmd_t command) try {
     auto& entry = *static_cast<Entry*>(self);
     switch (command) {
       case ZIP_SOURCE_OPEN:
         entry.part = 0;
- entry.position = -std::ssize(entry.header);
- return 0;
+        entry.position = -std::ssize(entry.header);
+        return 0;
       case ZIP_SOURCE_READ:
         return entry.read({static_cast<char*>(buffer), length});
       case ZIP_SOURCE_STAT: {
         auto* stat = static_cast<zip_stat_t*>(buffer);
         stat->size = entry.header.size();
- for (const Bytes& part : entry.parts) stat->size += part.size();
+        for (const Bytes& part : entry.parts) stat->size += part.size();
         stat->valid |= ZIP_STAT_SIZE;
         return sizeof *stat;
       }
@@ -111,7 +113,11 @@ void NpzWriter::add(const std::string& name, const std::vector<std::string>& tex
     const size_t end = all.size() + width;
     all.append(widened(text)).resize(end);
   }
-  arrays_.push_back({name, sformat("<U{}", width), {std::ssize(texts)}, {store({reinterpret_cast<const char*>(all.data()), all.size() * sizeof(wchar_t)})}});
+  arrays_.push_back(
+      {name,
+       sformat("<U{}", width),
+       {std::ssize(texts)},
+       {store({reinterpret_cast<const char*>(all.data()), all.size() * sizeof(wchar_t)})}});
 }
 
 void NpzWriter::append(const std::string& name, const Tensor& rows) {

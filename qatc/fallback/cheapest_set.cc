@@ -14,12 +14,14 @@ using Order = std::vector<size_t>;
 
 class Search {
  public:
-  Search(std::span<const Candidate> candidates, const std::function<bool(const Choice&)>& suffices) : candidates_(candidates), suffices_(suffices) {}
+  Search(std::span<const Candidate> candidates, const std::function<bool(const Choice&)>& suffices)
+      : candidates_(candidates), suffices_(suffices) {}
 
   std::optional<Choice> run() {
     if (works({})) return Choice();
     const Order by_gain = sorted([](const Candidate& each) { return each.gain; });
-    for (const Order& order : {sorted([](const Candidate& each) { return each.gain / each.cost; }), by_gain}) {
+    for (const Order& order :
+         {sorted([](const Candidate& each) { return each.gain / each.cost; }), by_gain}) {
       if (const auto start = shortest_start(order)) prune(*start);
     }
     constexpr size_t kLikely = 8;
@@ -35,7 +37,8 @@ class Search {
   Order sorted(double (*key)(const Candidate&)) const {
     Order order(candidates_.size());
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, std::greater(), [&](size_t index) { return key(candidates_[index]); });
+    std::ranges::stable_sort(order, std::greater(),
+                             [&](size_t index) { return key(candidates_[index]); });
     return order;
   }
 
@@ -86,7 +89,8 @@ class Search {
 
 }  // namespace
 
-std::optional<Choice> cheapest_set(std::span<const Candidate> candidates, const std::function<bool(const Choice&)>& suffices) {
+std::optional<Choice> cheapest_set(std::span<const Candidate> candidates,
+                                   const std::function<bool(const Choice&)>& suffices) {
   return Search(candidates, suffices).run();
 }
 

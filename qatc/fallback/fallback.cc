@@ -14,18 +14,22 @@ using Rule = QConfigMapping::Rule;
 
 constexpr int64_t kRankedOn = 32;  // Samples.
 
-/// A rule for each layer, priced by all that it matches: a module may be called twice, or hold others.
+/// A rule for each layer, priced by all that it matches: a module may be called twice, or hold
+/// others.
 struct Options {
   Options(const measure::Sensitivity& sensitivity, QConfig in_float) {
     in_float.keep_float = true;
     for (const measure::Harm& harm : sensitivity.layers) {
       const Rule rule = passes::rule_for(*harm.layer, in_float);
-      const auto is_same = [&](const Rule& other) { return other.module == rule.module && other.op == rule.op; };
+      const auto is_same = [&](const Rule& other) {
+        return other.module == rule.module && other.op == rule.op;
+      };
       if (llvm::any_of(rules, is_same)) continue;
       rules.push_back(rule);
       Candidate& price = prices.emplace_back(0, 1);
       for (const measure::Harm& each : sensitivity.layers) {
-        if (passes::matches(rule, *each.layer)) price = {price.gain + each.total(), price.cost + static_cast<double>(each.work)};
+        if (passes::matches(rule, *each.layer))
+          price = {price.gain + each.total(), price.cost + static_cast<double>(each.work)};
       }
     }
   }
@@ -35,19 +39,23 @@ struct Options {
 };
 
 bool multiplies_in_int8(const ir::Graph& graph) {
-  return llvm::any_of(graph, [](const ir::Node& node) { return node.is_quantized() && node.def().accumulates(); });
+  return llvm::any_of(
+      graph, [](const ir::Node& node) { return node.is_quantized() && node.def().accumulates(); });
 }
 
 }  // namespace
 
-Outcome meet_bound(Quantizer& quantizer, const QConfigMapping& config, double max_drop, const Metric& metric) {
+Outcome meet_bound(Quantizer& quantizer, const QConfigMapping& config, double max_drop,
+                   const Metric& metric) {
   if (!(max_drop >= 0)) fail("the drop that is allowed is {}; it must be 0 or more", max_drop);
   const ir::Graph folded = quantizer.folded(config);
   const double float_score = metric(without_rounding(folded));
   if (!std::isfinite(float_score)) fail("the metric gives {} for the float model", float_score);
   log_info(sformat("the float model scores {:.5g}", float_score));
 
-  const Options options(measure::Sensitivity::of(folded, quantizer.batches(folded).spread(kRankedOn)), config.global());
+  const Options options(
+      measure::Sensitivity::of(folded, quantizer.batches(folded).spread(kRankedOn)),
+      config.global());
   const auto config_for = [&](const Choice& choice) {
     QConfigMapping mapping = config;
     for (const size_t index : choice) mapping.add_rule(options.rules[index]);
@@ -59,16 +67,22 @@ Outcome meet_bound(Quantizer& quantizer, const QConfigMapping& config, double ma
     const ir::Graph int8 = quantizer.quantize(config_for(choice)).int8;
     if (!multiplies_in_int8(int8)) return true;  // It is the float model, which the search prunes.
     const double score = scores[choice] = metric(int8);
-    log_info(sformat("with {} of {} layers in float it scores {:.5g}", choice.size(), options.rules.size(), score));
+    log_info(sformat("with {} of {} layers in float it scores {:.5g}", choice.size(),
+                     options.rules.size(), score));
     return float_score - score <= max_drop + 1e-9;
   };
   const std::optional<Choice> choice = cheapest_set(options.prices, suffices);
-  if (choice && scores.contains(*choice)) return {config_for(*choice), float_score, scores.at(*choice)};
+  if (choice && scores.contains(*choice))
+    return {config_for(*choice), float_score, scores.at(*choice)};
 
   if (scores.empty()) fail("the settings leave no layer in int8, so there is nothing to choose");
   double best = -INFINITY;
   for (const double score : llvm::make_second_range(scores)) best = std::max(best, score);
-  fail("a drop of at most {} cannot be met: the float model scores {:.5g}, and the best of {} tries with some int8 scores {:.5g}. Allow a larger drop, or use more bits, high effort or training", max_drop, float_score, scores.size(), best);
+  fail(
+      "a drop of at most {} cannot be met: the float model scores {:.5g}, and the best of {} tries "
+      "with some int8 scores {:.5g}. Allow a larger drop, or use more bits, high effort or "
+      "training",
+      max_drop, float_score, scores.size(), best);
 }
 
 }  // namespace qatc::fallback

@@ -15,6 +15,7 @@ struct Outcome {
 
 /// Keeps as little as it can in float, for a score at most `max_drop` below the float model's. If
 /// that leaves no conv, linear or matmul in int8, it is an Error.
-Outcome meet_bound(Quantizer& quantizer, const QConfigMapping& config, double max_drop, const Metric& metric);
+Outcome meet_bound(Quantizer& quantizer, const QConfigMapping& config, double max_drop,
+                   const Metric& metric);
 
 }  // namespace qatc::fallback

@@ -17,7 +17,8 @@ bool takes(const ir::Graph& graph, std::span<const Tensor> inputs) try {
 Tensor signs_for(const Tensor& output, std::mt19937_64& random) {
   if (output.dtype() != DType::F32) return {};
   double power = 0;
-  for (const double value : output.values<float>()) power += std::isfinite(value) ? value * value : 0;
+  for (const double value : output.values<float>())
+    power += std::isfinite(value) ? value * value : 0;
   const auto size = static_cast<float>(power > 0 ? 1 / std::sqrt(power) : 0);
   Tensor signs(DType::F32, output.shape());
   for (float& sign : signs.values<float>()) sign = random() % 2 ? size : -size;
@@ -27,10 +28,10 @@ Tensor signs_for(const Tensor& output, std::mt19937_64& random) {
 }  // namespace
 
 Batches::Batches(const ir::Graph& graph, const data::Dataset& data, int64_t batch_size)
-    : data_(data),
-      size_(batch_size > 2 && takes(graph, data.batch(0, 2).inputs) ? 2 : batch_size) {
+    : data_(data), size_(batch_size > 2 && takes(graph, data.batch(0, 2).inputs) ? 2 : batch_size) {
   // A last sample on its own is left out, because some ops treat a batch of one specially.
-  for (int64_t first = 0; first == 0 || first + std::min<int64_t>(size_, 2) <= data.size(); first += size_)
+  for (int64_t first = 0; first == 0 || first + std::min<int64_t>(size_, 2) <= data.size();
+       first += size_)
     firsts_.push_back(first);
 }
 
@@ -40,7 +41,9 @@ int64_t Batches::samples() const {
   return total;
 }
 
-std::vector<Tensor> Batches::operator[](size_t index) const { return data_.batch(firsts_.at(index), size_).inputs; }
+std::vector<Tensor> Batches::operator[](size_t index) const {
+  return data_.batch(firsts_.at(index), size_).inputs;
+}
 
 Batches Batches::only(const std::function<bool(size_t)>& keep) const {
   Batches part = *this;

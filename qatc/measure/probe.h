@@ -45,7 +45,8 @@ void for_each_run(const Shape& shape, int64_t axis, const Action& action) {
   const int64_t run = element_count(std::span(shape).subspan(axis + 1));
   const int64_t total = element_count(shape);
   for (int64_t first = 0; first < total;) {
-    for (int64_t channel = 0; channel < shape[axis]; ++channel, first += run) action(channel, first, run);
+    for (int64_t channel = 0; channel < shape[axis]; ++channel, first += run)
+      action(channel, first, run);
   }
 }
 

@@ -12,12 +12,17 @@ double Scorer::operator()(const ir::Graph& graph) {
   Accuracy accuracy;
   Progress progress("evaluating", data_.size());
   for (size_t index = 0; static_cast<int64_t>(index) * batch_size_ < data_.size(); ++index) {
-    const auto [inputs, labels] = data_.batch(static_cast<int64_t>(index) * batch_size_, batch_size_);
+    const auto [inputs, labels] =
+        data_.batch(static_cast<int64_t>(index) * batch_size_, batch_size_);
     const Tensor scores = model.run(inputs).at(0);
     if (scores.shape().size() < 2 || scores.shape()[1] < 2) {
-      fail("the model's first output is {}, not scores for classes, so its accuracy is unknown. Give a metric of your own, by --ask or in Python or C++", to_string(scores.shape()));
+      fail(
+          "the model's first output is {}, not scores for classes, so its accuracy is unknown. "
+          "Give a metric of your own, by --ask or in Python or C++",
+          to_string(scores.shape()));
     }
-    if (!labels && index == answers_.size()) answers_.push_back(eval::aten("aten::argmax($0, 1)", {scores}));
+    if (!labels && index == answers_.size())
+      answers_.push_back(eval::aten("aten::argmax($0, 1)", {scores}));
     accuracy.add(scores, labels ? *labels : answers_[index]);
     progress.advance(inputs[0].shape()[0]);
   }

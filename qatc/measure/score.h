@@ -9,7 +9,8 @@ namespace qatc::measure {
 /// data has no labels, the answers to the first graph stand in for them.
 class Scorer {
  public:
-  Scorer(data::Dataset data, int64_t batch_size) : data_(std::move(data)), batch_size_(batch_size) {}
+  Scorer(data::Dataset data, int64_t batch_size)
+      : data_(std::move(data)), batch_size_(batch_size) {}
 
   double operator()(const ir::Graph& graph);
 

@@ -23,10 +23,14 @@ Tensor minus(const Tensor& a, const Tensor& b) { return aten("aten::sub.Tensor($
 /// left out: those are 0 on average, and would only make the estimate noisy.
 double squared_effect(const Tensor& error, const Tensor& gradient) {
   const Shape& shape = error.shape();
-  const Shape by_channel = shape.size() == 4 ? Shape{shape[0] * shape[1], shape[2] * shape[3], 1}
-                           : shape.size() == 3 ? shape : Shape{error.size(), 1, 1};
-  return aten("aten::sum(aten::square(aten::sum.dim_IntList(aten::mul.Tensor($0, $1), [1], dtype=7)))",
-              {error.reshaped(by_channel), gradient.reshaped(by_channel)}).values<double>()[0];
+  const Shape by_channel = shape.size() == 4   ? Shape{shape[0] * shape[1], shape[2] * shape[3], 1}
+                           : shape.size() == 3 ? shape
+                                               : Shape{error.size(), 1, 1};
+  return aten(
+             "aten::sum(aten::square(aten::sum.dim_IntList(aten::mul.Tensor($0, $1), [1], "
+             "dtype=7)))",
+             {error.reshaped(by_channel), gradient.reshaped(by_channel)})
+      .values<double>()[0];
 }
 
 int64_t work_of(const Node& layer, const eval::Derivatives& found) {
@@ -36,12 +40,15 @@ int64_t work_of(const Node& layer, const eval::Derivatives& found) {
   const Tensor& weight = found.operands[1];
   if (!layer.def().accumulates()) return weight.size();  // A table in float costs room, not time.
   const bool transposed = layer.attributes().flag("transposed");
-  return weight.size() * (transposed ? input.size() / input.shape()[1] : found.by_result.size() / weight.shape()[0]);
+  return weight.size() * (transposed ? input.size() / input.shape()[1]
+                                     : found.by_result.size() / weight.shape()[0]);
 }
 
 Distribution empty_distribution(const Node& marker) {
   const Quantization q = ir::quantization_of(marker);
-  return {&marker, {centred(0, q.zero_point) * q.scale(), centred(output_stage(q).high, q.zero_point) * q.scale()}};
+  return {&marker,
+          {centred(0, q.zero_point) * q.scale(),
+           centred(output_stage(q).high, q.zero_point) * q.scale()}};
 }
 
 void count(Distribution& distribution, const Tensor& values) {
@@ -52,7 +59,9 @@ void count(Distribution& distribution, const Tensor& values) {
   const float half_step = ir::quantization_of(*distribution.marker).scale() / 2;
   for (const float value : values.values<float>()) {
     const float place = (value - low) * bins_per_unit;
-    ++distribution.counts[place > 0 ? static_cast<size_t>(std::min<float>(place, Distribution::kBins - 1)) : 0];
+    ++distribution
+          .counts[place > 0 ? static_cast<size_t>(std::min<float>(place, Distribution::kBins - 1))
+                            : 0];
     distribution.clipped += value < range.low - half_step || value > range.high + half_step ? 1 : 0;
     seen = {std::min(seen.low, value), std::max(seen.high, value)};
   }
@@ -63,17 +72,24 @@ class Study {
  public:
   void operator()(const Node& node, const eval::Derivatives& found) {
     if (node.is(ir::Op::FakeQuant)) {
-      return count(activations_.try_emplace(&node, empty_distribution(node)).first->second, found.operands[0]);
+      return count(activations_.try_emplace(&node, empty_distribution(node)).first->second,
+                   found.operands[0]);
     }
     if (!node.def().has_quantized_form()) return;
-    const auto harm = [&]() -> Harm& { return layers_.try_emplace(&node, Harm{.layer = &node, .work = work_of(node, found)}).first->second; };
-    for (const auto& [operand, value, gradient] : llvm::zip_equal(node.operands(), found.operands, found.by_operand)) {
+    const auto harm = [&]() -> Harm& {
+      return layers_.try_emplace(&node, Harm{.layer = &node, .work = work_of(node, found)})
+          .first->second;
+    };
+    for (const auto& [operand, value, gradient] :
+         llvm::zip_equal(node.operands(), found.operands, found.by_operand)) {
       const Node* marker = operand ? ir::marker_of(*operand) : nullptr;
       if (!marker || gradient.size() == 0) continue;
-      harm().from_inputs += squared_effect(minus(eval::round_to(value, ir::quantization_of(*marker)), value), gradient);
+      harm().from_inputs += squared_effect(
+          minus(eval::round_to(value, ir::quantization_of(*marker)), value), gradient);
     }
     if (node.attributes().has("weight_bits"))
-      harm().from_weights += squared_effect(weights_error(node, found.operands[0]), found.by_result);
+      harm().from_weights +=
+          squared_effect(weights_error(node, found.operands[0]), found.by_result);
   }
 
   Sensitivity finish(const Batches& batches) const {
@@ -92,7 +108,8 @@ class Study {
   /// What rounding its weights adds to a layer's result.
   Tensor weights_error(const Node& layer, const Tensor& input) {
     const auto [entry, is_new] = misses_.try_emplace(&layer);
-    if (is_new) entry->second = minus(passes::nearest_weights(layer).values, layer.operand(1)->value());
+    if (is_new)
+      entry->second = minus(passes::nearest_weights(layer).values, layer.operand(1)->value());
     ir::NodeSpec bare = layer.spec();
     bare.activation = Activation::None;
     bare.operands.resize(2);

@@ -12,15 +12,19 @@ namespace qatc::report {
 namespace {
 
 std::string shell_word(const std::string& text) {
-  if (llvm::all_of(text, [](char c) { return llvm::isAlnum(c) || c == '.' || c == '_'; })) return text;
+  if (llvm::all_of(text, [](char c) { return llvm::isAlnum(c) || c == '.' || c == '_'; }))
+    return text;
   return "'" + llvm::join(llvm::split(text, '\''), "'\\''") + "'";
 }
 
 }  // namespace
 
-std::string_view cause_of(const measure::Harm& harm) { return harm.from_weights > harm.from_inputs ? "its weights" : "its input"; }
+std::string_view cause_of(const measure::Harm& harm) {
+  return harm.from_weights > harm.from_inputs ? "its weights" : "its input";
+}
 
-void Findings::compare(const ir::Graph* in_float, const ir::Graph& int8, const data::Dataset* data, int64_t batch_size) {
+void Findings::compare(const ir::Graph* in_float, const ir::Graph& int8, const data::Dataset* data,
+                       int64_t batch_size) {
   constexpr double kSeconds = 0.5;
   const std::vector<data::InputSpec> specs = input_specs(int8);
   const Runner ours(instantiate(int8), specs);
@@ -40,7 +44,8 @@ std::string Findings::advice() const {
   if (steps.empty()) flags.emplace_back("--effort high");
   if (worst.from_weights > worst.from_inputs && !worst.layer->attributes().flag("per_channel"))
     flags.emplace_back("leaving out --per-tensor-weights");
-  flags.push_back(module.empty() ? "--max-drop POINTS --val DATA" : "--keep-float " + shell_word(literal_pattern(module)));
+  flags.push_back(module.empty() ? "--max-drop POINTS --val DATA"
+                                 : "--keep-float " + shell_word(literal_pattern(module)));
   return join(flags, ", or ");
 }
 
@@ -48,8 +53,10 @@ std::string Findings::summary() const {
   const auto harms = [](const measure::Harm& harm) { return harm.total() > 0; };
   if (llvm::none_of(sensitivity.layers, harms)) return "";
   std::string text = "worst  layers, by the signal to noise that each alone leaves\n";
-  for (const measure::Harm& harm : llvm::ArrayRef(sensitivity.layers).take_front(3).take_while(harms))
-    text += sformat("  {:5.1f} dB  {}: mostly {}\n", measure::decibels(harm.total()), harm.layer->describe(), cause_of(harm));
+  for (const measure::Harm& harm :
+       llvm::ArrayRef(sensitivity.layers).take_front(3).take_while(harms))
+    text += sformat("  {:5.1f} dB  {}: mostly {}\n", measure::decibels(harm.total()),
+                    harm.layer->describe(), cause_of(harm));
   return text + sformat("  if accuracy falls short, try {}\n", advice());
 }
 

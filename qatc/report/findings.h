@@ -16,7 +16,8 @@ struct Findings {
   std::string evaluated_on;
 
   /// Times both graphs and, if there is `data`, runs it through them. LibTorch runs the float one.
-  void compare(const ir::Graph* in_float, const ir::Graph& int8, const data::Dataset* data, int64_t batch_size);
+  void compare(const ir::Graph* in_float, const ir::Graph& int8, const data::Dataset* data,
+               int64_t batch_size);
 
   /// The flags that would do most about the worst layer.
   std::string advice() const;

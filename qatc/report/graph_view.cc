@@ -20,7 +20,9 @@ struct Row {
   bool is_read = false;
 };
 
-bool is_drawn(const Node* node) { return node && !node->is(Op::Constant) && node->type().dtype != DType::Size; }
+bool is_drawn(const Node* node) {
+  return node && !node->is(Op::Constant) && node->type().dtype != DType::Size;
+}
 
 /// "layer1.0" for "layer1.0.conv1": the path up to its first number, or else its first part.
 std::string block_of(const std::string& module) {
@@ -71,17 +73,24 @@ Html lanes_of(const Row& row, double pitch, double width) {
   constexpr int kMiddle = kRowHeight / 2;
   std::string path;
   for (const size_t lane : row.passing) path += sformat("M{:g} 0V{}", x(lane), kRowHeight);
-  for (const size_t lane : row.sources) path += sformat("M{0:g} 0Q{0:g} {2} {1:g} {2}", x(lane), x(row.lane), kMiddle);
+  for (const size_t lane : row.sources)
+    path += sformat("M{0:g} 0Q{0:g} {2} {1:g} {2}", x(lane), x(row.lane), kMiddle);
   if (row.is_read) path += sformat("M{:g} {}V{}", x(row.lane), kMiddle, kRowHeight);
-  return Html(R"(<svg width="{:g}" height="{}"><path d="{}"/><circle cx="{:g}" cy="{}" r="4"/></svg>)", width, kRowHeight, path, x(row.lane), kMiddle);
+  return Html(
+      R"(<svg width="{:g}" height="{}"><path d="{}"/><circle cx="{:g}" cy="{}" r="4"/></svg>)",
+      width, kRowHeight, path, x(row.lane), kMiddle);
 }
 
 Html text_of(const Node& node) {
-  std::string type = node.is(Op::Output) ? "" : to_string(Type{node.type().dtype, node.type().shape});
+  std::string type =
+      node.is(Op::Output) ? "" : to_string(Type{node.type().dtype, node.type().shape});
   std::string note = is_reported(node) && !is_int8(node) ? float_reason(node) : "";
-  if (const auto& q = node.type().quantization) note = sformat("scale {:.3g}, zero point {}", q->scale(), q->zero_point);
-  const std::string modules = node.is(Op::Input) ? node.get<std::string>("name") : join(node.source().modules, " + ");
-  return Html(R"(<b>{}</b><span title="{} {}">{}</span><i>{}</i><i>{}</i>)", op_name(node), modules, node.source().line, modules, type, note);
+  if (const auto& q = node.type().quantization)
+    note = sformat("scale {:.3g}, zero point {}", q->scale(), q->zero_point);
+  const std::string modules =
+      node.is(Op::Input) ? node.get<std::string>("name") : join(node.source().modules, " + ");
+  return Html(R"(<b>{}</b><span title="{} {}">{}</span><i>{}</i><i>{}</i>)", op_name(node), modules,
+              node.source().line, modules, type, note);
 }
 
 }  // namespace
@@ -91,17 +100,24 @@ Html graph_view(const ir::Graph& int8) {
   const std::vector<Row> rows = lay_out(int8);
   const auto lanes = static_cast<double>(std::ranges::max(rows, {}, &Row::lane).lane);
   const double pitch = std::min(12.0, 120 / std::max(lanes, 1.0));
-  const auto cell = [](const Row& row) { return Html(R"(<u class="{}" title="{}"></u>)", kind_of(*row.node), op_name(*row.node)); };
+  const auto cell = [](const Row& row) {
+    return Html(R"(<u class="{}" title="{}"></u>)", kind_of(*row.node), op_name(*row.node));
+  };
   const auto line = [&](const Row& row) {
-    return Html(R"(<div class="node {}">{}{}</div>)" "\n", kind_of(*row.node), lanes_of(row, pitch, 16 + pitch * lanes), text_of(*row.node));
+    return Html(R"(<div class="node {}">{}{}</div>)"
+                "\n",
+                kind_of(*row.node), lanes_of(row, pitch, 16 + pitch * lanes), text_of(*row.node));
   };
 
   Html blocks;
   for (llvm::ArrayRef<Row> rest = rows; !rest.empty();) {
-    const auto block = rest.take_while([&](const Row& row) { return row.block == rest.front().block; });
+    const auto block =
+        rest.take_while([&](const Row& row) { return row.block == rest.front().block; });
     const bool is_open = rows.size() <= kOpenUpTo || block.begin() < rows.data() + kOpenUpTo / 4;
-    blocks += Html("<details{}><summary><span>{}</span>{}</summary>{}</details>\n", is_open ? " open" : "",
-                   block.front().block.empty() ? "inputs" : block.front().block, each(block, cell), each(block, line));
+    blocks +=
+        Html("<details{}><summary><span>{}</span>{}</summary>{}</details>\n",
+             is_open ? " open" : "", block.front().block.empty() ? "inputs" : block.front().block,
+             each(block, cell), each(block, line));
     rest = rest.drop_front(block.size());
   }
   return blocks;

@@ -12,7 +12,10 @@ class Html {
 
   /// `markup` is a literal, and its `{}` are filled as by std::format.
   template <class... Args>
-  explicit Html(std::format_string<const std::conditional_t<std::is_arithmetic_v<Args>, Args, std::string>&...> markup, const Args&... args)
+  explicit Html(std::format_string<
+                    const std::conditional_t<std::is_arithmetic_v<Args>, Args, std::string>&...>
+                    markup,
+                const Args&... args)
       : text_(sformat(markup, safe(args)...)) {}
 
   /// A literal in which braces are just braces.
@@ -33,7 +36,11 @@ class Html {
  private:
   static std::string safe(const Html& html) { return html.text_; }
   static std::string safe(std::string_view text);
-  static auto safe(auto number) requires std::is_arithmetic_v<decltype(number)> { return number; }
+  static auto safe(auto number)
+    requires std::is_arithmetic_v<decltype(number)>
+  {
+    return number;
+  }
 
   std::string text_;
 };

@@ -18,14 +18,24 @@ std::string to_json(const Report& report, const Findings& findings) {
                {"float_nodes", Json::array()}};
   if (report.calibration_samples) json["calibration_samples"] = *report.calibration_samples;
   for (const auto& [op, source, needs_libtorch, reason] : report.float_nodes) {
-    json["float_nodes"].push_back({{"op", op}, {"module", source.module()}, {"line", source.line}, {"kernel", needs_libtorch ? "libtorch" : "float"}, {"reason", reason}});
+    json["float_nodes"].push_back({{"op", op},
+                                   {"module", source.module()},
+                                   {"line", source.line},
+                                   {"kernel", needs_libtorch ? "libtorch" : "float"},
+                                   {"reason", reason}});
   }
   for (const measure::Harm& harm : findings.sensitivity.layers) {
-    json["layers"].push_back({{"op", op_name(*harm.layer)}, {"module", harm.layer->source().module()}, {"sqnr_db", decibels(harm.total())},
-                              {"input_sqnr_db", decibels(harm.from_inputs)}, {"weight_sqnr_db", decibels(harm.from_weights)}});
+    json["layers"].push_back({{"op", op_name(*harm.layer)},
+                              {"module", harm.layer->source().module()},
+                              {"sqnr_db", decibels(harm.total())},
+                              {"input_sqnr_db", decibels(harm.from_inputs)},
+                              {"weight_sqnr_db", decibels(harm.from_weights)}});
   }
   for (const tuning::Step& step : findings.steps) {
-    json["steps"].push_back({{"name", step.name}, {"kept", step.kept()}, {"before_db", decibels(step.before)}, {"after_db", decibels(step.after.value_or(step.before))}});
+    json["steps"].push_back({{"name", step.name},
+                             {"kept", step.kept()},
+                             {"before_db", decibels(step.before)},
+                             {"after_db", decibels(step.after.value_or(step.before))}});
   }
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }

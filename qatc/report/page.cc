@@ -13,51 +13,71 @@ Html latency_card(const Findings& findings) {
   if (!findings.int8_latency) return {};
   const measure::Latency& ours = *findings.int8_latency;
   const auto& theirs = findings.float_latency;
-  return card("Latency", sformat("{}{:.2f} ms", theirs ? sformat("{:.2f} → ", theirs->median_ms) : "", ours.median_ms),
-              sformat("{}{}, threads: {}; input {}", theirs ? "LibTorch → " : "", ours.engine, ours.threads, to_string(ours.shapes.at(0))));
+  return card(
+      "Latency",
+      sformat("{}{:.2f} ms", theirs ? sformat("{:.2f} → ", theirs->median_ms) : "", ours.median_ms),
+      sformat("{}{}, threads: {}; input {}", theirs ? "LibTorch → " : "", ours.engine, ours.threads,
+              to_string(ours.shapes.at(0))));
 }
 
 Html accuracy_cards(const Findings& findings) {
-  if (!findings.evaluation) return card("Accuracy", "not measured", "--val DATA measures it, given the float or prepared model");
+  if (!findings.evaluation)
+    return card("Accuracy", "not measured",
+                "--val DATA measures it, given the float or prepared model");
   const auto& [samples, ours, theirs, closeness] = *findings.evaluation;
   const std::string data = sformat("{} {}", samples, findings.evaluated_on);
   Html cards;
   if (ours && theirs) {
     const auto score = ours->per_pixel() ? &measure::Accuracy::mean_iou : &measure::Accuracy::top1;
-    cards += card(ours->per_pixel() ? "Accuracy, mean IoU" : "Accuracy, top-1", sformat("{:.2f} → {:.2f}%", (*theirs.*score)(), (*ours.*score)()), data);
+    cards += card(ours->per_pixel() ? "Accuracy, mean IoU" : "Accuracy, top-1",
+                  sformat("{:.2f} → {:.2f}%", (*theirs.*score)(), (*ours.*score)()), data);
   }
   if (!closeness) return cards;
   const std::string noise = sformat("{:.1f} dB", closeness->sqnr());
   const std::optional<double> agreement = closeness->agreement();
-  return cards += agreement ? card("Same answers as in float", sformat("{:.2f}%", *agreement), sformat("signal to noise {}; {}", noise, data))
+  return cards += agreement ? card("Same answers as in float", sformat("{:.2f}%", *agreement),
+                                   sformat("signal to noise {}; {}", noise, data))
                             : card("Signal to noise", noise, data);
 }
 
 Html ranking(const Findings& findings) {
   constexpr size_t kShown = 10;
   const llvm::ArrayRef<measure::Harm> layers = findings.sensitivity.layers;
-  if (layers.empty() || layers.front().total() == 0) return Html("<p>No layer was ranked. That takes data, int8 layers, and float outputs with a gradient.</p>");
+  if (layers.empty() || layers.front().total() == 0)
+    return Html(
+        "<p>No layer was ranked. That takes data, int8 layers, and float outputs with a "
+        "gradient.</p>");
   double sum = 0;
   for (const measure::Harm& harm : layers) sum += harm.total();
   const auto row = [&](const measure::Harm& harm) {
     const double unit = 99 / layers.front().total();
-    return Html(R"(<tr><td>{}<td>{}<td>{:.1f} dB<td>{:.1f}%<td><u class="input" style="width:{:.1f}%"></u><u class="weights" style="width:{:.1f}%"></u>)" "\n",
-                harm.layer->source().module(), op_name(*harm.layer), measure::decibels(harm.total()), 100 * harm.total() / sum, unit * harm.from_inputs, unit * harm.from_weights);
+    return Html(
+        R"(<tr><td>{}<td>{}<td>{:.1f} dB<td>{:.1f}%<td><u class="input" style="width:{:.1f}%"></u><u class="weights" style="width:{:.1f}%"></u>)"
+        "\n",
+        harm.layer->source().module(), op_name(*harm.layer), measure::decibels(harm.total()),
+        100 * harm.total() / sum, unit * harm.from_inputs, unit * harm.from_weights);
   };
-  Html html(R"(<p>The noise at the outputs if one layer alone were int8, estimated on {} samples{}. If accuracy falls short, try <code>{}</code>.</p>)"
-            R"(<table><tr><th>Layer<th>Op<th>Signal to noise<th>Share of all noise<th><u class="input"></u> input <u class="weights"></u> weights{}</table>)",
-            findings.sensitivity.samples, findings.steps.empty() ? "" : ", before bias correction and learned rounding", findings.advice(), each(layers.take_front(kShown), row));
+  Html html(
+      R"(<p>The noise at the outputs if one layer alone were int8, estimated on {} samples{}. If accuracy falls short, try <code>{}</code>.</p>)"
+      R"(<table><tr><th>Layer<th>Op<th>Signal to noise<th>Share of all noise<th><u class="input"></u> input <u class="weights"></u> weights{}</table>)",
+      findings.sensitivity.samples,
+      findings.steps.empty() ? "" : ", before bias correction and learned rounding",
+      findings.advice(), each(layers.take_front(kShown), row));
   if (layers.size() <= kShown) return html;
-  return html += Html("<details><summary>{} more</summary><table>{}</table></details>", layers.size() - kShown, each(layers.drop_front(kShown), row));
+  return html += Html("<details><summary>{} more</summary><table>{}</table></details>",
+                      layers.size() - kShown, each(layers.drop_front(kShown), row));
 }
 
 Html steps(const Findings& findings) {
   if (findings.steps.empty()) return {};
   const auto row = [](const tuning::Step& step) {
     if (!step.after) return Html("<tr><td>{}<td><td>nothing to change", step.name);
-    return Html("<tr><td>{}<td>{:.1f} → {:.1f} dB<td>{}", step.name, measure::decibels(step.before), measure::decibels(*step.after), step.kept() ? "kept" : "undone");
+    return Html("<tr><td>{}<td>{:.1f} → {:.1f} dB<td>{}", step.name, measure::decibels(step.before),
+                measure::decibels(*step.after), step.kept() ? "kept" : "undone");
   };
-  return Html(R"(<h2 id="steps">High effort</h2><table><tr><th>Step<th>Signal to noise on held-out samples<th>{}</table>)", each(findings.steps, row));
+  return Html(
+      R"(<h2 id="steps">High effort</h2><table><tr><th>Step<th>Signal to noise on held-out samples<th>{}</table>)",
+      each(findings.steps, row));
 }
 
 Html float_nodes(const Report& report) {
@@ -66,24 +86,31 @@ Html float_nodes(const Report& report) {
   std::map<std::string, std::vector<FloatNode>> by_reason;
   for (const FloatNode& node : report.float_nodes) by_reason[node.reason].push_back(node);
   const auto row = [](const FloatNode& node) {
-    return Html("<tr><td>{}<td>{}{}<td>{}\n", node.source.module(), node.op, node.needs_libtorch ? ", in LibTorch" : "", node.source.line);
+    return Html("<tr><td>{}<td>{}{}<td>{}\n", node.source.module(), node.op,
+                node.needs_libtorch ? ", in LibTorch" : "", node.source.line);
   };
   return each(by_reason, [&](const auto& entry) {
-    return Html("<details{}><summary><b>{}</b>: {}</summary><table>{}</table></details>", entry.second.size() <= kOpenUpTo ? " open" : "", entry.second.size(), entry.first, each(entry.second, row));
+    return Html("<details{}><summary><b>{}</b>: {}</summary><table>{}</table></details>",
+                entry.second.size() <= kOpenUpTo ? " open" : "", entry.second.size(), entry.first,
+                each(entry.second, row));
   });
 }
 
 Html activations(const measure::Sensitivity& sensitivity) {
   if (sensitivity.activations.empty()) return Html("<p>No activation was observed.</p>");
-  return Html(R"(<p>Counts on a log scale, from {} samples. The shaded part is the chosen range, and the bars at the ends count all that lies beyond them.</p><div class="figures">{}</div>)",
-              sensitivity.samples, each(sensitivity.activations, histogram_view));
+  return Html(
+      R"(<p>Counts on a log scale, from {} samples. The shaded part is the chosen range, and the bars at the ends count all that lies beyond them.</p><div class="figures">{}</div>)",
+      sensitivity.samples, each(sensitivity.activations, histogram_view));
 }
 
 }  // namespace
 
-std::string to_page(std::string_view title, const ir::Graph& int8, const Report& report, const Findings& findings) {
-  Html cards = card("Size", sformat("{} → {}", size_text(report.source_bytes), size_text(report.output_bytes)),
-                    sformat("{:.1f}% of {:.0f} million multiply-accumulates in int8", 100 * report.int8_mac_fraction(), static_cast<double>(report.macs) / 1e6));
+std::string to_page(std::string_view title, const ir::Graph& int8, const Report& report,
+                    const Findings& findings) {
+  Html cards = card(
+      "Size", sformat("{} → {}", size_text(report.source_bytes), size_text(report.output_bytes)),
+      sformat("{:.1f}% of {:.0f} million multiply-accumulates in int8",
+              100 * report.int8_mac_fraction(), static_cast<double>(report.macs) / 1e6));
   cards += latency_card(findings);
   cards += accuracy_cards(findings);
   return Html(R"(<!doctype html>
@@ -101,7 +128,10 @@ std::string to_page(std::string_view title, const ir::Graph& int8, const Report&
 <h2 id="float">Float nodes</h2>{6}
 <h2 id="activations">Activations</h2>{7}
 </html>
-)", title, page_style(), cards, ranking(findings), steps(findings), graph_view(int8), float_nodes(report), activations(findings.sensitivity)).text();
+)",
+              title, page_style(), cards, ranking(findings), steps(findings), graph_view(int8),
+              float_nodes(report), activations(findings.sensitivity))
+      .text();
 }
 
 }  // namespace qatc::report

@@ -7,7 +7,8 @@
 
 namespace qatc::report {
 
-std::string to_page(std::string_view title, const ir::Graph& int8, const Report& report, const Findings& findings);
+std::string to_page(std::string_view title, const ir::Graph& int8, const Report& report,
+                    const Findings& findings);
 
 // Its parts.
 

@@ -8,8 +8,10 @@ Html page_style() {
 @media (prefers-color-scheme: dark) {
   :root { --ink: #e4e8ee; --dim: #9aa5b4; --paper: #14181e; --line: #2d3540; --card: #1c222b }
 }
-.int8, .input, figure { --tone: #2f6fde }
-.float, .weights { --tone: #e08a00 }
+.int8, figure { --tone: #2f6fde }
+.float { --tone: #e08a00 }
+.input { --tone: #1aa391 }
+.weights { --tone: #8659d6 }
 .aten { --tone: #d23f57 }
 .door { --tone: #9aa5b4 }
 body { font: 14px/1.45 system-ui, sans-serif; color: var(--ink); background: var(--paper);

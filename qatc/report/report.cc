@@ -26,13 +26,15 @@ bool is_int8(const Node& node) { return node.is_quantized() || node.type().quant
 
 bool is_reported(const Node& node) {
   if (node.is(Op::Aten)) return true;
-  const bool is_door = llvm::is_contained({Op::Input, Op::Constant, Op::Output, Op::Quantize, Op::Dequantize}, node.op());
+  const bool is_door = llvm::is_contained(
+      {Op::Input, Op::Constant, Op::Output, Op::Quantize, Op::Dequantize}, node.op());
   return !is_door && (node.type().is_float() || node.type().quantization);
 }
 
 std::string float_reason(const Node& node) {
   const bool has_no_form = node.def().rule == ir::QuantRule::None;
-  return node.attributes().get_or<std::string>(ir::kFloatReason, has_no_form ? "it has no int8 form" : "its result is needed unrounded");
+  return node.attributes().get_or<std::string>(
+      ir::kFloatReason, has_no_form ? "it has no int8 form" : "its result is needed unrounded");
 }
 
 std::string size_text(int64_t bytes) {
@@ -59,13 +61,14 @@ Report Report::of(const ir::Graph& graph) {
     if (is_int8(node)) {
       ++report.int8_ops[node.name()];
     } else {
-      report.float_nodes.push_back({op_name(node), node.source(), node.is(Op::Aten), float_reason(node)});
+      report.float_nodes.push_back(
+          {op_name(node), node.source(), node.is(Op::Aten), float_reason(node)});
     }
   }
   const runtime::Model model = instantiate(graph, {.threads = 1});
   const std::vector<Shape> shapes = smallest_shapes(graph, model);
   const int64_t samples = shapes[0].empty() ? 1 : shapes[0][0];
-for (const runtime::Layer& layer : model.layers(shapes)) {
+  for (const runtime::Layer& layer : model.layers(shapes)) {
     report.macs += layer.macs / samples;
     if (layer.op.starts_with("quantized::")) report.int8_macs += layer.macs / samples;
   }

@@ -6,7 +6,8 @@ namespace qatc::tuning {
 namespace {
 
 /// The index of the input that `tap` meets for the index `out` of the result, or -1.
-int64_t source_of(const Window& window, bool transposed, int axis, int64_t out, int64_t tap, int64_t extent) {
+int64_t source_of(const Window& window, bool transposed, int axis, int64_t out, int64_t tap,
+                  int64_t extent) {
   const int64_t offset = tap * window.dilation[axis] - window.padding[axis];
   const int64_t stride = window.stride[axis];
   if (transposed && (out - offset) % stride != 0) return -1;
@@ -17,9 +18,13 @@ int64_t source_of(const Window& window, bool transposed, int axis, int64_t out, 
 }  // namespace
 
 Patches::Patches(const ir::Node& layer)
-    : layer_(layer), weight_(layer.operand(1)->type().shape), groups_(layer.attributes().get_or<int64_t>("groups", 1)) {}
+    : layer_(layer),
+      weight_(layer.operand(1)->type().shape),
+      groups_(layer.attributes().get_or<int64_t>("groups", 1)) {}
 
-Shape Patches::result_for(const Shape& image) const { return conv_shape(image, weight_, layer_.attributes()); }
+Shape Patches::result_for(const Shape& image) const {
+  return conv_shape(image, weight_, layer_.attributes());
+}
 
 int64_t Patches::places(const Shape& input) const {
   if (layer_.is(ir::Op::Linear)) return element_count(input) / weight_[1];
@@ -44,8 +49,10 @@ Tensor Patches::at(const Tensor& input, std::span<const int64_t> places) const {
   std::vector<int64_t> offsets(window.taps());
   for (int64_t row = 0; const int64_t place : places) {
     for (int64_t tap = 0; int64_t& offset : offsets) {
-      const int64_t y = source_of(window, transposed, 0, place / to[3] % to[2], tap / window.kernel[1], from[2]);
-      const int64_t x = source_of(window, transposed, 1, place % to[3], tap % window.kernel[1], from[3]);
+      const int64_t y =
+          source_of(window, transposed, 0, place / to[3] % to[2], tap / window.kernel[1], from[2]);
+      const int64_t x =
+          source_of(window, transposed, 1, place % to[3], tap % window.kernel[1], from[3]);
       offset = y < 0 || x < 0 ? -1 : y * from[3] + x;
       ++tap;
     }
@@ -69,7 +76,8 @@ Tensor Patches::results_at(const Tensor& result, std::span<const int64_t> places
   float* out = picked.values<float>().data();
   for (int64_t first = 0; first < weight_[0]; first += each) {
     for (const int64_t place : places) {
-      for (int64_t c = first; c < first + each; ++c) *out++ = in[(place / plane * weight_[0] + c) * plane + place % plane];
+      for (int64_t c = first; c < first + each; ++c)
+        *out++ = in[(place / plane * weight_[0] + c) * plane + place % plane];
     }
   }
   return picked;

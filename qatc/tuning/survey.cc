@@ -19,23 +19,32 @@ constexpr int kDroppedBits = 19;
 
 uint32_t bin_of(float value) { return std::bit_cast<uint32_t>(value) >> kDroppedBits; }
 
-void add_values(Channels& channels, int64_t axis, const Tensor& values) {
+/// Until `finish`, a variance is the mean square.
+void add_values(Channels& channels, int64_t axis, const Tensor& values, double batches) {
   channels.resize(values.shape()[axis]);
   const float* x = values.values<float>().data();
-  const double share = static_cast<double>(channels.size()) / static_cast<double>(values.size());
+  const double share =
+      static_cast<double>(channels.size()) / static_cast<double>(values.size()) / batches;
   measure::for_each_run(values.shape(), axis, [&](int64_t c, int64_t first, int64_t count) {
     Channel channel = channels[c];
     for (const float value : std::span(x + first, count)) {
       channel.low = std::min(channel.low, value);
       channel.high = std::max(channel.high, value);
-      channel.power += share * value * value;
+      channel.mean += share * value;
+      channel.variance += share * value * value;
     }
     channels[c] = channel;
   });
 }
 
+void finish(Channels& channels) {
+  for (Channel& channel : channels)
+    channel.variance = std::max(channel.variance - channel.mean * channel.mean, 0.0);
+}
+
 /// Only where `exact` is not 0, if it is given: a zero is rounded without error.
-void add_costs(Channels& channels, int64_t axis, const Tensor& gradient, const float* exact = nullptr) {
+void add_costs(Channels& channels, int64_t axis, const Tensor& gradient,
+               const float* exact = nullptr) {
   channels.resize(gradient.shape()[axis]);
   const float* g = gradient.values<float>().data();
   measure::for_each_run(gradient.shape(), axis, [&](int64_t c, int64_t first, int64_t count) {
@@ -52,7 +61,8 @@ void ValueProfile::add_batch(const Tensor& values, const Tensor& gradient) {
   std::vector<Bin> bins(size_t{1} << (32 - kDroppedBits));
   for (const auto [x, g] : llvm::zip_equal(values.values<float>(), gradient.values<float>())) {
     Bin& bin = bins[bin_of(x)];
-    bin = {std::copysign(std::max(std::abs(x), std::abs(bin.farthest)), x), bin.gradient + g, bin.moment + g * x, bin.square + g * g};
+    bin = {std::copysign(std::max(std::abs(x), std::abs(bin.farthest)), x), bin.count + 1,
+           bin.gradient + g, bin.moment + g * x, bin.square + g * g};
   }
   std::erase_if(bins, [](const Bin& bin) { return bin.farthest == 0; });
   bins.shrink_to_fit();
@@ -61,23 +71,27 @@ void ValueProfile::add_batch(const Tensor& values, const Tensor& gradient) {
 
 // Rounding errors are independent, so their squares add. Those of clipping, and of what rounds to
 // 0, all point one way, so they add first and are squared then.
-double ValueProfile::error(const Quantization& q) const {
+double ValueProfile::error(const Quantization& q, double floor) const {
   const double step = q.scale();
   const double low = -q.zero_point * step;
   const double high = low + ((1 << q.bits) - 1) * step;
   double total = 0;
   for (const std::vector<Bin>& bins : batches_) {
-    double shift = 0;
-    for (const auto [x, gradient, moment, square] : bins) {
+    double shift = 0, cut = 0, counts = 0, squares = 0;
+    for (const auto [x, count, gradient, moment, square] : bins) {
+      counts += count;
+      squares += square;
       if (x > high + step / 2 || x < low - step / 2) {
-        shift += (x > high ? high : low) * gradient - moment;
+        const double end = x > high ? high : low;
+        shift += end * gradient - moment;
+        cut += count * (x - end) * (x - end);
       } else if (std::abs(x) < step / 2) {
         shift -= moment;
         continue;
       }
       total += square * step * step / 12;
     }
-    total += shift * shift;
+    total += shift * shift + floor * cut * squares / std::max(counts, 1.0);
   }
   return total;
 }
@@ -101,17 +115,18 @@ Survey Survey::of(ir::Graph& graph, const measure::Batches& batches) {
   for (const passes::ChannelGroup& group : passes::channel_groups(graph)) {
     for (const auto& [marker, axis] : group.markers) axes[marker] = axis;
   }
-  Survey survey{static_cast<double>(batches.count())};
+  Survey survey;
+  const auto count = static_cast<double>(batches.count());
   const auto visit = [&](const Node& node, const eval::Derivatives& found) {
     const Tensor& input = found.operands[0];
     if (node.is(ir::Op::FakeQuant)) {
       Marker& marker = survey.markers[&node];
       marker.values.add_batch(input, found.by_result);
       if (!axes.contains(&node)) return;
-      add_values(marker.channels, axes[&node], input);
+      add_values(marker.channels, axes[&node], input, count);
       add_costs(marker.channels, axes[&node], found.by_result, input.values<float>().data());
     } else if (node.def().accumulates() && node.attributes().has("weight_bits")) {
-      add_values(survey.layers[&node].input, measure::channel_axis(node), input);
+      add_values(survey.layers[&node].input, measure::channel_axis(node), input, count);
       add_costs(survey.layers[&node].result, measure::channel_axis(node), found.by_result);
     }
   };
@@ -120,11 +135,13 @@ Survey Survey::of(ir::Graph& graph, const measure::Batches& batches) {
     measure::probe(graph, batches[i], i, visit);
     progress.advance(1);
   }
+  for (auto& entry : survey.markers) finish(entry.second.channels);
+  for (auto& entry : survey.layers) finish(entry.second.input);
   return survey;
 }
 
 Survey Survey::moved(const ir::Graph& from, const ir::Graph& to) const {
-  Survey survey{batches};
+  Survey survey;
   for (const auto& [old, twin] : llvm::zip_equal(from, to)) {
     if (markers.contains(&old)) survey.markers[&twin] = markers.at(&old);
     if (layers.contains(&old)) survey.layers[&twin] = layers.at(&old);

@@ -11,8 +11,9 @@ class ValueProfile {
  public:
   void add_batch(const Tensor& values, const Tensor& gradient);
 
-  /// The squared change of the outputs that rounding to `q` would cause.
-  double error(const Quantization& q) const;
+  /// The squared change of the outputs that rounding to `q` would cause. What is clipped costs at
+  /// least `floor` times what it would at the mean gradient.
+  double error(const Quantization& q, double floor) const;
 
   /// Every end of a range that is worth trying, in order.
   std::vector<float> ends() const;
@@ -20,6 +21,7 @@ class ValueProfile {
  private:
   struct Bin {
     float farthest = 0;  // Of its values, from 0.
+    float count = 0;
     float gradient = 0, moment = 0, square = 0;  // The sums of g, g * x and g * g.
   };
 
@@ -29,8 +31,8 @@ class ValueProfile {
 /// What passes through one channel.
 struct Channel {
   float low = 0, high = 0;
-  double power = 0;  ///< The mean of x * x, summed over the batches.
-  double cost = 0;   ///< The sum of g * g: the error that noise of variance 1 would cause.
+  double mean = 0, variance = 0;
+  double cost = 0;  ///< The sum of g * g: the error that noise of variance 1 would cause.
 };
 using Channels = std::vector<Channel>;
 
@@ -44,7 +46,6 @@ struct Survey {
     Channels input, result;
   };
 
-  double batches = 0;
   std::map<const ir::Node*, Marker> markers;
   std::map<const ir::Node*, Layer> layers;
 

@@ -1,5 +1,7 @@
 #include "qatc/tuning/tune.h"
 
+#include <llvm/ADT/STLExtras.h>
+
 #include "compiler/eval/evaluator.h"
 #include "compiler/support/log.h"
 #include "qatc/compile.h"
@@ -12,95 +14,129 @@
 namespace qatc::tuning {
 namespace {
 
-/// Runs each candidate as it would be deployed, on the held-out samples.
-class Judge {
+bool has_narrow_weights(const ir::Node& node) {
+  return node.def().accumulates() && node.attributes().has("weight_bits") &&
+         is_narrow(passes::WeightScheme::of(node));
+}
+
+/// Holds the best graph so far. Each step makes a candidate from it, which runs on the held-out
+/// samples as it would be deployed, and takes its place only if it does better there.
+class Tuner {
  public:
-  Judge(const ir::Graph& folded, measure::Batches held_out) : original_(folded.clone()), held_out_(std::move(held_out)), least_(error(folded)) {}
-
-  /// Whether `candidate` is better than all before it.
-  bool accepts(std::string name, const ir::Graph& candidate) { return note({std::move(name), least_, error(candidate)}); }
-
-  bool note(Step step) {
-    log_info(step.after ? sformat("{}: {:.1f} -> {:.1f} dB on the held-out samples; {}", step.name, measure::decibels(step.before), measure::decibels(*step.after), step.kept() ? "kept" : "undone")
-                        : sformat("{}: nothing to change", step.name));
-    if (step.kept()) least_ = step.after.value_or(least_);
-    return steps_.emplace_back(std::move(step)).kept();
+  Tuner(const ir::Graph& folded, Samples samples)
+      : original_(folded),
+        samples_(std::move(samples)),
+        best_{folded.clone(), folded.clone()},
+        least_(error(folded)) {
+    try {
+      survey_ = survey(best_.exact);
+    } catch (const Error& error) {
+      log_warning(sformat(
+          "ranges and channel scales stay as they are, because the model has no gradient: {}",
+          error.what()));
+    }
   }
 
-  void skip(std::string name) { note({std::move(name), least_, std::nullopt}); }
+  /// `change` edits a graph whose weights are not rounded yet. The ranges are searched after it.
+  void try_ranges(const char* name, bool (*change)(ir::Graph&, Survey) = nullptr) {
+    if (survey_.markers.empty()) return note({name, least_});
+    ir::Graph exact = best_.exact.clone();
+    Survey found = survey_.moved(best_.exact, exact);
+    if (change) {
+      if (!change(exact, found)) return note({name, least_});
+      found = survey(exact);
+    }
+    search_ranges(exact, found);
+    if (!accepts(name, rounder_ ? refit(exact, samples_, *rounder_) : exact.clone())) return;
+    std::swap(best_.exact, exact);
+    survey_ = std::move(found);
+  }
 
-  const std::vector<Step>& steps() const { return steps_; }
+  void try_weights(const char* name, const Rounder& rounder) {
+    if (accepts(name, refit(best_.exact, samples_, rounder))) rounder_ = rounder;
+  }
+
+  void show_images(int views) { samples_.fit_views = views; }
+
+  Tuned finish() && { return std::move(best_); }
 
  private:
+  Survey survey(ir::Graph& graph) const {
+    constexpr int64_t kMostSurveyed = 512;
+    return Survey::of(graph, samples_.fit.spread(kMostSurveyed));
+  }
+
+  /// A geometric mean over the batches, since a plain one would be that of the worst sample or two.
   double error(const ir::Graph& folded) const {
+    constexpr double kExact = 1e-14;
     const runtime::Model model = instantiate(lower(folded.clone()));
-    measure::Closeness closeness;
-    for (size_t i = 0; i < held_out_.count(); ++i) {
-      const std::vector<Tensor> inputs = held_out_[i];
-      closeness.add(model.run(inputs), eval::Interpreter(original_, inputs, eval::Markers::Off).run_to(original_.output()));
+    double sum = 0;
+    for (size_t i = 0; i < samples_.held_out.count(); ++i) {
+      const std::vector<Tensor> inputs = samples_.held_out[i];
+      measure::Closeness closeness;
+      closeness.add(
+          model.run(inputs),
+          eval::Interpreter(original_, inputs, eval::Markers::Off).run_to(original_.output()));
+      sum += std::log(closeness.noise() + kExact);
     }
-    return closeness.noise();
+    return std::exp(sum / static_cast<double>(samples_.held_out.count()));
   }
 
-  ir::Graph original_;
-  measure::Batches held_out_;
+  bool accepts(const char* name, ir::Graph rounded) {
+    const double found = error(rounded);
+    note({name, least_, found});
+    if (!best_.steps.back().kept()) return false;
+    least_ = found;
+    std::swap(best_.rounded, rounded);
+    return true;
+  }
+
+  void note(const Step& step) {
+    log_info(step.after ? sformat("{}: {:.1f} -> {:.1f} dB on the held-out samples; {}", step.name,
+                                  measure::decibels(step.before), measure::decibels(*step.after),
+                                  step.kept() ? "kept" : "undone")
+                        : sformat("{}: nothing to change", step.name));
+    best_.steps.push_back(step);
+  }
+
+  const ir::Graph& original_;
+  Samples samples_;
+  Tuned best_;
   double least_;
-  std::vector<Step> steps_;
+  Survey survey_;                   // Of `best_.exact`.
+  std::optional<Rounder> rounder_;  // What made `best_.rounded` of it.
 };
-
-/// A graph with its survey.
-struct Surveyed {
-  ir::Graph graph;
-  Survey survey;
-
-  Surveyed clone() const {
-    Surveyed copy{graph.clone()};
-    copy.survey = survey.moved(graph, copy.graph);
-    return copy;
-  }
-};
-
-/// The steps that leave the weights in float.
-ir::Graph tune_activations(const ir::Graph& folded, const measure::Batches& batches, Judge& judge) {
-  Surveyed best{folded.clone()};
-  try {
-    best.survey = Survey::of(best.graph, batches);
-  } catch (const Error& error) {
-    log_warning(sformat("ranges and channel scales stay as they are, because the model has no gradient: {}", error.what()));
-    return std::move(best.graph);
-  }
-  const auto try_ranges = [&](const char* name, Surveyed candidate) {
-    search_ranges(candidate.graph, candidate.survey);
-    if (judge.accepts(name, candidate.graph)) std::swap(best, candidate);
-  };
-  try_ranges("search-ranges", best.clone());
-  for (const auto& [name, balance] : {std::pair("equalize", &equalize), {"smooth", &smooth}}) {
-    Surveyed candidate = best.clone();
-    if (balance(candidate.graph, candidate.survey)) {
-      candidate.survey = Survey::of(candidate.graph, batches);
-      try_ranges(name, std::move(candidate));
-    } else {
-      judge.skip(name);
-    }
-  }
-  return std::move(best.graph);
-}
 
 }  // namespace
 
 Tuned tune(const ir::Graph& folded, const measure::Batches& batches) {
-  constexpr int64_t kMostSurveyed = 512;
   const Samples samples = Samples::split(batches);
-  log_info(sformat("high effort: fitting to {} samples, and checking each step on {} others", samples.fit.samples(), samples.held_out.samples()));
-  Judge judge(folded, samples.held_out);
-  Tuned tuned{tune_activations(folded, samples.fit.spread(kMostSurveyed), judge)};
-  tuned.rounded = tuned.exact.clone();
-  for (const auto& [name, rounder] : {std::pair("correct-bias", Rounder()), {"learn-rounding", learn_rounding}}) {
-    ir::Graph candidate = refit(tuned.exact, samples, rounder);
-    if (judge.accepts(name, candidate)) std::swap(tuned.rounded, candidate);
+  log_info(sformat("high effort: fitting to {} samples, and checking each step on {} others",
+                   samples.fit.samples(), samples.held_out.samples()));
+  Tuner tuner(folded, samples);
+  const auto balance = [&] {
+    tuner.try_ranges("equalize", equalize);
+    tuner.try_ranges("smooth", smooth);
+  };
+  const auto round = [&] {
+    tuner.try_weights("correct-bias", {});
+    tuner.try_weights("learn-rounding", learn_rounding);
+  };
+
+  if (llvm::none_of(folded, has_narrow_weights)) {
+    tuner.try_ranges("search-ranges");
+    balance();
+    round();
+  } else {
+    // Narrow weights that are rounded to the nearest would drown what the other steps gain. So they
+    // come first, and are fitted again for each later candidate.
+    round();
+    tuner.try_ranges("search-ranges");
+    balance();
+    tuner.show_images(8);
+    tuner.try_weights("anneal-rounding", anneal_rounding);
   }
-  tuned.steps = judge.steps();
-  return tuned;
+  return std::move(tuner).finish();
 }
 
 }  // namespace qatc::tuning

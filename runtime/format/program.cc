@@ -48,15 +48,17 @@ struct ValueWriter {
     }
     const auto shape = out.CreateVector(tensor.shape());
     const int bits = tensor.dtype() == DType::I8 ? bits_needed(tensor.values<int8_t>()) % 8 : 0;
-    const auto data = bits ? aligned(pack_bits(tensor.values<int8_t>(), bits))
-                           : aligned({as<uint8_t>(tensor.data()), static_cast<size_t>(tensor.bytes())});
-    return schema::CreateTensor(out, static_cast<uint8_t>(tensor.dtype()), shape, data, bits).Union();
+    const auto data =
+        bits ? aligned(pack_bits(tensor.values<int8_t>(), bits))
+             : aligned({as<uint8_t>(tensor.data()), static_cast<size_t>(tensor.bytes())});
+    return schema::CreateTensor(out, static_cast<uint8_t>(tensor.dtype()), shape, data, bits)
+        .Union();
   }
 
   Offset<flatbuffers::Vector<uint8_t>> aligned(std::span<const uint8_t> bytes) const {
     out.ForceVectorAlignment(bytes.size(), 1, 16);
     return out.CreateVector(bytes.data(), bytes.size());
-}
+  }
 };
 
 Offset<schema::Instruction> write(FlatBufferBuilder& out, const Instruction& instruction) {
@@ -103,7 +105,8 @@ Tensor read_packed(const schema::Tensor& stored) {
     fail("a tensor's bits do not fit its type and shape");
   }
   Tensor tensor(DType::I8, shape);
-  unpack_bits({stored.data()->Data(), stored.data()->size()}, stored.bits(), tensor.values<int8_t>());
+  unpack_bits({stored.data()->Data(), stored.data()->size()}, stored.bits(),
+              tensor.values<int8_t>());
   return tensor;
 }
 

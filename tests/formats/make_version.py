@@ -58,11 +58,23 @@ def main(folder, scratch):
     config = {
         "activation_bits": 7,
         "per_channel_weights": True,
-        "rules": [{"module": "stem", "op": "conv2d", "weight_bits": 6}],
+        "effort": "normal",
+        "rules": [
+            {"module": "stem", "op": "conv2d", "weight_bits": 6, "power_of_two_scales": True}
+        ],
     }
     (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
 
-    qatc("quantize", model, "--calib", data, "-o", folder / "model.qatc")
+    qatc(
+        "quantize",
+        model,
+        "--calib",
+        data,
+        "--config",
+        folder / "config.json",
+        "-o",
+        folder / "model.qatc",
+    )
     qatc(
         "train",
         model,

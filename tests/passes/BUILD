@@ -7,6 +7,7 @@ cc_test(
     deps = [
         "//compiler/backend",
         "//passes",
+        "//passes:channel_group",
         "//passes:histogram",
         "//passes:plan",
         "//passes:weight_scales",

@@ -49,6 +49,20 @@ TEST_CASE("weights are pair-safe for any channel count, and no coarser than that
   }
 }
 
+TEST_CASE("a scale is the least power of two that is enough") {
+  const Tensor weight = Tensor::of<float>({3, 1, 1, 1}, {7, 7.1F, 0.01F});
+  const ir::Graph graph =
+      quantized(weight, Tensor(DType::F32, {3}), "weight_bits=4, power_of_two=1");
+  CHECK(stored(graph, 1).type().quant().scales == std::vector{1.0F, 2.0F, 0x1p-9F});
+}
+
+TEST_CASE("fitted scales are kept, unless the weights would not fit") {
+  const ir::Graph graph =
+      quantized(Tensor::of<float>({2, 1, 1, 1}, {6, 14}), Tensor(DType::F32, {2}),
+                "weight_bits=4, scales=float32[2](3, 1)");
+  CHECK(stored(graph, 1).type().quant().scales == std::vector{3.0F, 2.0F});
+}
+
 TEST_CASE("the options set the range and the number of scales") {
   const Tensor weight = Random(1).uniform({3, 4, 3, 3}, 0.5, 1);
   const auto top = [&](const std::string& options) {

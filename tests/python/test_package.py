@@ -221,3 +221,38 @@ def test_the_manuals_examples_run_and_inference_needs_numpy_alone(venv, tmp_path
         for line in libraries.splitlines()
         if "=>" in line
     )
+
+
+def test_high_effort(package, network, fashion, capfd):
+    images, config = fashion[0], package.QConfig(weight_bits=4, power_of_two_scales=True)
+    loader = [(x[..., : 28 - i % 2], None) for i, x in enumerate(images[:40].split(4))]
+    normal = package.quantize(network, loader, config)
+    high = package.quantize(network, loader, config, effort="high", report="r.html")
+    (expected,) = outputs(network, images)
+    assert sqnr(expected, high(images)) > sqnr(expected, normal(images)) + 5
+    assert "learn-rounding" in capfd.readouterr().err and "<svg" in Path("r.html").read_text()
+    with pytest.raises(package.Error, match="none of normal, high"):
+        package.quantize(network, loader, effort="higher")
+
+
+def test_a_bound_with_a_metric(package, network, fashion):
+    images = fashion[0][:64]
+    loader, (expected,) = images.split(16), outputs(network, images)
+    config = package.QConfigMapping().set_module_name("head", package.QConfig(weight_bits=2))
+
+    def metric(model):
+        return -F.mse_loss(model(images), expected)
+
+    int8 = package.quantize(
+        network, loader, config, max_drop=0.05, metric=metric, write_config="c.json"
+    )
+    assert metric(int8) > -0.05 > metric(package.quantize(network, loader, config))
+    assert package.dump(int8).count("quantized::conv2d") == 6
+    assert torch.equal(package.quantize(network, loader, "c.json")(images), int8(images))
+
+    with pytest.raises(package.Error, match="cannot be met"):
+        package.quantize(network, loader, max_drop=0, metric=metric)
+    with pytest.raises(ZeroDivisionError):
+        package.quantize(network, loader, max_drop=1, metric=lambda model: 1 / 0)
+    with pytest.raises(package.Error, match="go together"):
+        package.quantize(network, loader, max_drop=1)

@@ -47,6 +47,30 @@ TEST_CASE("a calibrated model is close, and the same after saving and loading") 
   CHECK_ERROR(int8.save(test::scratch_path("int8.bin")), "must end in");
 }
 
+TEST_CASE("high effort and a bound each bring the int8 model closer") {
+  torch::jit::Module model = float_model();
+  CalibrationData data;
+  for (int i = 0; i < 10; ++i) data.push_back({at::randn({4, 3, 9, 9 + i % 2}) + 1});
+  const at::Tensor images = at::randn({8, 3, 9, 9}) + 1;
+  const at::Tensor expected = model.forward({images}).toTupleRef().elements()[0].toTensor();
+  const auto score = [&](const QuantizedModel& int8) {
+    return -((int8.forward(std::vector{images})[0] - expected).norm() / expected.norm())
+                .item<double>();
+  };
+  QConfigMapping config(QConfig{.weight_bits = 3});
+  const double normal = score(quantize(model, config, data));
+  CHECK(score(quantize(model, config.set_effort(Effort::High), data)) > 0.7 * normal);
+
+  const auto coarse_add = QConfigMapping().set_op("add", {.activation_bits = 2});
+  const QConfigMapping chosen = choose_float_layers(model, coarse_add, data, 0.04, score);
+  CHECK(score(quantize(model, chosen, data)) > -0.04);
+  save_config(chosen, test::scratch_path("config.json"));
+  CHECK_CONTAINS(std::string(as_text(read_file(test::scratch_path("config.json")))),
+                 R"("keep_float": true)");
+  CHECK_ERROR(choose_float_layers(model, {}, data, 0, score), "cannot be met");
+  CHECK_ERROR(quantize(model, {}, {}), "no data");
+}
+
 TEST_CASE("a rule by op reaches the graph") {
   const auto config = QConfigMapping().set_op("conv2d", {.weight_bits = 5});
   CHECK_CONTAINS(prepare_fx(float_model(), config, {at::randn({2, 3, 5, 5})}).dump(),

@@ -11,6 +11,22 @@ TEST_CASE("a program comes back from its bytes") {
   CHECK(read(serialize(small_program())) == small_program());
 }
 
+TEST_CASE("int8 values take the bits that they need, and come back") {
+  test::Random random(1);
+  const auto holding = [](const Tensor& values) {
+    return Program{{"constant", {}, {}, {{"value", values}}, {DType::I8, values.shape()}},
+                   {"output"}};
+  };
+  for (int bits = 1; bits <= 8; ++bits) {
+    for (const int64_t count : {0, 1, 7, 8, 9, 4001}) {
+      const int64_t half = 1 << (bits - 1);
+      const Program program = holding(random.integers(DType::I8, {count}, -half, half - 1));
+      REQUIRE(read(serialize(program)) == program);
+      REQUIRE(std::ssize(serialize(program)) < count * bits / 8 + 400);
+    }
+  }
+}
+
 TEST_CASE("every changed bit and every truncation is refused") {
   const std::string good = serialize(small_program());
   for (size_t i = 0; i < good.size(); ++i) {

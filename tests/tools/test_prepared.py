@@ -66,6 +66,7 @@ def every_kind_of_layer():
         ["--per-tensor-weights"],
         ["--weight-bits", 3, "--activation-bits", 4],
         ["--keep-float", "3"],
+        ["--power-of-two-scales"],
     ],
     ids=str,
 )

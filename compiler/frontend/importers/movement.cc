@@ -20,8 +20,7 @@ Nodes target_sizes(const Arguments& args) {
 Node* expand(const Arguments& args) {
   Nodes sizes = target_sizes(args);
   for (int64_t axis = args.rank() - std::ssize(sizes); Node*& size : sizes) {
-    if (size->constant_size() == -1)
-      size = args->size_of(args.tensor(), axis);
+    if (size->constant_size() == -1) size = args->size_of(args.tensor(), axis);
     ++axis;
   }
   return args->expand(args.tensor(), sizes);
@@ -119,9 +118,7 @@ Node* pad(const Arguments& args) {
   const double value = args.real_or("value", 0);
   Node* x = args.tensor();
   for (int64_t i = 0; i < std::ssize(amounts) / 2; ++i) {
-    const auto is_zero = [](const Node* size) {
-      return size->constant_size() == 0;
-    };
+    const auto is_zero = [](const Node* size) { return size->constant_size() == 0; };
     if (is_zero(amounts[2 * i]) && is_zero(amounts[2 * i + 1])) continue;
     NodeSpec spec{Op::Pad,
                   {x, amounts[2 * i], amounts[2 * i + 1]},

@@ -1,0 +1,136 @@
+// Each step, on a graph with the fault that it is for.
+#include <catch2/generators/catch_generators.hpp>
+#include <set>
+
+#include "compiler/ir/rounding.h"
+#include "passes/channel_group.h"
+#include "qatc/measure/sensitivity.h"
+#include "qatc/tuning/balance.h"
+#include "qatc/tuning/learn_rounding.h"
+#include "qatc/tuning/search_ranges.h"
+#include "tests/qatc/tuning/folded.h"
+
+namespace qatc::test {
+namespace {
+
+using tuning::Survey;
+
+std::string two_layers(std::string_view between) {
+  return sformat(R"(%x = input() {{name="x"}} : float32[?,6,16]
+      %w = constant() : float32[16,16]
+      %v = constant() : float32[12,16]
+      %g = constant() {{name="variance"}} : float32[16]
+      %a = linear(%x, %w) at ["first"]
+      %b = {}
+      %y = linear(%b, %v) at ["second"]
+      output(%y))",
+                 between);
+}
+
+Tensor noise(uint64_t seed) { return Random(seed).normal({200, 6, 16}); }
+
+/// Inputs that vary together, around 1.
+Tensor correlated(uint64_t seed) {
+  Tensor samples = noise(seed);
+  const std::span<float> values = samples.values<float>();
+  for (size_t i = 0; i < values.size(); ++i)
+    values[i] = i % 4 == 0 ? 1 + values[i] / 2 : values[i - 1] + values[i] / 8;
+  return samples;
+}
+
+void search(ir::Graph& graph) {
+  search_ranges(graph, Survey::of(graph, batches_of(graph, noise(1))));
+}
+
+TEST_CASE("equalizing and smoothing undo a channel that is far too large") {
+  const bool normed = GENERATE(false, true);
+  ir::Graph graph =
+      folded(two_layers(normed ? "layer_norm(%a, %g) {axis=2, eps=1e-5}" : "relu(%a)"));
+  std::vector<float> factors(16, 1);
+  factors[3] = 0.01F;
+  passes::channel_groups(graph).at(0).rescale(graph, factors);
+  search(graph);
+  const ir::Graph before = graph.clone();
+
+  const Survey survey = Survey::of(graph, batches_of(graph, noise(1)));
+  CHECK(!(normed ? tuning::equalize : tuning::smooth)(graph, survey));
+  CHECK((normed ? tuning::smooth : tuning::equalize)(graph, survey));
+  search(graph);
+  CHECK(ops_of(graph) == ops_of(before));
+  CHECK(noise_of(graph, before, noise(2)) < noise_of(before, before, noise(2)) / 50);
+}
+
+TEST_CASE("a range spares no room for a channel that nothing reads") {
+  ir::Graph graph = folded(two_layers("relu(%a)"));
+  std::vector<float> factors(16, 1);
+  factors[3] = 0.01F;
+  const passes::ChannelGroup group = passes::channel_groups(graph).at(0);
+  group.rescale(graph, factors);
+  const auto top = [&] {
+    search(graph);
+    return ir::quantization_of(*group.markers.at(0).node).scale() * 255;
+  };
+  CHECK(top() > 200);
+  const Tensor weight = group.consumers.at(0)->operand(1)->value();
+  for (int64_t row = 0; row < 12; ++row) weight.values<float>()[row * 16 + 3] = 0;
+  CHECK(top() < 12);
+}
+
+TEST_CASE("a corrected bias is better than none, and learned rounding better still") {
+  const QConfig config =
+      GENERATE(QConfig{.weight_bits = 3}, QConfig{.weight_bits = 4, .per_channel_weights = false},
+               QConfig{.weight_bits = 4, .power_of_two_scales = true});
+  ir::Graph graph = folded(two_layers("relu(%a)"), config);
+  const measure::Batches batches = batches_of(graph, correlated(1));
+  search_ranges(graph, Survey::of(graph, batches));
+  const auto samples = tuning::Samples::split(batches);
+  const ir::Graph learned = refit(graph, samples, tuning::learn_rounding);
+
+  const double corrected = noise_of(refit(graph, samples), graph, correlated(2));
+  CHECK(corrected < noise_of(graph, graph, correlated(2)) / 2);
+  CHECK(noise_of(learned, graph, correlated(2)) < corrected / 2);
+  CHECK(closeness(learned, lower(learned.clone())) > 35);  // Lowering does not round anew.
+}
+
+TEST_CASE("a proposal that does worse on the held-out samples is not taken") {
+  const ir::Graph graph = folded(two_layers("relu(%a)"));
+  const auto samples = tuning::Samples::split(batches_of(graph, noise(1)));
+  const auto zeros = [](const tuning::LayerProblem& problem) {
+    return tuning::RoundedWeights{{DType::F32, problem.weight.shape()}, problem.nearest.scales};
+  };
+  CHECK(closeness(refit(graph, samples), refit(graph, samples, zeros)) == INFINITY);
+}
+
+TEST_CASE("no sample is both fitted to and held out") {
+  const ir::Graph graph = folded(two_layers("relu(%a)"));
+  const auto [fit, held_out] = tuning::Samples::split(batches_of(graph, noise(1)));
+  CHECK((fit.samples() == 160 && held_out.samples() == 40));
+  std::set<float> firsts;
+  for (const measure::Batches& part : {fit, held_out}) {
+    for (size_t i = 0; i < part.count(); ++i) firsts.insert(part[i][0].values<float>()[0]);
+  }
+  CHECK(firsts.size() == 100);
+  CHECK_ERROR(tuning::Samples::split(batches_of(graph, noise(1).rows(0, 3))),
+              "at least 4 calibration samples");
+}
+
+TEST_CASE("the estimate for a layer is the error that it alone causes") {
+  const Tensor samples = Random(3).normal({64, 4, 9, 9}, 0.7);
+  const ir::Graph graph = folded(kResidualNet, QConfig{.weight_bits = 6, .activation_bits = 7});
+  const auto sensitivity = measure::Sensitivity::of(graph, batches_of(graph, samples));
+  int checked = 0;
+  for (const measure::Harm& harm : sensitivity.layers) {
+    if (!harm.layer->def().has_weights()) continue;
+    const auto alone = QConfigMapping({.keep_float = true})
+                           .set_module_name(harm.layer->source().module(),
+                                            {.weight_bits = 6, .activation_bits = 7});
+    INFO(harm.layer->describe());
+    CHECK(std::abs(measure::decibels(harm.total() /
+                                     noise_of(folded(kResidualNet, alone), graph, samples))) < 2);
+    ++checked;
+  }
+  CHECK(checked == 3);
+}
+
+}  // namespace
+}  // namespace qatc::test
