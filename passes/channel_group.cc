@@ -82,10 +82,14 @@ Axis own_axis(const Node& node) {
   if (!is_gain && !node.is(Op::Conv2d) && !node.is(Op::Linear) && !node.is(Op::Affine))
     return std::nullopt;
   if (!has_own_parameters(node)) return std::nullopt;
-  if (is_gain)
-    return only_if(last >= 0 && node.operand(1)->type().shape == Shape{node.type().shape[last]},
-                   last);
+  if (is_gain) return only_if(last >= 0 && node.operand(1)->type().rank() == 1, last);
   return node.is(Op::Linear) ? last : 1;
+}
+
+int64_t input_channels(const Node& layer) {
+  const Shape& weight = layer.operand(1)->type().shape;
+  return weight.size() == 1 ? weight[0]
+                            : weight[1] * layer.attributes().get_or<int64_t>("groups", 1);
 }
 
 /// Spreads from one marker to all that must be scaled with it.
@@ -93,8 +97,6 @@ class Flood {
  public:
   /// With `multiply`, what comes before the marker is left as it is.
   Flood(Node& marker, int64_t axis, bool multiply) {
-    group_.channels = marker.type().shape[axis];
-    free_ = group_.channels > 1;
     join(marker, axis);
     for (size_t next = 0; free_ && next < values_.size(); ++next) {
       const auto [value, along] = *(values_.begin() + static_cast<ptrdiff_t>(next));
@@ -105,12 +107,21 @@ class Flood {
     }
   }
 
-  std::optional<ChannelGroup> group() const { return free_ ? std::optional(group_) : std::nullopt; }
+  std::optional<ChannelGroup> group() const {
+    return free_ && group_.channels > 1 && !group_.consumers.empty() ? std::optional(group_)
+                                                                     : std::nullopt;
+  }
 
  private:
   void join(Node& value, Axis axis) {
-    free_ &= axis && value.type().shape[*axis] == group_.channels &&
-             values_.insert({&value, *axis}).first->second == *axis;
+    free_ &= axis && values_.insert({&value, *axis}).first->second == *axis;
+  }
+
+  /// The weights say how many channels there are, where the types of the values may not.
+  void add(std::vector<Node*>& members, Node& member, int64_t channels) {
+    members.push_back(&member);
+    free_ &= group_.channels == 0 || group_.channels == channels;
+    group_.channels = channels;
   }
 
   /// Only a marker can tell which channels reach it.
@@ -120,7 +131,8 @@ class Flood {
   }
 
   void go_back(Node& value, int64_t axis) {
-    if (own_axis(value) == axis) return group_.producers.push_back(&value);
+    if (own_axis(value) == axis)
+      return add(group_.producers, value, value.operand(1)->type().shape[0]);
     Axis before;
     for (const int64_t each : llvm::seq(value.operand(0) ? value.input().type().rank() : 0)) {
       if (axis_after(value, each) == axis) before = each;
@@ -133,14 +145,14 @@ class Flood {
     if (user.is(Op::SizeOf)) return;
     if (own_axis(user) == axis && !user.is(Op::LayerNorm) &&
         user.type().rank() == value.type().rank())
-      return group_.consumers.push_back(&user);
+      return add(group_.consumers, user, input_channels(user));
     free_ &= llvm::count(passed_operands(user), &value) == llvm::count(user.operands(), &value);
     join(user, axis_after(user, axis));
   }
 
   llvm::MapVector<Node*, int64_t> values_;
   ChannelGroup group_;
-  bool free_;
+  bool free_ = true;
 };
 
 std::optional<ChannelGroup> group_of(Node& marker) {

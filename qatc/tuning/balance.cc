@@ -13,12 +13,17 @@ namespace {
 using ir::Node;
 using passes::ChannelGroup;
 
+/// Of those that are not 0.
+float median_size(Factors sizes) {
+  std::erase(sizes, 0.0F);
+  std::ranges::sort(sizes);
+  return sizes.empty() ? 0 : sizes[sizes.size() / 2];
+}
+
 /// Divides by the median, and gives that to the channels of no size, of which nothing is known.
 Factors relative(Factors sizes) {
-  Factors known = sizes;
-  std::erase(known, 0.0F);
-  std::ranges::sort(known);
-  for (float& size : sizes) size = size > 0 ? size / known[known.size() / 2] : 1;
+  for (const float median = median_size(sizes); float& size : sizes)
+    size = size > 0 ? size / median : 1;
   return sizes;
 }
 
@@ -48,6 +53,7 @@ class Balancer {
     Factors making(group_.channels), reading(group_.channels);
     for (const WeightNoise& layer : weights_) layer.measure(making, reading);
     reading = relative(reading);
+    const Factors potentials = potentials_for(making);
     std::optional<Factors> best;
     double least = share * error(Factors(group_.channels, 1));
     for (const Factors& sizes : {relative(extents_), relative(deviations_), relative(making)}) {
@@ -56,6 +62,7 @@ class Balancer {
         for (const auto [size, read] : llvm::zip_equal(sizes, reading))
           factors.push_back(
               std::clamp(std::pow(size, of_size) / std::pow(read, of_reading), 0x1p-20F, 0x1p20F));
+        leave_room(factors, potentials);
         if (group_.has_ceiling) stay_under_ceiling(factors);
         if (const double found = error(factors); found < least) {
           least = found;
@@ -71,6 +78,24 @@ class Balancer {
   static constexpr std::pair<float, float> kPowers[] = {
       {0, 0.25},   {0, 0.5},   {0.25, 0}, {0.25, 0.25}, {0.25, 0.5}, {0.25, 0.75}, {0.5, 0},
       {0.5, 0.25}, {0.5, 0.5}, {0.75, 0}, {0.75, 0.25}, {0.9, 0},    {0.9, 0.1}};
+
+  /// How far each channel would reach if it were, for the size of its weights, as active as most.
+  Factors potentials_for(Factors making) const {
+    Factors ratios;
+    for (const auto [extent, size] : llvm::zip_equal(extents_, making))
+      ratios.push_back(size > 0 ? extent / size : 0);
+    for (const float usual = median_size(ratios); float& size : making) size *= usual;
+    return making;
+  }
+
+  /// A channel that was quiet in the samples must not be blown up, since it may fire on new data.
+  void leave_room(Factors& factors, const Factors& potentials) const {
+    float top = 0;
+    for (const auto [extent, factor] : llvm::zip_equal(extents_, factors))
+      top = std::max(top, extent / factor);
+    for (auto [factor, potential] : llvm::zip_equal(factors, potentials))
+      factor = std::max(factor, top > 0 ? potential / top : 0);
+  }
 
   /// The widest channel keeps its size, and so does each that comes near the ceiling.
   void stay_under_ceiling(Factors& factors) const {

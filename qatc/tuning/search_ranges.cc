@@ -1,24 +1,15 @@
 #include "qatc/tuning/search_ranges.h"
 
-#include <llvm/ADT/STLExtras.h>
-
 #include "compiler/ir/rounding.h"
 #include "passes/parameters.h"
 
 namespace qatc::tuning {
 namespace {
 
-/// A term of a sum has no gradient where a ReLU hides the sum, yet clipping it can bring that back.
-double clipping_floor(const ir::Node& marker) {
-  return llvm::any_of(marker.users(), [](const ir::Node* user) { return user->is(ir::Op::Add); })
-             ? 0.5
-             : 0;
-}
-
-Interval least_error(const ValueProfile& values, const ir::Node& marker) {
-  const auto error_at = [&, rounding = ir::Rounding::of(marker),
-                         floor = clipping_floor(marker)](Interval range) {
-    return values.error(rounding.covering(range), floor);
+/// Nothing, if the present range is about as good.
+std::optional<Interval> better_range(const ValueProfile& values, const ir::Node& marker) {
+  const auto error_at = [&, rounding = ir::Rounding::of(marker)](Interval range) {
+    return values.error(rounding.covering(range));
   };
   constexpr float kNarrowest = 0x1p-12F;
   const std::vector<float> ends = values.ends();
@@ -36,21 +27,31 @@ Interval least_error(const ValueProfile& values, const ir::Node& marker) {
       }
     }
   }
+  // Where clipping does not pay even for the farthest values, it will not for those of new data.
+  constexpr float kNearlyAll = 0.9F;
+  if (best.high > kNearlyAll * whole.high) best.high += values.overshoot(1);
+  if (best.low < kNearlyAll * whole.low) best.low += values.overshoot(-1);
+
   // The prediction cannot see a range that happens to fit, as that of 8-bit pixels does.
   constexpr double kWorthChanging = 0.8;
   const Interval present = ir::range_of(marker).value_or(best);
-  return least < kWorthChanging * error_at(present) ? best : present;
+  return best.low < best.high && least < kWorthChanging * error_at(present) ? std::optional(best)
+                                                                            : std::nullopt;
 }
 
 }  // namespace
 
-void search_ranges(ir::Graph& graph, const Survey& survey) {
+bool search_ranges(ir::Graph& graph, const Survey& survey) {
+  bool changed = false;
   for (ir::Node& node : graph) {
     const auto found = survey.markers.find(&node);
     if (found == survey.markers.end()) continue;
-    const Interval range = least_error(found->second.values, node);
-    if (range.low < range.high) passes::set_range(graph, node, range);
+    if (const auto range = better_range(found->second.values, node)) {
+      passes::set_range(graph, node, *range);
+      changed = true;
+    }
   }
+  return changed;
 }
 
 }  // namespace qatc::tuning

@@ -70,8 +70,9 @@ void ValueProfile::add_batch(const Tensor& values, const Tensor& gradient) {
 }
 
 // Rounding errors are independent, so their squares add. Those of clipping, and of what rounds to
-// 0, all point one way, so they add first and are squared then.
-double ValueProfile::error(const Quantization& q, double floor) const {
+// 0, all point one way, so they add first and are squared then. Clipping is also charged at the
+// mean gradient: it can wake what a ReLU or a saturated softmax hides from a value's own.
+double ValueProfile::error(const Quantization& q) const {
   const double step = q.scale();
   const double low = -q.zero_point * step;
   const double high = low + ((1 << q.bits) - 1) * step;
@@ -91,7 +92,7 @@ double ValueProfile::error(const Quantization& q, double floor) const {
       }
       total += square * step * step / 12;
     }
-    total += shift * shift + floor * cut * squares / std::max(counts, 1.0);
+    total += shift * shift + cut * squares / std::max(counts, 1.0);
   }
   return total;
 }
@@ -108,6 +109,22 @@ std::vector<float> ValueProfile::ends() const {
   llvm::append_range(ends, llvm::make_second_range(farthest));
   std::ranges::sort(ends);
   return ends;
+}
+
+// In an exponential tail, that is the mean by which the top few exceed the next one.
+float ValueProfile::overshoot(float sign) const {
+  constexpr size_t kTop = 4;
+  std::vector<float> peaks;
+  for (const std::vector<Bin>& bins : batches_) {
+    float& peak = peaks.emplace_back();
+    for (const Bin& bin : bins) peak = std::max(peak, sign * bin.farthest);
+  }
+  std::ranges::sort(peaks, std::greater());
+  const size_t top = std::min(kTop, peaks.size() - 1);
+  float excess = 0;
+  for (const float peak : std::span(peaks).first(top))
+    excess += (peak - peaks[top]) / static_cast<float>(top);
+  return sign * excess;
 }
 
 Survey Survey::of(ir::Graph& graph, const measure::Batches& batches) {

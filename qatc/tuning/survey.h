@@ -11,12 +11,14 @@ class ValueProfile {
  public:
   void add_batch(const Tensor& values, const Tensor& gradient);
 
-  /// The squared change of the outputs that rounding to `q` would cause. What is clipped costs at
-  /// least `floor` times what it would at the mean gradient.
-  double error(const Quantization& q, double floor) const;
+  /// The squared change of the outputs that rounding to `q` would cause.
+  double error(const Quantization& q) const;
 
   /// Every end of a range that is worth trying, in order.
   std::vector<float> ends() const;
+
+  /// How far new data is likely to go past the farthest value on the side of `sign`.
+  float overshoot(float sign) const;
 
  private:
   struct Bin {

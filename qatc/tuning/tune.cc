@@ -46,7 +46,7 @@ class Tuner {
       if (!change(exact, found)) return note({name, least_});
       found = survey(exact);
     }
-    search_ranges(exact, found);
+    if (!search_ranges(exact, found) && !change) return note({name, least_});
     if (!accepts(name, rounder_ ? refit(exact, samples_, *rounder_) : exact.clone())) return;
     std::swap(best_.exact, exact);
     survey_ = std::move(found);
@@ -66,9 +66,9 @@ class Tuner {
     return Survey::of(graph, samples_.fit.spread(kMostSurveyed));
   }
 
-  /// A geometric mean over the batches, since a plain one would be that of the worst sample or two.
+  /// It averages the batches' amplitudes, since their powers would be those of the worst one or
+  /// two.
   double error(const ir::Graph& folded) const {
-    constexpr double kExact = 1e-14;
     const runtime::Model model = instantiate(lower(folded.clone()));
     double sum = 0;
     for (size_t i = 0; i < samples_.held_out.count(); ++i) {
@@ -77,9 +77,9 @@ class Tuner {
       closeness.add(
           model.run(inputs),
           eval::Interpreter(original_, inputs, eval::Markers::Off).run_to(original_.output()));
-      sum += std::log(closeness.noise() + kExact);
+      sum += std::sqrt(closeness.noise());
     }
-    return std::exp(sum / static_cast<double>(samples_.held_out.count()));
+    return std::pow(sum / static_cast<double>(samples_.held_out.count()), 2);
   }
 
   bool accepts(const char* name, ir::Graph rounded) {

@@ -73,6 +73,16 @@ TEST_CASE("a norm takes the factors into its gain, or a multiply does if others 
   CHECK(groups_around(norm, "%z, %y") == ",");
 }
 
+TEST_CASE("the number of channels need not be in the types") {
+  ir::Graph graph = folded(graph_of(R"(%x = input() {name="x"} : float32[?,?,?]
+      %g = constant() : float32[9]
+      %w = constant() : float32[4,9]
+      %n = layer_norm(%x, %g) {axis=2, eps=1e-5}
+      %y = linear(%n, %w)
+      output(%y))"));
+  CHECK(rescale_all(graph) == "layer_norm,");
+}
+
 TEST_CASE("a residual stream is one group") {
   ir::Graph graph = folded(graph_of(R"(%x = input() {name="x"} : float32[?,3,?,?]
       %w = constant() : float32[4,3,1,1]

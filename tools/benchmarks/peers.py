@@ -27,23 +27,30 @@ def quantize_with_fx(model: nn.Module, images: Tensor, engine: str) -> nn.Module
     return quantize_fx.convert_fx(prepared)
 
 
-class OneImage(quantization.CalibrationDataReader):
-    def __init__(self, image: Tensor) -> None:
-        self.left = [{"image": image.numpy()}]
+class OneByOne(quantization.CalibrationDataReader):
+    def __init__(self, images: Tensor) -> None:
+        self.left = [{"image": image.numpy()} for image in images.split(1)]
 
     def get_next(self) -> Any:
         return self.left.pop() if self.left else None
 
 
-def quantize_to_onnx(model: nn.Module, image: Tensor, folder: Path) -> Path:
+def quantize_to_onnx(
+    model: nn.Module, images: Tensor, folder: Path, reduce_range: bool = False
+) -> Path:
     logging.getLogger().setLevel(logging.ERROR)
     source, result = folder / "float.onnx", folder / "int8.onnx"
     torch.onnx.export(
-        model, (image,), source, input_names=["image"], opset_version=17, dynamo=False
+        model, (images[:1],), source, input_names=["image"], opset_version=17, dynamo=False
     )
     unsigned = quantization.QuantType.QUInt8
     quantization.quantize_static(
-        source, result, OneImage(image), per_channel=True, activation_type=unsigned
+        source,
+        result,
+        OneByOne(images),
+        per_channel=True,
+        reduce_range=reduce_range,
+        activation_type=unsigned,
     )
     return result
 

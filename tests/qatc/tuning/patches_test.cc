@@ -38,8 +38,9 @@ TEST_CASE("patches times weights are the layer's result, for any geometry") {
     };
     require_patches_give_the_result(
         "conv2d", {2, groups * weight[1], 7, 8}, weight,
-        sformat("{{groups={}, stride={}, padding={}, dilation={}, transposed={}}}", groups,
-                pair(1, 3), pair(0, 2), pair(1, 2), i % 2));
+        sformat("{{groups={}, stride={}, padding={}, dilation={}, {}}}", groups, pair(1, 3),
+                pair(0, 2), pair(1, 2),
+                i % 2 ? "transposed=1, output_padding=[0,0]" : "transposed=0"));
   }
   require_patches_give_the_result("linear", {2, 5, 3}, {4, 3}, "");
 }

@@ -60,20 +60,21 @@ TEST_CASE("equalizing and smoothing undo a channel that is far too large") {
   CHECK(noise_of(graph, before, noise(2)) < noise_of(before, before, noise(2)) / 50);
 }
 
-TEST_CASE("a range spares no room for a channel that nothing reads") {
-  ir::Graph graph = folded(two_layers("relu(%a)"));
-  std::vector<float> factors(16, 1);
-  factors[3] = 0.01F;
-  const passes::ChannelGroup group = passes::channel_groups(graph).at(0);
-  group.rescale(graph, factors);
-  const auto top = [&] {
-    search(graph);
-    return ir::quantization_of(*group.markers.at(0).node).scale() * 255;
+TEST_CASE("a range is widened for rare values that the outputs depend on") {
+  const auto top_for = [](float gradient_at_outlier) {
+    const Tensor values = Random(1).uniform({100'000}, 0, 1);
+    const Tensor gradient = Random(2).normal({100'000});
+    values.values<float>()[0] = 10;
+    gradient.values<float>()[0] = gradient_at_outlier;
+    ir::Graph graph = folded(two_layers("relu(%a)"), QConfig{.activation_bits = 4});
+    const ir::Node& marker = find(graph, "fake_quant");
+    Survey survey;
+    survey.markers[&marker].values.add_batch(values, gradient);
+    REQUIRE(search_ranges(graph, survey));
+    return ir::quantization_of(marker).scale() * 15;
   };
-  CHECK(top() > 200);
-  const Tensor weight = group.consumers.at(0)->operand(1)->value();
-  for (int64_t row = 0; row < 12; ++row) weight.values<float>()[row * 16 + 3] = 0;
-  CHECK(top() < 12);
+  CHECK(top_for(1) < 8);
+  CHECK(top_for(100) > 9.9);
 }
 
 TEST_CASE("a corrected bias is better than none, and learned rounding better still") {
@@ -103,7 +104,7 @@ TEST_CASE("a proposal that does worse on the held-out samples is not taken") {
 
 TEST_CASE("no sample is both fitted to and held out") {
   const ir::Graph graph = folded(two_layers("relu(%a)"));
-  const auto [fit, held_out] = tuning::Samples::split(batches_of(graph, noise(1)));
+  const auto [fit, held_out, views] = tuning::Samples::split(batches_of(graph, noise(1)));
   CHECK((fit.samples() == 160 && held_out.samples() == 40));
   std::set<float> firsts;
   for (const measure::Batches& part : {fit, held_out}) {
