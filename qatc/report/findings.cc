@@ -52,7 +52,8 @@ std::string Findings::advice() const {
 std::string Findings::summary() const {
   const auto harms = [](const measure::Harm& harm) { return harm.total() > 0; };
   if (llvm::none_of(sensitivity.layers, harms)) return "";
-  std::string text = "worst  layers, by the signal to noise that each alone leaves\n";
+  std::string text = sformat("worst  layers, by the signal to noise that each alone leaves{}\n",
+                             steps.empty() ? "" : " before its weights are fitted");
   for (const measure::Harm& harm :
        llvm::ArrayRef(sensitivity.layers).take_front(3).take_while(harms))
     text += sformat("  {:5.1f} dB  {}: mostly {}\n", measure::decibels(harm.total()),

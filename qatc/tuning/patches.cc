@@ -1,5 +1,6 @@
 #include "qatc/tuning/patches.h"
 
+#include "compiler/eval/aten.h"
 #include "runtime/base/geometry.h"
 
 namespace qatc::tuning {
@@ -81,6 +82,13 @@ Tensor Patches::results_at(const Tensor& result, std::span<const int64_t> places
     }
   }
   return picked;
+}
+
+Tensor times_patches(const Tensor& weight, const Tensor& inputs) {
+  const int64_t groups = inputs.shape()[0];
+  return eval::aten(
+      "aten::bmm($0, aten::transpose.int($1, 1, 2))",
+      {inputs, weight.reshaped({groups, weight.shape()[0] / groups, inputs.shape()[2]})});
 }
 
 }  // namespace qatc::tuning

@@ -27,4 +27,7 @@ class Patches {
   int64_t groups_;
 };
 
+/// A layer's weight on each place of its patches: [groups, places, outputs of a group].
+Tensor times_patches(const Tensor& weight, const Tensor& inputs);
+
 }  // namespace qatc::tuning

@@ -1,15 +1,10 @@
 #pragma once
 
 #include "passes/weight_scales.h"
+#include "qatc/tuning/flock.h"
 #include "qatc/tuning/samples.h"
 
 namespace qatc::tuning {
-
-/// What a layer meets, and what it should give there, without its bias and clamp.
-struct Examples {
-  Tensor inputs;   ///< [groups, places, depth], as the layers before it will deliver them.
-  Tensor targets;  ///< [groups, places, outputs of a group], from the float model.
-};
 
 using passes::RoundedWeights;
 

@@ -2,7 +2,6 @@
 
 #include <numeric>
 
-#include "compiler/eval/aten.h"
 #include "compiler/eval/evaluator.h"
 #include "tests/support/graphs.h"
 
@@ -21,10 +20,8 @@ void require_patches_give_the_result(const std::string& op, const Shape& input, 
   std::vector<int64_t> places(patches.places(input));
   std::iota(places.rbegin(), places.rend(), 0);
   const Tensor rows = patches.at(inputs_for(graph)[0], places);
-  const Tensor by_group = layer.operand(1)->value().reshaped(
-      {rows.shape()[0], weight[0] / rows.shape()[0], rows.shape()[2]});
   REQUIRE(sqnr(patches.results_at(eval::evaluate(graph, inputs_for(graph))[0], places),
-               eval::aten("aten::bmm($0, aten::transpose.int($1, 1, 2))", {rows, by_group})) > 100);
+               tuning::times_patches(layer.operand(1)->value(), rows)) > 100);
 }
 
 TEST_CASE("patches times weights are the layer's result, for any geometry") {

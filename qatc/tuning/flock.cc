@@ -1,0 +1,89 @@
+#include "qatc/tuning/flock.h"
+
+#include <llvm/ADT/STLExtras.h>
+#include <llvm/ADT/Sequence.h>
+
+#include "compiler/eval/aten.h"
+#include "qatc/tuning/views.h"
+
+namespace qatc::tuning {
+namespace {
+
+using eval::aten;
+using ir::Node;
+
+/// The other term, if all that becomes of the layer's result is a residual sum.
+const Node* shortcut_of(const Node& layer) {
+  const auto only_user = [](const Node* node) {
+    return node->users().size() == 1 ? node->users().front() : nullptr;
+  };
+  const Node* term = &layer;
+  if (only_user(term) && only_user(term)->is(ir::Op::FakeQuant)) term = only_user(term);
+  const Node* sum = only_user(term);
+  if (layer.activation() != Activation::None || !sum || !sum->is(ir::Op::Add) ||
+      sum->attributes().get_or("alpha", 1.0) != 1)
+    return nullptr;
+  return sum->operand(sum->operand(0) == term ? 1 : 0);
+}
+
+}  // namespace
+
+Flock::Flock(const ir::Graph& exact, const ir::Graph& rounded, measure::Batches batches,
+             Limits limits)
+    : exact_(exact),
+      rounded_(rounded),
+      batches_(std::move(batches)),
+      least_runs_(batches_.spread(limits.least_samples).count()),
+      most_runs_(batches_.count() * (has_views(batches_[0]) ? limits.views : 1)),
+      most_bytes_(limits.most_bytes) {
+  llvm::append_range(order_, llvm::seq(batches_.count()));
+  std::ranges::shuffle(order_, random_);
+}
+
+void Flock::add_run() {
+  std::vector<Tensor> batch = batches_[order_[runs_.size() % order_.size()]];
+  if (runs_.size() >= order_.size()) batch[0] = random_view(batch[0], random_);
+  runs_.push_back({{exact_, batch, eval::Markers::Off}, {rounded_, batch}});
+}
+
+void Flock::advance(Twins layer, const Patches& patches, int64_t wanted) {
+  size_t count = 0;
+  for (int64_t places = 0, bytes = 0; count < most_runs_ && bytes <= most_bytes_; ++count) {
+    if (count == runs_.size()) {
+      if (places >= wanted && count >= least_runs_) break;
+      add_run();
+    }
+    auto& [exact, rounded] = runs_[count];
+    places += patches.places(exact.run_to(*layer.exact)[0].shape());
+    rounded.run_to(*layer.rounded);
+    bytes += exact.bytes() + rounded.bytes();
+  }
+  runs_.erase(runs_.begin() + static_cast<ptrdiff_t>(count), runs_.end());
+}
+
+Examples Flock::examples(Twins layer, int64_t wanted) {
+  const Patches patches(*layer.exact);
+  advance(layer, patches, wanted);
+  const Node* shortcut = shortcut_of(*layer.exact);
+  std::vector<Tensor> inputs, targets;
+  for (auto& [exact, rounded] : runs_) {
+    const std::vector<Tensor> operands = exact.run_to(*layer.exact);
+    std::vector<int64_t> all, places;
+    llvm::append_range(all, llvm::seq(patches.places(operands[0].shape())));
+    std::ranges::sample(all, std::back_inserter(places), wanted / std::ssize(runs_) + 1, random_);
+    inputs.push_back(patches.at(rounded.run_to(*layer.rounded)[0], places));
+    targets.push_back(times_patches(operands[1], patches.at(operands[0], places)));
+
+    // It is the sum that must be right, so the layer makes up for the other term's error too.
+    if (const Tensor* right = shortcut ? exact.value_of(*shortcut) : nullptr) {
+      const Tensor& found = *rounded.value_of(*shortcut_of(*layer.rounded));
+      aten("aten::add_.Tensor($0, aten::sub.Tensor($1, $2))",
+           {targets.back(), patches.results_at(*right, places), patches.results_at(found, places)});
+    }
+  }
+  const std::string join_places =
+      sformat("aten::cat([${}], 1)", join(llvm::seq(inputs.size()), ", $"));
+  return {aten(join_places, inputs), aten(join_places, targets)};
+}
+
+}  // namespace qatc::tuning
