@@ -113,7 +113,7 @@ class QuantizedModule(nn.Module):
         return self._model.nest([torch.from_numpy(output).to(device) for output in outputs])
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """The extension picks the format: .qatc, .onnx, .pt for stock PyTorch, or .npz for NumPy."""
+        """The extension picks the format: .qatc, .onnx, .npz, or .pt for stock PyTorch."""
         with tempfile.TemporaryDirectory() as folder:
             source = Path(folder, "int8.qatc")
             source.write_bytes(self._data)

@@ -167,7 +167,7 @@ def _save_batches(
     model: nn.Module, loader: Iterable[Any], folder: Path
 ) -> tuple[Inputs, list[object]]:
     """The first batch, and the flags that give the compiler all of them."""
-    batches = []
+    batches: list[dict[str, torch.Tensor]] = []
     for batch in loader:
         inputs, named = _inputs_in(batch, model)
         if not batches:
