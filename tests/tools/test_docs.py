@@ -33,7 +33,7 @@ def test_every_link_in_the_manual_leads_somewhere():
     for page, link in links:
         name, _, anchor = link.partition("#")
         target = Path(page.parent, name) if name else page
-        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+        headings = re.findall(r"^#+ (.*)", target.read_text(errors="replace"), re.MULTILINE)
         assert not anchor or anchor in [
             re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
         ], link
