@@ -2,6 +2,7 @@
 
 #include <llvm/ADT/STLExtras.h>
 
+#include "compiler/ir/rounding.h"
 #include "compiler/support/log.h"
 #include "passes/plan.h"
 #include "qatc/fallback/cheapest_set.h"
@@ -14,12 +15,25 @@ using Rule = QConfigMapping::Rule;
 
 constexpr int64_t kRankedOn = 32;  // Samples.
 
+/// The ranked layers, and then each int8 product that no gradient reaches. Of those, only the size
+/// of what they multiply by is known.
+std::vector<measure::Harm> suspects(const ir::Graph& folded, const measure::Batches& batches) {
+  std::vector<measure::Harm> layers = measure::Sensitivity::of(folded, batches).layers;
+  for (const ir::Node& node : folded) {
+    if (!node.def().accumulates() || !ir::marker_of(node.input())) continue;
+    if (std::ranges::find(layers, &node, &measure::Harm::layer) != layers.end()) continue;
+    layers.push_back(
+        {.layer = &node, .work = node.def().has_weights() ? node.operand(1)->value().size() : 0});
+  }
+  return layers;
+}
+
 /// A rule for each layer, priced by all that it matches: a module may be called twice, or hold
 /// others.
 struct Options {
-  Options(const measure::Sensitivity& sensitivity, QConfig in_float) {
+  Options(const std::vector<measure::Harm>& layers, QConfig in_float) {
     in_float.keep_float = true;
-    for (const measure::Harm& harm : sensitivity.layers) {
+    for (const measure::Harm& harm : layers) {
       const Rule rule = passes::rule_for(*harm.layer, in_float);
       const auto is_same = [&](const Rule& other) {
         return other.module == rule.module && other.op == rule.op;
@@ -27,7 +41,7 @@ struct Options {
       if (llvm::any_of(rules, is_same)) continue;
       rules.push_back(rule);
       Candidate& price = prices.emplace_back(0, 1);
-      for (const measure::Harm& each : sensitivity.layers) {
+      for (const measure::Harm& each : layers) {
         if (passes::matches(rule, *each.layer))
           price = {price.gain + each.total(), price.cost + static_cast<double>(each.work)};
       }
@@ -53,9 +67,8 @@ Outcome meet_bound(Quantizer& quantizer, const QConfigMapping& config, double ma
   if (!std::isfinite(float_score)) fail("the metric gives {} for the float model", float_score);
   log_info(sformat("the float model scores {:.5g}", float_score));
 
-  const Options options(
-      measure::Sensitivity::of(folded, quantizer.batches(folded).spread(kRankedOn)),
-      config.global());
+  const Options options(suspects(folded, quantizer.batches(folded).spread(kRankedOn)),
+                        config.global());
   const auto config_for = [&](const Choice& choice) {
     QConfigMapping mapping = config;
     for (const size_t index : choice) mapping.add_rule(options.rules[index]);

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from conftest import PROGRAM, save, trace
+from conftest import PROGRAM, Lambda, save, trace
 from torch import nn
 
 
@@ -81,3 +81,12 @@ def test_wrong_uses_are_refused_before_the_work(qatc, flags):
     assert "metric of your own" in qatc.refuses(
         *regression, "--max-drop", 1, "--val", data, "-o", "r.qatc"
     )
+
+
+def test_layers_without_a_gradient_can_stay_in_float_too(qatc, flags, network, fashion):
+    answers = Lambda(
+        lambda m, x: (m.net(x).argmax(1, True) == torch.arange(10)).float(), net=network
+    )
+    trace(answers, fashion[0])
+    assert "bound  met" in qatc(*flags, "--max-drop", 2, "--val", "val.npz")
+    assert float_modules() == ["net.blocks.1.conv2"]
