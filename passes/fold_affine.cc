@@ -29,7 +29,7 @@ void fold(Node& affine, rewrite::Rewriter& rewriter) {
       &layer->input(), binary("mul", weight, rewriter.create(std::move(by_row))),
       layer->operand(2) ? binary("add", binary("mul", layer->operand(2), gain), shift) : shift};
   spec.activation = affine.activation();
-  spec.source.absorb(affine.source());
+  spec.absorb(affine);
   rewriter.replace(std::move(spec));
 }
 

@@ -19,7 +19,7 @@ bool is_unclamped(const Node& node) { return node.activation() == Activation::No
 /// The spec of `first`, as a node that does the work of `second` too.
 NodeSpec merged(const Node& first, const Node& second) {
   NodeSpec spec = first.spec();
-  spec.source.absorb(second.source());
+  spec.absorb(second);
   return spec;
 }
 

@@ -1,5 +1,6 @@
 #include "passes/remove_rounding.h"
 
+#include "compiler/ir/rounding.h"
 #include "compiler/rewrite/rewriter.h"
 #include "passes/weight_scales.h"
 
@@ -14,5 +15,23 @@ void remove(ir::Node& node, rewrite::Rewriter& rewriter) {
 }  // namespace
 
 void remove_rounding(ir::Graph& graph) { rewrite::apply_once(graph, {remove}); }
+
+std::vector<std::string> remove_unobserved(ir::Graph& graph) {
+  std::vector<std::string> places;
+  const auto remove_if_unobserved = [&](ir::Node& node, rewrite::Rewriter& rewriter) {
+    if (node.is(ir::Op::FakeQuant) && !ir::range_of(node)) {
+      places.push_back(node.input().describe());
+      return rewriter.replace(node.input());
+    }
+    if (!node.attributes().has("weight_bits") || !node.def().accumulates() ||
+        ir::marker_of(node.input()))
+      return;
+    ir::NodeSpec spec = without_weight_scheme(node);
+    spec.attributes.set(std::string(ir::kFloatReason), "training never reached its input");
+    rewriter.replace(std::move(spec));
+  };
+  rewrite::apply_once(graph, {remove_if_unobserved});
+  return places;
+}
 
 }  // namespace qatc::passes

@@ -39,7 +39,8 @@ void reshape_to_rows(Node& node, Rewriter& rewriter) {
   rewriter.replace({.op = Op::Flatten,
                     .operands = {&node.input()},
                     .attributes = {{"first", int64_t{1}}, {"last", node.input().type().rank() - 1}},
-                    .source = node.source()});
+                    .source = node.source(),
+                    .origins = node.spec().origins});
 }
 
 void no_effect(Node& node, Rewriter& rewriter) {

@@ -28,9 +28,12 @@ ir::Graph import_float(const eval::ScriptModule& model, std::span<const Tensor> 
 
 eval::ScriptModule prepare(const eval::ScriptModule& model, std::span<const Tensor> example,
                            const QConfigMapping& config, Purpose purpose) {
+  std::vector<eval::StateEntry> state = model.state();
   ir::Graph graph = import_float(model, example, config);
+  if (llvm::any_of(state, [](const auto& entry) { return entry.name.starts_with("qatc."); }))
+    fail("the model has a submodule named 'qatc', which is the name of qatc's own; rename it");
   passes::prepare_pipeline(config, purpose).run(graph);
-  return backend::to_prepared_module(graph, model.state(), purpose == Purpose::Training);
+  return backend::to_prepared_module(graph, std::move(state), purpose == Purpose::Training);
 }
 
 void warn_of_unused_effort(const QConfigMapping& config) {

@@ -3,6 +3,7 @@
 #include "compiler/eval/aten.h"
 #include "compiler/frontend/file_kind.h"
 #include "compiler/frontend/prepared.h"
+#include "compiler/frontend/program.h"
 
 namespace qatc {
 namespace {
@@ -13,12 +14,28 @@ data::InputSpec spec_of(const Attributes& attributes, const Type& type) {
   return spec;
 }
 
+/// The value that a `size::check` holds the first extent of the first input to.
+std::optional<int64_t> fixed_batch(const ir::Graph& graph) {
+  const ir::Node* first = graph.inputs().at(0);
+  for (const ir::Node& node : graph) {
+    if (!node.is(ir::Op::SizeCheck) || !node.input().is(ir::Op::SizeOf)) continue;
+    const ir::Node* measured = &node.input().input();
+    if (measured->is(ir::Op::Quantize) || measured->is(ir::Op::Observe) ||
+        measured->is(ir::Op::FakeQuant))
+      measured = &measured->input();
+    if (measured == first && node.input().get<int64_t>("axis") == 0)
+      return node.get<int64_t>("value");
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::vector<data::InputSpec> input_specs(const ir::Graph& graph) {
   std::vector<data::InputSpec> specs;
   for (const ir::Node* input : graph.inputs())
     specs.push_back(spec_of(input->attributes(), input->type()));
+  if (!specs.empty()) specs[0].fixed_batch = fixed_batch(graph);
   return specs;
 }
 
@@ -30,7 +47,9 @@ std::vector<data::InputSpec> input_specs(const frontend::ModelFile& file) {
   for (size_t i = 0; i < std::min(specs.size(), file.traced_inputs.size()); ++i) {
     specs[i].dtype = file.traced_inputs[i].dtype;
     specs[i].example = file.traced_inputs[i].shape;
+    specs[i].has_position = file.keyword_inputs < 2 || i + file.keyword_inputs < specs.size();
   }
+  if (!specs.empty()) specs[0].fixed_batch = file.fixed_batch;
   return specs;
 }
 
@@ -40,7 +59,7 @@ std::vector<Tensor> blank_inputs(const std::vector<data::InputSpec>& specs,
     fail("the model takes {} inputs; give --input-shape once for each", specs.size());
   }
   std::vector<Tensor> inputs;
-  for (const auto& [name, dtype, example] : specs) {
+  for (const auto& [name, dtype, example, fixed_batch, has_position] : specs) {
     if (shapes.empty() && !example) {
       fail("the file does not say what shape '{}' has; give it, as in --input-shape 1,3,224,224",
            name);
@@ -65,6 +84,8 @@ Runner Runner::open(const Path& path, runtime::Options options) {
       if (instruction.op == "input")
         specs.push_back(spec_of(instruction.attributes, instruction.type));
     }
+    const auto is_check = [](const runtime::Instruction& each) { return each.op == "size::check"; };
+    if (llvm::any_of(program, is_check)) specs = input_specs(frontend::import_program(program));
     options.aten = &eval::aten_hook();
     return {runtime::Model(std::move(program), options), specs};
   });

@@ -8,6 +8,7 @@ cc_binary(
     local_defines = ["CLI11_COMPILE"],
     visibility = ["//visibility:public"],
     deps = [
+        "//passes",
         "//qatc:calibrate",
         "//qatc:check_data",
         "//qatc:compile",
@@ -22,5 +23,6 @@ cc_binary(
         "//qatc/training",
         "//runtime/api:headers",
         "//third_party:cli11",
+        "//third_party:nlohmann_json",
     ],
 )

@@ -13,7 +13,7 @@ namespace {
 
 double ask_for_score(const ir::Graph& graph, const Path& file) {
   save_int8(graph, file);
-  print(sformat("score? {}\n", file.string()));
+  print(sformat("score? {}\n", file.string()), "question");
   std::string line;
   double score = 0;
   if (!std::getline(std::cin, line) || llvm::StringRef(line).trim().getAsDouble(score))
@@ -90,7 +90,7 @@ void BoundFlags::write(const OutputFlags& output, const QConfigMapping& given,
   }
   if (const auto path = config_path(output)) {
     write_file(*path, config_text(outcome ? outcome->config : given));
-    print(sformat("wrote  {}, for --config\n", path->string()));
+    print(sformat("wrote  {}, for --config\n", path->string()), "wrote");
   }
 }
 

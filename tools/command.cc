@@ -1,7 +1,6 @@
 #include "tools/command.h"
 
 #include <CLI/CLI.hpp>
-#include <iostream>
 
 #include "runtime/base/error.h"
 
@@ -57,9 +56,5 @@ QATC_FLAG_TYPE(std::optional<double>);
 QATC_FLAG_TYPE(std::vector<int64_t>);
 QATC_FLAG_TYPE(std::vector<double>);
 QATC_FLAG_TYPE(std::vector<std::string>);
-
-void print(std::string_view text) {
-  if (!(std::cout << text << std::flush)) fail("cannot write to stdout");
-}
 
 }  // namespace qatc::tools

@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "tools/print.h"
+
 namespace CLI {
 class App;
 class Option;
@@ -83,7 +85,10 @@ std::unique_ptr<Command> bench_command();
 std::unique_ptr<Command> dump_command();
 std::unique_ptr<Command> opt_command();
 
-/// Writes a result to stdout.
-void print(std::string_view text);
+// For the Python package alone, under --json-lines.
+std::unique_ptr<Command> settings_command();
+std::unique_ptr<Command> plan_command();
+std::unique_ptr<Command> pack_command();
+std::unique_ptr<Command> unpack_command();
 
 }  // namespace qatc::tools

@@ -2,7 +2,6 @@
 #include "compiler/frontend/prepared.h"
 #include "compiler/frontend/program.h"
 #include "compiler/support/log.h"
-#include "qatc/calibrate.h"
 #include "tools/output.h"
 #include "tools/shared_flags.h"
 
@@ -25,7 +24,7 @@ class Convert final : public Command {
     output_.declare(flags);
     flags.add("--val", validation_, "Samples to measure accuracy and rank layers on")
         .value_name("DATA");
-    declare_batch_size(flags, batch_size_);
+    batch_.declare(flags);
     images_.declare(flags);
   }
 
@@ -36,7 +35,8 @@ class Convert final : public Command {
         throw UsageError("--val needs the prepared model; `qatc eval` measures a .qatc file");
       const runtime::Program program = runtime::load_program(model_);
       const ir::Graph int8 = at_place(model_, [&] { return frontend::import_program(program); });
-      return output_.write({.model = model_, .int8 = int8, .batch_size = batch_size_});
+      return output_.write(
+          {.model = model_, .int8 = int8, .batch_size = batch_.size(input_specs(int8))});
     }
 
     const eval::ScriptModule prepared = frontend::load_model(model_).module;
@@ -46,7 +46,14 @@ class Convert final : public Command {
     std::optional<data::Dataset> validation;
     if (!validation_.empty())
       validation = data::Dataset::open(validation_, input_specs(int8), images_.preprocess());
-    output_.write({model_, int8, &folded, &folded, {}, std::nullopt, validation, batch_size_});
+    output_.write({model_,
+                   int8,
+                   &folded,
+                   &folded,
+                   {},
+                   std::nullopt,
+                   validation,
+                   batch_.size(input_specs(int8))});
 
     const Switches switches = Switches::of(prepared);
     const auto when = [](bool before) { return before ? "frozen already" : "frozen now"; };
@@ -61,7 +68,7 @@ class Convert final : public Command {
  private:
   std::string model_;
   std::string validation_;
-  int64_t batch_size_ = kCalibrationBatch;
+  BatchFlag batch_;
   OutputFlags output_;
   ImageFlags images_;
 };

@@ -21,7 +21,7 @@ class Eval final : public Command {
     flags.add("--against", against_, "Usually the float model: adds agreement and SQNR")
         .value_name("MODEL");
     flags.add("--json", json_, "Print JSON");
-    declare_batch_size(flags, batch_size_);
+    batch_.declare(flags);
     engine_.declare(flags);
     images_.declare(flags);
   }
@@ -31,15 +31,15 @@ class Eval final : public Command {
     std::optional<Runner> reference;
     if (!against_.empty()) reference = engine_.open(against_, /*is_subject=*/false);
     const auto data = data::Dataset::open(data_, model.inputs(), images_.preprocess());
-    const auto result =
-        measure::evaluate(model, reference ? &*reference : nullptr, data, batch_size_);
+    const auto result = measure::evaluate(model, reference ? &*reference : nullptr, data,
+                                          batch_.size(model.inputs()));
     print(json_ ? to_json(result) : to_text(result));
   }
 
  private:
   std::string model_, data_, against_;
   bool json_ = false;
-  int64_t batch_size_ = 16;
+  BatchFlag batch_;
   EngineFlags engine_;
   ImageFlags images_;
 };

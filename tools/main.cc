@@ -1,6 +1,5 @@
 #include <CLI/CLI.hpp>
 #include <filesystem>
-#include <iostream>
 
 #include "compiler/support/log.h"
 #include "compiler/support/names.h"
@@ -20,7 +19,7 @@ std::string examples(const std::vector<std::string>& lines) {
 }
 
 int complain(int code, std::string_view message) {
-  std::cerr << "qatc: " << message << "\n";
+  print_error(message);
   return code;
 }
 
@@ -35,10 +34,17 @@ int run(int argc, char** argv) {
        "qatc eval resnet18.qatc --data photos/eval --preprocess imagenet --against resnet18.pt",
        "qatc quantize --help"}));
 
-  const std::array commands = {quantize_command(),     prepare_command(), train_command(),
-                               convert_command(),      run_command(),     eval_command(),
-                               bench_command(),        dump_command(),    opt_command(),
-                               completion_command(app)};
+  std::vector<std::unique_ptr<Command>> commands;
+  for (const auto make : {quantize_command, prepare_command, train_command, convert_command,
+                          run_command, eval_command, bench_command, dump_command, opt_command})
+    commands.push_back(make());
+  commands.push_back(completion_command(app));
+  if (argc > 1 && argv[1] == std::string_view("--json-lines")) {
+    --argc, ++argv;
+    print_json_lines();
+    for (const auto make : {settings_command, plan_command, pack_command, unpack_command})
+      commands.push_back(make());
+  }
   bool verbose = false;
   bool quiet = false;
   std::vector<std::string> names;
@@ -54,8 +60,9 @@ int run(int argc, char** argv) {
 
   const std::string first = argc > 1 ? argv[1] : "";
   const auto chosen = std::ranges::find(names, first);
-  const std::string see =
-      sformat("\nSee `qatc {}--help`.", chosen == names.end() ? "" : first + " ");
+  const std::string see = prints_json_lines() ? ""
+                                              : sformat("\nSee `qatc {}--help`.",
+                                                        chosen == names.end() ? "" : first + " ");
   try {
     if (first.empty()) throw UsageError("give a command: " + join(names, ", "));
     if (chosen == names.end() && !first.starts_with('-')) {

@@ -71,11 +71,12 @@ void OutputFlags::write(const Conversion& conversion) const {
   report.source_bytes = bytes_of(conversion.model);
   report.output_bytes = bytes_of(output_);
   if (conversion.calibration) report.calibration_samples = conversion.calibration->size();
-  print(sformat("wrote  {}{}\n{}", output_,
+  print(sformat("wrote  {}{}\n", output_,
                 report.calibration_samples
                     ? sformat(", calibrated on {} samples", *report.calibration_samples)
-                    : "",
-                report.summary()));
+                    : ""),
+        "wrote");
+  print(report.summary());
 
   const report::Findings findings = study(conversion, wants_page());
   const std::string title =

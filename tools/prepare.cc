@@ -15,7 +15,7 @@ class Prepare final : public Command {
 
   void declare(const Flags& flags) override {
     flags.add("MODEL", model_, "A TorchScript file, or a torch.export archive").required();
-    flags.add("-o,--output", output_, "A file for torch.jit.load").value_name("FILE.pt").required();
+    flags.add("-o,--output", output_, "A TorchScript file").value_name("FILE.pt").required();
     flags.add("--qat", qat_, "For quantization-aware training, not calibration");
     shapes_.declare(flags);
     quantization_.declare(flags);

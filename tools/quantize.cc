@@ -1,5 +1,4 @@
 #include "compiler/frontend/prepared.h"
-#include "qatc/calibrate.h"
 #include "tools/bound_flags.h"
 #include "tools/shared_flags.h"
 
@@ -30,7 +29,7 @@ class Quantize final : public Command {
         .add("--effort", effort_,
              "high fits ranges, biases and rounding to the data; it takes minutes")
         .one_of({"normal", "high"});
-    declare_batch_size(flags, batch_size_);
+    batch_.declare(flags);
     bound_.declare(flags);
     quantization_.declare(flags);
     images_.declare(flags);
@@ -52,11 +51,12 @@ class Quantize final : public Command {
     if (!validation_.empty())
       validation = data::Dataset::open(validation_, input_specs(file), images_.preprocess());
 
-    Quantizer quantizer(file.module, data, batch_size_);
-    const auto outcome = bound_.search(quantizer, config, validation, batch_size_);
+    const int64_t batch_size = batch_.size(data.specs());
+    Quantizer quantizer(file.module, data, batch_size);
+    const auto outcome = bound_.search(quantizer, config, validation, batch_size);
     const Quantized result = quantizer.quantize(outcome ? outcome->config : config);
     output_.write({model_, result.int8, &result.original, &result.folded, result.steps, data,
-                   validation, batch_size_});
+                   validation, batch_size});
     bound_.write(output_, config, outcome);
   }
 
@@ -66,7 +66,7 @@ class Quantize final : public Command {
   std::string validation_;
   std::string effort_;
   int64_t samples_ = 0;
-  int64_t batch_size_ = kCalibrationBatch;
+  BatchFlag batch_;
   OutputFlags output_;
   BoundFlags bound_;
   QuantizationFlags quantization_;

@@ -23,7 +23,7 @@ class Run final : public Command {
         .required();
     flags.add("--intermediates", intermediates_,
               "For .qatc: each layer's integers too, as LAYER/output");
-    declare_batch_size(flags, batch_size_);
+    batch_.declare(flags);
     engine_.declare(flags);
     images_.declare(flags);
   }
@@ -37,10 +37,11 @@ class Run final : public Command {
       layers.emplace(frontend::import_program(runtime::load_program(model_)), engine_.options());
     }
     const auto data = data::Dataset::open(data_, model.inputs(), images_.preprocess());
+    const int64_t batch_size = batch_.size(data.specs());
     data::NpzWriter writer;
     Progress progress("running", data.size());
-    for (int64_t first = 0; first < data.size(); first += batch_size_) {
-      const std::vector<Tensor> inputs = data.batch(first, batch_size_).inputs;
+    for (int64_t first = 0; first < data.size(); first += batch_size) {
+      const std::vector<Tensor> inputs = data.batch(first, batch_size).inputs;
       if (layers) {
         for (const auto& [name, array] : layers->run(inputs)) writer.append(name, array);
       } else {
@@ -54,7 +55,7 @@ class Run final : public Command {
 
  private:
   std::string model_, data_, output_;
-  int64_t batch_size_ = 16;
+  BatchFlag batch_;
   bool intermediates_ = false;
   EngineFlags engine_;
   ImageFlags images_;

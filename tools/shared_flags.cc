@@ -3,6 +3,7 @@
 #include <llvm/ADT/StringExtras.h>
 
 #include "compiler/frontend/file_kind.h"
+#include "qatc/calibrate.h"
 #include "qatc/config_file.h"
 #include "runtime/kernels/isa.h"
 
@@ -130,8 +131,15 @@ std::vector<Tensor> ShapeFlags::inputs(const std::vector<data::InputSpec>& specs
   return blank_inputs(specs, shapes);
 }
 
-void declare_batch_size(const Flags& flags, int64_t& batch_size) {
-  flags.add("--batch-size", batch_size, "Samples at a time").within(1, 1e6);
+void BatchFlag::declare(const Flags& flags) {
+  flags
+      .add("--batch-size", given_, "Samples at a time (default: 16, or what the model is fixed to)")
+      .within(1, 1e6);
+}
+
+int64_t BatchFlag::size(const std::vector<data::InputSpec>& specs) const {
+  if (given_) return given_;
+  return specs.empty() ? kCalibrationBatch : specs[0].fixed_batch.value_or(kCalibrationBatch);
 }
 
 void check_output(const Path& output, std::string_view extension,

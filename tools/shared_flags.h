@@ -62,7 +62,16 @@ class ShapeFlags {
   std::vector<std::string> shapes_;
 };
 
-void declare_batch_size(const Flags& flags, int64_t& batch_size);
+class BatchFlag {
+ public:
+  void declare(const Flags& flags);
+
+  /// What was given; or else the one size that the model takes, or 16.
+  int64_t size(const std::vector<data::InputSpec>& specs) const;
+
+ private:
+  int64_t given_ = 0;
+};
 
 /// Checks that `output` can be written, has the extension, and is none of the `inputs`.
 void check_output(const Path& output, std::string_view extension,

@@ -72,7 +72,7 @@ class Train final : public Command {
 
  private:
   void declare_recipe(const Flags& flags) {
-    declare_batch_size(flags, recipe_.batch_size);
+    flags.add("--batch-size", recipe_.batch_size, "Samples at a time").within(1, 1e6);
     flags.add("--optimizer", optimizer_, "SGD has a momentum of 0.9").one_of({"adam", "sgd"});
     flags
         .add("--lr", recipe_.learning_rate,

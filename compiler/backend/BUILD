@@ -9,12 +9,20 @@ cc_library(
     ],
 )
 
+# fake_quant.py as a string literal.
+genrule(
+    name = "fake_quant_literal",
+    srcs = ["fake_quant.py"],
+    outs = ["fake_quant.inc"],
+    cmd = """(echo 'R"py(' && cat $< && echo ')py"') >$@""",
+)
+
 cc_library(
     name = "backend",
     srcs = glob(
         ["*.cc"],
         exclude = ["program.cc"],
-    ),
+    ) + ["fake_quant.inc"],
     hdrs = glob(
         ["*.h"],
         exclude = ["program.h"],

@@ -41,6 +41,7 @@ class Exporter {
  private:
   Value write(const Node& node) {
     if (node.is(Op::Input)) return write_input(node);
+    if (node.is(Op::SizeCheck) && takes_tokens_) return write_check(node);
     if (node.is(Op::Embedding)) return embedding(node);
     if (node.is(Op::Linear)) return linear(node);
     if (node.is(Op::SizeOf)) return *onnx_form(node, {stored(node.input())}, out_);
@@ -54,23 +55,36 @@ class Exporter {
   }
 
   /// Beyond the batch, only the lengths of token sequences stay dynamic: OpenVINO's int8 passes get
-  /// some graphs wrong unless it knows the images' size. And ONNX cannot assert, so a graph that
-  /// holds at some sizes alone gets the example's.
+  /// some graphs wrong unless it knows the images' size.
   Value write_input(const Node& node) {
     Type type = node.type();
-    const auto is_check = [](const Node& other) { return other.is(Op::SizeCheck); };
-    if (type.rank() > 0 && node.attributes().has("example") &&
-        (type.is_float() || llvm::any_of(graph_, is_check))) {
+    takes_tokens_ |= !type.is_float();
+    if (type.rank() > 0 && node.attributes().has("example") && type.is_float()) {
       type.shape = node.get<Ints>("example");
       type.shape[0] = kDynamic;
     }
     return out_.input(node.get<std::string>("name"), type);
   }
 
+  /// ONNX cannot assert. So the checks that fail are counted, and each output is reshaped to its
+  /// own shape plus that count, which a runtime refuses unless the count is 0.
+  Value write_check(const Node& node) {
+    const Value size = stored(node.input());
+    const Value holds = out_.op("Equal", {size, out_.integers({node.get<int64_t>("value")})});
+    const Value fails = out_.cast(out_.op("Not", {holds}), DType::I64);
+    failed_checks_ = failed_checks_.empty() ? fails : out_.op("Add", {failed_checks_, fails});
+    return size;
+  }
+
   void write_outputs(const Node& output) {
     const auto names = runtime::output_names(output.attributes(), output.operands().size());
-    for (const auto [name, value] : llvm::zip(names, output.operands()))
-      out_.output(name, real(*value), value->type());
+    for (const auto [name, node] : llvm::zip(names, output.operands())) {
+      Value value = real(*node);
+      if (!failed_checks_.empty())
+        value = out_.op("Reshape",
+                        {value, out_.op("Add", {out_.op("Shape", {value}), failed_checks_})});
+      out_.output(name, value, node->type());
+    }
   }
 
   /// A constant is written when it is first needed.
@@ -167,6 +181,8 @@ class Exporter {
   OnnxWriter out_;
   llvm::DenseMap<const Node*, Value> values_;
   std::vector<std::string> missing_;
+  bool takes_tokens_ = false;
+  Value failed_checks_;
 };
 
 }  // namespace

@@ -2,20 +2,21 @@
 
 #include <set>
 
-#include "compiler/backend/prepared_library.h"
 #include "compiler/backend/script_writer.h"
 #include "compiler/eval/aten_form.h"
-#include "compiler/eval/module_spec.h"
 #include "compiler/frontend/prepared.h"
 #include "compiler/ir/lexer.h"
 #include "compiler/ir/rounding.h"
-#include "compiler/ir/text.h"
 
 namespace qatc::backend {
 namespace {
 
 using ir::Node;
 using ir::Op;
+
+constexpr std::string_view kFakeQuantSource =
+#include "compiler/backend/fake_quant.inc"
+    ;
 
 const char* python(bool value) { return value ? "True" : "False"; }
 
@@ -63,29 +64,35 @@ class ForwardWriter {
   }
 
   void marker(const Node& node) {
-    const std::string operands = join(out_.operands(node), ", ");
+    const std::vector<std::string> operands = out_.operands(node);
+    const std::string& input = operands[0];
+    const std::string& range = operands[1];
     const auto& observer = node.get<std::string>("observer");
     const auto [bits, power_of_two] = ir::Rounding::of(node);
     const std::string rounding = sformat("{}, {}", (1 << bits) - 1, python(power_of_two));
-    const bool learned = observer == "learned";
-    if (learned) {
-      out_.line("if _observe and _batches == 0:");
-      out_.line("    self._fit_range({}, {}, {})", out_.name(&node.input()),
-                out_.name(node.operand(2)), rounding);
-      out_.line("    {}.copy_({})", out_.name(node.operand(1)), out_.name(node.operand(2)));
+    const std::string bounds = out_.name(&node, "bounds");
+    out_.line("{} = {}", bounds, range);
+    out_.line("if _observe:");
+    if (observer == "learned") {
+      out_.line("    if _batches == 0:");
+      out_.line("        {}.copy_(fit_range({}, {}))", operands.at(2), input, rounding);
+      out_.line("    {} = learned_range({}, {})", bounds, operands[2], operands.at(3));
+      out_.line("    {}.copy_({}.detach())", range, bounds);
+      out_.line("else:");
+      out_.line("    {} = held_range({}, {})", bounds, range, operands[3]);
+    } else if (observer == "min_max") {
+      out_.line("    {0}.copy_(union({0}, extremes({1})))", range, input);
+    } else if (observer == "moving_average") {
+      out_.line("    {0}.copy_(moving_average({0}, {1}, _batches))", range, input);
     } else {
-      out_.line("if _observe:");
-      out_.line("    self._{}({}{})", observer == "percentile" ? "histogram" : observer, operands,
-                observer == "moving_average" ? ", _batches" : "");
+      out_.line("    {0}.copy_(count_values({0}, {1}, {2}))", range, input, operands.at(2));
     }
-    out_.line("{} = {}", out_.name(&node), out_.name(&node.input()));
+    out_.line("{} = {}", out_.name(&node), input);
     if (node.is(Op::Observe)) return;
-    out_.line("{} = {}", out_.name(&node, "scale"),
-              out_.name(node.operand(1)));  // Read only if set below.
+    out_.line("{} = activation_scale({}, {})", out_.name(&node, "scale"), bounds, rounding);
     out_.line("if _simulate:");
-    out_.line("    {}, {} = self._{}fake_quant({}, {}{})", out_.name(&node),
-              out_.name(&node, "scale"), learned ? "learned_" : "", operands, rounding,
-              learned ? ", _observe" : "");
+    // A copy, which the backward pass can keep while the range moves on.
+    out_.line("    {} = fake_quant({}, {}.clone(), {})", out_.name(&node), input, bounds, rounding);
   }
 
   void dropout(const Node& node) {
@@ -123,7 +130,7 @@ class ForwardWriter {
     const std::string table = out_.name(&node, "weight");
     out_.line("{} = {}", table, out_.name(node.operand(1)));
     out_.line("if _simulate:");
-    out_.line("    {0} = self._quantize_table({0}, {1})", table, scheme_of(node));
+    out_.line("    {0} = quantize_table({0}, {1})", table, scheme_of(node));
     out_.line(
         "{} = {}", out_.name(&node),
         ScriptWriter::spell(eval::aten_form(node.spec()), {{out_.name(&node.input()), table}}));
@@ -151,21 +158,22 @@ class ForwardWriter {
                               : sformat("{0}.new_zeros([{0}.size(0)])", weight));
     const std::string_view indent = unfused ? "    " : "";
     if (unfused) {
-      const std::string eps = ir::float_text(node.get<double>("eps"));
+      const std::string gain =
+          sformat("norm_gain({}, {}, {})", out_.name(node.operand(3)), out_.name(node.operand(6)),
+                  ir::float_text(node.get<double>("eps")));
       out_.line("if _live:");
       if (rounded) {
         out_.line("    if _simulate:");
-        out_.line("        {0} = self._live_weight({0}, {1}, {2}, {3}, {4})", weight,
-                  out_.name(node.operand(3)), out_.name(node.operand(6)), eps, scheme);
+        out_.line("        {0} = live_weight({0}, {1}, {2})", weight, gain, scheme);
       }
       out_.line("    {} = {}", result, batch_norm(node, apply, "True"));
       out_.line("else:");
-      out_.line("    {0}, {1} = self._fold({0}, {1}, {2}, {3})", weight, bias, statistics(node),
-                eps);
+      out_.line("    {0}, {1} = fold({0}, {1}, {2}, {3}, {4})", weight, bias, gain,
+                out_.name(node.operand(4)), out_.name(node.operand(5)));
     }
     if (rounded) {
       out_.line("{}if _simulate:", indent);
-      out_.line("{0}    {1}, {2} = self._quantize_layer({1}, {2}, {3}, {4})", indent, weight, bias,
+      out_.line("{0}    {1}, {2} = quantize_layer({1}, {2}, {3}, {4})", indent, weight, bias,
                 out_.name(ir::marker_of(node.input()), "scale"), scheme);
     }
     out_.line("{}{} = {}", indent, result, apply);
@@ -193,14 +201,27 @@ void adopt_constants(ir::Graph& graph, std::vector<eval::StateEntry>& state) {
 
 }  // namespace
 
+std::string prepared_methods(const ir::Graph& graph, bool training) {
+  std::string source;
+  const auto add_switch = [&](std::string_view flag, std::string_view on, std::string_view off) {
+    source += sformat("def {}(self):\n    self.qatc.{}.fill_(1)\n", on, flag);
+    source += sformat("def {}(self):\n    self.qatc.{}.fill_(0)\n", off, flag);
+  };
+  add_switch("observer_enabled", "enable_observer", "disable_observer");
+  if (training) {
+    add_switch("bn_frozen", "freeze_bn_stats", "update_bn_stats");
+    add_switch("fake_quant_enabled", "enable_fake_quant", "disable_fake_quant");
+  }
+  return source + ForwardWriter(graph, training).run();
+}
+
 eval::ScriptModule to_prepared_module(const ir::Graph& graph, std::vector<eval::StateEntry> state,
                                       bool training) {
-  if (llvm::any_of(state, [](const auto& entry) { return entry.name.starts_with("qatc."); })) {
-    fail("the model has a submodule named 'qatc', which is the name of qatc's own; rename it");
-  }
   eval::ModuleSpec spec{.class_name = "Prepared", .state = std::move(state), .training = training};
-  const auto add_flag = [&](std::string_view name, int64_t value) {
-    spec.state.push_back({sformat("qatc.{}", name), Tensor::of<int64_t>({}, {value})});
+  const auto add_flag = [&](std::string_view flag, int64_t value) {
+    const std::string name = sformat("qatc.{}", flag);
+    if (std::ranges::find(spec.state, name, &eval::StateEntry::name) == spec.state.end())
+      spec.state.push_back({name, Tensor::of<int64_t>({}, {value})});
   };
   add_flag("batches", 0);
   add_flag("observer_enabled", 1);
@@ -210,12 +231,10 @@ eval::ScriptModule to_prepared_module(const ir::Graph& graph, std::vector<eval::
   }
   ir::Graph named = graph.clone();
   adopt_constants(named, spec.state);
-  const std::string text = sformat("{}{}\n{}", frontend::kGraphHeader, frontend::kGraphVersion,
-                                   ir::print(named, ir::Values::Unnamed));
-  spec.computed.push_back(
-      {frontend::kGraphAttribute, {.kind = ir::Expr::Kind::String, .text = text}});
-  spec.source = sformat("{}{}\n{}", observer_methods(), training ? training_methods() : "",
-                        ForwardWriter(named, training).run());
+  spec.computed.push_back({frontend::kGraphAttribute,
+                           {.kind = ir::Expr::Kind::String, .text = frontend::to_text(named)}});
+  spec.functions = kFakeQuantSource.substr(kFakeQuantSource.find("\ndef "));
+  spec.source = prepared_methods(named, training);
   return eval::build_module(spec);
 }
 

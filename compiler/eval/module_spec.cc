@@ -12,13 +12,23 @@ namespace {
 
 namespace jit = torch::jit;
 
-struct OpNamespaces final : jit::Resolver {
+const c10::QualifiedName kNamespace("__torch__.qatc");
+
+/// What a name in the source stands for: a namespace of ops, or one of the unit's functions.
+struct Names final : jit::Resolver {
+  explicit Names(std::shared_ptr<jit::CompilationUnit> functions) : unit(std::move(functions)) {}
+
   std::shared_ptr<jit::SugaredValue> resolveValue(const std::string& name,
                                                   jit::GraphFunction& /*function*/,
                                                   const jit::SourceRange& /*place*/) override {
-    if (name != "aten" && name != "prim" && name != "quantized") return nullptr;
-    return std::make_shared<jit::BuiltinModule>(name);
+    if (name == "torch") return std::make_shared<jit::BuiltinModule>("aten");
+    if (name == "aten" || name == "prim" || name == "quantized")
+      return std::make_shared<jit::BuiltinModule>(name);
+    jit::Function* function = unit->find_function(c10::QualifiedName(kNamespace, name));
+    return function ? std::make_shared<jit::FunctionValue>(function) : nullptr;
   }
+
+  std::shared_ptr<jit::CompilationUnit> unit;
 };
 
 /// Making a quantized tensor warns that PyTorch has deprecated them, which the user cannot help.
@@ -34,7 +44,7 @@ class ModuleTree {
   jit::Module at(const std::string& path) {
     if (const auto found = modules_.find(path); found != modules_.end()) return found->second;
     const std::string name = path.empty() ? spec_.class_name : sformat("Part{}", modules_.size());
-    jit::Module module(c10::QualifiedName("__torch__.qatc." + name), unit_);
+    jit::Module module(c10::QualifiedName(kNamespace, name), unit_);
     module.register_attribute("training", c10::BoolType::get(), spec_.training);
     modules_.emplace(path, module);
     if (!path.empty()) at(parent_of(path)).register_module(last_of(path), module);
@@ -83,7 +93,9 @@ ScriptModule build_module(const ModuleSpec& spec) {
       root.register_attribute(name, value.type(), value);
     }
   });
-  if (!spec.source.empty()) root.define(spec.source, std::make_shared<OpNamespaces>());
+  const auto names = std::make_shared<Names>(root._ivalue()->compilation_unit());
+  if (!spec.functions.empty()) names->unit->define(kNamespace, spec.functions, names, nullptr);
+  if (!spec.source.empty()) root.define(spec.source, names);
   return ScriptModule(root);
 }
 

@@ -17,7 +17,8 @@ struct ModuleSpec {
   std::string class_name;
   std::vector<StateEntry> state;  ///< The dots in the names make the submodules.
   std::vector<Computed> computed;
-  std::string source;  ///< The methods. They reach ops as `aten.relu` and `quantized.add`.
+  std::string source;     ///< The methods. They reach ops as `aten.relu` and `quantized.add`.
+  std::string functions;  ///< For the methods to call. They reach ops as `torch.relu`.
   bool training = false;
   std::vector<std::string> modules;  ///< The paths of submodules that may have no state.
 };

@@ -19,7 +19,7 @@ ScriptModule::ScriptModule(const torch::jit::Module& module)
     : module_(std::make_shared<torch::jit::Module>(module)) {}
 
 std::vector<std::string> ScriptModule::input_names() const {
-  if (!has_method("forward")) fail("the model has no forward method; trace or script that");
+  if (!has_method("forward")) fail("the model has no forward method; export a module that has one");
   std::vector<std::string> names;
   const auto& arguments = module_->get_method("forward").function().getSchema().arguments();
   for (const c10::Argument& argument : std::span(arguments).subspan(1)) {
@@ -60,6 +60,8 @@ void ScriptModule::train(bool on) const {
     if (part.hasattr("training")) part.setattr("training", on);  // A frozen module has no mode.
   }
 }
+
+bool ScriptModule::is_training() const { return module_->is_training(); }
 
 ScriptModule ScriptModule::copy_to_cpu() const {
   // Through its file form, which keeps tied tensors tied and parameters leaves.

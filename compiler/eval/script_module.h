@@ -39,6 +39,7 @@ class ScriptModule {
   void call(const std::string& method) const;
   bool has_method(const std::string& method) const;
   void train(bool on) const;
+  bool is_training() const;
 
   ScriptModule copy_to_cpu() const;
 

@@ -20,9 +20,14 @@ Node* Builder::add(ir::NodeSpec spec) {
   return node;
 }
 
-ir::Graph Builder::finish() && {
-  graph_.erase_dead_nodes();
-  return std::move(graph_);
+void Builder::check(Node* size, int64_t value) {
+  // A check that `a == 3` holds is a check that `a` is 3.
+  const bool is_equation =
+      size->is(Op::SizeArithmetic) && size->get<std::string>("function") == "eq";
+  if (const auto other =
+          is_equation && value == 1 ? size->operand(1)->constant_size() : std::nullopt)
+    return check(size->operand(0), *other);
+  add({Op::SizeCheck, {size}, {{"value", value}}});
 }
 
 void Builder::drop_checks_after(Node* node) {

@@ -23,7 +23,8 @@ class Builder {
   /// The last node so far, and a way to forget the checks that came after such a one.
   Node* last() { return &*std::prev(graph_.end()); }
   void drop_checks_after(Node* node);
-  ir::Graph finish() &&;
+  /// With the nodes that nothing uses.
+  ir::Graph finish() && { return std::move(graph_); }
 
   // Sizes. Each is made once, and those that are known are constants.
   Node* size(int64_t value);
@@ -32,7 +33,7 @@ class Builder {
   Node* arithmetic(const std::string& function, Node* a, Node* b);
   Node* product(llvm::ArrayRef<Node*> sizes);
   Node* ceil_div(Node* a, Node* b);
-  void check(Node* size, int64_t value) { add({ir::Op::SizeCheck, {size}, {{"value", value}}}); }
+  void check(Node* size, int64_t value);
 
   // Movement. Axes count from the front.
   Node* reshape(Node* tensor, llvm::ArrayRef<Node*> sizes);

@@ -2,96 +2,24 @@
 
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringExtras.h>
+#include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/api/module.h>
+#include <torch/csrc/jit/frontend/schema_matching.h>
 #include <torch/csrc/jit/ir/ir.h>
-
-#include <nlohmann/json.hpp>
 
 #include "compiler/eval/module_spec.h"
 #include "compiler/eval/torch_bridge.h"
+#include "compiler/frontend/export_guards.h"
+#include "compiler/frontend/export_schema.h"
 #include "compiler/frontend/missing_ops.h"
+#include "compiler/support/log.h"
 
 namespace qatc::frontend {
 namespace {
 
 namespace jit = torch::jit;
-using Json = nlohmann::json;
-using Read = std::function<Tensor(const std::string&)>;
+using namespace export_schema;
 using Values = std::vector<jit::Value*>;
-
-/// Python writes Infinity and NaN, which JSON lacks. They become strings.
-Json parse(std::string_view text) {
-  std::string strict;
-  for (bool quoted = false; !text.empty();) {
-    const size_t word =
-        text.starts_with("-Infinity")
-            ? 9
-            : (text.starts_with("Infinity") ? 8 : (text.starts_with("NaN") ? 3 : 0));
-    const size_t length = word && !quoted ? word : (text[0] == '\\' ? 2 : 1);
-    const std::string_view mark = word && !quoted ? "\"" : "";
-    strict.append(mark).append(text.substr(0, length)).append(mark);
-    quoted ^= text[0] == '"';
-    text.remove_prefix(std::min(length, text.size()));
-  }
-  return Json::parse(strict, [](int depth, Json::parse_event_t, Json&) {
-    if (depth > 200) fail("it nests more than 200 deep");
-    return true;
-  });
-}
-
-/// A union is an object with one key.
-std::pair<std::string, const Json&> alternative(const Json& value) {
-  if (!value.is_object() || value.size() != 1) fail("it is damaged; export it again");
-  return {value.begin().key(), value.front()};
-}
-
-at::ScalarType scalar_type(const Json& number) {
-  constexpr int kBool = 12;  // Up to here, the numbers are one more than LibTorch's.
-  if (number == kBool + 1) return at::kBFloat16;
-  if (number < 1 || number > kBool) fail("it has a tensor of a type that qatc lacks");
-  return static_cast<at::ScalarType>(number.get<int>() - 1);
-}
-
-/// The example's extent stands in for a dynamic one.
-int64_t extent_of(const Json& size) {
-  return (size.contains("as_expr") ? size["as_expr"].at("hint") : size).at("as_int");
-}
-
-Shape extents_of(const Json& sizes) {
-  Shape shape;
-  for (const Json& size : sizes) shape.push_back(extent_of(size));
-  return shape;
-}
-
-/// The parameters, buffers and constants, by name. Tied ones share their elements.
-std::map<std::string, eval::StateEntry> read_tensors(const Read& read) {
-  std::map<std::string, eval::StateEntry> entries;
-  std::map<std::string, Tensor> known;
-  for (const std::string kind : {"weights", "constants"}) {
-    const Json config = parse(as_text(read(sformat("data/{0}/model_{0}_config.json", kind))));
-    for (const auto& [name, entry] : config.at("config").items()) {
-      if (entry.at("use_pickle") == true)
-        fail("'{}' is no plain tensor; export the float model", name);
-      const Json& meta = entry.at("tensor_meta");
-      const auto [place, is_new] = known.try_emplace(entry.dump());
-      if (is_new) {
-        const Tensor bytes =
-            read(sformat("data/{}/{}", kind, entry.at("path_name").get<std::string>()));
-        const Shape shape = extents_of(meta.at("sizes"));
-        require_memory(4 * element_count(shape));
-        const at::Tensor tensor = eval::to_torch(bytes)
-                                      .view(scalar_type(meta.at("dtype")))
-                                      .as_strided(shape, extents_of(meta.at("strides")),
-                                                  extent_of(meta.at("storage_offset")));
-        place->second = eval::from_torch(tensor.is_floating_point() && entry.at("is_param") == true
-                                             ? tensor.to(at::kFloat)
-                                             : tensor);
-      }
-      entries[name] = {name, place->second, entry.at("is_param"), meta.at("requires_grad")};
-    }
-  }
-  return entries;
-}
 
 /// The op that LibTorch has for a target such as "torch.ops.aten.add.Tensor" or "_operator.mul".
 std::string op_name(llvm::StringRef target) {
@@ -110,12 +38,36 @@ std::string op_name(llvm::StringRef target) {
   return renamed.contains(name) ? renamed.at(name) : "aten::" + name.str();
 }
 
+bool wants_tensor(const c10::FunctionSchema& schema, const std::string& argument) {
+  const auto index = schema.argumentIndexWithName(argument);
+  return index && schema.arguments()[*index].type()->kind() == c10::TypeKind::TensorType;
+}
+
+/// The overload that a node names. The archive spells `x + 1` as add.Tensor, so where a number
+/// stands for `other`, it is that overload's twin for numbers. Null if LibTorch names it otherwise.
+std::shared_ptr<jit::Operator> overload_of(const std::string& name, const Json& node) {
+  std::string overload =
+      llvm::StringRef(node.at("target").get<std::string>()).rsplit('.').second.str();
+  if (overload == "default") overload.clear();
+  const bool by_number = llvm::any_of(node.at("inputs"), [](const Json& input) {
+    return input.at("name") == "other" && !input.at("arg").contains("as_tensor");
+  });
+  const bool of_tensor =
+      !node["inputs"].empty() && node["inputs"][0].at("arg").contains("as_tensor");
+  if (by_number && of_tensor) {
+    const std::string twin = overload == "Tensor_mode" ? "Scalar_mode" : "Scalar";
+    if (auto found = jit::findOperatorFor({name, twin})) return found;
+  }
+  return jit::findOperatorFor({name, overload});
+}
+
 /// The user's innermost frame, as a trace spells it.
 std::string frame_of(llvm::StringRef stack) {
   std::string found;
   for (llvm::StringRef line : llvm::split(stack, '\n')) {
     line = line.trim();
-    if (!line.consume_front("File \"") || line.contains("/torch/")) continue;
+    if (!line.consume_front("File \"") || line.contains("/torch/") || line.contains("/qatc/_"))
+      continue;
     const auto [path, rest] = line.split("\", line ");
     found = sformat("{}({}): forward\n", path.str(), rest.split(',').first.str());
   }
@@ -124,18 +76,31 @@ std::string frame_of(llvm::StringRef stack) {
 
 class GraphWriter {
  public:
-  GraphWriter(const jit::Module& module, const std::map<std::string, eval::StateEntry>& tensors)
-      : self_(graph_->addInput("self")->setType(module.type())), tensors_(tensors) {}
+  GraphWriter(const jit::Module& module, const std::map<std::string, eval::StateEntry>& tensors,
+              std::vector<std::string> input_names)
+      : self_(graph_->addInput("self")->setType(module.type())),
+        tensors_(tensors),
+        input_names_(std::move(input_names)) {}
 
-  std::shared_ptr<jit::Graph> write(const Json& source, std::vector<Type>& inputs) {
+  std::shared_ptr<jit::Graph> write(const Json& program, std::vector<Type>& inputs) {
+    const Json& source = program.at("graph_module");
     const Json& graph = source.at("graph");
     const Json& signature = source.at("signature");
     for (const Json& spec : signature.at("input_specs"))
       declare(spec, graph.at("tensor_values"), inputs);
+    write_guards(program);
     write_nodes(graph.at("nodes"));
     Values results;
     for (const Json& spec : signature.at("output_specs")) {
-      if (spec.contains("user_output")) results.push_back(argument(spec["user_output"].at("arg")));
+      const auto [kind, about] = alternative(spec);
+      if (kind == "user_output") results.push_back(argument(about.at("arg")));
+      for (const char* key : {"buffer_name", "parameter_name"}) {
+        if (!kind.ends_with("_mutation") || !about.contains(key)) continue;
+        fail(
+            "it changes '{}', and an int8 model keeps no state; export it in eval mode, or pass "
+            "the state in and return it",
+            about[key].get<std::string>());
+      }
     }
     std::ranges::reverse(results);
     const Json nest = parse(
@@ -162,7 +127,9 @@ class GraphWriter {
                             ? DType::F32
                             : eval::dtype_of(at::empty({0}, type)).value_or(DType::I64),
                         extents_of(metas[name].at("sizes"))});
-      values_[name] = graph_->addInput(name)->setType(c10::TensorType::get());
+      const size_t index = inputs.size() - 1;
+      values_[name] = graph_->addInput(index < input_names_.size() ? input_names_[index] : name)
+                          ->setType(c10::TensorType::get());
       return;
     }
     if (!about.contains(kind + "_name") || kind == "custom_obj")
@@ -176,6 +143,35 @@ class GraphWriter {
     value = self_;
     for (const llvm::StringRef part : llvm::split(path, '.'))
       value = graph_->insertGetAttr(value, part.str());
+  }
+
+  /// Ahead of all else, `forward` asserts what the export assumed of the inputs' sizes.
+  void write_guards(const Json& program) {
+    const eval::ScriptModule guards = [&] {
+      try {
+        return eval::guarded([&] {
+          return eval::build_module({.class_name = "Guards", .source = guards_method(program)});
+        });
+      } catch (const Error& error) {
+        fail(
+            "qatc cannot read its conditions on the inputs' sizes ({}); export it with fewer "
+            "dynamic sizes",
+            error.what());
+      }
+    }();
+    const auto checks = guards.get().get_method("forward").graph()->copy();
+    checks->eraseInput(0);
+    jit::insertGraph(*graph_, *checks, graph_->inputs().slice(1));
+  }
+
+  /// A condition on sizes that the graph itself asserts.
+  void write_assertion(const Json& node) {
+    jit::Node* branch = graph_->insertNode(
+        graph_->create(c10::prim::If, {argument(node.at("inputs").at(0).at("arg"))}, 0));
+    branch->addBlock();
+    const jit::WithInsertPoint otherwise(branch->addBlock());
+    graph_->insert(c10::prim::RaiseException,
+                   {c10::IValue(node["inputs"].at(1).at("arg").value("as_string", ""))});
   }
 
   jit::Value* list(const c10::TypePtr& type, const Json& items,
@@ -210,17 +206,26 @@ class GraphWriter {
       return value.is_string() ? std::stod(value.get<std::string>()) : value.get<double>();
     if (kind == "as_string") return value.get<std::string>();
     if (kind == "as_ints") return value.get<std::vector<int64_t>>();
-    if (kind == "as_floats") return value.get<std::vector<double>>();
+    if (kind == "as_bools") return c10::IValue(value.get<std::vector<bool>>());
+    if (kind == "as_floats") {
+      std::vector<double> items;
+      for (const Json& item : value) items.push_back(literal("as_float", item).toDouble());
+      return items;
+    }
     if (kind == "as_scalar_type")
       return at::isReducedFloatingType(scalar_type(value)) ? at::kFloat : scalar_type(value);
     if (kind == "as_device") return c10::Device(c10::kCPU);
-    if (kind == "as_layout") return at::kStrided;
+    constexpr int kStrided = 7;
+    if (kind == "as_layout" && value == kStrided) return at::kStrided;
     if (kind == "as_memory_format") {
       return std::array{at::MemoryFormat::Contiguous, at::MemoryFormat::ChannelsLast,
                         at::MemoryFormat::ChannelsLast3d, at::MemoryFormat::Preserve}
           .at(value.get<size_t>() - 1);
     }
-    fail("it has an argument '{}', which qatc does not read; trace the model instead", kind);
+    fail(
+        "it has an argument of the kind '{}', which qatc does not read; upgrade qatc, or export "
+        "the part before it",
+        kind);
   }
 
   void define(const Json& output, jit::Value* value) {
@@ -252,6 +257,7 @@ class GraphWriter {
   void write_nodes(const Json& nodes) {
     for (const Json& node : nodes) {
       const std::string name = op_name(node.at("target").get<std::string>());
+      if (name == "aten::_assert_scalar") write_assertion(node);
       if (name.starts_with("aten::_assert") || name.starts_with("aten::sym_constrain")) continue;
       if (name.starts_with("higher_order::")) {
         inline_region(name, node);
@@ -262,10 +268,13 @@ class GraphWriter {
       const std::string frame = frame_of(notes.value("stack_trace", ""));
       const jit::SourceRange place(std::make_shared<jit::Source>(frame), 0, frame.size());
       graph_->set_current_scope(scope(kInModule, path));
+      const Json marks = parse(notes.value("custom", "{}"));
       jit::Node* before = graph_->return_node()->prev();
       write_call(name, node, place);
       for (jit::Node* made = before->next(); made != graph_->return_node(); made = made->next()) {
         for (Call* call : open_) call->nodes.push_back(made);
+        if (marks.contains(kSiteAttribute))
+          made->i_(c10::Symbol::attr(kSiteAttribute), marks[kSiteAttribute]);
       }
     }
   }
@@ -280,20 +289,48 @@ class GraphWriter {
     };
     const bool has_mode =
         name.find("dropout") != std::string::npos || llvm::any_of(node.at("inputs"), is_given);
+    const std::shared_ptr<jit::Operator> overload = by_position ? nullptr : overload_of(name, node);
     std::vector<jit::NamedValue> positional;
     std::vector<jit::NamedValue> named;
     for (const Json& input : node["inputs"]) {
       const std::string key = input.at("name");
-      const bool is_mode = has_mode && (key == "train" || key == "training");
-      jit::Value* value = is_mode ? graph_->insertConstant(false) : argument(input.at("arg"));
-      by_position || (named.empty() && key == "self") ? positional.emplace_back(value)
-                                                      : named.emplace_back(key, value);
+      jit::Value* value = argument(input.at("arg"));
+      if (has_mode && (key == "train" || key == "training")) value = graph_->insertConstant(false);
+      if (key == "dropout_p") value = graph_->insertConstant(0.0);
+      if (overload && wants_tensor(overload->schema(), key)) value = as_tensor(value);
+      by_position || (named.empty() && positional.empty() && key == "self")
+          ? positional.emplace_back(value)
+          : named.emplace_back(key, value);
     }
     jit::Value* result =
-        graph_->insert(c10::Symbol::fromQualString(name), positional, named, place);
+        overload ? insert(overload->schema(), positional, named, place)
+                 : graph_->insert(c10::Symbol::fromQualString(name), positional, named, place);
     if (outputs.size() == 1) return define(outputs[0], result);
     for (size_t i = 0; i < outputs.size(); ++i)
       define(outputs[i], result->node()->input(i));  // It is a tuple.
+  }
+
+  jit::Value* insert(const c10::FunctionSchema& schema, at::ArrayRef<jit::NamedValue> positional,
+                     at::ArrayRef<jit::NamedValue> named, const jit::SourceRange& place) {
+    const jit::MatchedSchema matched = jit::matchSchema(schema, place, *graph_, positional, named);
+    jit::Node* call = graph_->insertNode(
+        graph_->create(c10::Symbol::fromQualString(schema.name()), matched.inputs, 0));
+    call->setSourceRange(place);
+    for (const c10::TypePtr& type : matched.return_types) call->addOutput()->setType(type);
+    if (call->outputs().size() == 1) return call->output();
+    return graph_->insertNode(graph_->createTuple(call->outputs()))->output();
+  }
+
+  /// A number as a tensor without axes, which takes part in type promotion as the number did.
+  jit::Value* as_tensor(jit::Value* value) {
+    const c10::TypeKind kind = value->type()->kind();
+    if (kind == c10::TypeKind::TensorType) return value;
+    const at::ScalarType type = kind == c10::TypeKind::FloatType
+                                    ? at::kFloat
+                                    : (kind == c10::TypeKind::BoolType ? at::kBool : at::kLong);
+    if (const auto number = jit::toIValue(value))
+      return graph_->insertConstant(at::scalar_tensor(number->toScalar(), type));
+    return graph_->insert(c10::aten::scalar_tensor, {value}, {{"dtype", c10::IValue(type)}});
   }
 
   /// What runs without gradients, or with autocast, is part of the graph like the rest.
@@ -338,11 +375,13 @@ class GraphWriter {
     for (const Json& key : context.starts_with('[') ? parse(context) : Json::array()) {
       keys.push_back(graph_->insertConstant(key.is_string() ? key.get<std::string>() : key.dump()));
     }
-    if (keys.empty() || keys.size() != items.size())
-      return graph_->insertNode(graph_->createTuple(items))->output();
     const bool is_flat = llvm::all_of(
         items, [](const jit::Value* item) { return item->type()->cast<c10::TensorType>(); });
     const c10::TypePtr type = is_flat ? c10::TypePtr(c10::TensorType::get()) : c10::AnyType::get();
+    if (spec["type"] == "builtins.list")
+      return graph_->insertNode(graph_->createList(type, items))->output();
+    if (keys.empty() || keys.size() != items.size())
+      return graph_->insertNode(graph_->createTuple(items))->output();
     return graph_->insertNode(graph_->createDict(c10::StringType::get(), type, keys, items))
         ->output();
   }
@@ -371,6 +410,7 @@ class GraphWriter {
   std::shared_ptr<jit::Graph> graph_ = std::make_shared<jit::Graph>();
   jit::Value* self_;
   const std::map<std::string, eval::StateEntry>& tensors_;
+  std::vector<std::string> input_names_;
   std::map<std::string, jit::Value*> values_;
   std::deque<Call> calls_;
   std::vector<Call*> open_;
@@ -393,17 +433,30 @@ eval::ScriptModule module_tree(const Json& source,
 
 }  // namespace
 
-ModelFile load_export_archive(const Read& read) {
+ModelFile load_export_archive(const ReadRecord& read, std::vector<std::string> input_names) {
   const Json program = parse(as_text(read(kExportedGraph)));
-  constexpr int kSchema = 8;
-  if (program.at("schema_version").at("major") != kSchema)
-    fail("it is not in version {} of torch.export's schema; upgrade qatc, or trace the model",
-         kSchema);
+  const int major = program.at("schema_version").at("major");
+  const int minor = program["schema_version"].at("minor");
+  if (major != kMajor) {
+    fail("it is in version {}.{} of torch.export's schema, and this qatc reads version {}; {}",
+         major, minor, kMajor,
+         major > kMajor ? "upgrade qatc" : "export it again with PyTorch 2.9 or later");
+  }
+  // PyTorch raises the minor version for compatible additions, and an unknown one is refused below.
+  if (minor > kMinor) {
+    log_warning(
+        sformat("the archive is in version {}.{} of torch.export's schema, and this qatc "
+                "knows up to {}.{}; upgrade qatc",
+                major, minor, kMajor, kMinor));
+  }
   const Json& source = program.at("graph_module");
   const auto tensors = read_tensors(read);
   ModelFile file{module_tree(source, tensors)};
   const jit::Module& module = file.module.get();
-  const auto graph = GraphWriter(module, tensors).write(source, file.traced_inputs);
+  const auto graph =
+      GraphWriter(module, tensors, std::move(input_names)).write(program, file.traced_inputs);
+  file.fixed_batch = fixed_batch(program);
+  file.keyword_inputs = keyword_inputs(program);
   const c10::QualifiedName name(*module.type()->name(), "forward");
   module.type()->addMethod(module._ivalue()->compilation_unit()->create_function(name, graph));
   return file;

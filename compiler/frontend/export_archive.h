@@ -11,9 +11,16 @@ namespace qatc::frontend {
 constexpr std::string_view kInModule = "qatc in ";
 constexpr std::string_view kLeavesModule = "qatc leaves ";
 
-constexpr const char* kExportedGraph = "models/model.json";
+/// The attribute of a node, and the key in its `custom` metadata, that has Recording::Call::site.
+constexpr const char* kSiteAttribute = "qatc_site";
 
-/// `read` gives the bytes of a record of the archive.
-ModelFile load_export_archive(const std::function<Tensor(const std::string&)>& read);
+constexpr const char* kExportedGraph = "models/model.json";
+/// A line for each input, if the Python package wrote the archive. Export's names are lower case.
+constexpr const char* kInputNames = "extra/qatc_inputs";
+
+/// Gives the bytes of a record of the archive.
+using ReadRecord = std::function<Tensor(const std::string&)>;
+
+ModelFile load_export_archive(const ReadRecord& read, std::vector<std::string> input_names);
 
 }  // namespace qatc::frontend

@@ -39,7 +39,7 @@ void require_zip_archive(const Path& path) {
   if (head.size() > 9 && head.substr(8, 2) == "{\"")
     kind = "a safetensors file: weights without a graph";
   if (head.starts_with("\x08") && path.extension() == ".onnx") kind = "an ONNX file";
-  fail("{} is {}. {}", name, kind, kHowToTrace);
+  fail("{} is {}. {}", name, kind, kHowToExport);
 }
 
 }  // namespace qatc::frontend

@@ -12,9 +12,12 @@ bool has_zip_directory(const Path& path);
 /// Throws an Error that says what the file is, unless it starts and ends as a zip archive does.
 void require_zip_archive(const Path& path);
 
-/// The lines that make a TorchScript file.
-constexpr std::string_view kHowToTrace =
-    "qatc takes a TorchScript file. With the model built and its weights loaded, run:\n"
-    "  torch.jit.trace(model.eval(), example_input).save(\"model.pt\")";
+/// The line that makes a file that qatc takes.
+constexpr std::string_view kHowToExport =
+    "qatc takes a file from torch.export or torch.jit. With the model built and its weights "
+    "loaded, run:\n"
+    "  torch.export.save(torch.export.export(model.eval(), (example,),\n"
+    "      dynamic_shapes=({0: torch.export.Dim.AUTO},)), \"model.pt2\")\n"
+    "or give the model itself to qatc.quantize in Python";
 
 }  // namespace qatc::frontend

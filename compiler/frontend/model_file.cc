@@ -2,7 +2,7 @@
 
 #include <caffe2/serialize/inline_container.h>
 #include <llvm/ADT/STLExtras.h>
-#include <llvm/ADT/StringRef.h>
+#include <llvm/ADT/StringExtras.h>
 #include <torch/csrc/jit/serialization/import.h>
 #include <torch/csrc/jit/serialization/import_read.h>
 
@@ -67,7 +67,7 @@ void require_torchscript(PyTorchStreamReader& archive, const Path& path) {
                ? "a pickled module, which needs its Python source"
                : "a state dict or checkpoint: weights without a graph";
   }
-  fail("{} is {}. {}", path.string(), kind, kHowToTrace);
+  fail("{} is {}. {}", path.string(), kind, kHowToExport);
 }
 
 std::vector<Type> read_traced_inputs(PyTorchStreamReader& archive) {
@@ -131,7 +131,13 @@ ModelFile load_model(const Path& path, const std::vector<std::string>& extra_fil
         const auto [data, size] = archive->getRecord(name);
         return Tensor::borrow(DType::U8, {static_cast<int64_t>(size)}, data.get()).clone();
       };
-      return at_place(path.string(), [&] { return load_export_archive(read); });
+      std::vector<std::string> names;
+      if (archive->hasRecord(kInputNames)) {
+        const Tensor lines = read(kInputNames);
+        for (const llvm::StringRef name : llvm::split(as_text(lines), '\n'))
+          names.push_back(name.str());
+      }
+      return at_place(path.string(), [&] { return load_export_archive(read, names); });
     }
     eval::guarded([&] { require_torchscript(*archive, path); });
     allow_missing_ops(*archive);

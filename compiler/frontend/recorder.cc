@@ -5,8 +5,10 @@
 
 #include "compiler/eval/aten.h"
 #include "compiler/eval/torch_bridge.h"
+#include "compiler/frontend/export_archive.h"
 #include "compiler/frontend/missing_ops.h"
 #include "compiler/frontend/output_names.h"
+#include "compiler/support/names.h"
 #include "runtime/format/program.h"
 
 namespace qatc::frontend {
@@ -16,64 +18,6 @@ using c10::IValue;
 using ir::Op;
 using Kind = ir::Expr::Kind;
 using Values = std::vector<IValue>;
-
-IValue make_symbol(IValue example, std::shared_ptr<Variable> variable, ir::Node* size = nullptr) {
-  auto symbol = c10::make_intrusive<Symbol>();
-  symbol->example = std::move(example);
-  symbol->variable = std::move(variable);
-  symbol->size = size;
-  return IValue::make_capsule(std::move(symbol));
-}
-
-/// A copy of nested lists and tuples with `change` applied to everything else in them.
-IValue map_leaves(const IValue& value, const std::function<IValue(const IValue&)>& change) {
-  if (value.isList()) {
-    c10::impl::GenericList list(value.toList().elementType());
-    for (const IValue& item : value.toListRef()) list.push_back(map_leaves(item, change));
-    return list;
-  }
-  if (!value.isTuple()) return change(value);
-  Values items;
-  for (const IValue& item : value.toTupleRef().elements())
-    items.push_back(map_leaves(item, change));
-  return c10::ivalue::Tuple::create(std::move(items));
-}
-
-bool any_symbol(const IValue& value, const std::function<bool(const Symbol&)>& test) {
-  bool found = false;
-  map_leaves(value, [&](const IValue& leaf) {
-    found = found || (as_symbol(leaf) && test(*as_symbol(leaf)));
-    return leaf;
-  });
-  return found;
-}
-
-IValue example_of(const IValue& value) {
-  if (!any_symbol(value, [](const Symbol&) { return true; })) return value;  // A list stays itself.
-  return map_leaves(
-      value, [](const IValue& leaf) { return as_symbol(leaf) ? as_symbol(leaf)->example : leaf; });
-}
-
-at::Scalar number_in(const IValue& example) {
-  return example.isTensor() ? example.toTensor().item() : example.toScalar();
-}
-
-Values run(const torch::jit::Node& node, Values stack) {
-  // An op such as format is told how many arguments it has.
-  if (node.getOperator().hasOperation() && node.schema().is_vararg())
-    stack.emplace_back(std::ssize(stack));
-  node.getOperation()(stack);
-  return stack;
-}
-
-Values run_on_examples(const torch::jit::Node& node, Values arguments) {
-  for (IValue& argument : arguments) argument = example_of(argument);
-  return run(node, std::move(arguments));
-}
-
-bool is_any_of(llvm::StringRef name, std::initializer_list<llvm::StringRef> names) {
-  return llvm::is_contained(names, name);
-}
 
 /// An op on containers, such as append or len, which does not look into their elements.
 bool is_structural(const c10::FunctionSchema& schema) {
@@ -126,10 +70,6 @@ std::string pure_name(const c10::FunctionSchema& schema, bool in_place) {
 }
 
 }  // namespace
-
-const Symbol* as_symbol(const IValue& value) {
-  return value.isCapsule() ? static_cast<const Symbol*>(value.toCapsule().get()) : nullptr;
-}
 
 IValue Recorder::input(const std::string& name, const Tensor& example) {
   Type type{example.dtype(), Shape(example.shape().size(), kDynamic)};
@@ -225,98 +165,6 @@ Values Recorder::call(const torch::jit::Node& node, Values arguments) {
   return run_on_examples(node, std::move(arguments));
 }
 
-ir::Node* Recorder::size_node(const IValue& value) {
-  const Symbol* symbol = as_symbol(value);
-  if (!symbol) return value.isInt() ? builder_.size(value.toInt()) : nullptr;
-  if (symbol->size || depends_on_data(value)) return symbol->size;
-  const at::Tensor& tensor = symbol->example.toTensor();  // A trace keeps numbers in tensors.
-  const bool is_integer = tensor.dim() == 0 && at::isIntegralType(tensor.scalar_type(), false);
-  return is_integer ? builder_.size(tensor.item<int64_t>()) : nullptr;
-}
-
-/// `ceil(size / 2)` and its like, which is how "same" padding is usually computed.
-std::optional<IValue> Recorder::fraction_op(const torch::jit::Node& node, const Values& arguments) {
-  const Symbol* first = arguments.empty() ? nullptr : as_symbol(arguments[0]);
-  if (!first || !first->size) return std::nullopt;
-  const llvm::StringRef name = node.kind().toUnqualString();
-  const auto result = [&](ir::Node* size) {
-    return make_symbol(run_on_examples(node, arguments)[0], nullptr, size);
-  };
-  if (first->divisor) {
-    ir::Node* divisor = builder_.size(first->divisor);
-    if (name == "ceil") return result(builder_.ceil_div(first->size, divisor));
-    if (name == "floor") return result(builder_.arithmetic("floordiv", first->size, divisor));
-    return std::nullopt;
-  }
-  const ir::Node* divisor =
-      name == "div" && arguments.size() == 2 ? size_node(arguments[1]) : nullptr;
-  if (!divisor || divisor->constant_size().value_or(0) < 1) return std::nullopt;
-  IValue fraction = result(first->size);
-  auto& symbol = static_cast<Symbol&>(*fraction.toCapsule());
-  symbol.divisor = divisor->get<int64_t>("value");
-  symbol.dividend = number_in(first->example).toLong();
-  return fraction;
-}
-
-std::optional<IValue> Recorder::size_op(const torch::jit::Node& node, const Values& arguments) {
-  if (arguments.empty()) return std::nullopt;
-  const llvm::StringRef name = node.kind().toUnqualString();
-  const Symbol* first = as_symbol(arguments[0]);
-  const auto result = [&](ir::Node* size) {
-    Values examples = arguments;
-    for (IValue& example : examples) {  // Copies, because the op may work in place.
-      example = example_of(example);
-      if (example.isTensor() && example.toTensor().dim() == 0) example = example.toTensor().clone();
-    }
-    return make_symbol(run(node, examples)[0], nullptr, size);
-  };
-
-  if (first && first->variable && is_any_of(name, {"size", "shape", "len", "numel"})) {
-    if (!depends_on_data(arguments[0])) return run_on_examples(node, arguments)[0];
-    const at::Tensor& example = first->example.toTensor();
-    const std::vector<ir::Node*> sizes = builder_.sizes_of(first->variable->read(builder_));
-    if (name == "numel") return result(builder_.product(sizes));
-    if (name == "len") return result(sizes.at(0));
-    if (arguments.size() == 2) {
-      return result(sizes.at(c10::maybe_wrap_dim(specialize(arguments[1]).toInt(), example.dim())));
-    }
-    c10::impl::GenericList list(c10::IntType::get());
-    for (int64_t axis = 0; ir::Node* size : sizes)
-      list.push_back(make_symbol(example.size(axis++), nullptr, size));
-    return list;
-  }
-
-  const auto is_size = [](const IValue& value) {
-    return as_symbol(value) && as_symbol(value)->size;
-  };
-  if (llvm::none_of(arguments, is_size)) return std::nullopt;
-  if (is_any_of(name, {"NumToTensor", "Int", "IntImplicit", "ScalarImplicit", "detach", "clone"})) {
-    return result(first->size);
-  }
-  if (name == "neg") return result(builder_.arithmetic("sub", builder_.size(0), first->size));
-  if (name == "__not__") return result(builder_.arithmetic("eq", builder_.size(0), first->size));
-
-  std::string function = name.rtrim('_').str();
-  if (name == "clamp_min" || (name == "clamp" && arguments.back().isNone())) function = "max";
-  // Sizes are not negative, so truncating and flooring agree.
-  if (function == "floor_divide" || (function == "div" && arguments.back().isString()))
-    function = "floordiv";
-  if (function == "remainder") function = "mod";
-  const bool swapped = function == "rsub";
-  if (swapped) function = "sub";
-  const bool scaled = arguments.size() == 3 && !arguments[2].isString() && !arguments[2].isNone() &&
-                      !(arguments[2].isInt() && arguments[2].toInt() == 1);
-  if (scaled || !is_any_of(function, {"add", "sub", "mul", "floordiv", "mod", "eq", "ne", "lt",
-                                      "le", "gt", "ge", "max", "min"})) {
-    return std::nullopt;
-  }
-  if (arguments.size() < 2) return std::nullopt;
-  ir::Node* a = size_node(arguments.at(swapped ? 1 : 0));
-  ir::Node* b = size_node(arguments.at(swapped ? 0 : 1));
-  if (!a || !b) return std::nullopt;
-  return result(builder_.arithmetic(function, a, b));
-}
-
 ir::Expr Recorder::express(const IValue& value, AtenCall& call) {
   if (const Symbol* symbol = as_symbol(value)) {
     if (symbol->variable) {
@@ -353,12 +201,14 @@ Values Recorder::tensor_op(const torch::jit::Node& node, Values arguments) {
   if (in_place && self && self->variable && !self->variable->root().state_name.empty()) {
     const std::string& name = self->variable->root().state_name;
     if (!name.ends_with("num_batches_tracked")) {
-      refuse(schema.name(), sformat("it changes '{}'; trace the model in eval mode", name));
+      refuse(schema.name(), sformat("it changes '{}', and an int8 model keeps no state; use eval "
+                                    "mode, or pass the state in and return it",
+                                    name));
     }
     return {arguments[0]};
   }
   if (!switch_to_eval_mode(schema, arguments) && node.isNondeterministic()) {
-    refuse(schema.name(), "it is random; trace the model in eval mode");
+    refuse(schema.name(), "it is random; use eval mode, or pass the random values in");
   }
   if (is_shaped_by_values(node, arguments) &&
       depends_on_data(arguments.at(node.kind() == c10::aten::index ? 1 : 0))) {
@@ -400,6 +250,11 @@ Values Recorder::tensor_op(const torch::jit::Node& node, Values arguments) {
   const bool several = results.size() > 1 || results[0].isList();
   call.items =
       static_cast<int64_t>(results[0].isList() ? results[0].toListRef().size() : results.size());
+  Recording::Call& logged = calls_.emplace_back();
+  logged.in_place = in_place;
+  if (const auto site = c10::Symbol::attr(kSiteAttribute); node.hasAttribute(site))
+    logged.site = node.i(site);
+  const ir::Node* before = builder_.last();
   int64_t index = 0;
   const auto record = [&](const IValue& result) -> IValue {
     if (several) call.item = index++;
@@ -410,29 +265,32 @@ Values Recorder::tensor_op(const torch::jit::Node& node, Values arguments) {
     call.dtype = *dtype;
     call.example = tensor.sizes().vec();
     if (in_place && self->variable->read(builder_)->type().rank() == tensor.dim()) {
-      self->variable->write(builder_, import_call(builder_, call));
+      ir::Node* value = import_call(builder_, call);
+      logged.results.push_back(value);
+      self->variable->write(builder_, value);
       return arguments[0];
     }
     const bool is_view =
         !in_place && self && self->variable && tensor.is_alias_of(self->example.toTensor());
-    return make_symbol(result, is_view ? std::make_shared<Variable>(builder_, self->variable, call)
-                                       : std::make_shared<Variable>(import_call(builder_, call)));
+    const auto variable = is_view ? std::make_shared<Variable>(builder_, self->variable, call)
+                                  : std::make_shared<Variable>(import_call(builder_, call));
+    logged.results.push_back(variable->read(builder_));
+    return make_symbol(result, variable);
   };
   for (IValue& result : results) result = map_leaves(result, record);
+  for (auto made = before->getIterator(); &*made != builder_.last();)
+    logged.nodes.push_back(&*++made);
+  logged.aten = std::move(call);
   return results;
 }
 
 void Recorder::refuse(std::string_view op, std::string_view reason) {
-  std::string line = sformat("  {}: {}", describe(builder_.source, op), reason);
+  std::string line = sformat("{}: {}", describe(builder_.source, op), reason);
   if (!llvm::is_contained(refusals_, line)) refusals_.push_back(std::move(line));
 }
 
 void Recorder::throw_if_refused() const {
-  if (refusals_.empty()) return;
-  fail(
-      "the model cannot be made a fixed graph:\n{}\nIf that is post-processing, cut it off with "
-      "--outputs MODULE,...",
-      join(refusals_, "\n"));
+  if (!refusals_.empty()) throw Refused(refusals_);
 }
 
 ir::Expr Recorder::structure(const IValue& value, ir::NodeSpec& output) {
@@ -477,9 +335,10 @@ std::vector<ir::Node*> Recorder::snapshot(const IValue& value) {
   return tensors;
 }
 
-ir::Graph Recorder::finish_at_snapshot(std::span<ir::Node* const> tensors) && {
+Recording Recorder::finish_at_snapshot(std::span<ir::Node* const> tensors) && {
   refusals_.resize(snapshot_refusals_);
   builder_.drop_checks_after(snapshot_end_);
+  calls_.clear();  // Some of their nodes are gone.
   Values results;
   for (ir::Node* tensor : tensors)
     results.push_back(make_symbol({}, std::make_shared<Variable>(tensor)));
@@ -487,7 +346,7 @@ ir::Graph Recorder::finish_at_snapshot(std::span<ir::Node* const> tensors) && {
                                                      : IValue(c10::ivalue::Tuple::create(results)));
 }
 
-ir::Graph Recorder::finish(const IValue& result) && {
+Recording Recorder::finish(const IValue& result) && {
   throw_if_refused();
   builder_.source = {};
   ir::NodeSpec output{Op::Output};
@@ -497,7 +356,7 @@ ir::Graph Recorder::finish(const IValue& result) && {
   if (const auto names = output_names(nest); names != runtime::output_names({}, names.size()))
     output.attributes.set("names", join(names, "\n"));
   builder_.add(std::move(output));
-  return std::move(builder_).finish();
+  return {std::move(builder_).finish(), std::move(calls_)};
 }
 
 }  // namespace qatc::frontend

@@ -1,29 +1,10 @@
 // The half of the TorchScript importer that deals in ops; torchscript.cc deals in control flow.
 #pragma once
 
-#include <ATen/core/ivalue.h>
-
-#include "compiler/frontend/variable.h"
-
-namespace torch::jit {
-struct Node;
-}
+#include "compiler/frontend/recording.h"
+#include "compiler/frontend/symbol.h"
 
 namespace qatc::frontend {
-
-/// Stands for a tensor or a size in the values of the running program. Lists, tuples and dicts hold
-/// symbols as they would anything else, so LibTorch's own container ops work on them.
-struct Symbol : torch::CustomClassHolder {
-  c10::IValue example;
-  std::shared_ptr<Variable> variable;  ///< A tensor's.
-  ir::Node* size = nullptr;            ///< A size's; the example is an int, a bool or a 0-d tensor.
-  /// If not 0, the symbol is the fraction `size` over this, and `size` was `dividend` in the
-  /// example.
-  int64_t divisor = 0;
-  int64_t dividend = 0;
-};
-
-const Symbol* as_symbol(const c10::IValue& value);
 
 /// Ends an import at once: there is no point in listing every layer.
 struct AlreadyQuantized : Error {
@@ -51,30 +32,33 @@ class Recorder {
   /// Notes something that cannot be imported, at the builder's source, and lets the import go on.
   void refuse(std::string_view op, std::string_view reason);
 
-  ir::Graph finish(const c10::IValue& result) &&;
+  Recording finish(const c10::IValue& result) &&;
   bool has_refused() const { return !refusals_.empty(); }
   void throw_if_refused() const;
 
   /// The tensors in a value, as they are now.
   std::vector<ir::Node*> snapshot(const c10::IValue& value);
   /// A graph that gives tensors from snapshots. What happened after the last one is forgotten.
-  ir::Graph finish_at_snapshot(std::span<ir::Node* const> tensors) &&;
+  Recording finish_at_snapshot(std::span<ir::Node* const> tensors) &&;
 
  private:
+  // Arithmetic on sizes, in recorder_sizes.cc. Each gives nothing for any other op.
   std::optional<c10::IValue> size_op(const torch::jit::Node& node,
                                      const std::vector<c10::IValue>& arguments);
   std::optional<c10::IValue> fraction_op(const torch::jit::Node& node,
                                          const std::vector<c10::IValue>& arguments);
+  ir::Node* size_node(const c10::IValue& value);
+
   std::vector<c10::IValue> tensor_op(const torch::jit::Node& node,
                                      std::vector<c10::IValue> arguments);
   ir::Expr express(const c10::IValue& value, AtenCall& call);
-  ir::Node* size_node(const c10::IValue& value);
   ir::Expr structure(const c10::IValue& value, ir::NodeSpec& output);
   bool depends_on_data(const c10::IValue& value);
 
   Builder builder_;
   std::unordered_map<const void*, std::string> names_;
   std::unordered_map<const void*, std::pair<c10::IValue, c10::IValue>> lifted_;
+  std::vector<Recording::Call> calls_;
   std::vector<std::string> refusals_;
   ir::Node* snapshot_end_ = nullptr;
   size_t snapshot_refusals_ = 0;

@@ -303,7 +303,7 @@ class Interpreter {
 
 }  // namespace
 
-ir::Graph import_torchscript(const eval::ScriptModule& module, std::span<const Tensor> example,
+Recording record_torchscript(const eval::ScriptModule& module, std::span<const Tensor> example,
                              std::span<const std::string> outputs) {
   const auto& formals = module.get().get_method("forward").function().getSchema().arguments();
   const std::vector<std::string> names = module.input_names();
@@ -352,6 +352,13 @@ ir::Graph import_torchscript(const eval::ScriptModule& module, std::span<const T
   std::vector<ir::Node*> tensors;
   for (const std::string& path : outputs) llvm::append_range(tensors, interpreter.tapped(path));
   return std::move(recorder).finish_at_snapshot(tensors);
+}
+
+ir::Graph import_torchscript(const eval::ScriptModule& module, std::span<const Tensor> example,
+                             std::span<const std::string> outputs) {
+  ir::Graph graph = record_torchscript(module, example, outputs).graph;
+  graph.erase_dead_nodes();
+  return graph;
 }
 
 }  // namespace qatc::frontend

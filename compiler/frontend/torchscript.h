@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compiler/eval/script_module.h"
-#include "compiler/ir/graph.h"
+#include "compiler/frontend/recording.h"
 
 namespace qatc::frontend {
 
@@ -14,6 +14,10 @@ namespace qatc::frontend {
 ///
 /// With `outputs`, the graph gives what the modules of these paths return, and ends there.
 ir::Graph import_torchscript(const eval::ScriptModule& module, std::span<const Tensor> example,
+                             std::span<const std::string> outputs);
+
+/// The same, before the nodes that nothing uses are erased.
+Recording record_torchscript(const eval::ScriptModule& module, std::span<const Tensor> example,
                              std::span<const std::string> outputs);
 
 }  // namespace qatc::frontend

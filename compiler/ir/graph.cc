@@ -44,6 +44,11 @@ NodeSpec NodeSpec::constant(Tensor value, std::optional<Quantization> quantizati
   return {Op::Constant, {}, {{"value", std::move(value)}}, std::move(type)};
 }
 
+void NodeSpec::absorb(const Node& next) {
+  source.absorb(next.source());
+  llvm::append_range(origins, next.spec().origins);
+}
+
 llvm::SmallVector<Node*, 2> Node::data_operands() const {
   llvm::SmallVector<Node*, 2> data;
   for (const auto [index, operand] : llvm::enumerate(operands())) {
@@ -81,6 +86,13 @@ Graph Graph::clone() const {
     Node* twin = copy.append(std::move(spec));
     twins[&node] = twin;
   }
+  return copy;
+}
+
+Graph Graph::derive() const {
+  Graph copy = clone();
+  for (const auto& [twin, node] : llvm::zip_equal(copy.nodes_, nodes_))
+    twin.spec_.origins = {&node};
   return copy;
 }
 

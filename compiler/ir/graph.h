@@ -24,6 +24,11 @@ struct NodeSpec {
   Source source;
   Activation activation = Activation::None;
   bool quantized = false;  ///< The op's int8 form.
+  /// In a graph from `Graph::derive`: the nodes of its parent whose work this one does, in order.
+  llvm::SmallVector<const Node*, 1> origins;
+
+  /// Notes that this does the work of `next` too.
+  void absorb(const Node& next);
 
   /// "quantized::conv2d_relu"; `suffix` off leaves out the activation.
   std::string name(bool suffix = true) const;
@@ -89,6 +94,8 @@ class Graph {
   static constexpr int64_t kMaxNodes = 500'000;
 
   Graph clone() const;
+  /// A clone whose nodes know their origins in this graph, which must outlive it.
+  Graph derive() const;
 
   /// Checks `spec`, infers its type and adds the node. A spec that cannot be is an Error.
   Node* append(NodeSpec spec) { return insert(nodes_.end(), std::move(spec)); }

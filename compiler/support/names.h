@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,5 +17,9 @@ bool module_matches(const std::string& glob, const std::string& path);
 std::string literal_pattern(std::string_view path);
 
 std::string lower_case(std::string_view text);
+
+inline bool is_any_of(std::string_view name, std::initializer_list<std::string_view> names) {
+  return std::ranges::find(names, name) != names.end();
+}
 
 }  // namespace qatc

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from qatc._bundle import Error
+
 
 @dataclass(frozen=True)
 class QConfig:
@@ -23,6 +25,7 @@ class QConfig:
 
 
 FLOAT = QConfig(keep_float=True)
+BACKENDS = ("x86", "fbgemm", "onednn", "qnnpack")
 
 
 def default_qconfig() -> QConfig:
@@ -43,7 +46,7 @@ class QConfigMapping:
     """
 
     global_qconfig: QConfig | None = field(default_factory=QConfig)
-    rules: list[tuple[str, str, QConfig | None]] = field(default_factory=list)
+    rules: list[tuple[str, Any, QConfig | None]] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
 
     def set_global(self, qconfig: QConfig | None) -> QConfigMapping:
@@ -59,10 +62,39 @@ class QConfigMapping:
         self.rules.append(("op", op, qconfig))
         return self
 
+    def set_object_type(self, kind: Any, qconfig: QConfig | None) -> QConfigMapping:
+        """As PyTorch's: for the modules of a class, or the calls of a function."""
+        self.rules.append(("object_type", kind, qconfig))
+        return self
+
+    def set_module_name_regex(self, pattern: str, qconfig: QConfig | None) -> QConfigMapping:
+        """As PyTorch's: for the modules whose paths start with a match."""
+        self.rules.append(("module_name_regex", pattern, qconfig))
+        return self
+
     def set_outputs(self, *modules: str) -> QConfigMapping:
         """Cuts the model: it gives what these modules return, and ends there."""
         self.outputs = list(modules)
         return self
+
+
+def get_default_qconfig(backend: str = "x86", version: int = 0) -> QConfig:
+    """`default_qconfig`, by PyTorch's name. One model serves every CPU, so all backends give it."""
+    if backend not in BACKENDS:
+        raise Error(f"there is no backend '{backend}'; use one of {', '.join(BACKENDS)}, or none")
+    return default_qconfig()
+
+
+def get_default_qat_qconfig(backend: str = "x86", version: int = 1) -> QConfig:
+    return get_default_qconfig(backend)  # Preparing for training picks the observers for that.
+
+
+def get_default_qconfig_mapping(backend: str = "x86", version: int = 0) -> QConfigMapping:
+    return QConfigMapping(get_default_qconfig(backend))
+
+
+def get_default_qat_qconfig_mapping(backend: str = "x86", version: int = 1) -> QConfigMapping:
+    return QConfigMapping(get_default_qat_qconfig(backend))
 
 
 def as_config_file(mapping: QConfigMapping) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The expressions that a .qatc file holds: how outputs nest, and calls to ATen."""
 
 import ast
+import functools
 import re
 from collections import namedtuple
 from collections.abc import Callable, Sequence
@@ -18,6 +19,27 @@ def _as_python(token: re.Match[str]) -> str:
     if text.endswith("("):
         return f"_call('{text[:-1]}', "
     return f"'{text[:-1]}' @ " if text.endswith("=") else text
+
+
+@functools.lru_cache(maxsize=1024)
+def _parse(text: str) -> ast.expr:
+    source = re.sub(r'"(?:\\.|[^"\\])*"|\$\d+|[A-Za-z_][\w:.]*[(=]', _as_python, text)
+    return ast.parse(source, mode="eval").body
+
+
+def in_pytorch(device: object) -> Call:
+    """Computes each op in the user's PyTorch."""
+    import torch
+
+    def call(name: str, arguments: list[Any], named: dict[str, Any]) -> Any:
+        if name == "device":
+            return torch.device(device)
+        space, _, function = name.partition("::")
+        function, _, overload = function.partition(".")
+        op = getattr(getattr(getattr(torch.ops, space), function), overload or "default")
+        return op(*arguments, **named)
+
+    return call
 
 
 def evaluate(text: str, operands: Sequence[Any], call: Call | None = None) -> Any:
@@ -45,5 +67,4 @@ def evaluate(text: str, operands: Sequence[Any], call: Call | None = None) -> An
         assert call, f"{name} is no container"
         return call(name, items, named)
 
-    source = re.sub(r'"(?:\\.|[^"\\])*"|\$\d+|[A-Za-z_][\w:.]*[(=]', _as_python, text)
-    return value(ast.parse(source, mode="eval").body)
+    return value(_parse(text))

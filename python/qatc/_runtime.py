@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from qatc._bundle import RUNTIME, Error
-from qatc._expr import evaluate
+from qatc._expr import evaluate, in_pytorch
 
 MAX_RANK = 8
 DTYPES = [np.dtype(name) for name in ("f4", "f8", "u1", "i1", "i4", "i8", "?", "c8")]
@@ -80,17 +80,8 @@ def _in_pytorch(text: str, operands: list[NDArray[Any] | int]) -> NDArray[Any]:
             f"it needs {text.split('(')[0]}; install PyTorch, or quantize with --standalone"
         ) from None
 
-    def call(name: str, arguments: list[Any], named: dict[str, Any]) -> Any:
-        if name == "device":
-            return torch.device("cpu")
-        space, _, function = name.partition("::")
-        function, _, overload = function.partition(".")
-        return getattr(getattr(getattr(torch.ops, space), function), overload or "default")(
-            *arguments, **named
-        )
-
     values = [x if isinstance(x, int) else torch.from_numpy(x) for x in operands]
-    return evaluate(text, values, call).resolve_conj().resolve_neg().contiguous().numpy()
+    return evaluate(text, values, in_pytorch("cpu")).resolve_conj().resolve_neg().contiguous().numpy()
 
 
 @_FALLBACK  # type: ignore[untyped-decorator]

@@ -3,23 +3,17 @@
 from torch import nn
 
 from qatc._bundle import Error
-
-NAMES = (
-    "freeze_bn_stats",
-    "update_bn_stats",
-    "enable_observer",
-    "disable_observer",
-    "enable_fake_quant",
-    "disable_fake_quant",
-)
+from qatc._prepared import PreparedModule
 
 
-def _flip(module: nn.Module, name: str) -> None:
-    if not hasattr(module, "qatc_graph"):
-        return
-    if not hasattr(module, name):
-        raise Error(f"{name} is for training; prepare the model with prepare_qat_fx")
-    getattr(module, name)()
+def _flip(model: nn.Module, name: str) -> None:
+    for module in model.modules():
+        if isinstance(module, PreparedModule):
+            module._qatc_switch(name)
+        elif "qatc" in module._modules and hasattr(module, "qatc_graph"):  # From torch.jit.load.
+            if not hasattr(module, name):
+                raise Error(f"{name} is for training; prepare the model with prepare_qat_fx")
+            getattr(module, name)()
 
 
 def freeze_bn_stats(module: nn.Module) -> None:

@@ -14,6 +14,7 @@ from torch import nn
 from torch.nn import functional
 
 from qatc._bundle import Error
+from qatc._compiler import warn
 from qatc._config import QConfig, QConfigMapping
 
 OBSERVERS = {
@@ -80,12 +81,11 @@ def _settings(qconfig: Any, training: bool) -> QConfig | None:
         per_channel_weights=weight.qscheme == torch.per_channel_symmetric,
     )
     if activation.reduce_range:
-        warnings.warn(
-            "qatc leaves out reduce_range: its weights cannot saturate on any CPU", stacklevel=2
-        )
+        warn("qatc leaves out reduce_range: its weights cannot saturate on any CPU")
         settings = replace(settings, activation_bits=settings.activation_bits + 1)
     if training and name == "histogram":
-        raise _refuse("HistogramObserver in training")
+        warn("HistogramObserver is for calibration; training uses qatc's default observer instead")
+        settings = replace(settings, observer="default")
     return settings
 
 
@@ -146,8 +146,13 @@ def _from_dict(rules: dict[str, Any], model: nn.Module, training: bool) -> QConf
 def read_config(config: Any, model: nn.Module, training: bool) -> QConfigMapping:
     """Takes qatc's or PyTorch's QConfig or QConfigMapping, or a dict such as {"": qconfig}."""
     if isinstance(config, QConfigMapping):
-        rules = [(key, name, _settings(qconfig, training)) for key, name, qconfig in config.rules]
-        return QConfigMapping(_settings(config.global_qconfig, training), rules, config.outputs)
+        mapping = QConfigMapping(_settings(config.global_qconfig, training), [], config.outputs)
+        for key, name, qconfig in config.rules:
+            if key in ("module", "op"):
+                mapping.rules.append((key, name, _settings(qconfig, training)))
+            else:
+                mapping.rules += _from_dict({key: [(name, qconfig)]}, model, training).rules
+        return mapping
     if hasattr(config, "to_dict"):
         config = config.to_dict()
     if isinstance(config, dict):

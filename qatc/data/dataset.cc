@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "compiler/support/log.h"
 #include "qatc/data/image_codec.h"
 
 namespace qatc::data {
@@ -26,7 +27,15 @@ Column pick_input(const Columns& columns, const std::vector<InputSpec>& specs, s
   std::vector<std::string> names = {sformat("input{}", index), specs[index].name,
                                     sformat("arr_{}", index)};
   if (specs.size() == 1) names.insert(names.end(), {"x", "X", "input", "inputs", "images", "data"});
-  if (const Column* named = find(columns, names)) return readable(*named);
+  if (const Column* named = find(columns, names)) {
+    if (!specs[index].has_position && named->name != specs[index].name) {
+      log_warning(
+          sformat("'{0}' is taken for '{1}', but a model that was exported with keyword "
+                  "inputs does not record their order; name the array '{1}'",
+                  named->name, specs[index].name));
+    }
+    return readable(*named);
+  }
   const bool lone = columns.size() == 1 || (columns.size() == 2 && columns[1].name == kLabels);
   if (specs.size() == 1 && lone) return readable(columns[0]);
   fail("it has no array for the model's input '{}', only {}; name one '{}'", specs[index].name,

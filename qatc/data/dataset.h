@@ -9,7 +9,9 @@ namespace qatc::data {
 struct InputSpec {
   std::string name;
   std::optional<DType> dtype;
-  std::optional<Shape> example;  ///< A shape that the model has run on.
+  std::optional<Shape> example;        ///< A shape that the model has run on.
+  std::optional<int64_t> fixed_batch;  ///< The first extent, if the model takes no other.
+  bool has_position = true;            ///< Whether its place among forward's arguments is known.
 };
 
 struct Batch {

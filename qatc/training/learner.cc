@@ -95,7 +95,7 @@ Learner::Learner(const eval::ScriptModule& model, const std::optional<eval::Scri
   }
   if (weights.empty()) {
     fail(
-        "the model has no parameter that takes a gradient; trace it without torch.jit.freeze or "
+        "the model has no parameter that takes a gradient; save it without freezing or "
         "requires_grad_(False)");
   }
   const double rate = recipe.learning_rate.value_or(0);

@@ -10,6 +10,7 @@ from pathlib import Path
 from clang import CLANG_FLAGS, ENVIRONMENT, TRIPLE, compile_actions
 
 CLEAN_FILES = ENVIRONMENT.parent / "clang-tidy"
+GENERATED = ["//runtime/format:schema", "//compiler/backend:fake_quant_literal"]
 # Bazel 7 has the C++ rules built in, and loading them would download them.
 NATIVE_RULES = ["binary", "library", "test", "toolchain", "toolchain-suite"]
 STARLARK_WARNINGS = "--warnings=" + ",".join(f"-native-cc-{rule}" for rule in NATIVE_RULES)
@@ -57,7 +58,7 @@ def tidy(source: str, flags: list[str]) -> bool:
 
 
 def clang_tidy(sources: list[str]) -> bool:
-    if not succeeds("bazel", "build", "--noshow_progress", "//runtime/format:schema"):
+    if not succeeds("bazel", "build", "--noshow_progress", *GENERATED):
         return False
     CLEAN_FILES.mkdir(exist_ok=True)
     commands = dict(reversed(compile_actions("//...")))  # Of several builds, the first.

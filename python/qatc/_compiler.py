@@ -1,0 +1,73 @@
+"""Calls the compiler.
+
+It is a process of its own, on its own copy of LibTorch, so it cannot clash with the user's. It gets
+files, and answers in JSON lines: see tools/print.h.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from qatc._bundle import COMMAND, Error
+
+
+def warn(message: str) -> None:
+    """Gives a warning at the line of the user's that called the package."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__package__") == "qatc":
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, stacklevel=level)
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="qatc-") as folder:
+        yield Path(folder)
+
+
+def run(
+    folder: Path,
+    *arguments: object,
+    verbose: bool = False,
+    answer: Callable[[], float] | None = None,
+) -> str:
+    """The output of a subcommand that is run in `folder`. Its error is raised, and its warnings are
+    given. If `verbose`, its notes and output go to stderr as they come. `answer` is for `--ask`."""
+    output, error = "", ""
+    with (
+        tempfile.TemporaryFile("w+", errors="replace") as stderr,
+        subprocess.Popen(
+            [COMMAND, "--json-lines", *map(str, arguments), *([] if verbose else ["--quiet"])],
+            cwd=folder,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            text=True,
+        ) as process,
+    ):
+        assert process.stdin and process.stdout
+        try:
+            for line in process.stdout:
+                ((kind, text),) = json.loads(line).items()
+                if kind == "error":
+                    error = text
+                elif kind == "warning":
+                    warn(text)
+                elif kind == "question" and answer:
+                    print(answer(), file=process.stdin, flush=True)
+                elif kind in ("note", "output") and verbose:
+                    sys.stderr.write(text + "\n" * (kind == "note"))
+                elif kind == "output":
+                    output += text
+        except BaseException:
+            process.kill()
+            raise
+        if status := process.wait():
+            stderr.seek(0)
+            raise Error(error or f"the compiler stopped with status {status}. {stderr.read(500)}")
+    return output

@@ -1,0 +1,1 @@
+../../compiler/backend/fake_quant.py

@@ -1,0 +1,187 @@
+"""What a prepared model has that the float one lacks: its parts, observers and switches."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor, distributed, nn
+
+from qatc import _calls, _compiler
+from qatc._arguments import Arguments
+from qatc._bundle import Error
+from qatc._capture import Capture, Settings, capture
+from qatc._export import NotCaptured
+from qatc._observers import Observer, begin_shared_step, end_shared_step
+from qatc._parts import Part, find_parts
+from qatc._rehearsal import Cut
+from qatc._run import Run, Simulated, Switches
+from qatc._state import device_of
+
+
+class Simulation(nn.Module):
+    """It is the model's attribute `qatc`, and its state has the names that a prepared file's has."""
+
+    def __init__(self, model: nn.Module, settings: Settings, outputs: list[str]) -> None:
+        super().__init__()
+        vars(self)["model"] = model  # Not as a submodule.
+        self.settings, self.outputs = settings, outputs
+        self.training = settings.for_training
+        # On the host, so that a step need not read them back, and no moving average blurs them.
+        self.flags = {"observer_enabled": 1}
+        if settings.for_training:
+            self.flags |= {"fake_quant_enabled": 1, "bn_frozen": 0}
+        self.parts: dict[str, Part] = {}  # By path. Empty until there is an example.
+        self.observers: dict[str, list[Observer]] = {}  # By the path of their part.
+        self.methods: set[str] = set()  # Those of the model's that its forward calls.
+        self.early_state: dict[str, Tensor] = {}  # What was loaded before there was an example.
+
+    def start(self, example: Arguments) -> None:
+        """Captures the model, and makes its observers."""
+        if self.outputs:
+            self.settings.cut = Cut.of(self.model, self.outputs, example)
+        with torch.inference_mode(False):
+            for part in find_parts(self.model, example, self.settings):
+                assert part.capture
+                device = device_of(self.model.get_submodule(part.path))
+                observers = [Observer(each).to(device) for each in part.capture.observers]
+                for observer in observers:
+                    self.add_module(f"observer_{len(self._modules)}", observer)
+                self.parts[part.path], self.observers[part.path] = part, observers
+                self.methods |= set() if part.path else part.capture.methods
+        if self.early_state:
+            self.load_state_dict(self.early_state)
+            self.early_state = {}
+        self.listen()
+
+    def listen(self) -> bool:
+        """Hooks the submodules, new ones such as a SyncBatchNorm too. Says if any is compiled."""
+        is_compiled = False
+        for path, module in nn.Module.named_modules(self.model):
+            is_compiled |= hasattr(module, "_orig_mod") or module._compiled_call_impl is not None
+            if path:
+                _calls.listen(self, path, module)
+        return is_compiled
+
+    def captured(self, part: Part, check: bool = False) -> Capture:
+        """A part is captured anew after it was pickled, or if `check` finds that it has changed."""
+        if part.capture and not (check and part.capture.is_outdated(self.model.get_submodule(part.path))):
+            return part.capture
+        again = "Prepare the model as it is now, and load this one's state_dict with strict=False"
+        try:
+            with _compiler.scratch() as folder:
+                found = capture(self.model, part.path, part.examples, self.settings, folder)
+        except NotCaptured as failure:
+            raise Error(f"the model has changed since it was prepared: {failure}. {again}") from None
+        before = [each.description for each in self.observers[part.path]]
+        if [each["module"] for each in found.observers] != [each["module"] for each in before]:
+            raise Error(f"the model's layers have changed since it was prepared. {again}")
+        part.capture = found
+        return found
+
+    def _switches(self) -> Switches:
+        for_training = self.settings.for_training
+        learning = bool(self.flags["observer_enabled"]) and (self.training or not for_training)
+        in_backward = torch._C._current_graph_task_id() != -1
+        return Switches(
+            for_training,
+            observing=learning and not in_backward,
+            learning=learning,
+            rounding=bool(self.flags.get("fake_quant_enabled")),
+            frozen=bool(self.flags.get("bn_frozen")),
+        )
+
+    def enter(self, path: str, module: nn.Module, parent: Any, is_whole: bool = True) -> Simulated:
+        is_inside = isinstance(parent, Simulated) and parent.owner is self
+        if is_inside and parent.run and path not in self.parts:
+            visit = parent.inner(path, module)
+        else:
+            switches = parent.switches if is_inside else self._switches()
+            visit = self._begin_run(path, module, switches, is_whole)
+        visit.hold_statistics(module)
+        return visit
+
+    def _begin_run(self, path: str, module: nn.Module, switches: Switches, is_whole: bool) -> Simulated:
+        inside = (p for p in self.parts.values() if not p.path or f"{path}.".startswith(f"{p.path}."))
+        part = self.parts.get(path) or next(inside, None)
+        if not part:
+            return Simulated(self, switches)
+        sites = self.captured(part).sites
+        run = Run(self.model, sites, self.observers[part.path], switches)
+        run.in_eval_mode = not module.training
+        scope = next(iter(sites.scopes.get(path, ())), None)
+        return Simulated(self, switches, run, scope, is_whole=is_whole and path == part.path)
+
+    def run(self, model: nn.Module, function: Callable[[], Any], is_whole: bool) -> Any:
+        """Runs the model's `__call__` or `forward`, or else one of its other methods."""
+        current = _calls.innermost()
+        is_inside = isinstance(current, Simulated) and current.owner is self
+        if isinstance(current, Simulated) and is_inside and current.module is model and (current.is_call or not is_whole):
+            return function()
+        with ExitStack() as stack:
+            if self.listen():
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
+            visit = self.enter("", model, current, is_whole)
+            visit.module, visit.is_call = model, is_whole
+            observers = list(self.children())
+            group = _data_parallel_group(model) if is_whole and visit.switches.observing and observers and not is_inside else None
+            if group:
+                begin_shared_step(observers, group)
+            cut = self.settings.cut if is_whole else None
+            result = _calls.visit_while(visit, (lambda: cut.run(model, function)) if cut else function)
+        if group:
+            end_shared_step(observers, group)
+        return result
+
+    def batches(self) -> int:
+        return max((each.batches for each in self.children()), default=0)
+
+    def flag_state(self) -> dict[str, Tensor]:
+        return {name: torch.tensor(n) for name, n in {"batches": self.batches(), **self.flags}.items()}
+
+    def file_state(self, part: Part) -> Iterator[tuple[str, Tensor]]:
+        """The tensors under `qatc.` in the prepared file of a part."""
+        yield from self.flag_state().items()
+        for number, observer in enumerate(self.observers[part.path]):
+            for name, value in observer.file_state().items():
+                yield f"observer_{number}.{name}", value
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        state = {**self.flag_state(), **self.early_state}
+        destination.update({prefix + name: value for name, value in state.items()})
+
+    def _load_from_state_dict(
+        self, state: dict[str, Tensor], prefix: str, metadata: Any, strict: bool, missing: list[str], *rest: Any
+    ) -> None:
+        if not self.parts:
+            self.early_state = {name.removeprefix(prefix): x.clone() for name, x in state.items()}
+        for name in ("batches", *self.flags):
+            value = state.pop(prefix + name, None)
+            if value is None:
+                missing.append(prefix + name)
+            elif name in self.flags:
+                self.flags[name] = int(value)
+            else:
+                self._set_batches(int(value), state, prefix)
+        if self.parts:
+            super()._load_from_state_dict(state, prefix, metadata, strict, missing, *rest)
+
+    def _set_batches(self, batches: int, state: dict[str, Tensor], prefix: str) -> None:
+        for name, observer in self.named_children():
+            if (bounds := state.get(f"{prefix}{name}.range")) is not None:
+                seen = state.get(f"{prefix}{name}.seen", bounds.isfinite().all())
+                observer.batches = batches if seen > 0 else 0
+
+
+def _data_parallel_group(model: nn.Module) -> Any:
+    """The ranks that run this step together, if there are any."""
+    if not distributed.is_available() or not distributed.is_initialized():
+        return None
+    if ddp := nn.parallel.DistributedDataParallel._get_active_ddp_module():
+        # A rank that has run out of data answers only the collectives that DDP knows of.
+        return None if ddp._join_config.enable else ddp.process_group
+    fsdp = sys.modules.get("torch.distributed.fsdp")
+    return distributed.group.WORLD if fsdp and isinstance(model, fsdp.FSDPModule) else None

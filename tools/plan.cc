@@ -1,0 +1,92 @@
+#include "passes/plan.h"
+
+#include <nlohmann/json.hpp>
+
+#include "compiler/backend/sites.h"
+#include "compiler/frontend/prepared.h"
+#include "compiler/frontend/torchscript.h"
+#include "qatc/compile.h"
+#include "tools/shared_flags.h"
+
+namespace qatc::tools {
+namespace {
+
+using Json = nlohmann::json;
+
+/// The mapping without the rules that match nothing. `used` gets the numbers of the others.
+QConfigMapping rules_in_use(const QConfigMapping& mapping, const ir::Graph& graph, Json& used) {
+  QConfigMapping kept(mapping.global());
+  for (const auto& [number, rule] : llvm::enumerate(mapping.rules())) {
+    if (llvm::none_of(graph, [&](const ir::Node& node) { return passes::matches(rule, node); }))
+      continue;
+    kept.add_rule(rule);
+    used.push_back(number);
+  }
+  return kept;
+}
+
+class Plan final : public Command {
+ public:
+  Help help() const override {
+    return {"plan", "Print the prepared graph of an archive, with its observers and sites", {}};
+  }
+
+  void declare(const Flags& flags) override {
+    flags.add("MODEL", model_, "An archive whose calls are numbered").required();
+    flags.add("--qat", qat_, "For quantization-aware training, not calibration");
+    flags.add("--spare-rules", spare_rules_, "A rule may match no layer");
+    flags.add("--also", shapes_, "Other shapes that it must take, as a JSON list of lists");
+    quantization_.declare(flags);
+  }
+
+  void run() const override {
+    const QConfigMapping config = quantization_.mapping();
+    warn_of_unused_effort(config);
+    std::optional<frontend::Recording> recording;
+    try {
+      recording = record();
+    } catch (const frontend::Refused& refused) {
+      return answer({{"refused", join(refused.causes, "\n")}, {"for_sizes", false}});
+    } catch (const Error& error) {
+      return answer({{"refused", error.what()}, {"for_sizes", true}});
+    }
+    ir::Graph graph = backend::graph_for_sites(*recording);
+    Json used = Json::array();
+    const QConfigMapping in_use = rules_in_use(config, graph, used);
+    passes::prepare_pipeline(spare_rules_ ? in_use : config,
+                             qat_ ? Purpose::Training : Purpose::Calibration)
+        .run(graph);
+    Json plan = backend::to_sites(*recording, graph);
+    plan["graph"] = frontend::to_text(graph);
+    plan["used_rules"] = used;
+    plan["layers"] = llvm::count_if(
+        graph, [](const ir::Node& node) { return node.attributes().has("weight_bits"); });
+    answer(plan);
+  }
+
+ private:
+  frontend::Recording record() const {
+    const frontend::ModelFile file = frontend::load_model(model_);
+    const auto at = [&](const std::vector<Shape>& shapes) {
+      return frontend::record_torchscript(file.module, blank_inputs(input_specs(file), shapes), {});
+    };
+    for (const std::string& shapes : shapes_) at(Json::parse(shapes).get<std::vector<Shape>>());
+    return at({});
+  }
+
+  static void answer(const Json& value) {
+    print(value.dump(-1, ' ', true, Json::error_handler_t::replace));
+  }
+
+  std::string model_;
+  bool qat_ = false;
+  bool spare_rules_ = false;
+  std::vector<std::string> shapes_;
+  QuantizationFlags quantization_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> plan_command() { return std::make_unique<Plan>(); }
+
+}  // namespace qatc::tools
