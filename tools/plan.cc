@@ -35,7 +35,8 @@ class Plan final : public Command {
     flags.add("MODEL", model_, "An archive whose calls are numbered").required();
     flags.add("--qat", qat_, "For quantization-aware training, not calibration");
     flags.add("--spare-rules", spare_rules_, "A rule may match no layer");
-    flags.add("--also", shapes_, "Other shapes that it must take, as a JSON list of lists");
+    flags.add("--also", shapes_, "A JSON file with other sets of shapes that it must take")
+        .required();
     quantization_.declare(flags);
   }
 
@@ -70,7 +71,8 @@ class Plan final : public Command {
     const auto at = [&](const std::vector<Shape>& shapes) {
       return frontend::record_torchscript(file.module, blank_inputs(input_specs(file), shapes), {});
     };
-    for (const std::string& shapes : shapes_) at(Json::parse(shapes).get<std::vector<Shape>>());
+    for (const Json& shapes : Json::parse(as_text(read_file(shapes_))).get<std::vector<Json>>())
+      at(shapes.get<std::vector<Shape>>());
     return at({});
   }
 
@@ -81,7 +83,7 @@ class Plan final : public Command {
   std::string model_;
   bool qat_ = false;
   bool spare_rules_ = false;
-  std::vector<std::string> shapes_;
+  std::string shapes_;
   QuantizationFlags quantization_;
 };
 

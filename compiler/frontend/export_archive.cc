@@ -38,11 +38,6 @@ std::string op_name(llvm::StringRef target) {
   return renamed.contains(name) ? renamed.at(name) : "aten::" + name.str();
 }
 
-bool wants_tensor(const c10::FunctionSchema& schema, const std::string& argument) {
-  const auto index = schema.argumentIndexWithName(argument);
-  return index && schema.arguments()[*index].type()->kind() == c10::TypeKind::TensorType;
-}
-
 /// The overload that a node names. The archive spells `x + 1` as add.Tensor, so where a number
 /// stands for `other`, it is that overload's twin for numbers. Null if LibTorch names it otherwise.
 std::shared_ptr<jit::Operator> overload_of(const std::string& name, const Json& node) {
@@ -147,11 +142,11 @@ class GraphWriter {
 
   /// Ahead of all else, `forward` asserts what the export assumed of the inputs' sizes.
   void write_guards(const Json& program) {
-    const eval::ScriptModule guards = [&] {
+    const Guards guards = guards_of(program);
+    const eval::ScriptModule module = [&] {
       try {
-        return eval::guarded([&] {
-          return eval::build_module({.class_name = "Guards", .source = guards_method(program)});
-        });
+        return eval::guarded(
+            [&] { return eval::build_module({.class_name = "Guards", .source = guards.method}); });
       } catch (const Error& error) {
         fail(
             "qatc cannot read its conditions on the inputs' sizes ({}); export it with fewer "
@@ -159,9 +154,20 @@ class GraphWriter {
             error.what());
       }
     }();
-    const auto checks = guards.get().get_method("forward").graph()->copy();
+    const auto checks = module.get().get_method("forward").graph()->copy();
     checks->eraseInput(0);
+    label(*checks->block(), guards);
     jit::insertGraph(*graph_, *checks, graph_->inputs().slice(1));
+  }
+
+  static void label(jit::Block& block, const Guards& guards) {
+    for (jit::Node* node : block.nodes()) {
+      const auto source = node->sourceRange().source();
+      const size_t line = source ? source->lineno_for_offset(node->sourceRange().start()) : 0;
+      if (guards.conditions.contains(line))
+        node->s_(c10::Symbol::attr(kPlaceAttribute), guards.conditions.at(line));
+      for (jit::Block* inner : node->blocks()) label(*inner, guards);
+    }
   }
 
   /// A condition on sizes that the graph itself asserts.
@@ -297,7 +303,7 @@ class GraphWriter {
       jit::Value* value = argument(input.at("arg"));
       if (has_mode && (key == "train" || key == "training")) value = graph_->insertConstant(false);
       if (key == "dropout_p") value = graph_->insertConstant(0.0);
-      if (overload && wants_tensor(overload->schema(), key)) value = as_tensor(value);
+      if (overload) value = as_argument(value, overload->schema(), key);
       by_position || (named.empty() && positional.empty() && key == "self")
           ? positional.emplace_back(value)
           : named.emplace_back(key, value);
@@ -319,6 +325,20 @@ class GraphWriter {
     for (const c10::TypePtr& type : matched.return_types) call->addOutput()->setType(type);
     if (call->outputs().size() == 1) return call->output();
     return graph_->insertNode(graph_->createTuple(call->outputs()))->output();
+  }
+
+  /// The archive is as loose as Python: a number may stand for a tensor, and a list of tensors for
+  /// one of optional tensors.
+  jit::Value* as_argument(jit::Value* value, const c10::FunctionSchema& schema,
+                          const std::string& name) {
+    const auto index = schema.argumentIndexWithName(name);
+    if (!index) return value;
+    const c10::Type& wanted = *schema.arguments()[*index].type();
+    if (wanted.kind() == c10::TypeKind::TensorType) return as_tensor(value);
+    if (value->node()->kind() == c10::prim::ListConstruct &&
+        wanted == *c10::ListType::ofOptionalTensors())
+      value->setType(c10::ListType::ofOptionalTensors());
+    return value;
   }
 
   /// A number as a tensor without axes, which takes part in type promotion as the number did.

@@ -14,6 +14,9 @@ constexpr std::string_view kLeavesModule = "qatc leaves ";
 /// The attribute of a node, and the key in its `custom` metadata, that has Recording::Call::site.
 constexpr const char* kSiteAttribute = "qatc_site";
 
+/// The attribute of a node that has no source line, with what messages say in the place of one.
+constexpr const char* kPlaceAttribute = "qatc_place";
+
 constexpr const char* kExportedGraph = "models/model.json";
 /// A line for each input, if the Python package wrote the archive. Export's names are lower case.
 constexpr const char* kInputNames = "extra/qatc_inputs";

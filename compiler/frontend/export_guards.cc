@@ -97,7 +97,7 @@ class GuardWriter {
  public:
   explicit GuardWriter(const Json& program) : program_(program), inputs_(inputs_of(program)) {}
 
-  std::string run() && {
+  Guards run() && {
     for (size_t i = 0; i < inputs_.size(); ++i) {
       for (size_t axis = 0; const Json& size : *inputs_[i].sizes) add_extent(i, axis++, size);
     }
@@ -105,8 +105,9 @@ class GuardWriter {
     for (const auto& [symbol, name] : bound_) add_range(symbol, name);
     for (const Json& guard : program_.value("guards_code", Json::array())) add_guard(guard);
     const auto parameter = [](size_t i) { return sformat(", x{}: Tensor", i); };
-    return sformat("def forward(self{}):\n{}    return None\n",
-                   join(llvm::seq(inputs_.size()), "", parameter), body_);
+    return {sformat("def forward(self{}):\n{}    return None\n",
+                    join(llvm::seq(inputs_.size()), "", parameter), body_),
+            std::move(conditions_)};
   }
 
  private:
@@ -116,8 +117,11 @@ class GuardWriter {
   };
 
   void require(std::string_view condition, std::string_view wording) {
+    conditions_[1 + std::ranges::count(body_, '\n')] = sformat("that {}", wording);
     body_ += sformat("    assert {}, {}\n", condition,
-                     ir::quote(sformat("it was exported for inputs with {}", wording)));
+                     ir::quote(sformat("it was exported for inputs with {}; export it with "
+                                       "dynamic_shapes that allow this one",
+                                       wording)));
   }
 
   void add_extent(size_t input, size_t axis, const Json& size) {
@@ -126,7 +130,7 @@ class GuardWriter {
     if (size.contains("as_int")) {
       const int64_t value = size["as_int"];
       return require(sformat("{} == {}", extent.code, value),
-                     sformat("{} == {}; export that size as dynamic", extent.name, value));
+                     sformat("{} == {}", extent.name, value));
     }
     const std::string text = size.at("as_expr").at("expr_str");
     const auto expr = ir::Expr::parse(
@@ -211,11 +215,12 @@ class GuardWriter {
   std::map<std::string, std::string> bound_;  // What a message calls each symbol that has a value.
   std::vector<Extent> formulas_;
   std::string body_;
+  std::map<size_t, std::string> conditions_;
 };
 
 }  // namespace
 
-std::string guards_method(const Json& program) { return GuardWriter(program).run(); }
+Guards guards_of(const Json& program) { return GuardWriter(program).run(); }
 
 std::optional<int64_t> fixed_batch(const Json& program) {
   const std::vector<Input> inputs = inputs_of(program);

@@ -2,15 +2,20 @@
 // ones, and taken one way at each branch on a dynamic one. The archive lists those assumptions.
 #pragma once
 
+#include <map>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 
 namespace qatc::frontend {
 
-/// The TorchScript of a `forward` that takes the program's tensors and asserts all of them: static
-/// sizes, sizes that are tied to each other, their ranges, and the guards.
-std::string guards_method(const nlohmann::json& program);
+/// All of them: static sizes, sizes that are tied to each other, their ranges, and the guards.
+struct Guards {
+  std::string method;  ///< A TorchScript `forward` that takes the tensors, and asserts each.
+  std::map<size_t, std::string> conditions;  ///< In the user's names, by line of that, from 0.
+};
+
+Guards guards_of(const nlohmann::json& program);
 
 /// The first extent of the first input, if it is static.
 std::optional<int64_t> fixed_batch(const nlohmann::json& program);

@@ -24,6 +24,8 @@ constexpr int64_t kMaxSteps = 20'000'000;
 
 /// "resnet.py:92", for the innermost frame that is not PyTorch's own.
 std::string source_line(const jit::Node& node) {
+  if (const auto place = c10::Symbol::attr(kPlaceAttribute); node.hasAttribute(place))
+    return node.s(place);
   const auto original =
       node.sourceRange().findSourceRangeThatGenerated().value_or(node.sourceRange());
   if (!original.source()) return "";

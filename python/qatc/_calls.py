@@ -35,6 +35,7 @@ class Visit:
 
     module: nn.Module | None = None
     frame: FrameType | None = None  # Of a call that no `finally` of qatc's encloses.
+    handled: BaseException | None = None  # What an `except` around the call is dealing with.
     line: Line = None  # What stands for PyTorch's own lines.
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -178,14 +179,14 @@ class Hook:
         current = innermost()
         if not result:
             visit = self.listener.enter(self.path, module, current)
-            visit.module = module
+            visit.module, visit.handled = module, sys.exc_info()[1]
             if not current:
                 visit.frame = sys._getframe()
                 while visit.frame and visit.frame.f_code.co_name != "_call_impl":
                     visit.frame = visit.frame.f_back
             _push(visit)
         elif current and current.module is module:
-            _pop_to(len(_state.visits) - 1, finished=sys.exc_info()[0] is None)
+            _pop_to(len(_state.visits) - 1, finished=sys.exc_info()[1] is current.handled)
 
 
 def _hooks_of(hooks: dict[int, Any], listener: Listener) -> list[int]:

@@ -85,9 +85,9 @@ def _widened(example: Arguments) -> Arguments | None:
 
 def _attempts(example: Arguments) -> Iterator[tuple[Arguments, Sizes]]:
     """From the graph that takes the most shapes to the one that takes the example's alone."""
-    for arguments in filter(None, (_widened(example), example)):
-        yield arguments, Sizes()
-        yield arguments, Sizes(past_one=False)
+    for sizes in (Sizes(), Sizes(past_one=False)):
+        for arguments in filter(None, (_widened(example), example)):
+            yield arguments, sizes
     yield example, Sizes(dynamic=False)
 
 
@@ -121,20 +121,21 @@ def capture(
     model: nn.Module, path: str, examples: Sequence[Arguments], settings: Settings, folder: Path
 ) -> Capture:
     """One graph for all the examples. Its archive is left in `folder`. Raises NotCaptured."""
-    first: NotCaptured | None = None
+    causes: list[str] = []
     for arguments, sizes in _attempts(examples[0]):
+        if sizes.dynamic and len(causes) > len(set(causes)):
+            continue  # Other assumptions have made no difference, and an export takes seconds.
         try:
             found = _capture(model, path, [arguments, *examples], sizes, settings, folder)
         except NotCaptured as failure:
-            first = failure if not failure.for_sizes else first or failure
-            if failure.for_sizes:
-                continue
-            break
+            if not failure.for_sizes:
+                raise
+            causes.append(str(failure))
+            continue
         if not sizes.dynamic:
-            _compiler.warn(f"the int8 model will take the example's sizes alone. With others, {first}")
+            _compiler.warn(f"the int8 model will take the example's sizes alone. With others, {causes[0]}")
         return found
-    assert first
-    raise first
+    raise NotCaptured(causes[-1], for_sizes=True)
 
 
 def _capture(
@@ -150,7 +151,8 @@ def _capture(
         inputs = [interface.inputs(example) for example in examples]
     except Error:
         raise NotCaptured(f"{path}: its calls differ in more than sizes", for_sizes=False) from None
-    shapes = [json.dumps([x.shape for x in each]) for each in inputs if all(x.numel() for x in each)]
+    shapes = [tuple(x.shape for x in each) for each in inputs if all(x.numel() for x in each)]
+    (folder / "shapes").write_text(json.dumps(sorted(set(shapes) - set(shapes[:1]))))
     (folder / "qconfig").write_text(json.dumps(settings.config))
     plan = json.loads(
         _compiler.run(
@@ -160,7 +162,7 @@ def _capture(
             "--config=qconfig",
             *["--qat"] * settings.for_training,
             *["--spare-rules"] * (settings.spare_rules or bool(path)),
-            *(f"--also={text}" for text in sorted(set(shapes) - set(shapes[:1]))),
+            "--also=shapes",
         )
     )
     if "refused" in plan:

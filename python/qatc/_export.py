@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import itertools
 import logging
-import sys
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
@@ -28,7 +27,7 @@ from qatc._bundle import Error
 from qatc._rehearsal import Cut, on_trial
 from qatc._run import Scope
 from qatc._state import device_of
-from qatc._structure import fill, fill_plainly, with_slots
+from qatc._structure import fill, fill_plainly, leaves, with_slots
 
 
 class NotCaptured(Exception):
@@ -83,7 +82,7 @@ class _Recorded(_calls.Visit):
         return result
 
     def leave(self, finished: bool) -> None:
-        if not finished and self.recorder.failed_in is None and sys.exc_info()[0]:
+        if not finished and self.recorder.failed_in is None:
             self.recorder.failed_in = self.path
 
 
@@ -92,6 +91,10 @@ def _is_about_layout(guard: Any) -> bool:
     on the answer, and such a guard would refuse a batch of 1, or a last feature map of 1x1."""
     relation = getattr(guard, "rel_op", None)
     return relation == "!=" or (relation in ("<", "<=", ">", ">=") and guard.lts in (0, 1, 2))
+
+
+def _contents(arguments: Arguments) -> list[Any]:
+    return [(way, id(x), getattr(x, "_version", 0)) for way, x in leaves(arguments.values)]
 
 
 class _Shell(nn.Module):
@@ -166,7 +169,10 @@ def export(
         def call() -> Any:
             return cut.run(module, lambda: arguments.apply(module)) if cut else arguments.apply(module)
 
+        before = _contents(arguments)
         result = call() if path else _calls.visit_while(recorder.enter("", module, None), call)
+        if path and _contents(arguments) != before:  # The caller would miss that.
+            raise NotCaptured(f"{path}: it changes its arguments", for_sizes=False)
         interface.result, outputs = with_slots(result)
         boxed = [x if isinstance(x, torch.Tensor) else torch.full((), x) for x in outputs]
         return fill_plainly(interface.result, boxed)
@@ -187,7 +193,7 @@ def export(
             program.example_inputs = None
             names = "\n".join(example.tensor_names())
             torch.export.save(program, file, extra_files={"qatc_inputs": names})
-        except Error:
+        except (Error, NotCaptured):
             raise
         except Exception as error:
             for_sizes = not isinstance(error, GuardOnDataDependentSymNode)

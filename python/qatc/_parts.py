@@ -105,11 +105,15 @@ class _Search:
             except NotCaptured:
                 pass
             else:
-                self.parts.append(Part(path, calls, found)) if found.layers else self.left.append(path)
+                if found.layers:
+                    self.parts.append(Part(path, calls, found))
+                else:
+                    self.left.append(path)
                 return
         if calls:
             self.left.append(path)
-        self.look_inside(path, module)
+        if next(module.parameters(), None) is not None:
+            self.look_inside(path, module)
 
     def _is_candidate(self, path: str, module: nn.Module) -> bool:
         """It has weights, and the model reaches none of its layers but through it."""
