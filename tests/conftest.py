@@ -2,6 +2,7 @@ import importlib
 import json
 import os
 import shutil
+import site
 import subprocess
 import sys
 from pathlib import Path
@@ -129,12 +130,14 @@ def fashion():
 def venv(tmp_path_factory):
     """A new environment, outside the checkout, into which pip has installed the wheel."""
     folder = tmp_path_factory.mktemp("venv")
-    wheel = subprocess.check_output([ROOT / "dev", "wheel", folder], text=True).splitlines()[-1]
+    wheel = os.environ.get("QATC_WHEEL")
+    if not wheel:
+        wheel = subprocess.check_output([ROOT / "dev", "wheel", folder], text=True).splitlines()[-1]
     assert Path(wheel).stat().st_size < 250e6
-    subprocess.run(
-        [sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", folder],
-        check=True,
-    )
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    # It gets this run's PyTorch, NumPy and pip.
+    packages = next(folder.glob("lib/python*/site-packages"))
+    (packages / "outer.pth").write_text("\n".join(site.getsitepackages()))
     subprocess.run(
         [folder / "bin" / "python", "-m", "pip", "install", "--quiet", "--no-index", wheel],
         check=True,

@@ -19,7 +19,7 @@ class Dump final : public Command {
     return {"dump",
             "Print a model's graph, as it is or after a pass",
             {"qatc dump resnet18.qatc",
-             "qatc dump resnet18.pt --after fuse --format dot | dot -Tsvg > graph.svg",
+             "qatc dump resnet18.pt2 --after fuse --format dot | dot -Tsvg > graph.svg",
              "qatc dump net.pt --after quantize-weights --calib samples.npz"}};
   }
 

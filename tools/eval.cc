@@ -7,10 +7,10 @@ namespace {
 class Eval final : public Command {
  public:
   Help help() const override {
-    return {
-        "eval",
-        "Measure accuracy, and closeness to another model",
-        {"qatc eval resnet18.qatc --data photos/eval --preprocess imagenet --against resnet18.pt"}};
+    return {"eval",
+            "Measure accuracy, and closeness to another model",
+            {"qatc eval resnet18.qatc --data photos/eval --preprocess imagenet --against "
+             "resnet18.pt2"}};
   }
 
   void declare(const Flags& flags) override {

@@ -30,8 +30,8 @@ int run(int argc, char** argv) {
   app.get_formatter()->enable_footer_formatting(false);
   app.get_formatter()->column_width(34);
   app.footer(examples(
-      {"qatc quantize resnet18.pt --calib photos/calib --preprocess imagenet -o resnet18.qatc",
-       "qatc eval resnet18.qatc --data photos/eval --preprocess imagenet --against resnet18.pt",
+      {"qatc quantize resnet18.pt2 --calib photos/calib --preprocess imagenet -o resnet18.qatc",
+       "qatc eval resnet18.qatc --data photos/eval --preprocess imagenet --against resnet18.pt2",
        "qatc quantize --help"}));
 
   std::vector<std::unique_ptr<Command>> commands;

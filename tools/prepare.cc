@@ -9,7 +9,7 @@ class Prepare final : public Command {
   Help help() const override {
     return {"prepare",
             "Make a module to calibrate or train in your own PyTorch",
-            {"qatc prepare resnet18.pt --qat -o prepared.pt",
+            {"qatc prepare resnet18.pt2 --qat -o prepared.pt",
              "qatc prepare scripted.pt --input-shape 1,3,224,224 -o prepared.pt"}};
   }
 

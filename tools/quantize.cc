@@ -11,7 +11,7 @@ class Quantize final : public Command {
     return {
         "quantize",
         "Prepare, calibrate and convert a float model in one step",
-        {"qatc quantize resnet18.pt --calib photos/ --preprocess imagenet -o resnet18.qatc",
+        {"qatc quantize resnet18.pt2 --calib photos/ --preprocess imagenet -o resnet18.qatc",
          "qatc quantize net.pt --calib samples.npz --effort high --report report.html -o net.qatc",
          "qatc quantize net.pt --calib samples.npz --max-drop 0.5 --val test.npz -o net.qatc"}};
   }

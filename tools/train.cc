@@ -17,7 +17,7 @@ class Train final : public Command {
             "Quantization-aware training, from a float or a prepared model",
             {"qatc train net.pt --data train.npz --val test.npz --epochs 2 --weight-bits 4 "
              "--activation-bits 4 -o trained.pt",
-             "qatc train resnet18.pt --data cifar-100-python --val cifar-100-python --preprocess "
+             "qatc train resnet18.pt2 --data cifar-100-python --val cifar-100-python --preprocess "
              "imagenet --flip "
              "--epochs 3 -o trained.pt"}};
   }

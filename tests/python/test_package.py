@@ -11,24 +11,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 from conftest import ROOT, Lambda, outputs, sqnr
+from support import ranges, statistics
 from torch import nn
-from torch.ao import quantization as ao
-from torch.ao.nn.intrinsic.qat import freeze_bn_stats
 
 
-def statistics(model):
-    return torch.cat(
-        [x.flatten().clone() for name, x in model.state_dict().items() if "running_" in name]
-    )
-
-
-def ranges(model):
-    return torch.cat(
-        [x.clone() for name, x in model.state_dict().items() if name.endswith(".range")]
-    )
-
-
-def test_training_converting_and_saving(package, network, fashion):
+def test_training_converting_and_saving(package, qatc, network, fashion):
     images, labels = fashion[0][:64], fashion[1][:64]
     before = statistics(network.train())
     prepared = package.prepare_qat_fx(network, package.default_qat_qconfig(), (images[:2],))
@@ -52,7 +39,7 @@ def test_training_converting_and_saving(package, network, fashion):
     for name in ("m.qatc", "m.onnx", "m.pt"):
         int8.save(name)
     assert np.array_equal(package.load("m.qatc")(images.numpy()), int8(images))
-    assert sqnr(int8(images), torch.jit.load("m.pt")(images)) > 30
+    assert sqnr(int8(images), qatc.run("m.pt", images)[0]) > 30
     assert package.dump(int8) == package.dump("m.qatc") and "fake_quant" in package.dump(prepared)
     assert "conv2d_bn_relu" in package.dump(network, images[:1], after="fuse")
 
@@ -72,77 +59,12 @@ def test_copies_and_state(package, network, fashion):
     assert torch.equal(package.convert_fx(twin)(images), expected)
     torch.save([prepared, int8], buffer := io.BytesIO())
     loaded = torch.load(io.BytesIO(buffer.getvalue()), weights_only=False)
-    assert type(loaded[0]) is package.PreparedModule and torch.equal(loaded[1](images), expected)
+    assert isinstance(loaded[0], package.PreparedModule) and torch.equal(loaded[1](images), expected)
     assert torch.equal(copy.deepcopy(int8)(images), expected)
     assert {x.dtype for x in twin.to(torch.float64).state_dict().values()} == {
         torch.float64,
         torch.int64,
     }
-
-
-def test_pytorchs_own_switches_reach_a_prepared_submodule(package, network, fashion):
-    images = fashion[0][:16]
-    model = nn.Sequential(
-        package.prepare_qat_fx(network, package.default_qat_qconfig(), images), nn.Softmax(1)
-    )
-    model(images)
-    model.apply(freeze_bn_stats).apply(lambda module: ao.disable_observer(module))
-    frozen = statistics(model), ranges(model)
-    rounded = model(3 * images)
-    assert torch.equal(frozen[0], statistics(model)) and torch.equal(frozen[1], ranges(model))
-    assert not torch.equal(model.apply(ao.disable_fake_quant)(3 * images), rounded)
-    model[0] = package.convert_fx(model[0])
-    assert sqnr(rounded, model(3 * images)) > 35
-    with pytest.raises(package.Error, match="prepare_qat_fx"):
-        package.prepare_fx(network, package.default_qconfig(), images).apply(freeze_bn_stats)
-
-
-def test_pytorchs_configurations(package):
-    model = nn.Sequential(
-        nn.Conv2d(2, 4, 1), nn.Sigmoid(), nn.Conv2d(4, 4, 1), nn.Flatten(), nn.Linear(16, 2)
-    )
-    example = (torch.randn(2, 2, 2, 2),)
-
-    def bits(config, prepare=package.prepare_fx):
-        lines = package.dump(prepare(model, config, example)).splitlines()
-        return [
-            re.findall(r"weight_bits=(\d)", line)
-            for line in lines
-            if re.search(r"= (conv2d|linear)", line)
-        ]
-
-    with pytest.warns(UserWarning, match="reduce_range"):
-        assert (
-            bits(ao.get_default_qat_qconfig_mapping("x86"), package.prepare_qat_fx) == [["8"]] * 3
-        )
-    stock = ao.get_default_qconfig("qnnpack")
-    narrow = ao.QConfig(stock.activation, stock.weight.with_args(quant_min=-8, quant_max=7))
-    assert bits({"": stock, "module_name": [("0", None)]}) == [[], ["8"], ["8"]]
-    mapping = (
-        ao.get_default_qconfig_mapping("qnnpack")
-        .set_object_type(nn.Conv2d, narrow)
-        .set_module_name_regex("[24]", None)
-    )
-    assert bits(mapping) == [["4"], [], []]
-    assert bits(package.QConfigMapping(None).set_op("linear", package.QConfig(weight_bits=3))) == [
-        [],
-        [],
-        ["3"],
-    ]
-    for config, words in [
-        ({"": ao.default_dynamic_qconfig}, "dynamic quantization"),
-        (ao.float16_static_qconfig, "PlaceholderObserver"),
-        (ao.QConfigMapping().set_global(stock).set_object_type(torch.erf, None), "a rule for erf"),
-        (
-            ao.QConfigMapping().set_module_name_object_type_order("", F.linear, 0, None),
-            "module_name_object_type_order",
-        ),
-        ({"": stock, "module_name": [("44", None)]}, "did you mean '4'"),
-    ]:
-        with pytest.raises(package.Error, match=words):
-            bits(config)
-    with pytest.raises(package.Error, match="backend_config"):
-        package.prepare_fx(model, stock, example, backend_config={})
 
 
 class TwoInputs(nn.Module):
@@ -198,10 +120,10 @@ def test_the_manuals_examples_run_and_inference_needs_numpy_alone(venv, tmp_path
         )
 
     def blocks(page):
-        return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+        return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
-    *with_torch, without = blocks("python.md")
-    run("python", "-c", "\n".join(with_torch))
+    first, *others, without = blocks("docs/python.md")
+    run("python", "-c", "\n".join([first, *blocks("README.md"), *others]))
     run(
         "python",
         "-c",

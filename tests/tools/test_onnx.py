@@ -95,6 +95,20 @@ def test_a_transformer_agrees_with_the_runtime(qatc):
     assert sqnr(qatc.run("int8.qatc", *other)[0], in_onnx_runtime(*other)[0]) > 25
 
 
+def test_a_length_that_the_graph_does_not_hold_for_fails_to_run(qatc):
+    def forward(m, ids):
+        return m.table(ids) * 2 if ids.size(1) < 8 else m.table(ids)
+
+    model, ids = Lambda(forward, table=nn.Embedding(9, 4)), torch.randint(9, (4, 12))
+    shapes = ({0: torch.export.Dim.AUTO, 1: torch.export.Dim.AUTO},)
+    program = torch.export.export(model, (ids[:, :5].clone(),), dynamic_shapes=shapes)
+    torch.export.save(program, "model.pt2")
+    qatc.quantize("model.pt2", ids[:, :5], output="int8.onnx")
+    assert sqnr(outputs(model, ids[:, :7])[0], in_onnx_runtime(ids[:, :7])[0]) > 35
+    with pytest.raises(Exception, match="Reshape"):
+        in_onnx_runtime(ids)
+
+
 def test_outputs_keep_their_names_and_an_op_without_a_form_is_named(qatc):
     images = torch.randn(2, 3, 8, 8)
     report = qatc.quantize(

@@ -1,16 +1,21 @@
 """`./dev test`: the C++ tests through Bazel, then the tests of the command through pytest.
 
-Arguments that start with // are Bazel targets; any others go to pytest.
+Arguments that start with // are Bazel targets; any others go to pytest. After `--pypi`, pytest runs
+in the environment $QATC_PYPI alone. With no arguments it runs in both.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
 PROGRAMS = ["//tools:qatc", "//examples/...", "//tools/benchmarks/..."]
+# These need nothing of torch.jit, which PyPI's PyTorch lacks.
+ON_ANY_PYTORCH = ["tests/python", "tests/tools/test_export_meaning.py"]
 # The configurations of .bazelrc, and what runs in each.
 SANITIZED = {
     "asan": ["//tests/runtime:all", "//tests/runtime/kernels:native_test", "//tests/fuzz:all"],
@@ -47,14 +52,32 @@ def bazel_tests(patterns: list[str], config: str | None = None) -> Counter[str]:
     return run(["bazel", "test", "--keep_going", *flags, *patterns], reports)
 
 
+def pytest(python: Path, arguments: list[str]) -> Counter[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder, "pytest.xml")
+        command = [str(python), "-m", "pytest", "-q", f"--junitxml={report}", *arguments]
+        return run(command, [report])
+
+
+def pypi_tests(arguments: list[str]) -> Counter[str]:
+    has_paths = any(Path(argument.partition("::")[0]).exists() for argument in arguments)
+    python = Path(os.environ["QATC_PYPI"], "bin", "python")
+    return pytest(python, arguments if has_paths else ON_ANY_PYTORCH + arguments)
+
+
 def command_tests(arguments: list[str]) -> Counter[str]:
     if subprocess.run(["bazel", "build", *PROGRAMS], check=False).returncode != 0:
         return Counter(failed=1)
-    with tempfile.TemporaryDirectory() as folder:
-        report = Path(folder, "pytest.xml")
-        return run(
-            [sys.executable, "-m", "pytest", "-q", f"--junitxml={report}", *arguments], [report]
-        )
+    if arguments[:1] == ["--pypi"]:
+        return pypi_tests(arguments[1:])
+    if arguments:
+        return pytest(Path(sys.executable), arguments)
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
+        if subprocess.run(["./dev", "wheel", folder], check=False).returncode != 0:
+            return Counter(failed=1)
+        os.environ["QATC_WHEEL"] = str(next(Path(folder).iterdir()))
+        beside = pool.submit(pypi_tests, [])  # Each run keeps about one core busy.
+        return pytest(Path(sys.executable), []) + beside.result()
 
 
 def main(arguments: list[str]) -> int:
