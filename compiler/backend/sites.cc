@@ -255,11 +255,15 @@ Json describe_observer(const Node& marker) {
   const auto [bits, power_of_two] = ir::Rounding::of(marker);
   const auto& kind = marker.get<std::string>("observer");
   const bool counts = kind == "histogram" || kind == "percentile";
+  const bool follows_fold = llvm::any_of(marker.input().spec().origins, [](const Node* origin) {
+    return origin->is(Op::BatchNorm) || origin->is(Op::Affine);
+  });
   return {{"place", marker.input().describe()},
           {"module", marker.source().module()},
           {"kind", kind},
           {"top", (1 << bits) - 1},
           {"power_of_two", power_of_two},
+          {"meets_ties", power_of_two && follows_fold},
           {"bins", counts ? marker.operand(2)->type().shape.at(0) : 0}};
 }
 

@@ -4,6 +4,7 @@
 #include <llvm/ADT/StringExtras.h>
 #include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/api/module.h>
+#include <torch/csrc/jit/frontend/error_report.h>
 #include <torch/csrc/jit/frontend/schema_matching.h>
 #include <torch/csrc/jit/ir/ir.h>
 
@@ -276,7 +277,14 @@ class GraphWriter {
       graph_->set_current_scope(scope(kInModule, path));
       const Json marks = parse(notes.value("custom", "{}"));
       jit::Node* before = graph_->return_node()->prev();
-      write_call(name, node, place);
+      try {
+        write_call(name, node, place);
+      } catch (const jit::ErrorReport&) {
+        fail(
+            "qatc cannot read its call of {}{}; spell that another way, or export the part before "
+            "it",
+            node["target"].get<std::string>(), path.empty() ? "" : " in " + path);
+      }
       for (jit::Node* made = before->next(); made != graph_->return_node(); made = made->next()) {
         for (Call* call : open_) call->nodes.push_back(made);
         if (marks.contains(kSiteAttribute))

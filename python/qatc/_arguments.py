@@ -34,10 +34,15 @@ class Signature:
     def of(module: nn.Module) -> Signature:
         if isinstance(module, torch.jit.ScriptModule):
             formals = module.forward.schema.arguments[1:]
-            names, required = [a.name for a in formals], [not a.has_default_value() for a in formals]
+            names, required = (
+                [a.name for a in formals],
+                [not a.has_default_value() for a in formals],
+            )
             return Signature(names, len(names), sum(required), "args", False, {})
         every = inspect.signature(module.forward).parameters.values()
-        named = [p for p in every if p.kind not in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)]
+        named = [
+            p for p in every if p.kind not in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+        ]
         return Signature(
             [p.name for p in named],
             sum(p.kind != Parameter.KEYWORD_ONLY for p in named),
@@ -59,13 +64,15 @@ class Signature:
         """A sequence is the arguments in order and a mapping is them by name, where that fits."""
         if isinstance(example, Mapping):
             unknown = [name for name in example if name not in self.names]
-            if not unknown or (self.takes_any_keyword and len(example) - len(unknown) >= self.required):
+            if not unknown or (
+                self.takes_any_keyword and len(example) - len(unknown) >= self.required
+            ):
                 return self.bind((), example)
             if len(unknown) < len(example) or self.required != 1:
                 raise Error(f"forward takes no {', '.join(map(str, unknown))}")
-        elif isinstance(example, tuple) and not hasattr(example, "_fields"):
-            return self.bind(example, {})
-        elif isinstance(example, (list, tuple)) and not (self.positional == 1 < len(example)):
+        elif (isinstance(example, tuple) and not hasattr(example, "_fields")) or (
+            isinstance(example, (list, tuple)) and not (self.positional == 1 < len(example))
+        ):
             return self.bind(example, {})
         return self.bind((example,), {})
 
@@ -105,14 +112,18 @@ class Arguments:
     def blank(self) -> Arguments:
         """A copy to keep. Floats take no room and hold no data; indices and masks stay valid."""
         return self.with_each(
-            lambda x: torch.zeros((), dtype=x.dtype).expand(x.shape)
-            if x.is_floating_point()
-            else x.detach().to("cpu", copy=True)
+            lambda x: (
+                torch.zeros((), dtype=x.dtype).expand(x.shape)
+                if x.is_floating_point()
+                else x.detach().to("cpu", copy=True)
+            )
         )
 
     def on(self, device: torch.device) -> Arguments:
         """A copy to run the model on, which may write into its inputs."""
-        return self.with_each(lambda x: x.detach().to(device).clone(memory_format=torch.contiguous_format))
+        return self.with_each(
+            lambda x: x.detach().to(device).clone(memory_format=torch.contiguous_format)
+        )
 
 
 @dataclass
@@ -130,21 +141,25 @@ class Interface:
         if slots.keys() != {way for way, x in actual.items() if isinstance(x, torch.Tensor)}:
             found = [_spelled(way) for way, x in actual.items() if isinstance(x, torch.Tensor)]
             raise Error(
-                f"the model takes the inputs {', '.join(map(_spelled, slots))}, as its example did, "
-                f"but got {', '.join(found) or 'none'}. Give those, by name if need be, or prepare "
-                "it with an example like this call"
+                f"the model takes the inputs {', '.join(map(_spelled, slots))}, as its example "
+                f"did, but got {', '.join(found) or 'none'}. Give those, by name if need be, or "
+                "prepare it with an example like this call"
             )
         for way in (expected.keys() | actual.keys()) - slots.keys():
             was, now = expected.get(way), actual.get(way)
             if was is not now and not np.array_equal(was, now):  # type: ignore[arg-type]
                 raise Error(
-                    f"the model was quantized with {_spelled(way)}={was!r}, not {now!r}. Prepare it "
-                    "with that value, or make it a tensor"
+                    f"the model was quantized with {_spelled(way)}={was!r}, not {now!r}. Prepare "
+                    "it with that value, or make it a tensor"
                 )
         return [actual[way] for way in slots]
 
     def _leaves(self, values: dict[str, Any]) -> dict[Way, Any]:
-        return dict(leaves({**values, **{n: v for n, v in self.signature.defaults.items() if n not in values}}))
+        return dict(
+            leaves(
+                {**values, **{n: v for n, v in self.signature.defaults.items() if n not in values}}
+            )
+        )
 
 
 def _spelled(way: Way) -> str:

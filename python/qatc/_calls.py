@@ -190,7 +190,9 @@ class Hook:
 
 
 def _hooks_of(hooks: dict[int, Any], listener: Listener) -> list[int]:
-    return [key for key, hook in hooks.items() if isinstance(hook, Hook) and hook.listener is listener]
+    return [
+        key for key, hook in hooks.items() if isinstance(hook, Hook) and hook.listener is listener
+    ]
 
 
 def listen(listener: Listener, path: str, module: nn.Module) -> None:

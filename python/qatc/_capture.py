@@ -108,7 +108,11 @@ class _DryRun:
             arguments = example.on(device_of(module))
 
             def call() -> Any:
-                return cut.run(module, lambda: arguments.apply(module)) if cut else arguments.apply(module)
+                return (
+                    cut.run(module, lambda: arguments.apply(module))
+                    if cut
+                    else arguments.apply(module)
+                )
 
             try:
                 call() if path else _calls.visit_while(self.enter("", module, None), call)
@@ -133,7 +137,9 @@ def capture(
             causes.append(str(failure))
             continue
         if not sizes.dynamic:
-            _compiler.warn(f"the int8 model will take the example's sizes alone. With others, {causes[0]}")
+            _compiler.warn(
+                f"the int8 model will take the example's sizes alone. With others, {causes[0]}"
+            )
         return found
     raise NotCaptured(causes[-1], for_sizes=True)
 

@@ -26,17 +26,25 @@ def _mapping_of(model: nn.Module) -> QConfigMapping:
 def prepare(model: nn.Module, inplace: bool = False, **options: None) -> PreparedModule:
     """A copy of `model` to calibrate. It needs no stubs and no fusing, and does not mind them."""
     _steps.refuse_options(options)
-    return _steps.prepare(model, _mapping_of(model), None, for_training=False, inplace=inplace, spare_rules=True)
+    return _steps.prepare(
+        model, _mapping_of(model), None, for_training=False, inplace=inplace, spare_rules=True
+    )
 
 
 def prepare_qat(model: nn.Module, mapping: None = None, inplace: bool = False) -> PreparedModule:
     """A copy of `model` for quantization-aware training. See `prepare`."""
     _steps.refuse_options({"mapping": mapping})
-    return _steps.prepare(model, _mapping_of(model), None, for_training=True, inplace=inplace, spare_rules=True)
+    return _steps.prepare(
+        model, _mapping_of(model), None, for_training=True, inplace=inplace, spare_rules=True
+    )
 
 
 def convert(
-    module: nn.Module, mapping: None = None, inplace: bool = False, remove_qconfig: bool = True, **options: None
+    module: nn.Module,
+    mapping: None = None,
+    inplace: bool = False,
+    remove_qconfig: bool = True,
+    **options: None,
 ) -> nn.Module:
     """The same as `convert_fx`."""
     _steps.refuse_options({"mapping": mapping, **options})

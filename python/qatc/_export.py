@@ -19,6 +19,7 @@ from torch._guards import detect_fake_mode
 from torch.export import _patches
 from torch.fx import traceback as fx_traceback
 from torch.fx.experimental import _config as shapes_config
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from qatc import _calls
@@ -105,7 +106,7 @@ class _Shell(nn.Module):
         self.run = run
         if not path:
             for table in ("_parameters", "_buffers", "_non_persistent_buffers_set", "_modules"):
-                vars(self)[table] = vars(model)[table]
+                self.__dict__[table] = vars(model)[table]
             return
         *parents, name = path.split(".")
         holder: nn.Module = self
@@ -148,7 +149,7 @@ class Sizes:
     """What an export may assume of the inputs' sizes."""
 
     dynamic: bool = True
-    # Whether an extent that happens to be 1 in the example, as a last feature map's may, stays free.
+    # Whether an extent that is 1 in the example, as a last feature map's may, stays free.
     past_one: bool = True
 
 
@@ -167,7 +168,15 @@ def export(
         arguments = Arguments(fill(template, inputs), example.positional)
 
         def call() -> Any:
-            return cut.run(module, lambda: arguments.apply(module)) if cut else arguments.apply(module)
+            if not cut:
+                return arguments.apply(module)
+            # A cut leaves module calls by an exception, after which the tracer thinks them open.
+            open_calls = get_proxy_mode().tracer.module_stack
+            depth = len(open_calls)
+            result = cut.run(module, lambda: arguments.apply(module))
+            while len(open_calls) > depth:
+                open_calls.popitem()
+            return result
 
         before = _contents(arguments)
         result = call() if path else _calls.visit_while(recorder.enter("", module, None), call)
@@ -178,7 +187,9 @@ def export(
         return fill_plainly(interface.result, boxed)
 
     auto = torch.export.Dim.AUTO
-    shapes = [{axis: auto for axis, n in enumerate(x.shape) if n > 1 and sizes.dynamic} for x in tensors]
+    shapes = [
+        {axis: auto for axis, n in enumerate(x.shape) if n > 1 and sizes.dynamic} for x in tensors
+    ]
     with on_trial(model, recorder), _quietly(), ExitStack() as settings:
         settings.enter_context(fx_traceback.preserve_node_meta())
         settings.enter_context(shapes_config.patch(backed_size_oblivious=sizes.past_one))
@@ -188,7 +199,10 @@ def export(
             settings.enter_context(_patches.register_gru_while_loop_decomposition())
         try:
             program = torch.export.export(
-                _Shell(model, path, run), tuple(tensors), dynamic_shapes=(tuple(shapes),), strict=False
+                _Shell(model, path, run),
+                tuple(tensors),
+                dynamic_shapes=(tuple(shapes),),
+                strict=False,
             )
             program.example_inputs = None
             names = "\n".join(example.tensor_names())

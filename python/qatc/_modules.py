@@ -22,7 +22,9 @@ __all__ = ["PartlyQuantized", "QuantizedModule", "open_prepared"]
 def _is_data(value: Any) -> bool:
     if type(value) in (list, tuple, dict):
         return all(map(_is_data, [*value, *value.values()] if isinstance(value, dict) else value))
-    return type(value) in PLAIN or (type(value) is torch.Tensor and value.dim() < 2 and value.is_leaf)
+    return type(value) in PLAIN or (
+        type(value) is torch.Tensor and value.dim() < 2 and value.is_leaf
+    )
 
 
 class QuantizedModule(nn.Module):
@@ -38,11 +40,11 @@ class QuantizedModule(nn.Module):
         self.training = False
 
     def _stand_in_for(self, module: nn.Module, interface: Interface) -> QuantizedModule:
-        """It is then called like `module`, and has its plain attributes, which a parent may read."""
+        """It is then called like `module`, and has the plain attributes that a parent may read."""
         self._interface = interface
         for name, value in vars(module).items():
             if name[0] != "_" and not hasattr(self, name) and _is_data(value):
-                vars(self)[name] = value
+                self.__dict__[name] = value
         return self
 
     def __getstate__(self) -> dict[str, Any]:
@@ -94,8 +96,9 @@ class PartlyQuantized(Extension):
 
     def save(self, path: File) -> None:
         parts = list(int8_parts(self))
+        listed = ", ".join(parts)
         raise Error(
-            f"the model is Python around int8 parts, which one file cannot hold: {', '.join(parts)}. "
-            f"Save each, as in model.get_submodule({parts[0]!r}).save({parts[0] + '.qatc'!r}), or all "
-            "of it for Python with torch.save(model, path)"
+            f"the model is Python around int8 parts, which one file cannot hold: {listed}. "
+            f"Save each, as in model.get_submodule({parts[0]!r}).save({parts[0] + '.qatc'!r}), "
+            "or all of it for Python with torch.save(model, path)"
         )

@@ -101,7 +101,9 @@ class Observer(nn.Module):
 
     def once_seen(self, rounded: Tensor, plain: Tensor) -> Tensor:
         """Nothing is rounded before there is a range."""
-        return rounded if self.batches else torch.where(self.seen.to(plain.device) > 0, rounded, plain)
+        return (
+            rounded if self.batches else torch.where(self.seen.to(plain.device) > 0, rounded, plain)
+        )
 
     def file_state(self) -> dict[str, Tensor]:
         """The tensors of a prepared file."""
@@ -134,7 +136,9 @@ def end_shared_step(observers: Sequence[Observer], group: Any) -> None:
     It is one collective for the whole model, whichever branches each rank took.
     """
     own = [each.bounds() for each in observers]
-    starts = [each.first_bounds() if each.kind == "learned" else x for each, x in zip(observers, own)]
+    starts = [
+        each.first_bounds() if each.kind == "learned" else x for each, x in zip(observers, own)
+    ]
     outwards = torch.linspace(-1, 1, 2, device=own[0].device)
     ends = torch.stack(own + starts) * outwards
     distributed.all_reduce(ends, distributed.ReduceOp.MAX, group)

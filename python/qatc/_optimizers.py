@@ -37,7 +37,9 @@ def expect_copy(original: nn.Module, prepared: nn.Module) -> None:
         model = reference()
         if model is None or any(id(x) in stepped for x in copy.parameters()):
             return True
-        if all(id(x) not in stepped for x in model.parameters()) or all(x.grad is None for x in copy.parameters()):
+        if all(id(x) not in stepped for x in model.parameters()) or all(
+            x.grad is None for x in copy.parameters()
+        ):
             return False
         _compiler.warn(
             "this optimizer has the original model's parameters, so the prepared copy does not "
@@ -55,8 +57,8 @@ def expect_learned_ranges(simulation: nn.Module) -> None:
         if all(id(x) not in stepped for x in alive.model.parameters()):
             return False
         _compiler.warn(
-            "this optimizer is older than the learned ranges, so they stay where the first batch put "
-            "them. Call optimizer.add_param_group({'params': model.qatc.parameters()})"
+            "this optimizer is older than the learned ranges, so they stay where the first batch "
+            "put them. Call optimizer.add_param_group({'params': model.qatc.parameters()})"
         )
         return True
 

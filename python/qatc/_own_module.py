@@ -44,7 +44,9 @@ class OwnModule(Extension, PreparedModule):
 
             def save(self: OwnModule, *args: Any, **kwargs: Any) -> Any:
                 is_from_torch_jit = "_extra_files" in kwargs
-                return (PreparedModule.save if is_from_torch_jit else theirs).__get__(self)(*args, **kwargs)
+                return (PreparedModule.save if is_from_torch_jit else theirs).__get__(self)(
+                    *args, **kwargs
+                )
 
             members["save"] = save
         return {**members, "forward": _simulated(original.forward, is_whole=True)}
@@ -53,7 +55,9 @@ class OwnModule(Extension, PreparedModule):
         return self._qatc_run(super().__call__, args, kwargs, is_whole=True)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def _qatc_run(self, function: Callable[..., Any], args: Any, kwargs: Any, is_whole: bool) -> Any:
+    def _qatc_run(
+        self, function: Callable[..., Any], args: Any, kwargs: Any, is_whole: bool
+    ) -> Any:
         if not _calls.is_heard(self.qatc):
             return function(*args, **kwargs)
         if is_whole and not self.qatc.parts:
@@ -85,8 +89,8 @@ class OwnModule(Extension, PreparedModule):
         simulation = self.qatc
         if not simulation.parts:
             raise Error(
-                "the model has not run yet, and was prepared without an example. Calibrate or train "
-                "it first: run some batches through it"
+                "the model has not run yet, and was prepared without an example. Calibrate or "
+                "train it first: run some batches through it"
             )
         for_training = simulation.settings.for_training
         is_trained = for_training and any(each.seen > 0 for each in simulation.children())
@@ -133,7 +137,9 @@ class OwnModule(Extension, PreparedModule):
         self.qatc._apply(fn)
         return super()._apply(fn, *args, **kwargs)
 
-    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+    def _save_to_state_dict(
+        self, destination: dict[str, Any], prefix: str, keep_vars: bool
+    ) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
         self.qatc.state_dict(destination=destination, prefix=f"{prefix}qatc.", keep_vars=keep_vars)
 
@@ -148,21 +154,31 @@ class OwnModule(Extension, PreparedModule):
         errors: list[str],
     ) -> None:
         start = f"{prefix}qatc."
-        own = {name.removeprefix(start): state.pop(name) for name in list(state) if name.startswith(start)}
+        own = {
+            name.removeprefix(start): state.pop(name)
+            for name in list(state)
+            if name.startswith(start)
+        }
         if own and not any(name.endswith(".seen") for name in own):
-            # A traced model's state has its inline tensors too, and buffers that are not persistent.
+            # A traced model's state has its inline tensors too, and its non-persistent buffers.
             own = {name: x for name, x in own.items() if not name.startswith("constant_")}
             for path, module in self.named_modules(prefix=prefix[:-1], remove_duplicate=False):
                 for name in module._non_persistent_buffers_set:
                     state.pop(f"{path}.{name}".lstrip("."), None)
         super()._load_from_state_dict(state, prefix, metadata, strict, missing, unexpected, errors)
-        keys = self.qatc.load_state_dict(own, False, metadata.get("assign_to_params_buffers", False))
+        keys = self.qatc.load_state_dict(
+            own, False, metadata.get("assign_to_params_buffers", False)
+        )
         missing += [start + name for name in keys.missing_keys]
         unexpected += [start + name for name in keys.unexpected_keys]
 
 
 def prepare(
-    model: nn.Module, settings: Settings, outputs: list[str], example: Arguments | None, inplace: bool
+    model: nn.Module,
+    settings: Settings,
+    outputs: list[str],
+    example: Arguments | None,
+    inplace: bool,
 ) -> OwnModule:
     if hasattr(model, "qatc"):
         raise Error("the model has an attribute 'qatc', which is the name of qatc's own; rename it")
@@ -176,7 +192,7 @@ def prepare(
     simulation = Simulation(prepared, settings, outputs)
     if example:  # First, so that a failure leaves the model as it was.
         simulation.start(example)
-    vars(prepared)["qatc"] = simulation
+    prepared.__dict__["qatc"] = simulation
     extend(prepared, OwnModule)
     prepared._qatc_follow_methods()
     if inplace:

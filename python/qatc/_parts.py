@@ -41,7 +41,9 @@ def listed(names: Sequence[str], most: int = 12) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
-def capture_whole(model: nn.Module, example: Arguments, settings: Settings, folder: Path) -> Capture:
+def capture_whole(
+    model: nn.Module, example: Arguments, settings: Settings, folder: Path
+) -> Capture:
     try:
         return capture(model, "", [example], settings, folder)
     except NotCaptured as failure:
@@ -56,7 +58,7 @@ def _rehearse(model: nn.Module, example: Arguments) -> Rehearsal:
     except Exception as error:
         raise Error(
             f"the model does not run on its example, in eval mode:\n  {cause_of(error, None)}\n"
-            "Give it arguments like those that it is called with: a tuple of them, or a dict by name"
+            "Give it arguments like those of a real call: a tuple of them, or a dict by name"
         ) from error
     return rehearsal
 
@@ -76,7 +78,9 @@ def find_parts(model: nn.Module, example: Arguments, settings: Settings) -> list
     used = {rule for part in search.parts if part.capture for rule in part.capture.used_rules}
     for number, rule in enumerate(settings.config["rules"]):
         if number not in used and not settings.spare_rules and not rule.get("keep_float"):
-            raise Error(f"no layer in the model's parts matches '{rule.get('module') or rule['op']}'")
+            raise Error(
+                f"no layer in the model's parts matches '{rule.get('module') or rule['op']}'"
+            )
     _compiler.warn(
         f"the model cannot be exported whole:\n  {cause}\n"
         f"These parts of it will be int8: {listed([part.path for part in search.parts])}.\n"
@@ -86,7 +90,9 @@ def find_parts(model: nn.Module, example: Arguments, settings: Settings) -> list
 
 
 class _Search:
-    def __init__(self, model: nn.Module, rehearsal: Rehearsal, settings: Settings, folder: Path) -> None:
+    def __init__(
+        self, model: nn.Module, rehearsal: Rehearsal, settings: Settings, folder: Path
+    ) -> None:
         self.model, self.rehearsal, self.settings, self.folder = model, rehearsal, settings, folder
         self.paths = {module: path for path, module in model.named_modules()}
         self.parts: list[Part] = []
@@ -117,7 +123,9 @@ class _Search:
 
     def _is_candidate(self, path: str, module: nn.Module) -> bool:
         """It has weights, and the model reaches none of its layers but through it."""
-        layers = [each for each in module.modules() if any(x.dim() > 1 for x in each.parameters(False))]
+        layers = [
+            each for each in module.modules() if any(x.dim() > 1 for x in each.parameters(False))
+        ]
         within = self.rehearsal.within
         return bool(layers) and all(
             path in within.get(self.paths[layer], {path}) for layer in layers if layer is not module

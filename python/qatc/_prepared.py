@@ -42,9 +42,13 @@ class Snapshot:
         for name, x in self.state:
             if x not in copies:
                 whole = x.full_tensor() if hasattr(x, "full_tensor") else x  # FSDP shards it.
-                dtype = torch.float32 if x.is_floating_point() and x.dtype != torch.float64 else x.dtype
+                dtype = (
+                    torch.float32 if x.is_floating_point() and x.dtype != torch.float64 else x.dtype
+                )
                 copies[x] = whole.detach().to("cpu", dtype).contiguous()
-            kind = ("frozen", "trained")[x.requires_grad] if isinstance(x, nn.Parameter) else "buffers"
+            kind = (
+                ("frozen", "trained")[x.requires_grad] if isinstance(x, nn.Parameter) else "buffers"
+            )
             groups[kind][name] = copies[x]
         torch.save(groups, folder / "state")
         (folder / "graph").write_text(self.graph, "utf-8")

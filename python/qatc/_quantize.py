@@ -99,7 +99,9 @@ def quantize(
         return _calibrate_here(model, loader, qconfig_mapping)
 
     config = _steps.config_of(qconfig_mapping, model, for_training=False)
-    batches = [batch.with_each(lambda x: x.detach().cpu().clone()) for batch in _batches(model, loader)]
+    batches = [
+        batch.with_each(lambda x: x.detach().cpu().clone()) for batch in _batches(model, loader)
+    ]
     with _compiler.scratch() as folder:
         (file, *_), interface = _save_float(model, batches[0], config, folder)
 
@@ -121,7 +123,9 @@ def quantize(
         )
         if write_config and interface and config.get("outputs"):  # The compiler got the cut model.
             written = json.loads(Path(write_config).read_bytes())
-            Path(write_config).write_text(json.dumps({**written, "outputs": config["outputs"]}, indent=2))
+            Path(write_config).write_text(
+                json.dumps({**written, "outputs": config["outputs"]}, indent=2)
+            )
         return load("int8.qatc")
 
 

@@ -78,7 +78,9 @@ class Rehearsal:
     def run(self, model: nn.Module, example: Arguments) -> None:
         with on_trial(model, self):
             for path, module in model.named_modules():
-                module.register_forward_pre_hook(partial(self._note, path), prepend=True, with_kwargs=True)
+                module.register_forward_pre_hook(
+                    partial(self._note, path), prepend=True, with_kwargs=True
+                )
             example.on(device_of(model)).apply(model)
 
 
@@ -97,7 +99,9 @@ class Cut:
     def of(model: nn.Module, paths: Sequence[str], example: Arguments) -> Cut:
         known = [path for path, _ in model.named_modules() if path]
         for path in (path for path in paths if path not in known):
-            hint = "".join(f"; did you mean '{x}'?" for x in difflib.get_close_matches(path, known, 1))
+            hint = "".join(
+                f"; did you mean '{x}'?" for x in difflib.get_close_matches(path, known, 1)
+            )
             raise Error(f"there is no module '{path}' to take outputs from{hint}")
         rehearsal = Rehearsal()
         with suppress(Exception):  # What fails before the cut fails again when it is captured.
@@ -117,7 +121,9 @@ class Cut:
 
         with ExitStack() as hooks, suppress(_PastTheCut):
             for path in found:
-                hooks.enter_context(model.get_submodule(path).register_forward_hook(partial(keep, path)))
+                hooks.enter_context(
+                    model.get_submodule(path).register_forward_hook(partial(keep, path))
+                )
             call()
         tensors = tuple(x for path in self.paths for x in found[path])
         return tensors[0] if len(tensors) == 1 else tensors

@@ -133,7 +133,10 @@ class Run:
             if undo:
                 undo()
         observer = self.observers[number]
-        self._observed[number] = certainty, None if certainty == Certainty.RESULT else observer.to_undo()
+        self._observed[number] = (
+            certainty,
+            None if certainty == Certainty.RESULT else observer.to_undo(),
+        )
         observer.observe(x, self.switches.for_training)
         self._bounds.pop(number, None)
 
@@ -145,7 +148,20 @@ class Run:
     def _round(self, number: int, x: Tensor) -> Tensor:
         observer = self.observers[number]
         bounds = observer.with_gradient(self._range(number), self.switches.learning).to(x.device)
-        return observer.once_seen(formulas.fake_quant(x, bounds, *observer.rounding), x)
+        settled = x
+        if observer.description["meets_ties"]:
+            settled = _settle_ties(x, formulas.activation_scale(bounds, *observer.rounding))
+        return observer.once_seen(formulas.fake_quant(settled, bounds, *observer.rounding), x)
+
+
+def _settle_ties(x: Tensor, scale: Tensor) -> Tensor:
+    """With power-of-two scales, an int8 layer's sum often lies exactly between two levels.
+
+    The float error of a batch norm, which that layer has folded in, must not decide the tie. It is
+    far below this fraction of a level.
+    """
+    fine, plain = scale * 2.0**-13, x.detach().float()
+    return x + ((plain / fine).round_().mul_(fine) - plain).nan_to_num_(0, 0, 0).to(x.dtype)
 
 
 def _is_float(x: Any) -> bool:
@@ -196,11 +212,20 @@ class Simulated(Visit):
         return Simulated(self.owner, self.switches, self.run, scope, guessed=True)
 
     def hold_statistics(self, module: nn.Module) -> None:
-        if self.switches.frozen and isinstance(module, nn.modules.batchnorm._BatchNorm) and module.training:
+        if (
+            self.switches.frozen
+            and isinstance(module, nn.modules.batchnorm._BatchNorm)
+            and module.training
+        ):
             self.held_norm, module.training = module, False
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: Fields) -> Any:
-        if function is torch.batch_norm and self.switches.frozen and len(args) > 5 and args[3] is not None:
+        if (
+            function is torch.batch_norm
+            and self.switches.frozen
+            and len(args) > 5
+            and args[3] is not None
+        ):
             args = (*args[:5], False, *args[6:])  # In a module that is no batch norm of PyTorch's.
         number = self._next(self.scope.calls, function.__name__) if self.scope else None
         if number is None or not self.run:
@@ -215,7 +240,7 @@ class Simulated(Visit):
         if (self.switches.rounding or self.switches.observing) and (missed := self.run.missed()):
             raise Error(
                 f"this run never reached {missed[0]}, which the int8 model runs. The model takes "
-                "another path than it took on its example; prepare it with an example like this input"
+                "another path than on its example; prepare it with an example like this input"
             )
 
     def to_resume(self, line: Line) -> Callable[[], Visit]:
@@ -223,7 +248,13 @@ class Simulated(Visit):
 
         def resume() -> Visit:
             twin = run and run.again()
-            visit = Simulated(self.owner, twin.switches if twin else self.switches, twin, self.scope, guessed=self.guessed)
+            visit = Simulated(
+                self.owner,
+                twin.switches if twin else self.switches,
+                twin,
+                self.scope,
+                guessed=self.guessed,
+            )
             visit.counts, visit.line = counts.copy(), line
             return visit
 

@@ -81,7 +81,9 @@ def _in_pytorch(text: str, operands: list[NDArray[Any] | int]) -> NDArray[Any]:
         ) from None
 
     values = [x if isinstance(x, int) else torch.from_numpy(x) for x in operands]
-    return evaluate(text, values, in_pytorch("cpu")).resolve_conj().resolve_neg().contiguous().numpy()
+    return (
+        evaluate(text, values, in_pytorch("cpu")).resolve_conj().resolve_neg().contiguous().numpy()
+    )
 
 
 @_FALLBACK  # type: ignore[untyped-decorator]

@@ -23,11 +23,11 @@ from qatc._state import device_of
 
 
 class Simulation(nn.Module):
-    """It is the model's attribute `qatc`, and its state has the names that a prepared file's has."""
+    """It is the model's attribute `qatc`, and its state has the names of a prepared file's."""
 
     def __init__(self, model: nn.Module, settings: Settings, outputs: list[str]) -> None:
         super().__init__()
-        vars(self)["model"] = model  # Not as a submodule.
+        self.__dict__["model"] = model  # Not as a submodule.
         self.settings, self.outputs = settings, outputs
         self.training = settings.for_training
         # On the host, so that a step need not read them back, and no moving average blurs them.
@@ -68,14 +68,18 @@ class Simulation(nn.Module):
 
     def captured(self, part: Part, check: bool = False) -> Capture:
         """A part is captured anew after it was pickled, or if `check` finds that it has changed."""
-        if part.capture and not (check and part.capture.is_outdated(self.model.get_submodule(part.path))):
+        if part.capture and not (
+            check and part.capture.is_outdated(self.model.get_submodule(part.path))
+        ):
             return part.capture
         again = "Prepare the model as it is now, and load this one's state_dict with strict=False"
         try:
             with _compiler.scratch() as folder:
                 found = capture(self.model, part.path, part.examples, self.settings, folder)
         except NotCaptured as failure:
-            raise Error(f"the model has changed since it was prepared: {failure}. {again}") from None
+            raise Error(
+                f"the model has changed since it was prepared: {failure}. {again}"
+            ) from None
         before = [each.description for each in self.observers[part.path]]
         if [each["module"] for each in found.observers] != [each["module"] for each in before]:
             raise Error(f"the model's layers have changed since it was prepared. {again}")
@@ -104,8 +108,12 @@ class Simulation(nn.Module):
         visit.hold_statistics(module)
         return visit
 
-    def _begin_run(self, path: str, module: nn.Module, switches: Switches, is_whole: bool) -> Simulated:
-        inside = (p for p in self.parts.values() if not p.path or f"{path}.".startswith(f"{p.path}."))
+    def _begin_run(
+        self, path: str, module: nn.Module, switches: Switches, is_whole: bool
+    ) -> Simulated:
+        inside = (
+            p for p in self.parts.values() if not p.path or f"{path}.".startswith(f"{p.path}.")
+        )
         part = self.parts.get(path) or next(inside, None)
         if not part:
             return Simulated(self, switches)
@@ -118,8 +126,8 @@ class Simulation(nn.Module):
     def run(self, model: nn.Module, function: Callable[[], Any], is_whole: bool) -> Any:
         """Runs the model's `__call__` or `forward`, or else one of its other methods."""
         current = _calls.innermost()
-        is_inside = isinstance(current, Simulated) and current.owner is self
-        if isinstance(current, Simulated) and is_inside and current.module is model and (current.is_call or not is_whole):
+        outer = current if isinstance(current, Simulated) and current.owner is self else None
+        if outer and outer.module is model and (outer.is_call or not is_whole):
             return function()
         with ExitStack() as stack:
             if self.listen():
@@ -127,11 +135,14 @@ class Simulation(nn.Module):
             visit = self.enter("", model, current, is_whole)
             visit.module, visit.is_call = model, is_whole
             observers = list(self.children())
-            group = _data_parallel_group(model) if is_whole and visit.switches.observing and observers and not is_inside else None
+            is_step = is_whole and not outer and visit.switches.observing
+            group = _data_parallel_group(model) if is_step and observers else None
             if group:
                 begin_shared_step(observers, group)
             cut = self.settings.cut if is_whole else None
-            result = _calls.visit_while(visit, (lambda: cut.run(model, function)) if cut else function)
+            result = _calls.visit_while(
+                visit, (lambda: cut.run(model, function)) if cut else function
+            )
         if group:
             end_shared_step(observers, group)
         return result
@@ -140,7 +151,9 @@ class Simulation(nn.Module):
         return max((each.batches for each in self.children()), default=0)
 
     def flag_state(self) -> dict[str, Tensor]:
-        return {name: torch.tensor(n) for name, n in {"batches": self.batches(), **self.flags}.items()}
+        return {
+            name: torch.tensor(n) for name, n in {"batches": self.batches(), **self.flags}.items()
+        }
 
     def file_state(self, part: Part) -> Iterator[tuple[str, Tensor]]:
         """The tensors under `qatc.` in the prepared file of a part."""
@@ -149,12 +162,20 @@ class Simulation(nn.Module):
             for name, value in observer.file_state().items():
                 yield f"observer_{number}.{name}", value
 
-    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+    def _save_to_state_dict(
+        self, destination: dict[str, Any], prefix: str, keep_vars: bool
+    ) -> None:
         state = {**self.flag_state(), **self.early_state}
         destination.update({prefix + name: value for name, value in state.items()})
 
     def _load_from_state_dict(
-        self, state: dict[str, Tensor], prefix: str, metadata: Any, strict: bool, missing: list[str], *rest: Any
+        self,
+        state: dict[str, Tensor],
+        prefix: str,
+        metadata: Any,
+        strict: bool,
+        missing: list[str],
+        *rest: Any,
     ) -> None:
         if not self.parts:
             self.early_state = {name.removeprefix(prefix): x.clone() for name, x in state.items()}

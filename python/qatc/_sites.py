@@ -1,4 +1,4 @@
-"""Runs one call of a torch function as the compiler has planned it; see compiler/backend/sites.h."""
+"""Runs one call of a torch function as the compiler planned it; see compiler/backend/sites.h."""
 
 from __future__ import annotations
 
@@ -162,11 +162,13 @@ class _Call:
     def _input_scale(self, layer: Fields, weight: Tensor) -> Tensor:
         return self.rounder.input_scale(layer["input"]).to(weight.device)
 
-    def _rounded_as_folded(self, layer: Fields, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+    def _rounded_as_folded(
+        self, layer: Fields, weight: Tensor, bias: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """Conversion folds a batch norm, or a gain and a shift, into the layer and then rounds.
 
-        Here the user's code still applies those after the layer, so that its hooks and gradients are
-        its own. The layer therefore gets the rounding errors, divided by the gain that will follow.
+        Here the user's code still applies those after the layer, so that its hooks and gradients
+        are its own. The layer therefore gets the rounding errors, divided by the gain that follows.
         """
         gain = weight.new_ones(len(weight))
         folds = layer["folds"]
@@ -211,7 +213,9 @@ class _Call:
         query, key = rounded(observers[0], query), rounded(observers[1], key)
         value = rounded(observers[3], value)
         if enable_gqa:
-            key, value = (x.repeat_interleave(query.size(-3) // x.size(-3), -3) for x in (key, value))
+            key, value = (
+                x.repeat_interleave(query.size(-3) // x.size(-3), -3) for x in (key, value)
+            )
         scores = query @ key.mT * (query.size(-1) ** -0.5 if scale is None else scale)
         if is_causal:
             attn_mask = scores.new_ones(scores.shape[-2:], dtype=torch.bool).tril()

@@ -42,7 +42,13 @@ def config_of(config: Any, model: nn.Module, for_training: bool) -> dict[str, An
 
 
 def prepare(
-    model: nn.Module, config: Any, example: Any, *, for_training: bool, inplace: bool, spare_rules: bool = False
+    model: nn.Module,
+    config: Any,
+    example: Any,
+    *,
+    for_training: bool,
+    inplace: bool,
+    spare_rules: bool = False,
 ) -> PreparedModule:
     given, model = model, unwrapped(model)
     if any(isinstance(each, PreparedModule) for each in model.modules()):
@@ -62,7 +68,9 @@ def prepare(
     from qatc._capture import Settings
 
     outputs = settings.pop("outputs", [])
-    prepared = _own_module.prepare(model, Settings(settings, for_training, spare_rules), outputs, example, inplace)
+    prepared = _own_module.prepare(
+        model, Settings(settings, for_training, spare_rules), outputs, example, inplace
+    )
     return given if inplace else prepared
 
 
@@ -77,7 +85,9 @@ def convert(prepared: nn.Module, inplace: bool) -> nn.Module:
     if isinstance(prepared, torch.jit.ScriptModule) and hasattr(prepared, "qatc_graph"):
         prepared, inplace = _traced.open_prepared(prepared.save_to_buffer()), False
     if not isinstance(prepared, PreparedModule):
-        inner = [path for path, each in prepared.named_modules() if isinstance(each, PreparedModule)]
+        inner = [
+            path for path, each in prepared.named_modules() if isinstance(each, PreparedModule)
+        ]
         raise Error(
             "convert takes the very module that prepare gave"
             + (f", which here is the submodule '{inner[0]}'" if inner else "")
@@ -85,7 +95,9 @@ def convert(prepared: nn.Module, inplace: bool) -> nn.Module:
     parts = {path: _int8(snapshot) for path, snapshot in prepared._qatc_snapshots().items()}
     if not isinstance(prepared, _traced.GraphModule):
         for path, part in parts.items():
-            part._stand_in_for(prepared.get_submodule(path), prepared.qatc.parts[path].capture.interface)
+            part._stand_in_for(
+                prepared.get_submodule(path), prepared.qatc.parts[path].capture.interface
+            )
     if "" not in parts:
         model = prepared._qatc_with_parts(parts, inplace)
         extend(model, PartlyQuantized)
@@ -93,6 +105,5 @@ def convert(prepared: nn.Module, inplace: bool) -> nn.Module:
     if not inplace:
         return parts[""]
     prepared.__class__ = QuantizedModule
-    vars(prepared).clear()
-    vars(prepared).update(vars(parts[""]))
+    prepared.__dict__ = vars(parts[""])
     return prepared

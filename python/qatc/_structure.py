@@ -50,7 +50,10 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
 
 
 def replace(
-    value: Any, kind: type | tuple[type, ...], change: Callable[[Any], Any], outer: tuple[int, ...] = ()
+    value: Any,
+    kind: type | tuple[type, ...],
+    change: Callable[[Any], Any],
+    outer: tuple[int, ...] = (),
 ) -> Any:
     """A copy of the containers on the way to each leaf of `kind`, with that leaf changed."""
     if isinstance(value, kind):

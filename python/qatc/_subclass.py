@@ -18,7 +18,7 @@ class Extension(nn.Module):
     _qatc_extension: ClassVar[type[Extension]]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        # A model that builds another of its class, as a slice of a Sequential does, gets a plain one.
+        # A model that builds another of its class, as Sequential's slicing does, gets a plain one.
         self.__class__ = self._qatc_original
         type(self).__init__(self, *args, **kwargs)
 
@@ -34,7 +34,11 @@ class Extension(nn.Module):
     def _qatc_members(cls, original: type[nn.Module]) -> dict[str, Any]:
         """The members of the new class. A public name of the user's wins over one of qatc's."""
         added = (name for name in dir(cls) if name[0] != "_" and not hasattr(nn.Module, name))
-        return {name: inspect.getattr_static(original, name) for name in added if hasattr(original, name)}
+        return {
+            name: inspect.getattr_static(original, name)
+            for name in added
+            if hasattr(original, name)
+        }
 
 
 def _extended(original: type[nn.Module], extension: type[Extension]) -> type[Extension]:
@@ -46,7 +50,8 @@ def _extended(original: type[nn.Module], extension: type[Extension]) -> type[Ext
         "_qatc_extension": extension,
         **extension._qatc_members(original),
     }
-    return type(original)(original.__name__, (extension, original), members)
+    metaclass: Any = type(original)
+    return metaclass(original.__name__, (extension, original), members)
 
 
 def extend(model: nn.Module, extension: type[Extension]) -> None:

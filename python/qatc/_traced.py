@@ -46,7 +46,9 @@ def save_float(model: nn.Module, example: Arguments, file: Path) -> list[str]:
         )
     if not isinstance(model, torch.jit.ScriptModule):
         by_name = example.positional < len(given)
-        inputs = {"example_kwarg_inputs": given} if by_name else {"example_inputs": (*given.values(),)}
+        inputs = (
+            {"example_kwarg_inputs": given} if by_name else {"example_inputs": (*given.values(),)}
+        )
         model = torch.jit.trace(copy_of(model).eval(), strict=False, check_trace=False, **inputs)
     model.save(str(file))
     shapes = [",".join(map(str, x.shape)) for x in given.values()]
@@ -70,7 +72,11 @@ class GraphModule(PreparedModule):
             found = json.loads(_compiler.run(folder, "unpack", "prepared", "--output=state.npz"))
             with np.load(folder / "state.npz") as arrays:
                 tensors = {name: torch.tensor(array) for name, array in arrays.items()}
-        self.qatc_graph, self._methods, self._for_training = found["graph"], found["methods"], found["for_training"]
+        self.qatc_graph, self._methods, self._for_training = (
+            found["graph"],
+            found["methods"],
+            found["for_training"],
+        )
         for name, array, is_parameter, requires_grad in found["state"]:
             *path, last = name.split(".")
             owner: nn.Module = self
@@ -90,7 +96,7 @@ class GraphModule(PreparedModule):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> GraphModule:
         twin = memo[id(self)] = object.__new__(GraphModule)
-        vars(twin).update(copy.deepcopy(vars(self), memo))
+        twin.__dict__.update(copy.deepcopy(vars(self), memo))
         return twin
 
     def _qatc_set_flag(self, flag: str, value: int) -> bool:
@@ -107,9 +113,13 @@ def open_prepared(data: bytes, device: torch.device | None = None) -> GraphModul
     return GraphModule(data).to(device)
 
 
-def prepare(model: nn.Module, config: dict[str, Any], example: Arguments, for_training: bool) -> GraphModule:
+def prepare(
+    model: nn.Module, config: dict[str, Any], example: Arguments, for_training: bool
+) -> GraphModule:
     with _compiler.scratch() as folder:
         (folder / "qconfig").write_text(json.dumps(config))
         flags = save_float(model, example, folder / "model.pt") + ["--qat"] * for_training
-        _compiler.run(folder, "prepare", "model.pt", "--config=qconfig", "-o", "prepared.pt", *flags)
+        _compiler.run(
+            folder, "prepare", "model.pt", "--config=qconfig", "-o", "prepared.pt", *flags
+        )
         return open_prepared((folder / "prepared.pt").read_bytes(), device_of(model))

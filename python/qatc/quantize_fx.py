@@ -27,7 +27,9 @@ def prepare_fx(
     may differ. Without them, the first call is the example. With `inplace`, it is `model` itself.
     """
     _steps.refuse_options(options)
-    return _steps.prepare(model, qconfig_mapping, example_inputs, for_training=False, inplace=inplace)
+    return _steps.prepare(
+        model, qconfig_mapping, example_inputs, for_training=False, inplace=inplace
+    )
 
 
 def prepare_qat_fx(
@@ -40,7 +42,9 @@ def prepare_qat_fx(
 ) -> PreparedModule:
     """A copy of `model` for quantization-aware training, in training mode. See `prepare_fx`."""
     _steps.refuse_options(options)
-    return _steps.prepare(model, qconfig_mapping, example_inputs, for_training=True, inplace=inplace)
+    return _steps.prepare(
+        model, qconfig_mapping, example_inputs, for_training=True, inplace=inplace
+    )
 
 
 def convert_fx(prepared: nn.Module, *, inplace: bool = False, **options: Any) -> nn.Module:

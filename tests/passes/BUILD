@@ -10,6 +10,7 @@ cc_test(
         "//passes:channel_group",
         "//passes:histogram",
         "//passes:plan",
+        "//passes:remove_rounding",
         "//passes:weight_scales",
         "//runtime",
         "//tests/support:graphs",

@@ -59,7 +59,9 @@ def test_copies_and_state(package, network, fashion):
     assert torch.equal(package.convert_fx(twin)(images), expected)
     torch.save([prepared, int8], buffer := io.BytesIO())
     loaded = torch.load(io.BytesIO(buffer.getvalue()), weights_only=False)
-    assert isinstance(loaded[0], package.PreparedModule) and torch.equal(loaded[1](images), expected)
+    assert isinstance(loaded[0], package.PreparedModule) and torch.equal(
+        loaded[1](images), expected
+    )
     assert torch.equal(copy.deepcopy(int8)(images), expected)
     assert {x.dtype for x in twin.to(torch.float64).state_dict().values()} == {
         torch.float64,

@@ -82,12 +82,13 @@ class Stubbed(nn.Module):
     def __init__(self):
         super().__init__()
         self.quant, self.dequant = ao.QuantStub(), ao.DeQuantStub()
-        self.stem, self.body, self.last = block(3, 8), block(8, 8), nn.Conv2d(8, 2, 1)
+        self.stem, self.body = block(3, 8), block(8, 8)
+        self.mix, self.last = nn.Conv2d(8, 8, 1), nn.Conv2d(8, 2, 1)
         self.skip = torch.ao.nn.quantized.FloatFunctional()
 
     def forward(self, x):
         x = self.stem(self.quant(x))
-        return self.dequant(self.last(self.skip.add_relu(x, self.body(x))))
+        return self.dequant(self.last(self.mix(self.skip.add_relu(x, self.body(x)))))
 
 
 @pytest.mark.parametrize("inplace", [False, True])
@@ -101,7 +102,7 @@ def test_an_eager_script_with_stubs_and_fused_containers(package, training, inpl
     expected = (train(prepared, images).eval() if training else prepared)(images)
     int8 = package.convert(prepared, inplace=inplace)
     assert (int8 is model) == inplace and sqnr(expected, int8(images)) > 28
-    assert package.dump(int8).count("quantized::conv2d") == 2
+    assert package.dump(int8).count("quantized::conv2d") == 3
     assert "quantized::add_relu" in package.dump(int8)
 
 

@@ -63,13 +63,18 @@ def test_overloads_are_kept(qatc):
         return (
             *(x.div(0.3, rounding_mode="floor"), x.div(x.abs() + 1, rounding_mode="trunc")),
             *(whole + 1, whole * 0.5, 2 - x, 2**x, x.max(1)[0], x.max(x.flip(1))),
-            *(x.var(1, correction=0), x.view(torch.int32)),
+            x.var(1, correction=0),
         )
 
     model, x = Lambda(overloads), torch.randn(4, 8)
     export(model, x)
     in_float(qatc, x)
     assert_same(qatc, model, x)
+
+
+def test_an_overload_that_cannot_be_read_is_named(qatc):
+    export(Lambda(lambda _, x: x.view(torch.int32)), torch.randn(4, 8))
+    assert "aten.view.dtype" in qatc.refuses("dump", "model.pt2")
 
 
 class Difference(nn.Module):
@@ -84,7 +89,7 @@ def test_inputs_by_keyword_are_matched_by_name(qatc):
     qatc("quantize", "model.pt2", "--calib", "named.pt", "--keep-float", "*", "-o", "int8.qatc")
     assert_same(qatc, lambda a, c, b: Difference()(a, b, c), *(inputs[name] for name in "acb"))
     by_position = qatc.call("run", "model.pt2", "--input", save(*inputs.values()), "-o", "out.npz")
-    assert "a, c, b" in by_position.stderr
+    assert "'input1' is taken for 'c'" in by_position.stderr
 
 
 def test_a_changed_buffer_is_refused_by_name(qatc):
