@@ -105,5 +105,5 @@ def convert(prepared: nn.Module, inplace: bool) -> nn.Module:
     if not inplace:
         return parts[""]
     prepared.__class__ = QuantizedModule
-    prepared.__dict__ = vars(parts[""])
+    prepared.__dict__ = dict(vars(parts[""]))
     return prepared
