@@ -138,10 +138,8 @@ def venv(tmp_path_factory):
     # It gets this run's PyTorch, NumPy and pip.
     packages = next(folder.glob("lib/python*/site-packages"))
     (packages / "outer.pth").write_text("\n".join(site.getsitepackages()))
-    subprocess.run(
-        [folder / "bin" / "python", "-m", "pip", "install", "--quiet", "--no-index", wheel],
-        check=True,
-    )
+    install = ["install", "--quiet", "--no-deps", "--ignore-installed", wheel]
+    subprocess.run([folder / "bin" / "python", "-m", "pip", *install], check=True)
     yield folder
     shutil.rmtree(folder)
 
