@@ -33,7 +33,6 @@ Axis axis_after_reshape(const Shape& from, int64_t axis, const Shape& to) {
 
 /// If scaling the operands of `node` along `axis` scales its result likewise, along which axis.
 Axis axis_after(const Node& node, int64_t axis) {
-  const auto integer = [&](std::string_view name) { return node.get<int64_t>(name); };
   switch (node.op()) {
     case Op::FakeQuant:
     case Op::Relu:
@@ -42,7 +41,7 @@ Axis axis_after(const Node& node, int64_t axis) {
     case Op::Mul:
       return axis;
     case Op::Pointwise:
-      return only_if(node.attributes().get_or<std::string>("function", "") == "leaky_relu", axis);
+      return only_if(node.as<attrs::Pointwise>().function == ops::Unary::LeakyRelu, axis);
     case Op::MaxPool2d:
     case Op::AvgPool2d:
     case Op::AdaptiveAvgPool2d:
@@ -54,13 +53,16 @@ Axis axis_after(const Node& node, int64_t axis) {
     case Op::Slice:
     case Op::Roll:
     case Op::Flip:
+      return only_if(axis != node.get(&attrs::Axis::axis), axis);
     case Op::Pad:
-      return only_if(axis != integer("axis") && node.attributes().get_or("value", 0.0) == 0, axis);
+      return only_if(axis != node.get(&attrs::Pad::axis) && node.get(&attrs::Pad::value) == 0, axis);
     case Op::Reduce:
-      return only_if(node.type().is_float() && (axis < integer("first") || axis > integer("last")),
+      return only_if(node.type().is_float() && (axis < node.get(&attrs::Reduce::first) || axis > node.get(&attrs::Reduce::last)),
                      axis);
-    case Op::Permute:
-      return llvm::find(node.get<Ints>("order"), axis) - node.get<Ints>("order").begin();
+    case Op::Permute: {
+      const Ints order = node.get(&attrs::Permute::order);
+      return llvm::find(order, axis) - order.begin();
+    }
     case Op::Flatten:
     case Op::Reshape:
       return axis_after_reshape(node.input().type().shape, axis, node.type().shape);
@@ -77,8 +79,8 @@ llvm::SmallVector<Node*, 2> passed_operands(const Node& node) {
 /// The axis along which a node has a row of weights, or a gain, that are its own to change.
 Axis own_axis(const Node& node) {
   const int64_t last = node.type().rank() - 1;
-  const bool is_gain = (node.is(Op::LayerNorm) && node.get<int64_t>("axis") == last) ||
-                       (node.is(Op::Binary) && node.get<std::string>("function") == "mul");
+  const bool is_gain = (node.is(Op::LayerNorm) && node.get(&attrs::Axis::axis) == last) ||
+                       (node.is(Op::Binary) && node.get(&attrs::Binary::function) == ops::Binary::Mul);
   if (!is_gain && !node.is(Op::Conv2d) && !node.is(Op::Linear) && !node.is(Op::Affine))
     return std::nullopt;
   if (!has_own_parameters(node)) return std::nullopt;
@@ -89,7 +91,7 @@ Axis own_axis(const Node& node) {
 int64_t input_channels(const Node& layer) {
   const Shape& weight = layer.operand(1)->type().shape;
   return weight.size() == 1 ? weight[0]
-                            : weight[1] * layer.attributes().get_or<int64_t>("groups", 1);
+                            : weight[1] * layer.get(&attrs::Conv::groups);
 }
 
 /// Spreads from one marker to all that must be scaled with it.
@@ -186,9 +188,9 @@ Node* insert_multiply(ir::Graph& graph, Node& marker, int64_t channels) {
       marker,
       {.op = Op::Binary,
        .operands = {&marker.input(), graph.insert_before(marker, ir::NodeSpec::constant(ones))},
-       .attributes = {{"function", "mul"},
-                      {std::string(ir::kFloatReason), "it moves outliers into the next weights"}},
+       .attributes = attrs::Binary{ops::Binary::Mul},
        .source = marker.source()});
+  graph.set_attribute(*product, attrs::KeptFloat{"it moves outliers into the next weights"});
   graph.set_operand(marker, 0, *product);
   return product;
 }
@@ -226,7 +228,7 @@ std::vector<ChannelGroup> channel_groups(ir::Graph& graph) {
 int64_t input_channel(const Node& layer, int64_t row, int64_t column) {
   const Shape& weight = layer.operand(1)->type().shape;
   if (weight.size() == 1) return row;
-  return row / (weight[0] / layer.attributes().get_or<int64_t>("groups", 1)) * weight[1] + column;
+  return row / (weight[0] / layer.get(&attrs::Conv::groups)) * weight[1] + column;
 }
 
 }  // namespace qatc::passes

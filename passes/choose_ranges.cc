@@ -22,11 +22,11 @@ Interval choose_range(const Node& marker) {
     fail("it gave NaN or infinity on the data; check the data and the float model");
   }
   const Observer observer =
-      parse_observer(marker.attributes().get_or<std::string>("observer", "min_max"));
+      parse_observer(marker.get(&attrs::Marker::observer));
   if (observer != Observer::Histogram && observer != Observer::Percentile) return seen;
   if (!marker.operand(2)) fail("it has no histogram");
   const Histogram histogram(seen, marker.operand(2)->value().cast(DType::I64).values<int64_t>());
-  return observer == Observer::Percentile ? histogram.percentile(marker.get<double>("percentile"))
+  return observer == Observer::Percentile ? histogram.percentile(marker.get(&attrs::Marker::percentile))
                                           : histogram.least_error(ir::Rounding::of(marker));
 }
 
@@ -36,7 +36,8 @@ void fix_range(Node& marker, rewrite::Rewriter& rewriter) {
       at_place(marker.input().describe(), [&] { return choose_range(marker); });
   Node* range = rewriter.create(ir::NodeSpec::constant(Tensor::of<float>({2}, {low, high})));
   Attributes attributes = marker.attributes();
-  for (const char* name : {"observer", "percentile"}) attributes.erase(name);
+  attributes.erase(&attrs::Marker::observer);
+  attributes.erase(&attrs::Marker::percentile);
   rewriter.replace({.op = Op::FakeQuant,
                     .operands = {&marker.input(), range},
                     .attributes = attributes,

@@ -15,8 +15,8 @@ void fold(Node& affine, rewrite::Rewriter& rewriter) {
       rewrite::op(Op::Affine).matches(affine) ? bare_layer_before(affine, rewriter) : nullptr;
   if (!layer) return;
 
-  const auto binary = [&](const char* function, Node* a, Node* b) {
-    return rewriter.create({Op::Binary, {a, b}, {{"function", function}}});
+  const auto binary = [&](ops::Binary function, Node* a, Node* b) {
+    return rewriter.create({Op::Binary, {a, b}, attrs::Binary{function}});
   };
   Node* gain = affine.operand(1);
   Node* shift = affine.operand(2);
@@ -26,8 +26,8 @@ void fold(Node& affine, rewrite::Rewriter& rewriter) {
 
   NodeSpec spec = layer->spec();
   spec.operands = {
-      &layer->input(), binary("mul", weight, rewriter.create(std::move(by_row))),
-      layer->operand(2) ? binary("add", binary("mul", layer->operand(2), gain), shift) : shift};
+      &layer->input(), binary(ops::Binary::Mul, weight, rewriter.create(std::move(by_row))),
+      layer->operand(2) ? binary(ops::Binary::Add, binary(ops::Binary::Mul, layer->operand(2), gain), shift) : shift};
   spec.activation = affine.activation();
   spec.absorb(affine);
   rewriter.replace(std::move(spec));

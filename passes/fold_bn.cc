@@ -53,16 +53,16 @@ Tensor scale_rows(const Tensor& weight, const Tensor& gain) {
 void fold(Node& node, rewrite::Rewriter& rewriter) {
   const std::optional<Op> layer = node.def().without_batch_norm();
   if (!layer && !node.is(Op::BatchNorm)) return;
-  if (node.attributes().has("momentum")) return rewriter.refuse("its statistics are not frozen");
+  if (node.has(&attrs::BatchNorm::momentum)) return rewriter.refuse("its statistics are not frozen");
   const auto [gain, shift] = at_place(node.describe(), [&] {
     return fold_statistics(layer ? node.operand(2) : nullptr, node.operands().take_back(4),
-                           node.get<double>("eps"));
+                           node.get(&attrs::BatchNorm::eps));
   });
   const Tensor factor = layer ? scale_rows(node.operand(1)->value(), gain) : gain;
 
   NodeSpec spec = node.spec();
   spec.op = layer.value_or(Op::Affine);
-  spec.attributes.erase("eps");
+  spec.attributes.erase(&attrs::BatchNorm::eps);
   spec.operands = {&node.input(), rewriter.create(NodeSpec::constant(factor)),
                    rewriter.create(NodeSpec::constant(shift))};
   rewriter.replace(std::move(spec));

@@ -7,9 +7,9 @@ namespace {
 
 void freeze(ir::Node& node, rewrite::Rewriter& rewriter) {
   if (node.is(ir::Op::Dropout) || node.is(ir::Op::Detach)) return rewriter.replace(node.input());
-  if (!node.attributes().has("momentum")) return;
+  if (!node.has(&attrs::BatchNorm::momentum)) return;
   ir::NodeSpec spec = node.spec();
-  spec.attributes.erase("momentum");
+  spec.attributes.erase(&attrs::BatchNorm::momentum);
   rewriter.replace(std::move(spec));
 }
 

@@ -31,21 +31,18 @@ Node* mark(ir::Graph& graph, Node& value, const QConfig& config, Op op, size_t n
   const Observer observer = resolve_observer(config, op == Op::FakeQuant);
   NodeSpec spec{.op = op,
                 .operands = {&value},
-                .attributes = {{"bits", int64_t{config.activation_bits}},
-                               {"observer", std::string(name_of(observer))}},
+                .attributes = attrs::Marker{config.activation_bits, config.power_of_two_scales, std::string(name_of(observer))},
                 .source = value.source()};
-  if (config.power_of_two_scales) spec.attributes.set("power_of_two", int64_t{1});
   const auto add_state = [&](std::string_view name, const Tensor& start, bool trainable = false) {
     NodeSpec state = NodeSpec::constant(start);
-    state.attributes.set("name", sformat("qatc.observer_{}.{}", number, name));
-    if (trainable) state.attributes.set("trainable", int64_t{1});
+    state.attributes.set(attrs::Constant{sformat("qatc.observer_{}.{}", number, name), trainable, start});
     spec.operands.push_back(graph.insert_before(place, std::move(state)));
   };
   add_state("range", Tensor::of<float>({2}, {INFINITY, -INFINITY}));
   if (observer == Observer::Histogram || observer == Observer::Percentile) {
     add_state("histogram", Tensor(DType::I64, {Histogram::kBins}));
   }
-  if (observer == Observer::Percentile) spec.attributes.set("percentile", config.percentile);
+  if (observer == Observer::Percentile) spec.attributes.set(&attrs::Marker::percentile, config.percentile);
   if (observer == Observer::Learned) {
     add_state("start", Tensor(DType::F32, {2}));
     add_state("stretch", Tensor(DType::F32, {2}), /*trainable=*/true);
@@ -66,13 +63,9 @@ void insert(ir::Graph& graph, const QConfigMapping& mapping, Op marker) {
   for (Node& node : graph) nodes.emplace_back(&node, plan.rounding(node));
   for (size_t markers = 0; const auto& [node, rounding] : nodes) {
     const auto& [int8, config, reason] = plan.of(*node);
-    if (!reason.empty()) graph.set_attribute(*node, std::string(ir::kFloatReason), reason);
+    if (!reason.empty()) graph.set_attribute(*node, &attrs::KeptFloat::reason, reason);
     if (int8 && node->def().has_weights()) {
-      graph.set_attribute(*node, "weight_bits", int64_t{config.weight_bits});
-      graph.set_attribute(*node, "per_channel", int64_t{config.per_channel_weights});
-      graph.set_attribute(*node, "pair_safe",
-                          int64_t{config.pair_safe_weights && node->def().accumulates()});
-      if (config.power_of_two_scales) graph.set_attribute(*node, "power_of_two", int64_t{1});
+      graph.set_attribute(*node, attrs::WeightScheme{config.weight_bits, config.per_channel_weights, config.pair_safe_weights && node->def().accumulates(), config.power_of_two_scales});
     }
     if (!rounding) continue;
     const llvm::SmallVector<Node*> users(node->users());

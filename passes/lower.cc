@@ -27,7 +27,7 @@ void lower_to_table(Node& quantize, Rewriter& rewriter) {
   constexpr size_t kLongest = 16;  // An Expr nests only so deep.
   while (is_function.matches(chain.back()->input()) && chain.size() <= kLongest) {
     chain.push_back(&chain.back()->input());
-    call = call.applied_to(ir::Expr::parse(chain.back()->get<std::string>("call")));
+    call = call.applied_to(ir::Expr::parse(chain.back()->get(&attrs::Call::call)));
   }
   Node& source = chain.back()->input();
   if (!source.is(Op::Dequantize) || !source.input().type().is_quantized_activation()) return;
@@ -40,14 +40,14 @@ void lower_to_table(Node& quantize, Rewriter& rewriter) {
     values = eval::evaluate(*step, {{values}});
     spec.source.absorb(step->source());
   }
-  if (chain.size() > 2) spec.attributes = {{"call", call.print()}};
-  spec.attributes.set("table", values);
+  if (chain.size() > 2) spec.attributes = attrs::Call{call.print()};
+  spec.attributes.set(&attrs::Pointwise::table, values);
   rewriter.replace(std::move(spec));
 }
 
 /// A module that was prepared before the runtime had float functions does not name them.
 void leave_to_libtorch(Node& node, Rewriter& rewriter) {
-  if (!rewrite::op(Op::Pointwise).matches(node) || node.attributes().has("function")) return;
+  if (!rewrite::op(Op::Pointwise).matches(node) || node.has(&attrs::Pointwise::function)) return;
   ir::NodeSpec spec = node.spec();
   spec.op = Op::Aten;
   rewriter.replace(std::move(spec));
@@ -57,7 +57,7 @@ void lower_with_quantize(Node& quantize, Rewriter& rewriter) {
   Node* layer = nullptr;
   if (!rewrite::op(ir::Op::Quantize).of(on_dequantized_operands().as(layer)).matches(quantize))
     return;
-  if (layer->attributes().has("eps")) return rewriter.refuse("its batch norm is not folded");
+  if (layer->has(&attrs::BatchNorm::eps)) return rewriter.refuse("its batch norm is not folded");
   if (layer->def().rule == ir::QuantRule::Stored) return;
   if (layer->def().accumulates() && layer->users().size() > 1) return;  // Too costly to run twice.
   rewriter.replace(int8_form(*layer, quantize.type()));

@@ -76,7 +76,7 @@ void Plan::configure(const QConfigMapping& mapping) {
     if (node.def().rule == QuantRule::None || !node.type().is_float()) continue;
     choice.reason = choice.config.keep_float
                         ? "the configuration keeps it in float"
-                        : node.attributes().get_or<std::string>(ir::kFloatReason, "");
+                        : node.get(&attrs::KeptFloat::reason);
     choice.int8 = choice.reason.empty();
   }
 }

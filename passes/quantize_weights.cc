@@ -23,7 +23,7 @@ Tensor round_bias(const Tensor& bias, const Quantization& q) {
 class WeightQuantizer {
  public:
   void operator()(Node& layer, rewrite::Rewriter& rewriter) {
-    if (!layer.attributes().has("weight_bits")) return;
+    if (!layer.has(&attrs::WeightScheme::bits)) return;
     if (layer.def().without_batch_norm()) return rewriter.refuse("its batch norm is not folded");
     const bool sums = layer.def().accumulates();
     if (sums && !layer.input().is(Op::Dequantize))

@@ -9,7 +9,7 @@ namespace {
 
 void remove(ir::Node& node, rewrite::Rewriter& rewriter) {
   if (node.is(ir::Op::FakeQuant) || node.is(ir::Op::Observe)) return rewriter.replace(node.input());
-  if (node.attributes().has("weight_bits")) rewriter.replace(without_weight_scheme(node));
+  if (node.has(&attrs::WeightScheme::bits)) rewriter.replace(without_weight_scheme(node));
 }
 
 }  // namespace
@@ -23,11 +23,11 @@ std::vector<std::string> remove_unobserved(ir::Graph& graph) {
       places.push_back(node.input().describe());
       return rewriter.replace(node.input());
     }
-    if (!node.attributes().has("weight_bits") || !node.def().accumulates() ||
+    if (!node.has(&attrs::WeightScheme::bits) || !node.def().accumulates() ||
         ir::marker_of(node.input()))
       return;
     ir::NodeSpec spec = without_weight_scheme(node);
-    spec.attributes.set(std::string(ir::kFloatReason), "training never reached its input");
+    spec.attributes.set(&attrs::KeptFloat::reason, "training never reached its input");
     rewriter.replace(std::move(spec));
   };
   rewrite::apply_once(graph, {remove_if_unobserved});

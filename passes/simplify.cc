@@ -15,15 +15,15 @@ using rewrite::Rewriter;
 
 void known_size(Node& node, Rewriter& rewriter) {
   if (node.is(Op::SizeOf)) {
-    const int64_t extent = node.input().type().shape[node.get<int64_t>("axis")];
+    const int64_t extent = node.input().type().shape[node.get(&attrs::Axis::axis)];
     if (extent != kDynamic) rewriter.replace(NodeSpec::size(extent));
   } else if (node.is(Op::SizeArithmetic)) {
     const auto a = node.operand(0)->constant_size();
     const auto b = node.operand(1)->constant_size();
     if (a && b)
-      rewriter.replace(NodeSpec::size(size_arithmetic(node.get<std::string>("function"), *a, *b)));
+      rewriter.replace(NodeSpec::size(size_arithmetic(node.get(&attrs::SizeArithmetic::function), *a, *b)));
   } else if (node.is(Op::SizeCheck) &&
-             node.operand(0)->constant_size() == node.get<int64_t>("value")) {
+             node.operand(0)->constant_size() == node.get(&attrs::Size::value)) {
     rewriter.erase();
   }
 }
@@ -32,13 +32,13 @@ void reshape_to_rows(Node& node, Rewriter& rewriter) {
   if (!node.is(Op::Reshape) || node.operands().size() != 3 || node.input().type().rank() < 2)
     return;
   const Node& rows = *node.operand(1);
-  if (!rows.is(Op::SizeOf) || &rows.input() != &node.input() || rows.get<int64_t>("axis") != 0 ||
+  if (!rows.is(Op::SizeOf) || &rows.input() != &node.input() || rows.get(&attrs::Axis::axis) != 0 ||
       node.operand(2)->constant_size() != -1) {
     return;
   }
   rewriter.replace({.op = Op::Flatten,
                     .operands = {&node.input()},
-                    .attributes = {{"first", int64_t{1}}, {"last", node.input().type().rank() - 1}},
+                    .attributes = attrs::Flatten{1, node.input().type().rank() - 1},
                     .source = node.source(),
                     .origins = node.spec().origins});
 }
@@ -48,7 +48,7 @@ void no_effect(Node& node, Rewriter& rewriter) {
     return def.is_activation != Activation::None;
   };
   if (op(Op::Relu).of(rewrite::op_where(is_activation)).matches(node) ||
-      (node.is(Op::Dropout) && node.get<double>("p") == 0)) {
+      (node.is(Op::Dropout) && node.get(&attrs::Dropout::p) == 0)) {
     rewriter.replace(node.input());
   }
 }

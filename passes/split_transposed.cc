@@ -18,7 +18,7 @@ struct Phases {
         taps(ceil_div(window.reach(axis), stride)) {
     const int64_t surplus = taps * stride - window.reach(axis) - extra + window.padding[axis];
     const int64_t spared = std::min(
-        size_arithmetic("floordiv", std::min(window.padding[axis], surplus), stride), taps - 1);
+        size_arithmetic(SizeFunction::FloorDiv, std::min(window.padding[axis], surplus), stride), taps - 1);
     padding = taps - 1 - spared;
     cut_front = window.padding[axis] - spared * stride;
     cut_back = surplus - spared * stride;
@@ -38,35 +38,32 @@ class Splitter {
       : conv_(conv),
         rewriter_(rewriter),
         kernel_(conv.operand(1)->type().shape),
-        groups_(conv.attributes().get_or<int64_t>("groups", 1)),
+        groups_(conv.get(&attrs::Conv::groups)),
         y_(phases(0)),
         x_(phases(1)) {}
 
   Node* run() const {
     NodeSpec spec = conv_.spec();
-    for (const char* name : {"transposed", "output_padding", "stride", "dilation"})
-      spec.attributes.erase(name);
-    spec.attributes.set("padding", Ints{y_.padding, x_.padding});
+    spec.attributes.set(attrs::Conv{.padding = {y_.padding, x_.padding}, .groups = groups_});
     spec.operands = {&conv_.input(), weight(), conv_.operand(2) ? bias() : nullptr};
     Node* phased = rewriter_.create(std::move(spec));
 
     const auto extent = [&](int64_t axis) {
       const int64_t known = phased->type().shape[axis];
-      return known == kDynamic ? create({Op::SizeOf, {phased}, {{"axis", axis}}}) : size(known);
+      return known == kDynamic ? create({Op::SizeOf, {phased}, attrs::Axis{axis}}) : size(known);
     };
     Node* image = create({Op::Reshape,
                           {phased, extent(0), size(groups_), size(y_.stride), size(x_.stride),
                            size(kernel_[0] / groups_), extent(2), extent(3)}});
-    image = create({Op::Permute, {image}, {{"order", Ints{0, 1, 4, 5, 2, 6, 3}}}});
+    image = create({Op::Permute, {image}, attrs::Permute{{0, 1, 4, 5, 2, 6, 3}}});
     for (const int64_t first : {5, 3, 1})
-      image = create({Op::Flatten, {image}, {{"first", first}, {"last", first + 1}}});
+      image = create({Op::Flatten, {image}, attrs::Flatten{first, first + 1}});
     return cut(cut(image, 2, y_), 3, x_);
   }
 
  private:
   Phases phases(int axis) const {
-    return {Window::of_conv(conv_.attributes(), kernel_), axis,
-            pair_attribute(conv_.attributes(), "output_padding", 0)[axis]};
+    return {conv_.as<attrs::Conv>().window(kernel_), axis, conv_.get(&attrs::Conv::output_padding)[axis]};
   }
 
   Node* create(NodeSpec spec) const {
@@ -129,7 +126,7 @@ class Splitter {
     return create(
         {Op::Slice,
          {image, size(along.cut_front), size(along.cut_back ? -along.cut_back : INT64_MAX)},
-         {{"axis", axis}}});
+         attrs::Slice{axis}});
   }
 
   const Node& conv_;
@@ -140,7 +137,7 @@ class Splitter {
 };
 
 void split(Node& conv, rewrite::Rewriter& rewriter) {
-  if (conv.is(Op::Conv2d) && conv.attributes().flag("transposed"))
+  if (conv.is(Op::Conv2d) && conv.get(&attrs::Conv::transposed))
     rewriter.replace(*Splitter(conv, rewriter).run());
 }
 

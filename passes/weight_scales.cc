@@ -5,13 +5,6 @@
 
 namespace qatc::passes {
 
-WeightScheme WeightScheme::of(const ir::Node& layer) {
-  const Attributes& attributes = layer.attributes();
-  return {static_cast<int32_t>(layer.get<int64_t>("weight_bits")),
-          attributes.get_or<int64_t>("per_channel", 1) != 0,
-          attributes.get_or<int64_t>("pair_safe", 1) != 0, attributes.flag("power_of_two")};
-}
-
 std::vector<std::pair<int64_t, int64_t>> weight_pairs(const Shape& weight) {
   const int64_t inputs = weight[1];
   const int64_t taps = element_count(std::span(weight).subspan(2));
@@ -68,12 +61,12 @@ float input_scale(const ir::Node& layer) {
 }
 
 Quantization weight_quantization(const ir::Node& layer) {
-  const WeightScheme scheme = WeightScheme::of(layer);
+  const WeightScheme scheme = layer.as<attrs::WeightScheme>();
   std::vector<float> scales = at_place(layer.describe(), [&] {
     return weight_scales(layer.operand(1)->value(), bias_of(layer), input_scale(layer), scheme);
   });
-  if (layer.attributes().has("scales")) {
-    const Tensor fitted = layer.get<Tensor>("scales").cast(DType::F32);
+  if (layer.has(&attrs::FittedScales::scales)) {
+    const Tensor fitted = layer.get(&attrs::FittedScales::scales).cast(DType::F32);
     if (fitted.size() != std::ssize(scales))
       fail("{}: its scales do not fit its weights", layer.describe());
     constexpr float kFloatRounding = 1 + 0x1p-20F;
@@ -108,8 +101,8 @@ RoundedWeights nearest_weights(const ir::Node& layer) {
 
 ir::NodeSpec without_weight_scheme(const ir::Node& layer) {
   ir::NodeSpec spec = layer.spec();
-  for (const char* name : {"weight_bits", "per_channel", "pair_safe", "power_of_two", "scales"})
-    spec.attributes.erase(name);
+  spec.attributes.erase<WeightScheme>();
+  spec.attributes.erase<attrs::FittedScales>();
   return spec;
 }
 

@@ -5,20 +5,7 @@
 
 namespace qatc::passes {
 
-/// How a layer's weights are to be quantized: its attributes of the same names.
-struct WeightScheme {
-  int32_t bits = 8;
-  bool per_channel = true;
-  bool pair_safe = true;
-
-  bool power_of_two = false;
-
-  static WeightScheme of(const ir::Node& layer);
-
-  int32_t top() const { return (1 << (bits - 1)) - 1; }
-  /// With fewer bits every pair is safe anyway.
-  bool limits_pairs() const { return pair_safe && 2 * top() > kMaxPairSum; }
-};
+using attrs::WeightScheme;
 
 /// The places of the weights that dot-product instructions add together, within one output's.
 std::vector<std::pair<int64_t, int64_t>> weight_pairs(const Shape& weight);

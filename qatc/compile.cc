@@ -99,7 +99,7 @@ runtime::Model instantiate(const ir::Graph& graph, runtime::Options options) {
 
 std::vector<Shape> example_shapes(const ir::Graph& graph) {
   std::vector<Shape> shapes;
-  for (const ir::Node* input : graph.inputs()) shapes.push_back(input->get<Ints>("example"));
+  for (const ir::Node* input : graph.inputs()) shapes.push_back(input->get(&attrs::Input::example));
   return shapes;
 }
 

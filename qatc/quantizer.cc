@@ -18,9 +18,9 @@ auto observers_of(ir::Graph& graph) {
   llvm::DenseMap<const Node*, int64_t> numbers;
   for (Node& node : graph) {
     if (node.is(Op::Observe)) {
-      observers[{numbers.lookup(&node.input()), node.get<std::string>("observer")}] = &node;
+      observers[{numbers.lookup(&node.input()), node.get(&attrs::Marker::observer)}] = &node;
     } else if (!node.is(Op::Constant) ||
-               !node.get<std::string>("name").starts_with("qatc.observer_")) {
+               !node.get(&attrs::Constant::name).starts_with("qatc.observer_")) {
       numbers.try_emplace(&node, numbers.size());
     }
   }
@@ -40,7 +40,7 @@ ir::Graph Quantizer::calibrated(const QConfigMapping& config) {
       for (const auto& [place, observer] : observers) {
         for (const auto& [state, value] :
              llvm::zip_equal(observer->operands().drop_front(), observed_.at(place)))
-          graph.set_attribute(*state, "value", value);
+          graph.set_attribute(*state, &attrs::Constant::value, value);
       }
       return graph;
     }

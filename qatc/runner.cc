@@ -9,8 +9,9 @@ namespace qatc {
 namespace {
 
 data::InputSpec spec_of(const Attributes& attributes, const Type& type) {
-  data::InputSpec spec{attributes.get<std::string>("name"), type.dtype};
-  if (attributes.has("example")) spec.example = attributes.get<Ints>("example");
+  const auto input = attributes.as<attrs::Input>();
+  data::InputSpec spec{input.name, type.dtype};
+  if (input.example) spec.example = *input.example;
   return spec;
 }
 
@@ -23,8 +24,8 @@ std::optional<int64_t> fixed_batch(const ir::Graph& graph) {
     if (measured->is(ir::Op::Quantize) || measured->is(ir::Op::Observe) ||
         measured->is(ir::Op::FakeQuant))
       measured = &measured->input();
-    if (measured == first && node.input().get<int64_t>("axis") == 0)
-      return node.get<int64_t>("value");
+    if (measured == first && node.input().get(&attrs::Axis::axis) == 0)
+      return node.get(&attrs::Size::value);
   }
   return std::nullopt;
 }
@@ -81,10 +82,10 @@ Runner Runner::open(const Path& path, runtime::Options options) {
   return at_place(path.string(), [&]() -> Runner {
     std::vector<data::InputSpec> specs;
     for (const runtime::Instruction& instruction : program) {
-      if (instruction.op == "input")
+      if (instruction.op == ir::Op::Input)
         specs.push_back(spec_of(instruction.attributes, instruction.type));
     }
-    const auto is_check = [](const runtime::Instruction& each) { return each.op == "size::check"; };
+    const auto is_check = [](const runtime::Instruction& each) { return each.op == ir::Op::SizeCheck; };
     if (llvm::any_of(program, is_check)) specs = input_specs(frontend::import_program(program));
     options.aten = &eval::aten_hook();
     return {runtime::Model(std::move(program), options), specs};

@@ -20,5 +20,6 @@ cc_library(
         "//runtime/format",
         "//runtime/kernels",
         "//runtime/operators",
+        "//runtime/schedule",
     ],
 )

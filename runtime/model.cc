@@ -3,6 +3,7 @@
 #include <list>
 
 #include "runtime/kernels/isa.h"
+#include "runtime/kernels/peak.h"
 #include "runtime/plan.h"
 
 namespace qatc::runtime {
@@ -20,6 +21,26 @@ Program validated(Program program) {
   return program;
 }
 
+/// Room for all packed weights at once, unless Winograd's are many.
+int64_t pool_chunk_bytes(const Program& program) {
+  int64_t bytes = 0;
+  for (const Instruction& instruction : program) {
+    if (instruction.op == Op::Constant) bytes += instruction.attributes.get(&attrs::Constant::value).bytes();
+  }
+  return std::min<int64_t>(bytes + bytes / 4, 128 << 20);
+}
+
+/// Operators hold on to what they need of the other constants, and let go of packed weights.
+void drop_unread_constants(Program& program, std::span<const Stage> stages) {
+  std::vector<bool> is_read(program.size());
+  for (const Stage& stage : stages) {
+    for (const size_t input : stage.reads) is_read[stages[input].instruction - program.data()] = true;
+  }
+  for (size_t i = 0; i < program.size(); ++i) {
+    if (program[i].op == Op::Constant && !is_read[i]) program[i].attributes.erase(&attrs::Constant::value);
+  }
+}
+
 }  // namespace
 
 class Model::State {
@@ -27,9 +48,11 @@ class Model::State {
   State(Program source, const Options& options)
       : program(validated(std::move(source))),
         kernels(select_kernels(options.isa)),
-        stages(schedule(program, kernels, options.aten)),
+        weights(pool_chunk_bytes(program)),
+        stages(schedule(program, options.rewrites, kernels, options.aten, weights)),
         pool(thread_count(options.threads)),
-        max_plans_(options.plans) {
+        max_plans_(options.plans), max_plan_bytes_(options.plan_bytes) {
+    drop_unread_constants(program, stages);
     if (options.plans < 1) fail("it must keep at least one plan, not {}", options.plans);
     const auto names = output_names(program.back().attributes, program.back().operands.size());
     for (const Stage& stage : stages) {
@@ -37,7 +60,7 @@ class Model::State {
       if (stage.home == Stage::Home::Output)
         outputs.push_back({names[stage.port], instruction.type});
       if (stage.home != Stage::Home::Input) continue;
-      inputs.push_back({instruction.attributes.get<std::string>("name"), instruction.type});
+      inputs.push_back({instruction.attributes.get(&attrs::Input::name), instruction.type});
     }
   }
 
@@ -69,7 +92,7 @@ class Model::State {
       plans_.splice(plans_.begin(), plans_, found);
     } else {
       plans_.emplace_front(new Plan(make_plan(shapes_of(tensors))));
-      if (std::ssize(plans_) > max_plans_) plans_.pop_back();
+      while (plans_.size() > 1 && (std::ssize(plans_) > max_plans_ || kept_bytes() > max_plan_bytes_)) plans_.pop_back();
     }
     return plans_.front();
   }
@@ -81,14 +104,17 @@ class Model::State {
       if (step.job.tasks == 0) continue;
       layers.push_back({stages[i].op, stages[i].instruction->source.module(), step.job.kernel,
                         step.result.shape, step.macs * plan.rounds(),
-                        seconds.empty() ? 0 : seconds[i], step.job.scratch});
+                        seconds.empty() ? 0 : seconds[i], step.job.scratch, stages[i].instruction->quantized, stages[i].post_ops});
+      if (const auto [kind, count] = step.job.products; count > 0 && !seconds.empty())
+        layers.back().seconds_at_peak = static_cast<double>(count * plan.rounds()) / (measured_peak(kernels, kind) * pool.threads());
       if (plan.rounds() > 1) layers.back().shape.at(0) *= plan.rounds();
     }
     return layers;
   }
 
-  const Program program;
+  Program program;
   const Kernels& kernels;
+  WeightPool weights;
   const std::vector<Stage> stages;
   ThreadPool pool;
   std::vector<Port> inputs;
@@ -101,7 +127,14 @@ class Model::State {
          join(inputs, ", ", [](const Port& port) { return port.name; }), count);
   }
 
+  int64_t kept_bytes() const {
+    int64_t bytes = 0;
+    for (const auto& plan : plans_) bytes += plan->workspace_bytes();
+    return bytes;
+  }
+
   int max_plans_;
+  int64_t max_plan_bytes_;
   std::mutex mutex_;
   std::list<std::shared_ptr<const Plan>> plans_;
 };

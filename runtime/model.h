@@ -7,6 +7,7 @@
 
 #include "runtime/aten_hook.h"
 #include "runtime/format/program.h"
+#include "runtime/schedule/rewrites.h"
 
 namespace qatc::runtime {
 
@@ -15,6 +16,8 @@ struct Options {
   std::string isa;                 ///< "scalar", "avx2", ...; empty is the best that the CPU has.
   const AtenHook* aten = nullptr;  ///< Without it, a model that needs LibTorch is refused.
   int plans = 8;  ///< For how many sets of input shapes the plan and its memory are kept.
+  int64_t plan_bytes = 256 << 20;  ///< And how much memory, if the latest alone does not need more.
+  std::span<const Rewrite> rewrites = kRewrites;
 };
 
 struct Port {
@@ -31,6 +34,10 @@ struct Layer {
   int64_t macs = 0;
   double seconds = 0;
   int64_t scratch = 0;  ///< Bytes for each thread.
+  bool is_quantized = false;
+  std::vector<std::string> post_ops;  ///< The ops that it computes as well.
+  /// In a profile: what its multiplications alone would take, at the CPU's measured peak.
+  double seconds_at_peak = 0;
 };
 
 /// A loaded .qatc model. Inputs and outputs are dense and in PyTorch's order of axes. Every method

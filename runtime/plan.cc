@@ -12,11 +12,13 @@ Plan::Plan(std::span<const Stage> stages, std::span<const Shape> inputs, const K
       kernels_(kernels),
       threads_(threads),
       input_shapes_(inputs.begin(), inputs.end()) {
+  choose_rounds();
+  make_jobs();
+}
+
+void Plan::choose_rounds() {
   constexpr int64_t kCachedBytes = 8 << 20;
-  if (!samples_are_apart()) {
-    plan_rounds(1);
-    return;
-  }
+  if (!samples_are_apart()) return plan_rounds(1);
   const int64_t batch = input_shapes_[0][0];
   plan_rounds(batch);
   int64_t together = std::min(kCachedBytes / std::max<int64_t>(arena_bytes_, 1), batch);
@@ -24,12 +26,20 @@ Plan::Plan(std::span<const Stage> stages, std::span<const Shape> inputs, const K
   if (together > 1) plan_rounds(batch / together);
 }
 
+void Plan::make_jobs() {
+  for (size_t i = 0; i < stages_.size(); ++i) {
+    Step& step = steps_[i];
+    if (step.make_job) step.job = at_place(stages_[i].describe(), step.make_job);
+    scratch_bytes_ = std::max(scratch_bytes_, round_up(step.job.scratch, kCacheLine));
+  }
+}
+
 bool Plan::samples_are_apart() const {
   const auto has_the_batch = [&](const Shape& shape) {
     return !shape.empty() && shape[0] == input_shapes_[0][0];
   };
   const auto keeps_them_apart = [&](const Stage& stage) {
-    const Type& type = stage.instruction->type;
+    const Type& type = *stage.type;
     const bool has_samples = type.rank() > 0 && type.shape[0] == kDynamic;
     return stage.home == Stage::Home::Constant ||
            (!stage.mixes_samples && (has_samples || type.dtype == DType::Size));
@@ -51,15 +61,15 @@ void Plan::plan_rounds(int64_t rounds) {
 void Plan::plan_steps() {
   std::vector<View> views;
   for (size_t i = 0; const Stage& stage : stages_) {
-    const Type& type = stage.instruction->type;
+    const Type& type = *stage.type;
     Place& place = places_[i++];
     place.inputs = stage.inputs;
     place.reads = stage.reads;
-    at_place(describe(stage.instruction->source, stage.op), [&] {
+    at_place(stage.describe(), [&] {
       std::vector<Planned> operands;
       for (const size_t input : stage.inputs) {
         operands.push_back(steps_[input].result);
-        if (element_count(operands.back().shape) == 0 && stage.op != "aten") {
+        if (element_count(operands.back().shape) == 0 && stage.instruction->op != Op::Aten) {
           fail("its input {} is empty", to_string(operands.back().shape));
         }
       }
@@ -82,7 +92,7 @@ void Plan::plan_steps() {
 
 Step Plan::plan_step(const Stage& stage, std::span<const Planned> operands) const {
   if (const auto& planner = std::get<Planner>(stage.how)) return planner(operands, threads_);
-  if (stage.home == Stage::Home::Constant) return {{stage.instruction->type.shape}};
+  if (stage.home == Stage::Home::Constant) return {{stage.type->shape}};
   Shape shape = input_shapes_[stage.port];
   if (rounds_ > 1) shape[0] /= rounds_;
   return {{shape}};
@@ -103,7 +113,7 @@ View Plan::plan_view(const Stage& stage, std::span<const Planned> operands,
   QATC_ASSERT(view);
   place.inputs = place.reads = {base};
   Step& step = steps_.emplace_back(Planned{view->shape()});
-  const DType dtype = stage.instruction->type.dtype;
+  const DType dtype = stage.type->dtype;
   if (element_count(step.result.shape) == 0) return *view;
   place.is_alias = stage.home == Stage::Home::Arena && view->is_dense(stage.layout);
   place.offset = view->origin() * size_of(dtype);
@@ -115,7 +125,7 @@ void Plan::drop_unread_steps() {
   for (size_t i = stages_.size(); i-- > 0;) {
     places_[i].is_read |= stages_[i].home == Stage::Home::Output;
     if (!places_[i].is_read) {
-      steps_[i].job = {};
+      steps_[i] = {steps_[i].result};
       places_[i].reads.clear();
     }
     for (const size_t value : places_[i].reads) places_[value].is_read = true;
@@ -124,29 +134,30 @@ void Plan::drop_unread_steps() {
 
 bool Plan::has_own_room(size_t index) const {
   return stages_[index].home == Stage::Home::Arena && places_[index].is_read &&
-         !places_[index].is_alias;
+         !places_[index].is_alias && !stages_[index].part;
 }
 
 void Plan::place_values() {
   std::vector<size_t> owner(stages_.size());
   std::vector<size_t> last_read(stages_.size());
+  std::vector<bool> is_placed(stages_.size());
   for (size_t i = 0; i < stages_.size(); ++i) {
     const Place& place = places_[i];
-    owner[i] = place.is_alias ? owner[place.inputs[0]] : i;
+    const auto& part = stages_[i].part;
+    owner[i] = part ? part->whole : (place.is_alias ? owner[place.inputs[0]] : i);
     last_read[i] = i;
     for (const size_t value : place.reads) last_read[owner[value]] = i;
   }
   ArenaLayout arena;
   std::vector<std::vector<size_t>> dying(stages_.size());
-  scratch_bytes_ = 0;
   for (size_t i = 0; i < stages_.size(); ++i) {
-    if (has_own_room(i)) {
-      const DType dtype = stages_[i].instruction->type.dtype;
-      places_[i].offset = arena.take(element_count(steps_[i].result.shape) * size_of(dtype));
-      dying[last_read[i]].push_back(i);
+    // A concatenation needs its room as soon as the first of its parts is written.
+    if (const size_t room = owner[i]; has_own_room(room) && !is_placed[room]) {
+      places_[room].offset = arena.take(element_count(steps_[room].result.shape) * size_of(stages_[room].type->dtype));
+      is_placed[room] = true;
+      dying[last_read[room]].push_back(room);
     }
     for (const size_t value : dying[i]) arena.release(places_[value].offset);
-    scratch_bytes_ = std::max(scratch_bytes_, round_up(steps_[i].job.scratch, kCacheLine));
   }
   arena_bytes_ = arena.bytes();
 }
@@ -157,14 +168,17 @@ std::unique_ptr<Plan::Workspace> Plan::acquire_workspace() const {
     idle_.pop_back();
     return workspace;
   }
-  auto workspace = std::make_unique<Workspace>(allocate(arena_bytes_ + threads_ * scratch_bytes_));
+  auto workspace = std::make_unique<Workspace>(allocate_hot(workspace_bytes()));
   workspace->values.resize(stages_.size());
   for (const Place& place : places_) {
     workspace->operands.resize(std::max(workspace->operands.size(), place.inputs.size()));
   }
   for (size_t i = 0; i < stages_.size(); ++i) {
+    if (!places_[i].is_read) continue;
     if (stages_[i].home == Stage::Home::Constant) {
-      workspace->values[i] = stages_[i].instruction->attributes.get<Tensor>("value").data();
+      workspace->values[i] = stages_[i].instruction->attributes.get(&attrs::Constant::value).data();
+    } else if (const auto& part = stages_[i].part) {
+      workspace->values[i] = workspace->memory.get() + places_[part->whole].offset + part->first_channel;
     } else if (has_own_room(i)) {
       workspace->values[i] = workspace->memory.get() + places_[i].offset;
     }
@@ -203,7 +217,7 @@ void Plan::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, 
       try {
         run_stage(i, *workspace, pool);
       } catch (const Error& error) {
-        fail("{}: {}", describe(stage.instruction->source, stage.op), error.what());
+        fail("{}: {}", stage.describe(), error.what());
       }
       if (!seconds.empty())
         seconds[i] += std::chrono::duration<double>(Clock::now() - start).count();

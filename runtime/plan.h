@@ -3,7 +3,7 @@
 #include <memory>
 #include <mutex>
 
-#include "runtime/schedule.h"
+#include "runtime/schedule/schedule.h"
 #include "runtime/thread_pool.h"
 
 namespace qatc::runtime {
@@ -21,6 +21,8 @@ class Plan {
   /// Those of one round.
   std::span<const Step> steps() const { return steps_; }
   int64_t rounds() const { return rounds_; }
+  /// The memory that one caller's run needs, and that is then kept.
+  int64_t workspace_bytes() const { return arena_bytes_ + threads_ * scratch_bytes_; }
 
   /// Safe to call from several threads. If `seconds` is not empty, each stage adds its time to it.
   void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, ThreadPool& pool,
@@ -44,6 +46,8 @@ class Plan {
   };
 
   bool samples_are_apart() const;
+  void choose_rounds();
+  void make_jobs();
   void plan_rounds(int64_t rounds);
   void plan_steps();
   Step plan_step(const Stage& stage, std::span<const Planned> operands) const;

@@ -61,7 +61,7 @@ class Plan final : public Command {
     plan["graph"] = frontend::to_text(graph);
     plan["used_rules"] = used;
     plan["layers"] = llvm::count_if(
-        graph, [](const ir::Node& node) { return node.attributes().has("weight_bits"); });
+        graph, [](const ir::Node& node) { return node.has(&attrs::WeightScheme::bits); });
     answer(plan);
   }
 

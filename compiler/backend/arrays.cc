@@ -45,7 +45,7 @@ std::vector<float> multipliers_of(const Node& node) {
       from.push_back(gain * scale(0));
   } else {
     for (size_t i = 0; i < node.data_operands().size(); ++i) from.push_back(scale(i));
-    from.back() *= node.attributes().get_or("alpha", 1.0);
+    from.back() *= node.get(&attrs::Add::alpha);
   }
   std::vector<float> multipliers;
   multipliers.reserve(from.size());

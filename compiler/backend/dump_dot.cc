@@ -28,8 +28,8 @@ std::string brief(const Type& type) {
 
 std::string label(const Node& node) {
   std::vector<std::string> lines = {node.name()};
-  if (node.is(Op::Aten)) lines[0] = node.get<std::string>("call").substr(0, 60);
-  if (node.is(Op::Input)) lines.push_back(node.get<std::string>("name"));
+  if (node.is(Op::Aten)) lines[0] = node.get(&attrs::Call::call).substr(0, 60);
+  if (node.is(Op::Input)) lines.push_back(node.get(&attrs::Input::name));
   if (!node.source().modules.empty()) lines.push_back(join(node.source().modules, " + "));
   for (const auto [index, operand] : llvm::enumerate(node.operands())) {
     if (!operand || !is_inlined(*operand) || operand->is(Op::SizeConstant)) continue;

@@ -25,7 +25,7 @@ Json describe_type(const Type& type) {
 Json describe_parameter(const Node& operand) {
   const Node& stored = operand.is(ir::Op::Dequantize) ? operand.input() : operand;
   Json json = describe_type(stored.type());
-  if (stored.type().dtype == DType::I32 && stored.attributes().has("value")) {
+  if (stored.type().dtype == DType::I32 && stored.has(&attrs::Constant::value)) {
     const auto values = stored.value().values<int32_t>();
     json["values"] = std::vector(values.begin(), values.end());
   }

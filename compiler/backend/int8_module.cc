@@ -73,11 +73,11 @@ class Int8Writer {
       return sformat("quantized.{}{}({}, {}, {})", node.def().name, relu, out_.name(&node.input()),
                      pack(node), result);
     }
-    if (node.is(Op::Add) && !node.attributes().has("alpha")) {
+    if (node.is(Op::Add) && !node.has(&attrs::Add::alpha)) {
       return sformat("quantized.add{}({}, {})", relu, operands, result);
     }
     if (node.is(Op::Cat))
-      return sformat("quantized.cat([{}], {}, {})", operands, node.get<int64_t>("axis"), result);
+      return sformat("quantized.cat([{}], {}, {})", operands, node.get(&attrs::Axis::axis), result);
     return std::nullopt;
   }
 
@@ -103,14 +103,10 @@ class Int8Writer {
                                      ? sformat("aten::_make_per_tensor_quantized_tensor($0, {}, 0)",
                                                ir::float_text(q.scale()))
                                      : "aten::_make_per_channel_quantized_tensor($0, $1, $2, 0)";
-    const auto pair = [&](std::string_view name, int64_t fallback) {
-      return join(layer.attributes().get_or(name, Ints(2, fallback)), ", ");
-    };
+    const auto conv = layer.as<attrs::Conv>();
     const std::string geometry =
-        layer.is(Op::Linear)
-            ? ""
-            : sformat(", [{}], [{}], [{}], {}", pair("stride", 1), pair("padding", 0),
-                      pair("dilation", 1), layer.attributes().get_or<int64_t>("groups", 1));
+        layer.is(Op::Linear) ? "" : sformat(", [{}], [{}], [{}], {}", join(conv.stride, ", "),
+                      join(conv.padding, ", "), join(conv.dilation, ", "), conv.groups);
     const Node* bias = layer.operand(2);
     const std::string name = out_.name(&layer, "packed");
     spec_.computed.push_back(

@@ -20,7 +20,7 @@ bool is_layer(const Node& node) {
 }
 
 std::string usual_name(const Node& node) {
-  std::string name = node.is(Op::Input) ? node.get<std::string>("name") : node.source().module();
+  std::string name = node.is(Op::Input) ? node.get(&attrs::Input::name) : node.source().module();
   if (name.empty()) {
     name = node.def().name;
   } else if (!node.is(Op::Input) && !node.def().has_weights()) {

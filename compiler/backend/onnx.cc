@@ -45,8 +45,8 @@ class Exporter {
     if (node.is(Op::Embedding)) return embedding(node);
     if (node.is(Op::Linear)) return linear(node);
     if (node.is(Op::SizeOf)) return *onnx_form(node, {stored(node.input())}, out_);
-    if (node.is(Op::Pointwise) && !node.attributes().has("function")) {
-      return out_.op("Gather", {out_.constant(node.get<Tensor>("table")),
+    if (node.is(Op::Pointwise) && !node.has(&attrs::Pointwise::function)) {
+      return out_.op("Gather", {out_.constant(node.get(&attrs::Pointwise::table)),
                                 out_.cast(stored(node.input()), DType::I32)});
     }
     const std::optional<Value> result = onnx_form(node, reals(node), out_);
@@ -59,18 +59,18 @@ class Exporter {
   Value write_input(const Node& node) {
     Type type = node.type();
     takes_tokens_ |= !type.is_float();
-    if (type.rank() > 0 && node.attributes().has("example") && type.is_float()) {
-      type.shape = node.get<Ints>("example");
+    if (type.rank() > 0 && node.has(&attrs::Input::example) && type.is_float()) {
+      type.shape = node.get(&attrs::Input::example);
       type.shape[0] = kDynamic;
     }
-    return out_.input(node.get<std::string>("name"), type);
+    return out_.input(node.get(&attrs::Input::name), type);
   }
 
   /// ONNX cannot assert. So the checks that fail are counted, and each output is reshaped to its
   /// own shape plus that count, which a runtime refuses unless the count is 0.
   Value write_check(const Node& node) {
     const Value size = stored(node.input());
-    const Value holds = out_.op("Equal", {size, out_.integers({node.get<int64_t>("value")})});
+    const Value holds = out_.op("Equal", {size, out_.integers({node.get(&attrs::Size::value)})});
     const Value fails = out_.cast(out_.op("Not", {holds}), DType::I64);
     failed_checks_ = failed_checks_.empty() ? fails : out_.op("Add", {failed_checks_, fails});
     return size;

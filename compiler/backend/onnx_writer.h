@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "runtime/base/attributes.h"
+#include "runtime/ops/attributes.h"
 #include "runtime/base/type.h"
 
 namespace onnx {

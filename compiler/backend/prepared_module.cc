@@ -49,7 +49,7 @@ class ForwardWriter {
     }
     if (node.is(Op::Constant)) {
       return out_.line("{} = {}", out_.name(&node),
-                       ScriptWriter::state(node.get<std::string>("name")));
+                       ScriptWriter::state(node.get(&attrs::Constant::name)));
     }
     if (node.is(Op::Observe) || node.is(Op::FakeQuant)) return marker(node);
     if (training_ && node.is(Op::Dropout)) return dropout(node);
@@ -58,7 +58,7 @@ class ForwardWriter {
       return activate(node);
     }
     if (training_ && node.def().rule == ir::QuantRule::Weighted) return layer(node);
-    if (training_ && node.is(Op::Embedding) && node.attributes().has("weight_bits"))
+    if (training_ && node.is(Op::Embedding) && node.has(&attrs::WeightScheme::bits))
       return embedding(node);
     out_.plain(node);
   }
@@ -67,7 +67,7 @@ class ForwardWriter {
     const std::vector<std::string> operands = out_.operands(node);
     const std::string& input = operands[0];
     const std::string& range = operands[1];
-    const auto& observer = node.get<std::string>("observer");
+    const auto& observer = node.get(&attrs::Marker::observer);
     const auto [bits, power_of_two] = ir::Rounding::of(node);
     const std::string rounding = sformat("{}, {}", (1 << bits) - 1, python(power_of_two));
     const std::string bounds = out_.name(&node, "bounds");
@@ -97,8 +97,8 @@ class ForwardWriter {
 
   void dropout(const Node& node) {
     out_.line("{} = aten.{}dropout({}, {}, self.training)", out_.name(&node),
-              node.attributes().flag("whole_channels") ? "feature_" : "", out_.name(&node.input()),
-              ir::float_text(node.get<double>("p")));
+              node.get(&attrs::Dropout::whole_channels) ? "feature_" : "", out_.name(&node.input()),
+              ir::float_text(node.get(&attrs::Dropout::p)));
   }
 
   /// Gamma, beta, mean and variance are the last four operands.
@@ -109,8 +109,8 @@ class ForwardWriter {
 
   std::string batch_norm(const Node& node, const std::string& input, std::string_view live) const {
     return sformat("aten.batch_norm({}, {}, {}, {}, {}, True)", input, statistics(node), live,
-                   ir::float_text(node.attributes().get_or("momentum", 0.0)),
-                   ir::float_text(node.get<double>("eps")));
+                   ir::float_text(node.as<attrs::BatchNorm>().momentum.value_or(0)),
+                   ir::float_text(node.get(&attrs::BatchNorm::eps)));
   }
 
   void activate(const Node& node) {
@@ -120,10 +120,8 @@ class ForwardWriter {
   }
 
   static std::string scheme_of(const Node& layer) {
-    return sformat("{}, {}, {}, {}", (1 << (layer.get<int64_t>("weight_bits") - 1)) - 1,
-                   python(layer.attributes().flag("per_channel")),
-                   python(layer.attributes().flag("pair_safe")),
-                   python(layer.attributes().flag("power_of_two")));
+    const auto scheme = layer.as<attrs::WeightScheme>();
+    return sformat("{}, {}, {}, {}", scheme.top(), python(scheme.per_channel), python(scheme.pair_safe), python(scheme.power_of_two));
   }
 
   void embedding(const Node& node) {
@@ -141,7 +139,7 @@ class ForwardWriter {
     const std::string result = out_.name(&node);
     const std::string weight = out_.name(&node, "weight");
     const std::string bias = out_.name(&node, "bias");
-    const bool rounded = node.attributes().has("weight_bits");
+    const bool rounded = node.has(&attrs::WeightScheme::bits);
     const std::string scheme = rounded ? scheme_of(node) : "";
     const std::optional<Op> unfused = node.def().without_batch_norm();
     ir::NodeSpec bare = node.spec();
@@ -160,7 +158,7 @@ class ForwardWriter {
     if (unfused) {
       const std::string gain =
           sformat("norm_gain({}, {}, {})", out_.name(node.operand(3)), out_.name(node.operand(6)),
-                  ir::float_text(node.get<double>("eps")));
+                  ir::float_text(node.get(&attrs::BatchNorm::eps)));
       out_.line("if _live:");
       if (rounded) {
         out_.line("    if _simulate:");
@@ -191,10 +189,10 @@ void adopt_constants(ir::Graph& graph, std::vector<eval::StateEntry>& state) {
   for (const eval::StateEntry& entry : state) known.insert(entry.name);
   for (size_t unnamed = 0; Node& node : graph) {
     if (!node.is(Op::Constant)) continue;
-    if (!node.attributes().has("name"))
-      graph.set_attribute(node, "name", sformat("qatc.constant_{}", unnamed++));
-    const auto& name = node.get<std::string>("name");
-    const bool trainable = node.attributes().flag("trainable");
+    if (!node.has(&attrs::Constant::name))
+      graph.set_attribute(node, &attrs::Constant::name, sformat("qatc.constant_{}", unnamed++));
+    const auto& name = node.get(&attrs::Constant::name);
+    const bool trainable = node.get(&attrs::Constant::trainable);
     if (known.insert(name).second) state.push_back({name, node.value(), trainable, trainable});
   }
 }

@@ -37,7 +37,7 @@ ScriptWriter::ScriptWriter(const ir::Graph& graph)
 
 std::string ScriptWriter::name(const ir::Node* node, std::string_view role) const {
   if (!node) return "None";
-  if (node->is(Op::Input) && role == "v") return node->get<std::string>("name");
+  if (node->is(Op::Input) && role == "v") return node->get(&attrs::Input::name);
   return sformat("_{}{}", role, numbers_.at(node));
 }
 
@@ -86,11 +86,11 @@ void ScriptWriter::plain(const ir::Node& node) {
   if (node.is(Op::Input)) return;
   if (node.is(Op::Output)) {
     const auto structure =
-        ir::Expr::parse(node.attributes().get_or<std::string>("structure", "$0"));
+        ir::Expr::parse(node.get(&attrs::Output::structure));
     return line("return {}", spell(structure, operands(node)));
   }
   if (node.is(Op::SizeCheck)) {
-    return line("assert {} == {}, {}", name(&node.input()), node.get<int64_t>("value"),
+    return line("assert {} == {}, {}", name(&node.input()), node.get(&attrs::Size::value),
                 ir::quote(kOtherSizeMessage));
   }
   line("{} = {}", name(&node), spell(eval::aten_form(node.spec()), operands(node)));

@@ -124,7 +124,7 @@ class SiteWriter {
 
   bool is_layer(const Node& node) const {
     const Node* twin = decisions_.twin(node);
-    return twin && twin->attributes().has("weight_bits");
+    return twin && twin->has(&attrs::WeightScheme::bits);
   }
 
   /// The arguments that are `node`.
@@ -196,14 +196,13 @@ class SiteWriter {
       if (next->is(Op::Affine)) folds.push_back({{"gain", operand(1)}, {"shift", operand(2)}});
       if (!next->is(Op::BatchNorm)) continue;
       folds.push_back({{"statistics", {operand(1), operand(2), operand(3), operand(4)}},
-                       {"eps", next->get<double>("eps")},
+                       {"eps", next->get(&attrs::BatchNorm::eps)},
                        {"module", next->source().module()}});
     }
-    const Attributes& scheme = twin.attributes();
+    const auto scheme = twin.as<attrs::WeightScheme>();
     return {{"input", decisions_.observer_of_input(twin)},
             {"scheme",
-             {(1 << (twin.get<int64_t>("weight_bits") - 1)) - 1, scheme.flag("per_channel"),
-              scheme.flag("pair_safe"), scheme.flag("power_of_two")}},
+             {scheme.top(), scheme.per_channel, scheme.pair_safe, scheme.power_of_two}},
             {"folds", std::move(folds)}};
   }
 
@@ -218,8 +217,8 @@ class SiteWriter {
   Json describe_step(const Node& node) {
     if (const auto places = places_of(&node); !places.empty()) return {{"argument", places[0]}};
     QATC_ASSERT(!node.is(Op::Input));
-    if (node.is(Op::Constant) && node.attributes().has("name"))
-      return {{"state", node.get<std::string>("name")}};
+    if (node.is(Op::Constant) && node.has(&attrs::Constant::name))
+      return {{"state", node.get(&attrs::Constant::name)}};
     if (node.is(Op::Constant)) {
       const Tensor values = node.value().cast(DType::F64);
       // As text, because JSON has no infinity.
@@ -253,7 +252,7 @@ class SiteWriter {
 
 Json describe_observer(const Node& marker) {
   const auto [bits, power_of_two] = ir::Rounding::of(marker);
-  const auto& kind = marker.get<std::string>("observer");
+  const auto& kind = marker.get(&attrs::Marker::observer);
   const bool counts = kind == "histogram" || kind == "percentile";
   const bool follows_fold = llvm::any_of(marker.input().spec().origins, [](const Node* origin) {
     return origin->is(Op::BatchNorm) || origin->is(Op::Affine);
@@ -278,7 +277,7 @@ ir::Graph graph_for_sites(const frontend::Recording& recording) {
   for (Node& node : graph) {
     if (unseen.contains(node.spec().origins.front()) && node.def().rule != QuantRule::None &&
         !commutes_with_rounding(node)) {
-      graph.set_attribute(node, std::string(ir::kFloatReason),
+      graph.set_attribute(node, &attrs::KeptFloat::reason,
                           "it runs outside Python, where qatc cannot round");
     }
   }

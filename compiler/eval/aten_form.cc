@@ -4,7 +4,6 @@
 
 #include "compiler/eval/aten.h"
 #include "compiler/ir/lexer.h"
-#include "runtime/base/geometry.h"
 
 namespace qatc::eval {
 namespace {
@@ -19,15 +18,13 @@ class Form {
   std::string of(Op op) const {
     switch (op) {
       case Op::SizeOf:
-        return sformat("aten::size.int($0, {})", integer("axis"));
+        return sformat("aten::size.int($0, {})", axis());
       case Op::SizeConstant:
-        return std::to_string(integer("value"));
+        return std::to_string(as<attrs::Size>().value);
       case Op::SizeArithmetic:
         return size_arithmetic();
       case Op::Conv2d:
-        if (integer("transposed")) return transposed_conv();
-        return sformat("aten::conv2d($0, $1, {}, {}, {}, {}, {})", operand(2), pair("stride", 1),
-                       pair("padding", 0), pair("dilation", 1), integer("groups", 1));
+        return conv();
       case Op::Linear:
         return sformat("aten::linear($0, $1, {})", operand(2));
       case Op::Conv2dBn:
@@ -37,7 +34,7 @@ class Form {
       case Op::MatMul:
         return "aten::matmul($0, $1)";
       case Op::Embedding:
-        return sformat("aten::embedding($1, $0, {})", integer("padding_index", -1));
+        return sformat("aten::embedding($1, $0, {})", as<attrs::Embedding>().padding_index);
       case Op::BatchNorm:
         return batch_norm("$0", 1);
       case Op::Affine:
@@ -48,13 +45,13 @@ class Form {
       case Op::Relu6:
         return activated("$0", Activation::Relu6);
       case Op::Add:
-        return sformat("aten::add.Tensor($0, $1, alpha={})", real("alpha", 1));
+        return sformat("aten::add.Tensor($0, $1, alpha={})", ir::float_text(as<attrs::Add>().alpha));
       case Op::Mul:
         return "aten::mul.Tensor($0, $1)";
       case Op::Binary:
         return binary();
       case Op::Compare:
-        return sformat("aten::{}.Tensor($0, $1)", text("function"));
+        return sformat("aten::{}.Tensor($0, $1)", spelled(as<attrs::Compare>().function));
       case Op::Where:
         return "aten::where.self($0, $1, $2)";
       case Op::Cast:
@@ -62,58 +59,56 @@ class Form {
       case Op::Reduce:
         return reduce();
       case Op::Cumsum:
-        return sformat("aten::cumsum($0, {})", integer("axis"));
+        return sformat("aten::cumsum($0, {})", axis());
       case Op::Softmax:
-        if (integer("safe")) return sformat("aten::_safe_softmax($0, {})", integer("axis"));
-        return sformat("aten::{}softmax.int($0, {})", integer("log") ? "log_" : "",
-                       integer("axis"));
+        if (as<attrs::Softmax>().safe) return sformat("aten::_safe_softmax($0, {})", axis());
+        return sformat("aten::{}softmax.int($0, {})", as<attrs::Softmax>().log ? "log_" : "",
+                       axis());
       case Op::LayerNorm:
         return sformat("aten::layer_norm($0, [{}], {}, {}, {})",
-                       join(llvm::seq(integer("axis"), rank()), ", ", extent), operand(1),
-                       operand(2), real("eps"));
+                       join(llvm::seq(axis(), rank()), ", ", extent), operand(1),
+                       operand(2), ir::float_text(as<attrs::LayerNorm>().eps));
       case Op::Cat:
-        return sformat("aten::cat({}, {})", operands_from(0), integer("axis"));
+        return sformat("aten::cat({}, {})", operands_from(0), axis());
       case Op::MaxPool2d:
-        return sformat("aten::max_pool2d($0, {}, {}, {})", window(), pair("dilation", 1),
-                       flag("ceil_mode"));
+        return sformat("aten::max_pool2d($0, {}, {}, {})", window(), pair(as<attrs::MaxPool>().dilation),
+                       flag(as<attrs::Pool>().ceil_mode));
       case Op::AvgPool2d:
-        return sformat("aten::avg_pool2d($0, {}, {}, {})", window(), flag("ceil_mode"),
-                       flag("count_padding"));
+        return sformat("aten::avg_pool2d($0, {}, {}, {})", window(), flag(as<attrs::Pool>().ceil_mode),
+                       flag(as<attrs::AvgPool>().count_padding));
       case Op::AdaptiveAvgPool2d:
         return sformat("aten::adaptive_avg_pool2d($0, {})", pooled_size());
       case Op::AdaptiveMaxPool2d:
         return sformat("item(aten::adaptive_max_pool2d($0, {}), 0)", pooled_size());
       case Op::UpsampleNearest2d:
-        return upsample(integer("exact") ? "_upsample_nearest_exact2d" : "upsample_nearest2d", "");
-      case Op::UpsampleFiltered2d:
-        return upsample(integer("antialias")
-                            ? sformat("_upsample_bi{}2d_aa", integer("cubic") ? "cubic" : "linear")
-                            : "upsample_bicubic2d",
-                        flag("align_corners") + ", ");
       case Op::UpsampleBilinear2d:
-        return upsample("upsample_bilinear2d", flag("align_corners") + ", ");
+      case Op::UpsampleFiltered2d:
+        return upsample(op);
+      case Op::GridSample: {
+        const auto [nearest, padding, align_corners] = as<attrs::GridSample>();
+        return sformat("aten::grid_sampler($0, $1, {}, {}, {})", nearest ? 1 : 0, static_cast<int>(padding), flag(align_corners));
+      }
       case Op::Flatten:
-        return sformat("aten::flatten.using_ints($0, {}, {})", integer("first"), integer("last"));
+        return sformat("aten::flatten.using_ints($0, {}, {})", as<attrs::Flatten>().first, as<attrs::Flatten>().last);
       case Op::Reshape:
         return sformat("aten::reshape($0, {})", operands_from(1));
       case Op::Expand:
         return sformat("aten::expand($0, {})", operands_from(1));
       case Op::Permute:
-        return sformat("aten::permute($0, [{}])", join(node_.attributes.get<Ints>("order"), ", "));
+        return sformat("aten::permute($0, [{}])", join(as<attrs::Permute>().order, ", "));
       case Op::Slice:
-        return sformat("aten::slice.Tensor($0, {}, $1, $2, {})", integer("axis"),
-                       integer("step", 1));
+        return sformat("aten::slice.Tensor($0, {}, $1, $2, {})", axis(),
+                       as<attrs::Slice>().step);
       case Op::Pad:
         return pad();
       case Op::Roll:
-        return sformat("aten::roll($0, [$1], [{}])", integer("axis"));
+        return sformat("aten::roll($0, [$1], [{}])", axis());
       case Op::Flip:
-        return sformat("aten::flip($0, [{}])", integer("axis"));
+        return sformat("aten::flip($0, [{}])", axis());
       case Op::Unfold:
-        return sformat("aten::unfold($0, {}, {}, {})", integer("axis"), integer("size"),
-                       integer("step"));
+        return sformat("aten::unfold($0, {}, {}, {})", axis(), as<attrs::Unfold>().size, as<attrs::Unfold>().step);
       case Op::Index:
-        return sformat("aten::index.Tensor($0, [{}{})", repeated("none, ", integer("axis")),
+        return sformat("aten::index.Tensor($0, [{}{})", repeated("none, ", axis()),
                        operands_from(1).substr(1));
       case Op::Put:
         return "aten::put($0, $1, $2)";
@@ -121,7 +116,7 @@ class Form {
         return "aten::arange.start_step($0, $1, $2, dtype=4, device=device())";
       case Op::Pointwise:
       case Op::Aten:
-        return node_.attributes.get<std::string>("call");
+        return as<attrs::Call>().call;
       case Op::Detach:
         return "aten::detach($0)";
       case Op::Dropout:
@@ -138,19 +133,11 @@ class Form {
   }
 
  private:
-  int64_t integer(std::string_view name, int64_t fallback = 0) const {
-    return node_.attributes.get_or(name, fallback);
-  }
-  std::string real(std::string_view name, double fallback = 0) const {
-    return ir::float_text(node_.attributes.get_or(name, fallback));
-  }
-  std::string flag(std::string_view name) const { return integer(name) ? "true" : "false"; }
-  std::string pair(std::string_view name, int64_t fallback) const {
-    return sformat("[{}]", join(node_.attributes.get_or(name, Ints(2, fallback)), ", "));
-  }
-  const std::string& text(std::string_view name) const {
-    return node_.attributes.get<std::string>(name);
-  }
+  template <class Struct>
+  Struct as() const { return node_.attributes.as<Struct>(); }
+  int64_t axis() const { return as<attrs::Axis>().axis; }
+  static std::string pair(Pair values) { return sformat("[{}]", join(values, ", ")); }
+  static const char* flag(bool value) { return value ? "true" : "false"; }
   int64_t rank() const { return node_.operands[0]->type().rank(); }
   static std::string extent(int64_t axis) { return sformat("aten::size.int($0, {})", axis); }
   static std::string repeated(std::string_view part, int64_t times) {
@@ -158,48 +145,53 @@ class Form {
   }
 
   std::string pooled_size() const {
-    const auto [height, width] = pair_attribute(node_.attributes, "size", 0);
+    const auto [height, width] = as<attrs::AdaptivePool>().size;
     return sformat("[{}, {}]", height ? std::to_string(height) : extent(2),
                    width ? std::to_string(width) : extent(3));
   }
 
-  std::string transposed_conv() const {
-    const int64_t groups = integer("groups", 1);
+  std::string conv() const {
+    const auto conv = as<attrs::Conv>();
+    if (!conv.transposed) {
+      return sformat("aten::conv2d($0, $1, {}, {}, {}, {}, {})", operand(2), pair(conv.stride),
+                     pair(conv.padding), pair(conv.dilation), conv.groups);
+    }
     return sformat("aten::conv_transpose2d.input($0, {}, {}, {}, {}, {}, {}, {})",
-                   swap_channel_axes(groups).applied_to(ir::Expr::parse("$1")).print(), operand(2),
-                   pair("stride", 1), pair("padding", 0), pair("output_padding", 0), groups,
-                   pair("dilation", 1));
+                   swap_channel_axes(conv.groups).applied_to(ir::Expr::parse("$1")).print(), operand(2),
+                   pair(conv.stride), pair(conv.padding), pair(conv.output_padding.value_or(Pair{})), conv.groups,
+                   pair(conv.dilation));
   }
 
   std::string binary() const {
-    const std::string& function = text("function");
-    if (function == "prelu")
+    using enum ops::Binary;
+    const auto function = as<attrs::Binary>().function;
+    if (function == Prelu)
       return "aten::where.self(aten::gt.Scalar($0, 0), $0, aten::mul.Tensor($0, $1))";
-    if (function == "max" || function == "min") return sformat("aten::{}imum($0, $1)", function);
-    return sformat("aten::{}.Tensor{}($0, $1)", function, function == "pow" ? "_Tensor" : "");
+    if (function == Max || function == Min) return sformat("aten::{}imum($0, $1)", spelled(function));
+    return sformat("aten::{}.Tensor{}($0, $1)", spelled(function), function == Pow ? "_Tensor" : "");
   }
 
   std::string reduce() const {
-    const std::string& function = text("function");
-    if (function.starts_with("arg"))
-      return sformat("aten::{}($0, {}, true)", function, integer("first"));
+    using enum ops::Reduction;
+    const auto [function, first, last] = as<attrs::Reduce>();
+    if (finds_position(function)) return sformat("aten::{}($0, {}, true)", spelled(function), first);
     const std::string name =
-        function == "sum" ? "sum.dim_IntList" : (function == "mean" ? "mean.dim" : "a" + function);
-    return sformat("aten::{}($0, [{}], true)", name,
-                   join(llvm::seq_inclusive(integer("first"), integer("last")), ", "));
+        function == Sum ? "sum.dim_IntList" : (function == Mean ? "mean.dim" : "a" + spelled(function));
+    return sformat("aten::{}($0, [{}], true)", name, join(llvm::seq_inclusive(first, last), ", "));
   }
 
   /// PyTorch counts from the last axis, and but for constants wants amounts for every spatial one.
   std::string pad() const {
-    const bool fills = text("mode") == "constant";
-    const int64_t axis = integer("axis");
+    const auto [axis, mode, value] = as<attrs::Pad>();
+    const bool fills = mode == ops::PadMode::Constant;
     return sformat("aten::pad($0, [{}$1, $2{}], {}, {})", repeated("0, 0, ", rank() - 1 - axis),
-                   repeated(", 0, 0", fills ? 0 : axis - 2), ir::quote(text("mode")),
-                   fills ? real("value") : "none");
+                   repeated(", 0, 0", fills ? 0 : axis - 2), ir::quote(spelled(mode)),
+                   fills ? ir::float_text(value) : "none");
   }
 
   std::string window() const {
-    return sformat("{}, {}, {}", pair("kernel", 1), pair("stride", 1), pair("padding", 0));
+    const auto pool = as<attrs::Pool>();
+    return sformat("{}, {}, {}", pair(pool.kernel), pair(pool.stride), pair(pool.padding));
   }
   std::string operand(size_t index) const {
     return index < node_.operands.size() && node_.operands[index] ? sformat("${}", index) : "none";
@@ -217,22 +209,28 @@ class Form {
   std::string batch_norm(const std::string& input, size_t first) const {
     return sformat("aten::batch_norm({}, {}, {}, {}, {}, false, 0.0, {}, true)", input,
                    operand(first), operand(first + 1), operand(first + 2), operand(first + 3),
-                   real("eps"));
+                   ir::float_text(as<attrs::BatchNorm>().eps));
   }
 
-  std::string upsample(std::string_view mode, const std::string& options) const {
+  std::string upsample(Op op) const {
+    const auto resize = as<attrs::Resize>();
+    std::string name = resize.exact ? "_upsample_nearest_exact2d" : "upsample_nearest2d";
+    if (op == Op::UpsampleBilinear2d) name = "upsample_bilinear2d";
+    if (op == Op::UpsampleFiltered2d) {
+      name = resize.antialias ? sformat("_upsample_bi{}2d_aa", resize.cubic ? "cubic" : "linear") : "upsample_bicubic2d";
+    }
     const bool sized = node_.operands.size() > 1;
-    return sformat("aten::{}.vec($0, {}, {}{})", mode, sized ? operands_from(1) : "none", options,
-                   sized ? "none" : sformat("[{}, {}]", real("scale_h"), real("scale_w")));
+    return sformat("aten::{}.vec($0, {}, {}{})", name, sized ? operands_from(1) : "none",
+                   op == Op::UpsampleNearest2d ? "" : sformat("{}, ", flag(resize.align_corners)),
+                   sized ? "none" : sformat("[{}, {}]", ir::float_text(resize.scale_h), ir::float_text(resize.scale_w)));
   }
 
   std::string size_arithmetic() const {
-    const auto& function = node_.attributes.get<std::string>("function");
-    if (function == "max" || function == "min") return sformat("prim::{}.int($0, $1)", function);
-    const std::string call =
-        sformat("aten::{}.int($0, $1)", function == "mod" ? "remainder" : function);
-    const bool compares = function.size() == 2;
-    return compares ? sformat("aten::Int.bool({})", call) : call;
+    using enum SizeFunction;
+    const auto function = as<attrs::SizeArithmetic>().function;
+    if (function == Max || function == Min) return sformat("prim::{}.int($0, $1)", spelled(function));
+    const std::string call = sformat("aten::{}.int($0, $1)", function == Mod ? "remainder" : spelled(function));
+    return function >= Eq ? sformat("aten::Int.bool({})", call) : call;
   }
 
   const ir::NodeSpec& node_;

@@ -32,7 +32,7 @@ Tensor evaluate(const ir::Node& node, std::span<const Tensor> operands) {
       case Op::FakeQuant:
         return fake_quantize(node, operands[0]);
       case Op::SizeCheck:
-        check_size(operands[0].values<int64_t>()[0], node.get<int64_t>("value"));
+        check_size(operands[0].values<int64_t>()[0], node.get(&attrs::Size::value));
         return operands[0];
       default:
         break;

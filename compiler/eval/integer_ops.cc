@@ -57,7 +57,7 @@ class QuantizedOp {
   }
 
   Tensor add() const {
-    const Addition sum = addition(quant(0), quant(1), node_.attributes().get_or("alpha", 1.0),
+    const Addition sum = addition(quant(0), quant(1), node_.get(&attrs::Add::alpha),
                                   out(), node_.activation());
     return tabulate(common_shape(operands_[0].shape(), operands_[1].shape()),
                     [&](int64_t i) { return sum(bytes(0)[i], bytes(1)[i]); });
@@ -74,7 +74,7 @@ class QuantizedOp {
   }
 
   Tensor look_up() const {
-    const auto table = node_.get<Tensor>("table").cast(DType::U8).reshaped({256});
+    const auto table = node_.get(&attrs::Pointwise::table).cast(DType::U8).reshaped({256});
     return tabulate(operands_[0].shape(),
                     [&](int64_t i) { return table.values<uint8_t>()[bytes(0)[i]]; });
   }
@@ -112,15 +112,12 @@ class QuantizedOp {
   Tensor bilinear() const {
     const Shape& from = operands_[0].shape();
     const bool sized = operands_.size() > 1;
+    const auto resize = node_.as<attrs::Resize>();
     const Shape to = sized ? Shape{from[0], from[1], operands_[1].values<int64_t>()[0],
                                    operands_[2].values<int64_t>()[0]}
-                           : scaled_shape(from, node_.attributes());
-    const auto axis = [&](int index, std::string_view scale) {
-      return Resampling{from[index], to[index], sized ? 0 : node_.get<double>(scale),
-                        node_.attributes().flag("align_corners")};
-    };
-    const Resampling vertical = axis(2, "scale_h");
-    const Resampling horizontal = axis(3, "scale_w");
+                           : resize.shape(from);
+    const Resampling vertical{from[2], to[2], sized ? 0 : resize.scale_h, resize.align_corners};
+    const Resampling horizontal{from[3], to[3], sized ? 0 : resize.scale_w, resize.align_corners};
     return narrow(to, [&](int64_t i) {
       const Blend y = vertical.linear(i / to[3] % to[2]);
       const Blend x = horizontal.linear(i % to[3]);

@@ -81,9 +81,9 @@ std::optional<double> Arguments::number(const ir::Expr& argument) const {
     return static_cast<double>(argument.integer);
   const Node* found = node(argument);
   if (found && found->is(ir::Op::SizeConstant))
-    return static_cast<double>(found->get<int64_t>("value"));
+    return static_cast<double>(found->get(&attrs::Size::value));
   const bool is_literal = found && found->is(ir::Op::Constant) && found->type().rank() == 0 &&
-                          !found->attributes().has("name");
+                          !found->has(&attrs::Constant::name);
   return is_literal ? std::optional(found->value().cast(DType::F64).values<double>()[0])
                     : std::nullopt;
 }
@@ -92,7 +92,7 @@ int64_t Arguments::integer(const ir::Expr& argument) const {
   if (argument.kind == Kind::Int || argument.kind == Kind::Bool) return argument.integer;
   const Node* found = node(argument);
   require(found && found->is(ir::Op::SizeConstant), kComputed);
-  return found->get<int64_t>("value");
+  return found->get(&attrs::Size::value);
 }
 
 double Arguments::real(const ir::Expr& argument) const {

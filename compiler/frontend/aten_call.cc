@@ -39,7 +39,7 @@ Node* import_natively(Builder& builder, const AtenCall& call) {
 }  // namespace
 
 Node* import_call(Builder& builder, const AtenCall& call) {
-  NodeSpec spec{Op::Aten, {}, {{"call", call.result().print()}}, {call.dtype, call.example}};
+  NodeSpec spec{Op::Aten, {}, attrs::Call{call.result().print()}, {call.dtype, call.example}};
   for (const AtenCall::Operand& operand : call.operands) spec.operands.push_back(operand.node);
   // A constant expression keeps its exact shape, and is folded once training cannot change it.
   if (llvm::none_of(spec.operands, [&](Node* node) { return builder.depends_on_input(node); })) {
@@ -48,7 +48,7 @@ Node* import_call(Builder& builder, const AtenCall& call) {
   try {
     return import_natively(builder, call);
   } catch (Arguments::Unsupported& unsupported) {
-    spec.attributes.set(std::string(ir::kFloatReason), std::move(unsupported.reason));
+    spec.attributes.set(&attrs::KeptFloat::reason, std::move(unsupported.reason));
   }
   std::ranges::fill(spec.type.shape, kDynamic);
   return builder.add(std::move(spec));

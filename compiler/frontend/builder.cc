@@ -23,11 +23,11 @@ Node* Builder::add(ir::NodeSpec spec) {
 void Builder::check(Node* size, int64_t value) {
   // A check that `a == 3` holds is a check that `a` is 3.
   const bool is_equation =
-      size->is(Op::SizeArithmetic) && size->get<std::string>("function") == "eq";
+      size->is(Op::SizeArithmetic) && size->get(&attrs::SizeArithmetic::function) == SizeFunction::Eq;
   if (const auto other =
           is_equation && value == 1 ? size->operand(1)->constant_size() : std::nullopt)
     return check(size->operand(0), *other);
-  add({Op::SizeCheck, {size}, {{"value", value}}});
+  add({Op::SizeCheck, {size}, attrs::Size{value}});
 }
 
 void Builder::drop_checks_after(Node* node) {
@@ -46,7 +46,7 @@ Node* Builder::size(int64_t value) {
 Node* Builder::size_of(Node* tensor, int64_t axis) {
   if (const int64_t extent = tensor->type().shape.at(axis); extent != kDynamic) return size(extent);
   Node*& made = sizes_[{tensor, axis}];
-  if (!made) made = add({Op::SizeOf, {tensor}, {{"axis", axis}}});
+  if (!made) made = add({Op::SizeOf, {tensor}, attrs::Axis{axis}});
   return made;
 }
 
@@ -56,20 +56,20 @@ Builder::Nodes Builder::sizes_of(Node* tensor) {
   return sizes;
 }
 
-Node* Builder::arithmetic(const std::string& function, Node* a, Node* b) {
+Node* Builder::arithmetic(SizeFunction function, Node* a, Node* b) {
   if (a->is(Op::SizeConstant) && b->is(Op::SizeConstant)) {
-    return size(size_arithmetic(function, a->get<int64_t>("value"), b->get<int64_t>("value")));
+    return size(size_arithmetic(function, a->get(&attrs::Size::value), b->get(&attrs::Size::value)));
   }
-  return add({Op::SizeArithmetic, {a, b}, {{"function", function}}});
+  return add({Op::SizeArithmetic, {a, b}, attrs::SizeArithmetic{function}});
 }
 
 Node* Builder::product(llvm::ArrayRef<Node*> sizes) {
   if (sizes.size() < 2) return sizes.empty() ? size(1) : sizes[0];
-  return arithmetic("mul", product(sizes.drop_back()), sizes.back());
+  return arithmetic(SizeFunction::Mul, product(sizes.drop_back()), sizes.back());
 }
 
 Node* Builder::ceil_div(Node* a, Node* b) {
-  return arithmetic("floordiv", arithmetic("add", a, arithmetic("sub", b, size(1))), b);
+  return arithmetic(SizeFunction::FloorDiv, arithmetic(SizeFunction::Add, a, arithmetic(SizeFunction::Sub, b, size(1))), b);
 }
 
 Node* Builder::with_sizes(Op op, Node* tensor, llvm::ArrayRef<Node*> sizes) {
@@ -86,7 +86,7 @@ Node* Builder::expand(Node* tensor, llvm::ArrayRef<Node*> sizes) {
 }
 
 Node* Builder::flatten(Node* tensor, int64_t first, int64_t last) {
-  return first == last ? tensor : add({Op::Flatten, {tensor}, {{"first", first}, {"last", last}}});
+  return first == last ? tensor : add({Op::Flatten, {tensor}, attrs::Flatten{first, last}});
 }
 
 Node* Builder::unflatten(Node* tensor, int64_t axis, llvm::ArrayRef<Node*> sizes) {
@@ -110,7 +110,7 @@ Node* Builder::squeeze(Node* tensor, const Ints& axes) {
 }
 
 Node* Builder::permute(Node* tensor, const Ints& order) {
-  return std::ranges::is_sorted(order) ? tensor : add({Op::Permute, {tensor}, {{"order", order}}});
+  return std::ranges::is_sorted(order) ? tensor : add({Op::Permute, {tensor}, attrs::Permute{order}});
 }
 
 Node* Builder::transpose(Node* tensor, int64_t a, int64_t b) {
@@ -124,13 +124,13 @@ Node* Builder::transpose(Node* tensor, int64_t a, int64_t b) {
 Node* Builder::slice(Node* tensor, int64_t axis, Node* start, Node* end, int64_t step) {
   const auto is = [](const Node* size, int64_t value) { return size->constant_size() == value; };
   if (is(start, 0) && is(end, INT64_MAX) && step == 1) return tensor;
-  return add({Op::Slice, {tensor, start, end}, {{"axis", axis}, {"step", step}}});
+  return add({Op::Slice, {tensor, start, end}, attrs::Slice{axis, step}});
 }
 
 Node* Builder::pad_with_zeros(Node* tensor, int64_t axis, int64_t before, int64_t after) {
   if (before == 0 && after == 0) return tensor;
   return add(
-      {Op::Pad, {tensor, size(before), size(after)}, {{"axis", axis}, {"mode", "constant"}}});
+      {Op::Pad, {tensor, size(before), size(after)}, attrs::Pad{axis, ops::PadMode::Constant}});
 }
 
 Node* Builder::scalar(double value, DType dtype) {
@@ -139,7 +139,7 @@ Node* Builder::scalar(double value, DType dtype) {
 
 Node* Builder::boxed(Node* size, DType dtype) {
   Node* one = this->size(1);
-  return cast(reshape(add({Op::Arange, {size, arithmetic("add", size, one), one}}), {}), dtype);
+  return cast(reshape(add({Op::Arange, {size, arithmetic(SizeFunction::Add, size, one), one}}), {}), dtype);
 }
 
 Node* Builder::count_to(Node* count, int64_t after) {
@@ -153,10 +153,9 @@ Node* Builder::cast(Node* tensor, DType dtype) {
   return tensor->type().dtype == dtype ? tensor : add({Op::Cast, {tensor}, {}, {dtype}});
 }
 
-Node* Builder::pointwise(Node* tensor, std::string call, std::string function, double a, double b) {
-  Attributes attributes = {{"call", std::move(call)}, {"function", std::move(function)}};
-  if (a != 0) attributes.set("a", a);
-  if (b != 0) attributes.set("b", b);
+Node* Builder::pointwise(Node* tensor, std::string call, Unary function, double a, double b) {
+  Attributes attributes = attrs::Call{std::move(call)};
+  attributes.set(attrs::Pointwise{function, a, b});
   return add({Op::Pointwise, {tensor}, std::move(attributes)});
 }
 
@@ -164,18 +163,18 @@ Node* Builder::line(Node* tensor, double a, double b) {
   if (a == 1 && b == 0) return tensor;
   std::string call = a == 1 ? "$0" : sformat("aten::mul.Scalar($0, {})", ir::float_text(a));
   if (b != 0) call = sformat("aten::add.Scalar({}, {})", call, ir::float_text(b));
-  return pointwise(tensor, call, "line", a, b);
+  return pointwise(tensor, call, Unary::Line, a, b);
 }
 
-Node* Builder::reduce(const std::string& function, Node* tensor, Ints axes) {
-  const Type result{function.starts_with("arg") ? DType::I64 : DType::F32};
+Node* Builder::reduce(Reduction function, Node* tensor, Ints axes) {
+  const Type result{finds_position(function) ? DType::I64 : DType::F32};
   std::ranges::sort(axes);
   while (!axes.empty()) {
     const int64_t last = axes.back();
     int64_t first = last;
     for (axes.pop_back(); !axes.empty() && axes.back() == first - 1; axes.pop_back()) --first;
     tensor = add(
-        {Op::Reduce, {tensor}, {{"function", function}, {"first", first}, {"last", last}}, result});
+        {Op::Reduce, {tensor}, attrs::Reduce{function, first, last}, result});
   }
   return tensor;
 }

@@ -10,6 +10,11 @@
 
 namespace qatc::frontend {
 
+using ops::Binary;
+using ops::Comparison;
+using ops::Reduction;
+using ops::Unary;
+
 /// The graph that an importer is writing, and the small steps that importers are made of.
 class Builder {
  public:
@@ -30,7 +35,7 @@ class Builder {
   Node* size(int64_t value);
   Node* size_of(Node* tensor, int64_t axis);
   Nodes sizes_of(Node* tensor);
-  Node* arithmetic(const std::string& function, Node* a, Node* b);
+  Node* arithmetic(SizeFunction function, Node* a, Node* b);
   Node* product(llvm::ArrayRef<Node*> sizes);
   Node* ceil_div(Node* a, Node* b);
   void check(Node* size, int64_t value);
@@ -54,19 +59,19 @@ class Builder {
   /// 0, 1, ... up to `count`, along the axis that has `after` more behind it.
   Node* count_to(Node* count, int64_t after = 0);
   Node* cast(Node* tensor, DType dtype);
-  Node* binary(const std::string& function, Node* a, Node* b) {
-    return add({ir::Op::Binary, {a, b}, {{"function", function}}});
+  Node* binary(Binary function, Node* a, Node* b) {
+    return add({ir::Op::Binary, {a, b}, attrs::Binary{function}});
   }
-  Node* compare(const std::string& function, Node* a, Node* b) {
-    return add({ir::Op::Compare, {a, b}, {{"function", function}}});
+  Node* compare(Comparison function, Node* a, Node* b) {
+    return add({ir::Op::Compare, {a, b}, attrs::Compare{function}});
   }
   Node* where(Node* condition, Node* a, Node* b) { return add({ir::Op::Where, {condition, a, b}}); }
   /// `call` is its meaning, and the rest names the runtime's float kernel for it.
-  Node* pointwise(Node* tensor, std::string call, std::string function, double a = 0, double b = 0);
+  Node* pointwise(Node* tensor, std::string call, Unary function, double a = 0, double b = 0);
   /// a * tensor + b
   Node* line(Node* tensor, double a, double b = 0);
   /// The axes stay, as 1.
-  Node* reduce(const std::string& function, Node* tensor, Ints axes);
+  Node* reduce(Reduction function, Node* tensor, Ints axes);
 
   /// An op on one or three spatial axes is imported as one on images. This turns its result `image`
   /// back, and remembers how.

@@ -35,15 +35,15 @@ ir::Graph import_prepared(std::string_view text, std::span<const eval::StateEntr
 
   ir::Graph graph = ir::parse(text);
   for (ir::Node& node : graph) {
-    if (!node.is(ir::Op::Constant) || node.attributes().has("value")) continue;
-    const auto& name = node.get<std::string>("name");
+    if (!node.is(ir::Op::Constant) || node.has(&attrs::Constant::value)) continue;
+    const auto& name = node.get(&attrs::Constant::name);
     const auto found = values.find(name);
     if (found == values.end() || found->second.shape() != node.type().shape) {
       fail("'{}' is gone or has another shape than when the model was prepared; prepare it again",
            name);
     }
     // A copy, because training may go on.
-    graph.set_attribute(node, "value", found->second.cast(node.type().dtype).clone());
+    graph.set_attribute(node, &attrs::Constant::value, found->second.cast(node.type().dtype).clone());
   }
   return graph;
 }

@@ -8,7 +8,7 @@ ir::Graph import_program(const runtime::Program& program) {
   ir::Graph graph;
   std::vector<ir::Node*> nodes;
   for (const runtime::Instruction& instruction : program) {
-    ir::NodeSpec spec = ir::NodeSpec::named(instruction.op);
+    ir::NodeSpec spec{.op = instruction.op, .quantized = instruction.quantized};
     for (const int32_t operand : instruction.operands) {
       spec.operands.push_back(operand == runtime::kNoOperand ? nullptr : nodes.at(operand));
     }

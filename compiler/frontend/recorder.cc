@@ -76,8 +76,7 @@ IValue Recorder::input(const std::string& name, const Tensor& example) {
   if (type.rank() >= 4 && type.is_float()) type.shape[1] = example.shape()[1];
   Shape one = example.shape();
   if (!one.empty()) one[0] = 1;
-  Attributes attributes = {{"name", name}, {"example", one}};
-  if (one != example.shape()) attributes.set("example_batch", example.shape()[0]);
+  const attrs::Input attributes{name, one, one.empty() ? 1 : example.shape()[0]};
   ir::Node* node = builder_.add({Op::Input, {}, attributes, type});
   return make_symbol(eval::to_torch(example).clone(), std::make_shared<Variable>(node));
 }
@@ -95,7 +94,7 @@ IValue Recorder::lift(const IValue& value) {
     const Tensor tensor = eval::from_torch(leaf.toTensor());
     ir::NodeSpec spec = ir::NodeSpec::constant(tensor);
     const auto name = names_.find(identity);
-    if (name != names_.end()) spec.attributes.set("name", name->second);
+    if (name != names_.end()) spec.attributes.set(&attrs::Constant::name, name->second);
     const Source here = std::exchange(builder_.source, {});
     auto variable = std::make_shared<Variable>(builder_.add(std::move(spec)));
     builder_.source = here;
@@ -352,9 +351,9 @@ Recording Recorder::finish(const IValue& result) && {
   ir::NodeSpec output{Op::Output};
   const ir::Expr nest = structure(result, output);
   if (output.operands.empty()) fail("the model returns no tensor");
-  if (nest.kind != Kind::Operand) output.attributes.set("structure", nest.print());
+  if (nest.kind != Kind::Operand) output.attributes.set(&attrs::Output::structure, nest.print());
   if (const auto names = output_names(nest); names != runtime::output_names({}, names.size()))
-    output.attributes.set("names", join(names, "\n"));
+    output.attributes.set(&attrs::Output::names, join(names, "\n"));
   builder_.add(std::move(output));
   return {std::move(builder_).finish(), std::move(calls_)};
 }

@@ -31,7 +31,7 @@ std::optional<IValue> Recorder::fraction_op(const torch::jit::Node& node, const 
   if (first->divisor) {
     ir::Node* divisor = builder_.size(first->divisor);
     if (name == "ceil") return result(builder_.ceil_div(first->size, divisor));
-    if (name == "floor") return result(builder_.arithmetic("floordiv", first->size, divisor));
+    if (name == "floor") return result(builder_.arithmetic(SizeFunction::FloorDiv, first->size, divisor));
     return std::nullopt;
   }
   const ir::Node* divisor =
@@ -39,7 +39,7 @@ std::optional<IValue> Recorder::fraction_op(const torch::jit::Node& node, const 
   if (!divisor || divisor->constant_size().value_or(0) < 1) return std::nullopt;
   IValue fraction = result(first->size);
   auto& symbol = static_cast<Symbol&>(*fraction.toCapsule());
-  symbol.divisor = divisor->get<int64_t>("value");
+  symbol.divisor = divisor->get(&attrs::Size::value);
   symbol.dividend = number_in(first->example).toLong();
   return fraction;
 }
@@ -79,8 +79,8 @@ std::optional<IValue> Recorder::size_op(const torch::jit::Node& node, const Valu
   if (is_any_of(name, {"NumToTensor", "Int", "IntImplicit", "ScalarImplicit", "detach", "clone"})) {
     return result(first->size);
   }
-  if (name == "neg") return result(builder_.arithmetic("sub", builder_.size(0), first->size));
-  if (name == "__not__") return result(builder_.arithmetic("eq", builder_.size(0), first->size));
+  if (name == "neg") return result(builder_.arithmetic(SizeFunction::Sub, builder_.size(0), first->size));
+  if (name == "__not__") return result(builder_.arithmetic(SizeFunction::Eq, builder_.size(0), first->size));
 
   std::string function = name.rtrim('_').str();
   if (name == "clamp_min" || (name == "clamp" && arguments.back().isNone())) function = "max";
@@ -92,15 +92,14 @@ std::optional<IValue> Recorder::size_op(const torch::jit::Node& node, const Valu
   if (swapped) function = "sub";
   const bool scaled = arguments.size() == 3 && !arguments[2].isString() && !arguments[2].isNone() &&
                       !(arguments[2].isInt() && arguments[2].toInt() == 1);
-  if (scaled || !is_any_of(function, {"add", "sub", "mul", "floordiv", "mod", "eq", "ne", "lt",
-                                      "le", "gt", "ge", "max", "min"})) {
+  if (scaled || !llvm::is_contained(names_of(SizeFunction{}), function)) {
     return std::nullopt;
   }
   if (arguments.size() < 2) return std::nullopt;
   ir::Node* a = size_node(arguments.at(swapped ? 1 : 0));
   ir::Node* b = size_node(arguments.at(swapped ? 0 : 1));
   if (!a || !b) return std::nullopt;
-  return result(builder_.arithmetic(function, a, b));
+  return result(builder_.arithmetic(named<SizeFunction>(function), a, b));
 }
 
 }  // namespace qatc::frontend

@@ -6,6 +6,7 @@ cc_library(
     deps = [
         "//compiler/support",
         "//runtime/base",
+        "//runtime/ops",
         "//third_party:llvm_adt",
     ],
 )

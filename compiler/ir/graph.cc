@@ -14,34 +14,22 @@ bool is_dead(const Node& node) { return node.users().empty() && !node.def().has_
 }  // namespace
 
 std::string NodeSpec::name(bool suffix) const {
-  constexpr std::array<std::string_view, 3> kSuffixes = {"", "_relu", "_relu6"};
-  return sformat("{}{}{}", quantized ? "quantized::" : "", definition(op).name,
-                 suffix ? kSuffixes.at(static_cast<size_t>(activation)) : "");
+  return ops::Form{op, quantized, suffix ? activation : Activation::None}.name();
 }
 
 NodeSpec NodeSpec::named(std::string_view name) {
-  static const auto forms = [] {
-    std::map<std::string, NodeSpec, std::less<>> all;
-    for (const OpDef& def : op_table()) {
-      for (const Activation activation : {Activation::None, Activation::Relu, Activation::Relu6}) {
-        for (const bool quantized : {false, true}) {
-          if (activation != Activation::None && !def.takes_activation) continue;
-          if (quantized && !def.has_quantized_form()) continue;
-          const NodeSpec spec{.op = def.op, .activation = activation, .quantized = quantized};
-          all.emplace(spec.name(), spec);
-        }
-      }
-    }
-    return all;
-  }();
-  if (const auto found = forms.find(name); found != forms.end()) return found->second;
+  const auto& forms = ops::Form::all();
+  if (const auto found = forms.find(name); found != forms.end()) {
+    const auto [op, quantized, activation] = found->second;
+    return {.op = op, .activation = activation, .quantized = quantized};
+  }
   const auto names = llvm::make_first_range(forms);
   fail("there is no op '{}'{}", name, suggestion(name, {names.begin(), names.end()}));
 }
 
 NodeSpec NodeSpec::constant(Tensor value, std::optional<Quantization> quantization) {
   Type type{value.dtype(), value.shape(), std::move(quantization)};
-  return {Op::Constant, {}, {{"value", std::move(value)}}, std::move(type)};
+  return {Op::Constant, {}, attrs::Constant{.value = std::move(value)}, std::move(type)};
 }
 
 void NodeSpec::absorb(const Node& next) {
@@ -59,20 +47,20 @@ llvm::SmallVector<Node*, 2> Node::data_operands() const {
 
 const Tensor& Node::value() const {
   if (!is(Op::Constant)) fail("{} is no constant; run fold-constants first", describe());
-  if (!attributes().has("value")) {
+  if (!has(&attrs::Constant::value)) {
     fail("the text form left out the values of '{}'; write it with --full",
-         attributes().get_or<std::string>("name", to_string(type())));
+         as<attrs::Constant>().name.value_or(to_string(type())));
   }
-  return get<Tensor>("value");
+  return get(&attrs::Constant::value);
 }
 
 std::optional<int64_t> Node::constant_size() const {
-  return is(Op::SizeConstant) ? std::optional(get<int64_t>("value")) : std::nullopt;
+  return is(Op::SizeConstant) ? std::optional(get(&attrs::Size::value)) : std::nullopt;
 }
 
 std::string Node::describe() const {
-  if (!attributes().has("call")) return qatc::describe(source(), name());
-  const std::string& call = get<std::string>("call");
+  if (!has(&attrs::Call::call)) return qatc::describe(source(), name());
+  const std::string call = get(&attrs::Call::call);
   const size_t start = std::min(call.find("aten::"), call.size());
   return qatc::describe(source(), call.substr(start, call.find_first_of(".(", start) - start));
 }
@@ -118,10 +106,6 @@ void Graph::set_operand(Node& user, size_t index, Node& value) {
   if (slot) slot->users_.erase(llvm::find(slot->users_, &user));
   slot = &value;
   value.users_.push_back(&user);
-}
-
-void Graph::set_attribute(Node& node, const std::string& name, Attribute value) {
-  node.spec_.attributes.set(name, std::move(value));
 }
 
 void Graph::replace_uses(Node& old, Node& value) {

@@ -7,11 +7,15 @@
 #include <llvm/ADT/ilist.h>
 #include <llvm/ADT/ilist_node.h>
 
-#include "compiler/ir/ops.h"
-#include "runtime/base/attributes.h"
-#include "runtime/base/type.h"
+#include "runtime/ops/op.h"
 
 namespace qatc::ir {
+
+using ops::definition;
+using ops::Op;
+using ops::OpDef;
+using ops::QuantRule;
+using ops::Role;
 
 class Node;
 
@@ -37,7 +41,7 @@ struct NodeSpec {
   static NodeSpec named(std::string_view name);
 
   static NodeSpec constant(Tensor value, std::optional<Quantization> quantization = {});
-  static NodeSpec size(int64_t value) { return {Op::SizeConstant, {}, {{"value", value}}}; }
+  static NodeSpec size(int64_t value) { return {Op::SizeConstant, {}, attrs::Size{value}}; }
 };
 
 class Node : public llvm::ilist_node<Node> {
@@ -53,10 +57,13 @@ class Node : public llvm::ilist_node<Node> {
   const Source& source() const { return spec_.source; }
   const Attributes& attributes() const { return spec_.attributes; }
 
-  template <class T>
-  const T& get(std::string_view attribute) const {
-    return spec_.attributes.get<T>(attribute);
+  // The attributes, as a struct of runtime/ops/attrs.h or as a member of one.
+  template <HasFields Struct>
+  Struct as() const {
+    return spec_.attributes.as<Struct>();
   }
+  decltype(auto) get(auto member) const { return spec_.attributes.get(member); }
+  bool has(auto member) const { return spec_.attributes.has(member); }
 
   llvm::ArrayRef<Node*> operands() const { return spec_.operands; }
   Node* operand(size_t index) const {
@@ -104,7 +111,8 @@ class Graph {
   }
 
   void set_operand(Node& user, size_t index, Node& value);
-  void set_attribute(Node& node, const std::string& name, Attribute value);
+  /// Takes what Attributes::set does.
+  void set_attribute(Node& node, const auto&... what) { node.spec_.attributes.set(what...); }
   void replace_uses(Node& old, Node& value);
 
   void erase(Node& node);

@@ -43,8 +43,8 @@ class Parser {
     const bool typed = lexer_.accept(":");
     if (typed) {
       spec.type = type();
-    } else if (spec.attributes.has("value") && spec.op == Op::Constant) {
-      spec.type = NodeSpec::constant(spec.attributes.get<Tensor>("value")).type;
+    } else if (spec.attributes.has(&attrs::Constant::value) && spec.op == Op::Constant) {
+      spec.type = NodeSpec::constant(spec.attributes.get(&attrs::Constant::value)).type;
     } else if (spec.quantized || definition(spec.op).result == ResultType::Declared) {
       fail("{} needs a type", spec.name());
     }

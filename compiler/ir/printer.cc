@@ -18,7 +18,7 @@ struct AttributePrinter {
 bool shows(const Node& node, const Attribute& attribute, Values values) {
   const auto* tensor = std::get_if<Tensor>(&attribute);
   if (!tensor || values == Values::All) return true;
-  if (values == Values::Unnamed) return !node.attributes().has("name");
+  if (values == Values::Unnamed) return !node.has(&attrs::Constant::name);
   return tensor->size() <= 16 || !node.is(Op::Constant) ||
          (tensor->dtype() == DType::I32 && node.type().quantization);
 }

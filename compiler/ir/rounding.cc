@@ -8,8 +8,7 @@ float power_of_two_from(float scale) {
 }
 
 Rounding Rounding::of(const Node& marker) {
-  return {static_cast<int32_t>(marker.get<int64_t>("bits")),
-          marker.attributes().flag("power_of_two")};
+  return {marker.get(&attrs::Marker::bits), marker.get(&attrs::Marker::power_of_two)};
 }
 
 Quantization Rounding::covering(Interval range) const {

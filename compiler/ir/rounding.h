@@ -13,8 +13,8 @@ float power_of_two_from(float scale);
 
 /// A marker's attributes of the same names.
 struct Rounding {
-  int32_t bits = 8;
-  bool power_of_two = false;
+  int32_t bits;
+  bool power_of_two;
 
   static Rounding of(const Node& marker);
 

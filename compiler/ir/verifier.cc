@@ -7,6 +7,9 @@
 namespace qatc::ir {
 namespace {
 
+using ops::Count;
+using ops::ResultType;
+
 bool fits(const Type& type, Role role, const NodeSpec& spec) {
   const auto quantized_as = [&](DType dtype) {
     return spec.quantized ? type.dtype == dtype && type.quantization : type.is_float();
@@ -54,26 +57,37 @@ void check_operands(const NodeSpec& spec, const OpDef& def) {
 
 void check_attributes(const NodeSpec& spec, const OpDef& def) {
   for (const auto& [name, value] : spec.attributes) {
-    const auto found = std::ranges::find(def.attributes, name, &AttributeDef::name);
-    if (found == def.attributes.end() && name != kFloatReason)
-      fail("it has no attribute '{}'", name);
-    const AttributeKind kind = found == def.attributes.end() ? AttributeKind::Text : found->kind;
-    if (value.index() != static_cast<size_t>(kind)) fail("its '{}' is of the wrong kind", name);
+    if (name == std::get<0>(attrs::KeptFloat::fields()).name) continue;
+    const auto found = std::ranges::find(def.attributes, name, &ops::AttributeDef::name);
+    if (found == def.attributes.end()) fail("it has no attribute '{}'", name);
+    if (value.index() != static_cast<size_t>(found->kind))
+      fail("its '{}' is of the wrong kind", name);
   }
   for (const auto& [name, kind, required] : def.attributes) {
     if (required && !spec.attributes.has(name)) fail("its attribute '{}' is missing", name);
   }
-  for (const std::string_view name : {"bits", "weight_bits"}) {
-    const auto bits = spec.attributes.get_or<int64_t>(name, 8);
+  const Attributes& attributes = spec.attributes;
+  attributes.as<attrs::KeptFloat>();
+  const auto check_bits = [](std::string_view name, int64_t bits) {
     if (bits < 2 || bits > 8) fail("its '{}' is {}, not from 2 to 8", name, bits);
-  }
-  for (const std::string_view name : {"call", "structure"}) {
-    if (!spec.attributes.has(name)) continue;
-    if (Expr::parse(spec.attributes.get<std::string>(name)).operand_count() >
-        spec.operands.size()) {
+  };
+  if (attributes.has(&attrs::Marker::bits)) check_bits("bits", attributes.get(&attrs::Marker::bits));
+  check_bits("weight_bits", attributes.get(&attrs::WeightScheme::bits));
+  const auto check_expr = [&](std::string_view name, auto member) {
+    if (attributes.has(member) &&
+        Expr::parse(attributes.get(member)).operand_count() > spec.operands.size())
       fail("its '{}' names an operand that it does not have", name);
-    }
+  };
+  check_expr("call", &attrs::Call::call);
+  check_expr("structure", &attrs::Output::structure);
+}
+
+Shape infer_shape(const NodeSpec& spec) {
+  llvm::SmallVector<ops::ShapeQuery::Operand, 4> operands(spec.operands.size());
+  for (const auto [operand, node] : llvm::zip_equal(operands, spec.operands)) {
+    if (node) operand = {&node->type().shape, node->constant_size()};
   }
+  return definition(spec.op).infer_shape({operands, spec.attributes, spec.type.shape});
 }
 
 /// What holds for single ops, beyond their rows in the table.
@@ -86,13 +100,13 @@ void check_result(const NodeSpec& spec, const Type& type) {
     if (!fits_form) fail("it cannot give {}", to_string(type));
   }
   if (spec.op == Op::Pointwise && spec.quantized &&
-      spec.attributes.get<Tensor>("table").shape() != Shape{256}) {
+      spec.attributes.get(&attrs::Pointwise::table).shape() != Shape{256}) {
     fail("its table does not have 256 entries");
   }
   if (spec.op == Op::Dequantize) spec.operands[0]->type().quant();
   if (spec.op == Op::Constant) element_count(type.shape);
-  if (spec.op == Op::Constant && spec.attributes.has("value")) {
-    const auto& value = spec.attributes.get<Tensor>("value");
+  if (spec.op == Op::Constant && spec.attributes.has(&attrs::Constant::value)) {
+    const auto& value = spec.attributes.get(&attrs::Constant::value);
     if (value.dtype() != type.dtype || value.shape() != type.shape)
       fail("its value is not of its type");
   }
@@ -114,7 +128,7 @@ Type infer_type(const NodeSpec& spec) {
   if (def.result == ResultType::Bool) type.dtype = DType::Bool;
   if (def.result == ResultType::Int) type.dtype = DType::I64;
   if (def.result == ResultType::Size) type.dtype = DType::Size;
-  type.shape = def.infer_shape(spec);
+  type.shape = infer_shape(spec);
   type.validate();
   check_result(spec, type);
   return type;

@@ -39,7 +39,7 @@ int64_t work_of(const Node& layer, const eval::Derivatives& found) {
   if (!layer.def().has_weights()) return input.size();
   const Tensor& weight = found.operands[1];
   if (!layer.def().accumulates()) return weight.size();  // A table in float costs room, not time.
-  const bool transposed = layer.attributes().flag("transposed");
+  const bool transposed = layer.get(&attrs::Conv::transposed);
   return weight.size() * (transposed ? input.size() / input.shape()[1]
                                      : found.by_result.size() / weight.shape()[0]);
 }
@@ -87,7 +87,7 @@ class Study {
       harm().from_inputs += squared_effect(
           minus(eval::round_to(value, ir::quantization_of(*marker)), value), gradient);
     }
-    if (node.attributes().has("weight_bits"))
+    if (node.has(&attrs::WeightScheme::bits))
       harm().from_weights +=
           squared_effect(weights_error(node, found.operands[0]), found.by_result);
   }

@@ -88,7 +88,7 @@ Html text_of(const Node& node) {
   if (const auto& q = node.type().quantization)
     note = sformat("scale {:.3g}, zero point {}", q->scale(), q->zero_point);
   const std::string modules =
-      node.is(Op::Input) ? node.get<std::string>("name") : join(node.source().modules, " + ");
+      node.is(Op::Input) ? node.get(&attrs::Input::name) : join(node.source().modules, " + ");
   return Html(R"(<b>{}</b><span title="{} {}">{}</span><i>{}</i><i>{}</i>)", op_name(node), modules,
               node.source().line, modules, type, note);
 }

@@ -20,7 +20,7 @@ Html histogram_view(const measure::Distribution& distribution) {
   }
   const ir::Node& value = marker->input();
   const std::string name =
-      value.is(ir::Op::Input) ? value.get<std::string>("name") : value.source().module();
+      value.is(ir::Op::Input) ? value.get(&attrs::Input::name) : value.source().module();
   return Html(
       R"(<figure><figcaption title="{0}"><bdi>{0}</bdi></figcaption><svg viewBox="0 0 {1} {2}" preserveAspectRatio="none">)"
       R"(<rect x="{3:.1f}" width="{4:.1f}" height="{2}"/><path d="{5}V{2}"/></svg>)"

@@ -18,7 +18,7 @@ std::string line_of(const FloatNode& node) {
 
 std::string op_name(const Node& node) {
   if (!node.is(Op::Aten)) return node.name();
-  const auto call = ir::Expr::parse(node.get<std::string>("call"));
+  const auto call = ir::Expr::parse(node.get(&attrs::Call::call));
   return std::string((call.text == "item" ? call.items.at(0) : call).function());
 }
 
@@ -48,7 +48,7 @@ std::vector<Shape> smallest_shapes(const ir::Graph& graph, const runtime::Model&
     model.layers(shapes);
   } catch (const Error&) {
     for (auto [shape, input] : llvm::zip_equal(shapes, graph.inputs())) {
-      if (!shape.empty()) shape[0] = input->attributes().get_or<int64_t>("example_batch", 1);
+      if (!shape.empty()) shape[0] = input->get(&attrs::Input::example_batch);
     }
   }
   return shapes;
@@ -70,7 +70,7 @@ Report Report::of(const ir::Graph& graph) {
   const int64_t samples = shapes[0].empty() ? 1 : shapes[0][0];
   for (const runtime::Layer& layer : model.layers(shapes)) {
     report.macs += layer.macs / samples;
-    if (layer.op.starts_with("quantized::")) report.int8_macs += layer.macs / samples;
+    if (layer.is_quantized) report.int8_macs += layer.macs / samples;
   }
   report.outputs =
       runtime::output_names(graph.output().attributes(), graph.output().operands().size());

@@ -26,8 +26,7 @@ constexpr const char* kOptimizer = "qatc_optimizer";
 int64_t fewest_bits(const ir::Graph& graph) {
   int64_t bits = 8;
   for (const ir::Node& node : graph) {
-    bits = std::min({bits, node.attributes().get_or<int64_t>("bits", 8),
-                     node.attributes().get_or<int64_t>("weight_bits", 8)});
+    bits = std::min<int64_t>(bits, node.has(&attrs::Marker::bits) ? node.get(&attrs::Marker::bits) : node.get(&attrs::WeightScheme::bits));
   }
   return bits;
 }

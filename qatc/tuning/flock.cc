@@ -21,7 +21,7 @@ const Node* shortcut_of(const Node& layer) {
   if (only_user(term) && only_user(term)->is(ir::Op::FakeQuant)) term = only_user(term);
   const Node* sum = only_user(term);
   if (layer.activation() != Activation::None || !sum || !sum->is(ir::Op::Add) ||
-      sum->attributes().get_or("alpha", 1.0) != 1)
+      sum->get(&attrs::Add::alpha) != 1)
     return nullptr;
   return sum->operand(sum->operand(0) == term ? 1 : 0);
 }

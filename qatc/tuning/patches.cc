@@ -21,10 +21,10 @@ int64_t source_of(const Window& window, bool transposed, int axis, int64_t out, 
 Patches::Patches(const ir::Node& layer)
     : layer_(layer),
       weight_(layer.operand(1)->type().shape),
-      groups_(layer.attributes().get_or<int64_t>("groups", 1)) {}
+      groups_(layer.get(&attrs::Conv::groups)) {}
 
 Shape Patches::result_for(const Shape& image) const {
-  return conv_shape(image, weight_, layer_.attributes());
+  return layer_.as<attrs::Conv>().shape(image, weight_);
 }
 
 int64_t Patches::places(const Shape& input) const {
@@ -44,8 +44,8 @@ Tensor Patches::at(const Tensor& input, std::span<const int64_t> places) const {
 
   const Shape& from = input.shape();
   const Shape to = result_for(from);
-  const Window window = Window::of_conv(layer_.attributes(), weight_);
-  const bool transposed = layer_.attributes().flag("transposed");
+  const Window window = layer_.as<attrs::Conv>().window(weight_);
+  const bool transposed = layer_.get(&attrs::Conv::transposed);
   const int64_t plane = from[2] * from[3];
   std::vector<int64_t> offsets(window.taps());
   for (int64_t row = 0; const int64_t place : places) {

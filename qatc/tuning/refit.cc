@@ -42,7 +42,7 @@ class Refitter {
   ir::Graph run() && {
     std::vector<Twins> layers;
     for (auto [exact, rounded] : llvm::zip_equal(exact_, rounded_)) {
-      if (exact.attributes().has("weight_bits")) layers.push_back({&exact, &rounded});
+      if (exact.has(&attrs::WeightScheme::bits)) layers.push_back({&exact, &rounded});
     }
     Progress progress(rounder_ ? "rounding" : "correcting", std::ssize(layers));
     for (const Twins layer : layers) {
@@ -72,8 +72,8 @@ class Refitter {
     const bool learns = rounder_ && passes::has_own_parameters(node);
     const int64_t places =
         std::min(std::max(kLeastPlaces, learns ? kPlacesPerWeight * depth : 0),
-                 kMostElements / (depth * node.attributes().get_or<int64_t>("groups", 1)));
-    const LayerProblem problem{weight, passes::WeightScheme::of(node),
+                 kMostElements / (depth * node.get(&attrs::Conv::groups)));
+    const LayerProblem problem{weight, node.as<attrs::WeightScheme>(),
                                passes::nearest_weights(node), fit_.examples(layer, places)};
     Fit best(problem.nearest, problem.examples);
     if (learns) {
@@ -93,11 +93,11 @@ class Refitter {
 
   void set_weights(Twins layer, const RoundedWeights& weights) {
     if (layer.exact->operand(1)->users().size() > 1) {
-      rounded_.set_attribute(*layer.rounded->operand(1), "value", weights.values);
+      rounded_.set_attribute(*layer.rounded->operand(1), &attrs::Constant::value, weights.values);
     } else {
       passes::set_parameter(rounded_, *layer.rounded, 1, weights.values);
     }
-    rounded_.set_attribute(*layer.rounded, "scales",
+    rounded_.set_attribute(*layer.rounded, &attrs::FittedScales::scales,
                            Tensor::of({std::ssize(weights.scales)}, weights.scales));
   }
 

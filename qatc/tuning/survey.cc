@@ -142,7 +142,7 @@ Survey Survey::of(ir::Graph& graph, const measure::Batches& batches) {
       if (!axes.contains(&node)) return;
       add_values(marker.channels, axes[&node], input, count);
       add_costs(marker.channels, axes[&node], found.by_result, input.values<float>().data());
-    } else if (node.def().accumulates() && node.attributes().has("weight_bits")) {
+    } else if (node.def().accumulates() && node.has(&attrs::WeightScheme::bits)) {
       add_values(survey.layers[&node].input, measure::channel_axis(node), input, count);
       add_costs(survey.layers[&node].result, measure::channel_axis(node), found.by_result);
     }

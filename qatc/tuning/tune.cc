@@ -15,8 +15,8 @@ namespace qatc::tuning {
 namespace {
 
 bool has_narrow_weights(const ir::Node& node) {
-  return node.def().accumulates() && node.attributes().has("weight_bits") &&
-         is_narrow(passes::WeightScheme::of(node));
+  return node.def().accumulates() && node.has(&attrs::WeightScheme::bits) &&
+         is_narrow(node.as<attrs::WeightScheme>());
 }
 
 /// Holds the best graph so far. Each step makes a candidate from it, which runs on the held-out

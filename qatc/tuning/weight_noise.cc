@@ -10,7 +10,7 @@ namespace qatc::tuning {
 
 WeightNoise::WeightNoise(const ir::Node& layer, const passes::ChannelGroup& group,
                          const Survey::Layer& seen)
-    : scheme_(passes::WeightScheme::of(layer)),
+    : scheme_(layer.as<attrs::WeightScheme>()),
       seen_(seen),
       makes_(llvm::is_contained(group.producers, &layer)),
       reads_(llvm::is_contained(group.consumers, &layer)),

@@ -106,7 +106,7 @@ using namespace qatc::runtime;
 struct qatc_model {
   qatc_model(Program program, const qatc_options& options)
       : fallback(options),
-        structure(program.back().attributes.get_or<std::string>("structure", "$0")),
+        structure(program.back().attributes.get(&attrs::Output::structure)),
         model(adapted(std::move(program), options),
               {options.threads, options.isa ? options.isa : "",
                options.fallback ? &fallback : nullptr,
@@ -138,7 +138,7 @@ int qatc_load_memory(const void* bytes, size_t size, const qatc_options* options
     if (!bytes || !model) fail("the bytes, or the place for the model, are null");
     const Tensor file = Tensor::borrow(DType::U8, {static_cast<int64_t>(size)}, bytes).clone();
     *model = at_place("the model in memory",
-                      [&] { return new qatc_model(deserialize(file), complete(options)); });
+                      [&] { return new qatc_model(deserialize(file, /*takes_file=*/true), complete(options)); });
   });
 }
 

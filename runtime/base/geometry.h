@@ -4,10 +4,11 @@
 
 #include <array>
 
-#include "runtime/base/attributes.h"
+#include "runtime/base/tensor.h"
 
 namespace qatc {
 
+using Ints = std::vector<int64_t>;
 using Pair = std::array<int64_t, 2>;  ///< Vertical, then horizontal.
 
 /// The sliding window of a convolution or a pooling.
@@ -18,10 +19,6 @@ struct Window {
   Pair dilation{1, 1};
   bool ceil_mode = false;
 
-  /// Reads the attributes that are named like the members. A convolution's kernel is its weight's.
-  static Window of_pool(const Attributes& attributes);
-  static Window of_conv(const Attributes& attributes, const Shape& weight);
-
   int64_t taps() const { return kernel[0] * kernel[1]; }
   int64_t reach(int axis) const { return (kernel[axis] - 1) * dilation[axis] + 1; }
 
@@ -31,12 +28,8 @@ struct Window {
   Shape spread(const Shape& input, Pair extra) const;
 };
 
-/// The attribute `name`, which must be two integers from `least` to 2^20.
-Pair pair_attribute(const Attributes& attributes, std::string_view name, int64_t least);
-
 void require_image(const Shape& shape);
 
-Shape conv_shape(const Shape& input, const Shape& weight, const Attributes& attributes);
 Shape linear_shape(const Shape& input, const Shape& weight);
 Shape common_shape(const Shape& a, const Shape& b);
 
@@ -44,16 +37,15 @@ Shape common_shape(const Shape& a, const Shape& b);
 int64_t scaled_run(const Shape& input, const Shape& factors);
 
 Shape cat_shape(std::span<const Shape> parts, int64_t axis);
-Shape flatten_shape(const Shape& input, int64_t first, int64_t last);
-/// A 0 in the attribute `size` keeps the input's extent.
-Shape adaptive_pool_shape(const Shape& input, const Attributes& attributes);
 
-/// The result of an upsampling by the attributes `scale_h` and `scale_w`.
-Shape scaled_shape(const Shape& input, const Attributes& attributes);
+/// Each is as in Python. A comparison gives 0 or 1.
+enum class SizeFunction : uint8_t { Add, Sub, Mul, FloorDiv, Mod, Max, Min, Eq, Ne, Lt, Le, Gt, Ge };
 
-/// `a` and `b` combined as Python does, by "add", "sub", "mul", "floordiv", "mod", "max" or "min",
-/// or compared by "eq", "ne", "lt", "le", "gt" or "ge".
-int64_t size_arithmetic(std::string_view function, int64_t a, int64_t b);
+constexpr std::array<std::string_view, 13> names_of(SizeFunction /*function*/) {
+  return {"add", "sub", "mul", "floordiv", "mod", "max", "min", "eq", "ne", "lt", "le", "gt", "ge"};
+}
+
+int64_t size_arithmetic(SizeFunction function, int64_t a, int64_t b);
 
 constexpr std::string_view kOtherSizeMessage =
     "the model takes another path at this input shape than at the one it was quantized with; "

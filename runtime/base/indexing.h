@@ -2,25 +2,15 @@
 // both the IR and the planner: an extent may be kDynamic, and what cannot be is an Error.
 #pragma once
 
-#include "runtime/base/attributes.h"
+#include "runtime/base/geometry.h"
 
 namespace qatc {
-
-/// The attribute `name`, which must be an axis of a tensor of this rank.
-int64_t axis_attribute(const Attributes& attributes, int64_t rank, std::string_view name = "axis");
 
 Shape broadcast_shape(const Shape& a, const Shape& b);
 /// Both have two axes or more, and those before the last two broadcast.
 Shape matmul_shape(const Shape& a, const Shape& b);
-/// Axis `i` of the result is axis `order[i]` of the input.
-Shape permuted_shape(const Shape& input, const Ints& order);
 /// `input[:, ..., indices[0], indices[1], ...]`, where the first index is for `axis`.
 Shape indexed_shape(const Shape& input, int64_t axis, std::span<const Shape> indices);
-/// The axes from the attribute `first` to `last` become 1.
-Shape reduced_shape(const Shape& input, const Attributes& attributes);
-
-/// The axis counts the windows, and a new last one runs along each.
-Shape unfolded_shape(const Shape& input, int64_t axis, int64_t size, int64_t step);
 
 /// The positions that Python's `[start:end:step]` picks from `extent`.
 struct Slice {

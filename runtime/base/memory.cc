@@ -45,4 +45,15 @@ Buffer allocate(int64_t bytes) {
   return {data, [](std::byte* block) { ::operator delete(block, kAlignment); }};
 }
 
+Buffer allocate_hot(int64_t bytes) {
+  return allocate(bytes < kHugePage / 4 ? bytes : round_up(bytes, kHugePage));
+}
+
+void discard(std::byte* data, int64_t bytes) {
+  static const int64_t page = sysconf(_SC_PAGESIZE);
+  void* start = data;
+  auto room = static_cast<size_t>(bytes);
+  if (std::align(page, page, start, room)) madvise(start, room / page * page, MADV_DONTNEED);
+}
+
 }  // namespace qatc

@@ -30,6 +30,12 @@ inline void copy_bytes(uint8_t* to, const uint8_t* from, int64_t count) {
 /// Zeroed memory that starts on a cache line. Large blocks ask for huge pages.
 Buffer allocate(int64_t bytes);
 
+/// The same, for memory that every run goes through: it is rounded up to huge pages sooner.
+Buffer allocate_hot(int64_t bytes);
+
+/// Gives the whole pages within a range of allocated memory back. They then read as zeros.
+void discard(std::byte* data, int64_t bytes);
+
 template <class T>
 T* as(std::byte* bytes) {
   return reinterpret_cast<T*>(bytes);

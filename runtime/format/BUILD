@@ -18,6 +18,7 @@ cc_library(
     visibility = ["//:sees_runtime"],
     deps = [
         "//runtime/base",
+        "//runtime/ops",
         "//third_party:flatbuffers",
         "//third_party:xxhash",
     ],

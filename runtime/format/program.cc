@@ -80,7 +80,7 @@ Offset<schema::Instruction> write(FlatBufferBuilder& out, const Instruction& ins
     modules.push_back(out.CreateSharedString(path));
   }
   return schema::CreateInstructionDirect(
-      out, instruction.op.c_str(), static_cast<uint8_t>(instruction.activation),
+      out, instruction.name().c_str(), static_cast<uint8_t>(instruction.activation),
       &instruction.operands, &attributes, type, &modules, instruction.source.line.c_str());
 }
 
@@ -110,19 +110,26 @@ Tensor read_packed(const schema::Tensor& stored) {
   return tensor;
 }
 
-Tensor read(const schema::Tensor& stored, const Tensor& file) {
+/// The bytes of a file, which its tensors keep alive.
+struct File {
+  Tensor bytes;
+  bool is_own;  ///< Nobody else reads it, so a tensor's pages can go when that tensor does.
+};
+
+Tensor read(const schema::Tensor& stored, const File& file) {
+  const int64_t offset = stored.data()->Data() - as<uint8_t>(file.bytes.data());
+  const Buffer data(file.bytes.data() + offset, [file, size = stored.data()->size()](std::byte* start) {
+    if (file.is_own) discard(start, size);
+  });
   if (stored.bits() != 0) return read_packed(stored);
-  const int64_t offset = stored.data()->Data() - as<uint8_t>(file.data());
-  const auto keep_file = [file](std::byte*) {};
-  Tensor tensor(read_enum(stored.dtype(), DType::C64), read(stored.shape()),
-                Buffer(file.data() + offset, keep_file));
+  Tensor tensor(read_enum(stored.dtype(), DType::C64), read(stored.shape()), data);
   if (tensor.bytes() != stored.data()->size() || offset % size_of(tensor.dtype()) != 0) {
     fail("a tensor's bytes do not fit its shape");
   }
   return tensor;
 }
 
-Attribute read(const schema::Attribute& stored, const Tensor& file) {
+Attribute read(const schema::Attribute& stored, const File& file) {
   if (const auto* value = stored.value_as_Int()) return value->value();
   if (const auto* value = stored.value_as_Float()) return value->value();
   if (const auto* value = stored.value_as_Text()) return value->value()->str();
@@ -131,9 +138,8 @@ Attribute read(const schema::Attribute& stored, const Tensor& file) {
   fail("it has an attribute of an unknown kind");
 }
 
-Instruction read(const schema::Instruction& stored, const Tensor& file) {
+Instruction read(const schema::Instruction& stored, const File& file) {
   Instruction instruction{
-      .op = stored.op()->str(),
       .activation = read_enum(stored.activation(), Activation::Relu6),
       .operands = read(stored.operands()),
       .type = {read_enum(stored.type()->dtype(), DType::Size), read(stored.type()->shape())},
@@ -145,21 +151,26 @@ Instruction read(const schema::Instruction& stored, const Tensor& file) {
     instruction.attributes.set(attribute->name()->str(), read(*attribute, file));
   }
   for (const auto* path : *stored.modules()) instruction.source.modules.push_back(path->str());
+  const auto form = ops::Form::all().find(stored.op()->string_view());
+  if (form == ops::Form::all().end() || form->second.activation != Activation::None)
+    fail("{}: this runtime has no such op; upgrade qatc", describe(instruction.source, stored.op()->str()));
+  instruction.op = form->second.op;
+  instruction.quantized = form->second.quantized;
   return instruction;
 }
 
 }  // namespace
 
 void validate(const Program& program) {
-  if (program.empty() || program.back().op != "output") fail("the program has no output");
+  if (program.empty() || program.back().op != Op::Output) fail("the program has no output");
   for (int32_t index = 0; const Instruction& instruction : program) {
-    at_place(describe(instruction.source, instruction.op), [&] {
+    at_place(instruction.describe(), [&] {
       instruction.type.validate();
       for (const int32_t operand : instruction.operands) {
         if (operand < kNoOperand || operand >= index) fail("it uses a value before that exists");
       }
-      if (instruction.op != "constant") return;
-      const auto& value = instruction.attributes.get<Tensor>("value");
+      if (instruction.op != Op::Constant) return;
+      const auto& value = instruction.attributes.get(&attrs::Constant::value);
       if (value.dtype() != instruction.type.dtype || value.shape() != instruction.type.shape) {
         fail("its value is not of its type");
       }
@@ -169,7 +180,7 @@ void validate(const Program& program) {
 }
 
 std::vector<std::string> output_names(const Attributes& attributes, size_t count) {
-  std::istringstream lines(attributes.get_or<std::string>("names", ""));
+  std::istringstream lines(attributes.get(&attrs::Output::names));
   std::vector<std::string> names(count);
   for (size_t i = 0; i < count; ++i) {
     if (!std::getline(lines, names[i])) names[i] = sformat("output{}", i);
@@ -193,7 +204,7 @@ std::string with_header(std::string_view body) {
   return std::string(reinterpret_cast<char*>(&header), sizeof header).append(body);
 }
 
-Program deserialize(const Tensor& file) {
+Program deserialize(const Tensor& file, bool takes_file) {
   const std::string_view bytes = as_text(file);
   if (!bytes.starts_with(kMagic)) fail("it is no .qatc file; `qatc quantize` makes one");
   Header header{};
@@ -213,7 +224,7 @@ Program deserialize(const Tensor& file) {
 
   Program program;
   for (const auto* stored : *schema::GetProgram(start)->instructions()) {
-    program.push_back(read(*stored, file));
+    program.push_back(read(*stored, {file, takes_file}));
   }
   validate(program);
   return program;
@@ -225,7 +236,7 @@ Program load_program(const Path& path) {
     fail("{} is larger than the 2 GB that a .qatc file can be; copy it again", path.string());
   }
   const Tensor file = read_file(path);
-  return at_place(path.string(), [&] { return deserialize(file); });
+  return at_place(path.string(), [&] { return deserialize(file, /*takes_file=*/true); });
 }
 
 }  // namespace qatc::runtime

@@ -1,4 +1,5 @@
 INTERFACE = [
+    "epilogue.h",
     "float_loops.h",
     "functions.h",
     "kernels.h",
@@ -8,7 +9,10 @@ cc_library(
     name = "interface",
     hdrs = INTERFACE,
     visibility = ["//:sees_runtime"],
-    deps = ["//runtime/base"],
+    deps = [
+        "//runtime/base",
+        "//runtime/ops",
+    ],
 )
 
 cc_library(

@@ -8,6 +8,7 @@
 #include "runtime/base/geometry.h"
 #include "runtime/kernels/job.h"
 #include "runtime/kernels/kernels.h"
+#include "runtime/kernels/weight_pool.h"
 
 namespace qatc::runtime {
 
@@ -19,39 +20,64 @@ struct ConvLayer {
   Window window;
   int64_t groups = 1;
   Epilogue epilogue;
+  /// Unless 0, the result is some channels of an image that has this many.
+  int64_t output_stride = 0;
 
   bool is_float() const { return weight.dtype() == DType::F32; }
   int64_t outputs() const { return weight.shape()[0]; }
+  int64_t stride() const { return output_stride ? output_stride : outputs(); }
   int64_t group_inputs() const { return weight.shape()[1]; }
   int64_t group_outputs() const { return outputs() / groups; }
   int64_t depth() const { return group_inputs() * window.taps(); }  ///< Weights of one output.
+
+  /// A copy whose weight has a type and a shape, but keeps no elements alive.
+  ConvLayer without_weights() const {
+    ConvLayer bare = *this;
+    bare.weight = Tensor(weight.dtype(), weight.shape(), nullptr);
+    return bare;
+  }
 };
 
-/// A job's inputs are the image and, for Epilogue::Kind::QuantizedAdd, the residual.
+/// A job's inputs are the image and, if the epilogue has one, the residual.
 struct ConvProblem {
   Image in;
   Image out;
   int64_t threads;
 };
 
-enum class ConvAlgorithm : uint8_t { Reference, Direct, Depthwise, Winograd2, Winograd4 };
-
 class PackedConv {
  public:
   virtual ~PackedConv() = default;
 
-  /// The job refers to this object, as this object does to its layer.
+  /// The job refers to this object.
   virtual Job plan(const ConvProblem& problem) const = 0;
 };
 
-/// Whether `algorithm` computes this layer, and exactly.
-bool can_run(ConvAlgorithm algorithm, const ConvLayer& layer, const Kernels& kernels);
+/// A kernel together with the packer of its weights.
+struct ConvAlgorithm {
+  std::string_view name;
+  /// Whether it computes this layer, and exactly.
+  bool (*can_run)(const ConvLayer&, const Kernels&);
+  /// Its expected time, in multiply-accumulates of bytes at the CPU's peak. It reads no weight.
+  double (*cost)(const ConvLayer&, const Image& out, const Kernels&);
+  std::unique_ptr<PackedConv> (*pack)(const ConvLayer&, const Kernels&, WeightPool&);
+  /// If there is one, it gives the weight of an ungrouped int8 layer back from its packed form.
+  Tensor (*unpack)(const PackedConv&) = nullptr;
+};
 
-/// The algorithm that should be fastest.
-ConvAlgorithm choose_algorithm(const ConvLayer& layer, const ConvProblem& problem,
-                               const Kernels& kernels);
+extern const ConvAlgorithm kReferenceConv;
+extern const ConvAlgorithm kDirectConv;
+extern const ConvAlgorithm kDepthwiseConv;
+extern const ConvAlgorithm kSlidingDepthwiseConv;
+extern const ConvAlgorithm kWinograd2Conv;
+extern const ConvAlgorithm kWinograd4Conv;
 
-std::unique_ptr<PackedConv> pack(ConvAlgorithm algorithm, const ConvLayer& layer,
-                                 const Kernels& kernels);
+/// Those that can run the layer. The reference is for the scalar instruction set alone.
+std::vector<const ConvAlgorithm*> algorithms_for(const ConvLayer& layer, const Kernels& kernels);
+
+/// The one that should be fastest.
+const ConvAlgorithm& choose_algorithm(std::span<const ConvAlgorithm* const> candidates,
+                                      const ConvLayer& layer, const Image& out,
+                                      const Kernels& kernels);
 
 }  // namespace qatc::runtime

@@ -14,9 +14,16 @@ Product product_for(std::span<const int8_t> packed) {
   return largest <= kMaxPairSum ? Product::PairSafeBytes : Product::AnyBytes;
 }
 
-ChannelTerms::ChannelTerms(const ConvLayer& layer, int32_t input_offset, int64_t slots,
+double cost_of_reading(double bytes, const Kernels& kernels) {
+  constexpr double kByteFromMemory = 0.75;  // For each lane, at the speed without a dot product.
+  return bytes * (TUNE("MEM", 100) / 100.0) * kByteFromMemory * static_cast<double>(kernels.lanes) * (kernels.has_dot_product ? 2 : 1);
+}
+
+ChannelTerms::ChannelTerms(const ConvLayer& layer, int32_t input_offset, int64_t slots, const Kernels& kernels,
                            const std::function<int64_t(int64_t)>& slot)
-    : layer_(layer), bias_(slots), multipliers_(slots) {
+    : epilogue_(layer.epilogue), channels_(layer.outputs()), stride_(layer.stride()), has_residual_(layer.epilogue.has_residual()),
+      shrinks_(std::ranges::all_of(layer.multipliers, [](float m) { return std::abs(m) < 1; })),
+      bias_(slots + 4 * kernels.lanes), multipliers_(bias_.size()) {
   const auto zero_point = static_cast<uint32_t>(layer.input_zero_point - input_offset);
   for (int64_t c = 0; c < layer.outputs(); ++c) {
     if (layer.is_float()) {
@@ -32,16 +39,15 @@ ChannelTerms::ChannelTerms(const ConvLayer& layer, int32_t input_offset, int64_t
 
 Destination ChannelTerms::destination(const Task& task, int64_t pixel, Range channels,
                                       int64_t slot) const {
-  const Epilogue& epilogue = layer_.epilogue;
-  const int64_t at = pixel * layer_.outputs() + channels.begin;
-  const bool adds = epilogue.kind == Epilogue::Kind::QuantizedAdd;
-  return {.epilogue = &epilogue,
+  return {.epilogue = &epilogue_,
           .bias = &bias_[slot],
           .multipliers = &multipliers_[slot],
+          .shrinks = shrinks_,
           .channels = channels.size(),
-          .data = task.output + at * epilogue.element_size(),
-          .residual = adds ? task.in<uint8_t>(1) + at : nullptr,
-          .stride = layer_.outputs()};
+          .data = task.output + (pixel * stride_ + channels.begin) * epilogue_.element_size(),
+          .stride = stride_,
+          .residual = has_residual_ ? task.in<uint8_t>(1) + pixel * channels_ + channels.begin : nullptr,
+          .residual_stride = channels_};
 }
 
 Band::Band(const ConvLayer& layer, const Image& in)

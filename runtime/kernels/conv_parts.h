@@ -3,12 +3,20 @@
 
 #include "runtime/kernels/conv.h"
 
+#define TUNE(name, value) (getenv(name) ? atoll(getenv(name)) : int64_t(value))
 namespace qatc::runtime {
 
-std::unique_ptr<PackedConv> reference_conv(const ConvLayer& layer);
-std::unique_ptr<PackedConv> pack_direct(const ConvLayer& layer, const Kernels& kernels);
-std::unique_ptr<PackedConv> pack_depthwise(const ConvLayer& layer, const Kernels& kernels);
-std::unique_ptr<PackedConv> pack_winograd(const ConvLayer& layer, const Kernels& kernels, int m);
+template <class Packed>
+std::unique_ptr<PackedConv> pack_as(const ConvLayer& layer, const Kernels& kernels, WeightPool& pool) {
+  return std::make_unique<Packed>(layer, kernels, pool);
+}
+
+inline bool is_depthwise(const ConvLayer& layer) {
+  return layer.group_inputs() == 1 && layer.group_outputs() == 1 && !layer.is_float();
+}
+
+/// The cost of reading weights, which at batch 1 come from memory while the work goes on.
+double cost_of_reading(double bytes, const Kernels& kernels);
 
 /// The fastest exact product for these packed int8 weights, in which neighbours are paired.
 Product product_for(std::span<const int8_t> packed);
@@ -18,14 +26,19 @@ class ChannelTerms {
  public:
   /// The kernel multiplies inputs less `input_offset`; the bias makes up for the rest of the zero
   /// point. Channel `c` goes to `slot(c)`, of `slots`.
-  ChannelTerms(const ConvLayer& layer, int32_t input_offset, int64_t slots,
+  ChannelTerms(const ConvLayer& layer, int32_t input_offset, int64_t slots, const Kernels& kernels,
                const std::function<int64_t(int64_t)>& slot);
 
   /// For `channels` of the task's output, from `pixel` on. The first of them is in `slot`.
   Destination destination(const Task& task, int64_t pixel, Range channels, int64_t slot) const;
 
+  std::span<const int32_t> bias() const { return bias_; }
+
  private:
-  const ConvLayer& layer_;
+  Epilogue epilogue_;
+  int64_t channels_, stride_;
+  bool has_residual_;
+  bool shrinks_;
   std::vector<int32_t> bias_;
   std::vector<float> multipliers_;
 };

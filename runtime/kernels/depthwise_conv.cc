@@ -6,13 +6,14 @@ namespace {
 
 class DepthwiseConv final : public PackedConv {
  public:
-  DepthwiseConv(const ConvLayer& layer, const Kernels& kernels)
-      : layer_(layer),
+  DepthwiseConv(const ConvLayer& layer, const Kernels& kernels, WeightPool& pool)
+      : layer_(layer.without_weights()),
         kernels_(kernels),
         block_(4 * kernels.lanes),
         quads_(ceil_div(layer.window.taps(), 4)),
-        weights_(DType::I8, {round_up(layer.outputs(), block_), quads_, 4}),
-        terms_(layer, kernels.input_offset, round_up(layer.outputs(), block_),
+        weights_(DType::I8, {round_up(layer.outputs(), block_), quads_, 4},
+                 pool.take(round_up(layer.outputs(), block_) * quads_ * 4)),
+        terms_(layer, kernels.input_offset, layer.outputs(), kernels,
                [this](int64_t c) { return c / block_ * block_ + lane(c); }) {
     const auto from = layer.weight.values<int8_t>();
     const auto to = weights_.values<int8_t>();
@@ -55,13 +56,13 @@ class DepthwiseConv final : public PackedConv {
                           .out = terms_.destination(task, pixel, {0, out.channels}, 0)});
     };
     return {product_ == Product::AnyBytes ? "depthwise_widening" : "depthwise",
-            out.batch * rows.parts(), band.bytes(rows.largest()), run};
+            out.batch * rows.parts(), band.bytes(rows.largest()), run, {product_, out.size() * quads_ * 4}};
   }
 
  private:
   int64_t lane(int64_t channel) const { return depthwise_slot(channel % block_, kernels_.lanes); }
 
-  const ConvLayer& layer_;
+  ConvLayer layer_;
   const Kernels& kernels_;
   int64_t block_;
   int64_t quads_;
@@ -70,10 +71,15 @@ class DepthwiseConv final : public PackedConv {
   Product product_;
 };
 
+/// Interleaving a word costs about twice what multiplying it does.
+double cost(const ConvLayer& layer, const Image& out, const Kernels& /*kernels*/) {
+  return static_cast<double>(out.size() * 3 * round_up(layer.window.taps(), 4));
+}
+
 }  // namespace
 
-std::unique_ptr<PackedConv> pack_depthwise(const ConvLayer& layer, const Kernels& kernels) {
-  return std::make_unique<DepthwiseConv>(layer, kernels);
-}
+const ConvAlgorithm kDepthwiseConv = {
+    "depthwise", [](const ConvLayer& layer, const Kernels&) { return is_depthwise(layer); }, cost,
+    pack_as<DepthwiseConv>};
 
 }  // namespace qatc::runtime

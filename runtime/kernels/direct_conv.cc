@@ -29,7 +29,8 @@ std::vector<Word> words_of(const ConvLayer& layer) {
   for (int64_t tap = 0; tap < height * width; tap += run_taps) {
     const int64_t lead = across && !layer.is_float() ? tap * inputs % 2 : 0;
     for (int64_t first = -lead; first < length; first += per_word) {
-      Word word{tap / width, tap % width, first * 4 / per_word, {-1, -1, -1, -1}};
+      const int64_t passed = std::max<int64_t>(first, 0) / inputs;
+      Word word{tap / width, tap % width + passed, (first - passed * inputs) * 4 / per_word, {-1, -1, -1, -1}};
       for (int64_t i = std::max<int64_t>(first, 0); i < std::min(first + per_word, length); ++i) {
         word.weights[i - first] =
             static_cast<int32_t>(i % inputs * height * width + tap + i / inputs);
@@ -38,6 +39,40 @@ std::vector<Word> words_of(const ConvLayer& layer) {
     }
   }
   return words;
+}
+
+/// The words whose taps are in these ranges, as runs. `place` gives a word's offset in the input.
+std::vector<Segment> segments_of(std::span<const Word> words, Range taps_y, Range taps_x,
+                                 const std::function<int32_t(const Word&)>& place) {
+  std::vector<Segment> segments;
+  for (int32_t index = 0; index < std::ssize(words); ++index) {
+    const Word& word = words[index];
+    if (!taps_y.contains(word.tap_y) || !taps_x.contains(word.tap_x)) continue;
+    Segment* last = segments.empty() ? nullptr : &segments.back();
+    if (last && last->first_word + last->words == index && last->offset + 4 * last->words == place(word)) {
+      ++last->words;
+    } else {
+      segments.push_back({place(word), index, 1});
+    }
+  }
+  return segments;
+}
+
+/// Neighbouring outputs along one axis, whose windows have the same taps inside the image.
+struct Stretch {
+  Range outputs, taps;
+};
+
+std::vector<Stretch> stretches_of(const Window& window, int axis, int64_t in, int64_t out) {
+  std::vector<Stretch> stretches;
+  for (int64_t i = 0; i < out; ++i) {
+    const int64_t start = i * window.stride[axis] - window.padding[axis];
+    const Range taps{ceil_div(std::max<int64_t>(-start, 0), window.dilation[axis]),
+                     std::min(ceil_div(std::max<int64_t>(in - start, 0), window.dilation[axis]), window.kernel[axis])};
+    if (stretches.empty() || stretches.back().taps != taps) stretches.push_back({{i, i}, taps});
+    ++stretches.back().outputs.end;
+  }
+  return stretches;
 }
 
 /// Joins groups that are narrower than a block of channels, with zero weights between them. The
@@ -62,145 +97,265 @@ ConvLayer with_wide_groups(const ConvLayer& layer, int64_t block) {
 
 class DirectConv final : public PackedConv {
  public:
-  DirectConv(const ConvLayer& layer, const Kernels& kernels)
-      : layer_(with_wide_groups(layer, 2 * kernels.lanes)),
+  DirectConv(const ConvLayer& source, const Kernels& kernels, WeightPool& pool)
+      : layer_(with_wide_groups(source, 2 * kernels.lanes)),
         kernels_(kernels),
-        block_(2 * kernels.lanes),
-        group_slots_(round_up(layer_.group_outputs(), block_)),
-        words_(words_of(layer_)),
-        weights_(DType::I8,
-                 {layer_.groups * group_slots_ * std::ssize(words_) + kTileWords * block_, 4}),
-        terms_(layer_, kernels.input_offset, layer_.groups * group_slots_,
+        group_slots_(round_up(layer_.group_outputs(), kernels.lanes)),
+        words_(std::ssize(words_of(layer_))),
+        weights_(pool.take(weight_bytes() + (kernels.has_tiles ? kTileWords * kernels.block * 4 : 0))),
+        terms_(layer_, kernels.input_offset, layer_.groups * group_slots_, kernels,
                [this](int64_t c) { return slot(c); }) {
-    layer.is_float() ? pack<float>() : pack<int8_t>();
-    if (!layer.is_float()) product_ = product_for(weights_.values<int8_t>());
+    if (layer_.is_float()) {
+      pack<float>();
+    } else {
+      pack<int8_t>();
+      product_ = kernels.has_dot_product ? Product::AnyBytes : product_for({as<int8_t>(weights_.get()), static_cast<size_t>(weight_bytes())});
+      if (may_skip_padding()) sum_taps();
+    }
+    layer_ = layer_.without_weights();
   }
 
   Job plan(const ConvProblem& problem) const override {
     auto [in, out, threads] = problem;
     const Window& window = layer_.window;
     const bool padded = window.padding != Pair{0, 0};
-    if (window.taps() == 1 && window.stride == Pair{1, 1} && !padded) {
+    const bool is_pointwise = window.taps() == 1 && window.stride == Pair{1, 1} && !padded;
+    if (is_pointwise) {
       in = {1, in.pixels(), 1, in.channels};  // No pixel needs another: any run of them will do.
       out = {1, out.pixels(), 1, out.channels};
     }
     const Band band(layer_, in);
-    const bool reads_past_runs =
-        4 * std::ssize(words_) != layer_.depth() * size_of(layer_.weight.dtype());
 
     // A band's input and output stay in the second-level cache while the weights pass by. Threads
     // share whichever of the input and the weights is smaller.
-    constexpr int64_t kBandBytes = 192 << 10;
+    const int64_t band_bytes = weight_bytes() <= TUNE("SMALLW", 16) << 10 ? TUNE("SMALLB", 192) << 10 : TUNE("BAND", 192) << 10;
     constexpr int64_t kLeastPixels = 48;
     const int64_t row_cost =
         window.stride[0] * band.row_bytes() + out.row() * layer_.epilogue.element_size();
-    const int64_t band_rows = std::max(kBandBytes / row_cost, ceil_div(kLeastPixels, out.width));
-    const bool by_channel = weights_.bytes() > in.size() && layer_.groups == 1;
+    const int64_t band_rows = std::max(band_bytes / row_cost, ceil_div(kLeastPixels, out.width));
+    const bool by_channel = weight_bytes() > in.size() * TUNE("BYC", 1) && layer_.groups == 1;
     const Split channels(layer_.group_outputs(), by_channel ? threads : 1, kCacheLine);
     const int64_t repeats = out.batch * channels.parts();
     const Split rows(out.height, balance(ceil_div(out.height, band_rows), repeats, threads));
 
-    Layout layout{in, out, band, rows, channels, padded || reads_past_runs};
-    const int64_t panel = panel_size();
-    for (const Word& word : words_) {
-      layout.offsets.push_back(band.offset(word.tap_y, word.tap_x, word.byte));
+    const auto layout = std::make_shared<Layout>(in, out, band, rows, channels, is_pointwise);
+    if (!padded || !skip_padding(*layout)) {
+      layout->copies = padded || reads_past_runs();
+      const Range taps_y{0, window.kernel[0]};
+      const Range taps_x{0, window.kernel[1]};
+      layout->areas = {{{{0, out.height}, taps_y}, {{0, out.width}, taps_x}, words_,
+                        segments_of(words_of(layer_), taps_y, taps_x, [&](const Word& word) {
+                          return band.offset(word.tap_y, word.tap_x, word.byte);
+                        })}};
     }
-    const int64_t pointers = rows.largest() * out.width * int64_t{sizeof(std::byte*)};
-    const char* name = product_ == Product::Floats     ? "direct_float"
-                       : product_ == Product::AnyBytes ? "direct_widening"
-                                                       : "direct";
-    return {name, repeats * rows.parts(), layout.band_bytes() + panel + pointers,
-            [this, layout](const Task& task) { run(layout, task); }};
+    int64_t products = 0;
+    for (const Area& area : layout->areas) products += area.y.outputs.size() * area.x.outputs.size() * area.words;
+    const bool widens = product_ == Product::AnyBytes && !kernels_.has_dot_product;
+    const char* name = layer_.is_float() ? "direct_float" : (widens ? "direct_widening" : (layout->bias.empty() ? "direct" : "direct_unpadded"));
+    return {name, repeats * rows.parts(), layout->band_bytes() + panel_size(),
+            [this, layout](const Task& task) { run(*layout, task); },
+            {product_, products * out.batch * out.channels * (layer_.is_float() ? 1 : 4)}};
+  }
+
+  Tensor unpack() const {
+    Tensor weight(DType::I8, layer_.weight.shape());
+    for_each_weight<int8_t>([&](int8_t packed, int64_t index) { as<int8_t>(weight.data())[index] = packed; });
+    return weight;
   }
 
  private:
+  /// A Region, in any image and before the rows are shared out.
+  struct Area {
+    Stretch y, x;
+    int64_t words;
+    std::vector<Segment> segments;
+  };
+
+  static constexpr size_t kMostAreas = 25;
+
   struct Layout {
     Image in, out;
     Band band;
     Split rows, channels;
-    bool copies;
-    std::vector<int32_t> offsets;
+    bool is_pointwise;
+    bool copies = false;
+    std::vector<Area> areas;
+    std::vector<int32_t> bias;  ///< If the padding is skipped: ChannelTerms' bias for each area.
 
     int64_t band_bytes() const { return copies ? band.bytes(rows.largest()) : 0; }
   };
 
-  int64_t panel_size() const { return kernels_.has_tiles ? panel_bytes(std::ssize(words_)) : 0; }
+  int64_t weight_bytes() const { return layer_.groups * group_slots_ * words_ * 4; }
+  int64_t panel_size() const { return kernels_.has_tiles ? panel_bytes(words_) : 0; }
+  bool reads_past_runs() const { return 4 * words_ != layer_.depth() * size_of(layer_.weight.dtype()); }
 
   int64_t slot(int64_t channel) const {
     return channel / layer_.group_outputs() * group_slots_ + channel % layer_.group_outputs();
   }
 
-  template <class T>
-  void pack() {
+  /// Calls `action(packed element, its index in the layer's weight)`.
+  template <class T, class Action>
+  void for_each_weight(const Action& action) const {
     constexpr int64_t kPerWord = 4 / sizeof(T);
-    const int64_t step = block_ * kPerWord;
-    for (int64_t c = 0; c < layer_.outputs(); ++c) {
-      const T* from = layer_.weight.values<T>().data() + c * layer_.depth();
-      T* to = as<T>(weights_.data()) + slot(c) / block_ * std::ssize(words_) * step +
-              slot(c) % block_ * kPerWord;
-      for (const Word& word : words_) {
-        T elements[kPerWord];
-        for (int64_t i = 0; i < kPerWord; ++i) {
-          elements[i] = word.weights[i] < 0 ? T{} : from[word.weights[i]];
+    const std::vector<Word> words = words_of(layer_);
+    const int64_t outputs = layer_.group_outputs();
+    const int64_t depth = layer_.depth();
+    for (int64_t group = 0; group < layer_.groups; ++group) {
+      for (int64_t block = 0; block < outputs; block += kernels_.block) {
+        const int64_t width = kernels_.block_width(block, outputs);
+        const int64_t first = group * outputs + block;
+        const int64_t count = std::min(width, outputs - block);
+        T* packed = as<T>(weights_.get()) + slot(first) * words_ * kPerWord;
+        for (const Word& word : words) {
+          for (int64_t i = 0; i < kPerWord; ++i) {
+            const int64_t index = first * depth + word.weights[i];
+            for (int64_t c = 0; c < (word.weights[i] < 0 ? 0 : count); ++c) action(packed[c * kPerWord + i], index + c * depth);
+          }
+          packed += width * kPerWord;
         }
-        std::memcpy(to, elements, sizeof elements);
-        to += step;
       }
     }
   }
 
-  void run(const Layout& layout, const Task& task) const {
-    const auto& [in, out, band, row_split, channel_split, copies, offsets] = layout;
-    const int64_t bands = out.batch * row_split.parts();
-    const Range channels = channel_split[task.index / bands];
-    const Range rows = row_split[task.index % row_split.parts()];
-    const int64_t image = task.index % bands / row_split.parts();
-    const auto [stride_y, stride_x] = layer_.window.stride;
+  template <class T>
+  void pack() {
+    const T* from = layer_.weight.values<T>().data();
+    for_each_weight<T>([from](T& packed, int64_t index) { packed = from[index]; });
+  }
 
-    const std::byte* input = task.scratch;
-    if (copies) {
-      band.copy(task.inputs[0], image, rows, task.scratch);
-    } else {
-      input = task.inputs[0] + (image * in.height + rows.begin * stride_y) * band.row_bytes();
+  /// Skipping needs words that keep to one tap, and pays where a tap is long. Floats do not skip:
+  /// an infinite weight makes NaN of a zero.
+  bool may_skip_padding() const {
+    return layer_.window.padding != Pair{0, 0} && !layer_.is_float() && !kernels_.has_tiles &&
+           layer_.group_inputs() % 4 == 0 && layer_.group_inputs() >= 32;
+  }
+
+  /// What each tap adds to each channel where it lies on the padding.
+  void sum_taps() {
+    const int64_t taps = layer_.window.taps();
+    const auto padding = static_cast<uint32_t>(layer_.input_zero_point - kernels_.input_offset);
+    const int8_t* weight = layer_.weight.values<int8_t>().data();
+    tap_sums_.resize(taps * terms_.bias().size());
+    std::vector<uint32_t> sums(taps);
+    for (int64_t c = 0; padding != 0 && c < layer_.outputs(); ++c) {
+      std::ranges::fill(sums, 0);
+      for (int64_t input = 0; input < layer_.group_inputs(); ++input) {
+        for (uint32_t& sum : sums) sum += *weight++;
+      }
+      for (int64_t tap = 0; tap < taps; ++tap) tap_sums_[tap * terms_.bias().size() + slot(c)] = padding * sums[tap];
     }
-    std::byte* const panel = task.scratch + layout.band_bytes();
-    auto* const pixels = as<const std::byte*>(panel + panel_size());
-    const int64_t width = out.width;
-    const int64_t row_step = stride_y * band.row_bytes();
-    const int64_t column_step = stride_x * band.pixel_bytes();
+  }
+
+  /// Cuts the image into areas that leave out their taps on the padding, if that saves enough.
+  bool skip_padding(Layout& layout) const {
+    if (!may_skip_padding()) return false;
+    const Window& window = layer_.window;
+    const auto along_y = stretches_of(window, 0, layout.in.height, layout.out.height);
+    const auto along_x = stretches_of(window, 1, layout.in.width, layout.out.width);
+    if (along_y.size() * along_x.size() > kMostAreas) return false;
+    double share = 1;
+    for (const auto* stretches : {&along_y, &along_x}) {
+      int64_t taps = 0;
+      for (const Stretch& each : *stretches) {
+        if (each.taps.size() <= 0) return false;
+        taps += each.outputs.size() * each.taps.size();
+      }
+      share *= static_cast<double>(taps) / static_cast<double>(stretches->back().outputs.end);
+    }
+    if (share > TUNE("SKIP", 96) / 100.0 * static_cast<double>(window.taps())) return false;
+
+    const std::vector<Word> words = words_of(layer_);
+    const int64_t pixel_bytes = layout.band.pixel_bytes();
+    for (const Stretch& y : along_y) {
+      for (const Stretch& x : along_x) {
+        const auto place = [&](const Word& word) {
+          const int64_t pixel = (word.tap_y - y.taps.begin) * window.dilation[0] * layout.in.width +
+                                (word.tap_x - x.taps.begin) * window.dilation[1];
+          return static_cast<int32_t>(pixel * pixel_bytes + word.byte);
+        };
+        layout.areas.push_back({y, x, y.taps.size() * x.taps.size() * layer_.group_inputs() / 4,
+                                segments_of(words, y.taps, x.taps, place)});
+        append_bias(y.taps, x.taps, layout.bias);
+      }
+    }
+    return true;
+  }
+
+  void append_bias(Range taps_y, Range taps_x, std::vector<int32_t>& all) const {
+    const Window& window = layer_.window;
+    const size_t slots = terms_.bias().size();
+    int32_t* bias = &*all.insert(all.end(), terms_.bias().begin(), terms_.bias().end());
+    for (int64_t tap = 0; tap < window.taps(); ++tap) {
+      if (taps_y.contains(tap / window.kernel[1]) && taps_x.contains(tap % window.kernel[1])) continue;
+      for (size_t i = 0; i < slots; ++i) bias[i] = static_cast<int32_t>(bias[i] + tap_sums_[tap * slots + i]);
+    }
+  }
+
+  void run(const Layout& layout, const Task& task) const {
+    const Image& in = layout.in;
+    const Image& out = layout.out;
+    const int64_t bands = out.batch * layout.rows.parts();
+    const Range channels = layout.channels[task.index / bands];
+    const Range rows = layout.rows[task.index % layout.rows.parts()];
+    const int64_t image = task.index % bands / layout.rows.parts();
+    const Window& window = layer_.window;
+    const int64_t pixel_bytes = layout.band.pixel_bytes();
+    const int64_t row_bytes = layout.copies ? layout.band.row_bytes() : in.width * pixel_bytes;
+    if (layout.copies) layout.band.copy(task.inputs[0], image, rows, task.scratch);
+    const std::byte* input = layout.copies ? task.scratch : task.inputs[0] + image * in.height * row_bytes;
+    // The row and the column of `input` at which the first window of the image starts.
+    const Pair corner = layout.copies ? Pair{-rows.begin * window.stride[0], 0} : Pair{-window.padding[0], -window.padding[1]};
+
+    Region regions[kMostAreas];
+    size_t count = 0;
+    for (int64_t bias = 0; const auto& [y, x, words, segments] : layout.areas) {
+      const int64_t top = std::max(y.outputs.begin, rows.begin);
+      const int64_t height = std::min(y.outputs.end, rows.end) - top;
+      const int64_t in_y = corner[0] + top * window.stride[0] + y.taps.begin * window.dilation[0];
+      const int64_t in_x = corner[1] + x.outputs.begin * window.stride[1] + x.taps.begin * window.dilation[1];
+      if (height > 0) {
+        regions[count++] = {in_y * row_bytes + in_x * pixel_bytes, top * out.width + x.outputs.begin, height, x.outputs.size(), segments, words, bias};
+      }
+      bias += std::ssize(terms_.bias());
+    }
+    if (layout.is_pointwise) std::swap(regions[0].rows, regions[0].columns);
 
     for (int64_t group = 0; group < layer_.groups; ++group) {
-      const std::byte* row = input + group * band.pixel_bytes() / layer_.groups;
-      for (int64_t y = 0; y < rows.size(); ++y, row += row_step) {
-        for (int64_t x = 0; x < width; ++x) pixels[y * width + x] = row + x * column_step;
-      }
       const int64_t first = group * layer_.group_outputs() + channels.begin;
+      Destination to = terms_.destination(task, image * out.height * out.width, {first, first + channels.size()}, slot(first));
+      if (!layout.bias.empty()) to.bias = &layout.bias[slot(first)];
       kernels_.gemm({.product = product_,
-                     .pixels = pixels,
-                     .pixel_count = rows.size() * width,
-                     .offsets = offsets.data(),
-                     .words = std::ssize(offsets),
-                     .weights = weights_.data() + slot(first) * std::ssize(offsets) * 4,
-                     .out = terms_.destination(task, (image * out.height + rows.begin) * width,
-                                               {first, first + channels.size()}, slot(first)),
-                     .panel = panel});
+                     .input = input + group * pixel_bytes / layer_.groups,
+                     .regions = {regions, count},
+                     .row_step = window.stride[0] * row_bytes,
+                     .column_step = window.stride[1] * pixel_bytes,
+                     .out_width = out.width,
+                     .words = words_,
+                     .weights = weights_.get() + slot(first) * words_ * 4,
+                     .out = to,
+                     .panel = task.scratch + layout.band_bytes()});
     }
   }
 
   ConvLayer layer_;
   const Kernels& kernels_;
-  int64_t block_;
   int64_t group_slots_;
-  std::vector<Word> words_;
-  Tensor weights_;
+  int64_t words_;
+  Buffer weights_;
   ChannelTerms terms_;
+  std::vector<uint32_t> tap_sums_;  // [tap][slot]
   Product product_ = Product::Floats;
 };
 
+double cost(const ConvLayer& layer, const Image& out, const Kernels& kernels) {
+  const auto weights = static_cast<double>(layer.groups * round_up(layer.group_outputs(), kernels.lanes) * round_up(layer.depth(), 4));
+  return weights * std::max(static_cast<double>(out.pixels()), cost_of_reading(1, kernels));
+}
+
 }  // namespace
 
-std::unique_ptr<PackedConv> pack_direct(const ConvLayer& layer, const Kernels& kernels) {
-  return std::make_unique<DirectConv>(layer, kernels);
-}
+const ConvAlgorithm kDirectConv = {
+    "direct", [](const ConvLayer&, const Kernels&) { return true; }, cost, pack_as<DirectConv>,
+    [](const PackedConv& packed) { return static_cast<const DirectConv&>(packed).unpack(); }};
 
 }  // namespace qatc::runtime

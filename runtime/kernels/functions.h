@@ -6,50 +6,13 @@
 #include <bit>
 
 #include "runtime/base/arithmetic.h"
+#include "runtime/ops/choices.h"
 
 namespace qatc::runtime {
 
 /// A function of `x`, with up to two parameters.
 struct Unary {
-  enum class Kind : uint8_t {
-    Abs,
-    Ceil,
-    Clamp,  ///< To [a, b].
-    Cos,
-    Divide,  ///< x / a
-    Elu,     ///< b * x above 0, and a * (exp(x) - 1) below.
-    Erf,
-    Exp,
-    Floor,
-    Gelu,
-    GeluTanh,
-    HardSigmoid,
-    HardSwish,
-    LeakyRelu,  ///< With the slope a.
-    Line,       ///< a * x + b
-    Log,
-    Mish,
-    Power,  ///< x to the a.
-    Reciprocal,
-    Round,
-    Rsqrt,
-    Sigmoid,
-    Sign,
-    Silu,
-    Sin,
-    Softplus,  ///< With the beta a and the threshold b.
-    Sqrt,
-    Square,
-    Tanh,
-    Trunc,
-  };
-
-  /// As .qatc files spell the kinds.
-  static constexpr std::array<std::string_view, 30> kNames = {
-      "abs",   "ceil",     "clamp",      "cos",         "divide",    "elu",        "erf",  "exp",
-      "floor", "gelu",     "gelu_tanh",  "hardsigmoid", "hardswish", "leaky_relu", "line", "log",
-      "mish",  "power",    "reciprocal", "round",       "rsqrt",     "sigmoid",    "sign", "silu",
-      "sin",   "softplus", "sqrt",       "square",      "tanh",      "trunc"};
+  using Kind = ops::Unary;
 
   Kind kind;
   float a = 0;
@@ -58,21 +21,10 @@ struct Unary {
 
 /// A function of `x` and `y`, and a clamp on its result.
 struct Binary {
-  enum class Kind : uint8_t {
-    Add,  ///< x + alpha * y
-    Div,
-    Max,
-    Min,
-    Mul,
-    Pow,
-    Prelu,  ///< y is the slope below 0.
-  };
-
-  static constexpr std::array<std::string_view, 7> kNames = {"add", "div", "max",  "min",
-                                                             "mul", "pow", "prelu"};
+  using Kind = ops::Binary;
 
   Kind kind;
-  float alpha = 1;
+  float alpha = 1;  ///< Add is x + alpha * y.
   Interval interval;
 };
 

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "runtime/base/tensor.h"
+#include "runtime/kernels/kernels.h"
 
 namespace qatc::runtime {
 
@@ -24,12 +25,19 @@ struct Task {
   }
 };
 
+/// The multiplications that a kernel really does, which may be fewer than its op defines.
+struct Products {
+  Product kind = Product::Floats;
+  int64_t count = 0;
+};
+
 /// Work for one shape, cut into tasks that may run in any order or at once.
 struct Job {
   std::string kernel;  ///< For profiles.
   int64_t tasks = 0;
   int64_t scratch = 0;  ///< Bytes for each thread.
   std::function<void(const Task&)> run;
+  Products products;
 };
 
 struct Range {
@@ -37,6 +45,8 @@ struct Range {
   int64_t end;
 
   int64_t size() const { return end - begin; }
+  bool contains(int64_t index) const { return index >= begin && index < end; }
+  bool operator==(const Range&) const = default;
 };
 
 /// [0, total) cut into nearly equal parts at multiples of `unit`. No part is empty.

@@ -4,54 +4,52 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string_view>
 
+#include "runtime/base/geometry.h"
+#include "runtime/kernels/epilogue.h"
 #include "runtime/kernels/functions.h"
 
 namespace qatc::runtime {
-
-/// What becomes of a convolution's accumulators once they are multiplied.
-struct Epilogue {
-  enum class Kind : uint8_t { Quantized, QuantizedAdd, Float };
-
-  Kind kind = Kind::Quantized;
-  OutputStage stage;  ///< Unless Float.
-  Addition addition;  ///< QuantizedAdd: `a` is the convolution, `b` the residual.
-  Interval interval;  ///< Float.
-
-  int64_t element_size() const { return kind == Kind::Float ? 4 : 1; }
-};
-
-/// A range of output channels of a channels-last image, and what is applied on the way there.
-struct Destination {
-  const Epilogue* epilogue;
-  const int32_t* bias;       ///< Padded to whole blocks. For float weights, the bits of floats.
-  const float* multipliers;  ///< Padded likewise.
-  int64_t channels;
-  std::byte* data;          ///< The first channel of pixel 0.
-  const uint8_t* residual;  ///< Laid out like `data`.
-  int64_t stride;           ///< Elements from one pixel to the next.
-};
 
 /// How a 32-bit word of the input meets a 32-bit word of the weights.
 enum class Product : uint8_t {
   PairSafeBytes,  ///< Four uint8 times four int8; each pair of products fits int16.
   AnyBytes,
   Shorts,  ///< Two int16 times two int16.
+  PairedShorts,  ///< The same, with one multiplication in four traded for two additions.
   Floats,
 };
 
-/// A convolution as a matrix product whose left side is never built: word `k` of pixel `p` is at
-/// `pixels[p] + offsets[k]`.
+/// Words of a window that are neighbours, in the input and among the weights.
+struct Segment {
+  int32_t offset;  ///< Bytes from the pixel's place in the input.
+  int32_t first_word;
+  int32_t words;
+};
+
+/// A rectangle of output pixels whose windows have the same taps.
+struct Region {
+  int64_t input;  ///< The place of its first pixel, in bytes.
+  int64_t first_pixel;
+  int64_t rows, columns;
+  std::span<const Segment> segments;
+  int64_t words;     ///< Of all segments.
+  int64_t bias = 0;  ///< Where its own bias is, from the Destination's.
+};
+
+/// A convolution as a matrix product whose left side is never built.
 struct GemmArgs {
   Product product;
-  const std::byte* const* pixels;
-  int64_t pixel_count;
-  const int32_t* offsets;
+  const std::byte* input;
+  std::span<const Region> regions;
+  int64_t row_step, column_step;  ///< Bytes between the places of neighbouring pixels.
+  int64_t out_width;
   int64_t words;
-  const std::byte* weights;  ///< [block of 2 * lanes channels][word][channel]
+  const std::byte* weights;  ///< [block][word][channel]; see Kernels::block_width.
   Destination out;
-  std::byte* panel;  ///< With tiles, for products of bytes: scratch of `panel_bytes(words)`.
+  std::byte* panel = nullptr;  ///< With tiles, for products of bytes: `panel_bytes(words)`.
 };
 
 /// What a kernel on matrix tiles takes at a time. It reads whole tiles of words, so that many must
@@ -69,22 +67,25 @@ struct Tile {
   int32_t x;
 };
 
-/// The input channels of a Winograd product, padded with zero weights.
-constexpr int64_t winograd_depth(int64_t channels) { return round_up(channels, 4); }
+/// The words of a Winograd product: two input channels each, padded with zero weights.
+constexpr int64_t winograd_words(int64_t channels) { return round_up(channels, 8) / 2; }
 
 /// F(m, 3) over a run of tiles, with n = (m + 2)^2 coefficients each, column by column.
 struct WinogradArgs {
-  int32_t m;  ///< 2 or 4.
+  int32_t m;        ///< 2 or 4.
+  Product product;  ///< Shorts or PairedShorts.
   const Tile* tiles;
   int64_t tile_count;
   const uint8_t* input;
   const uint8_t* padding;  ///< One pixel of zero points.
   int64_t height, width, channels, pad_top, pad_left;
   int64_t out_height, out_width;
-  const int16_t* weights;  ///< [block of 2 * lanes channels][n][input pair][channel][2]
-  int16_t* coefficients;   ///< Scratch: [n][`plane`], a plane being [tile][depth].
-  int64_t plane;
-  int32_t* products;  ///< Scratch: [tile][n][2 * lanes].
+  /// [block][n][1 + word][channel]. For PairedShorts, the first word is the weights' correction.
+  const std::byte* weights;
+  std::byte* coefficients;  ///< Scratch: [n][`plane_bytes`], a plane being [vector of inputs][tile].
+  int64_t plane_bytes;
+  int32_t* corrections;  ///< Scratch, for PairedShorts: [tile][n].
+  int32_t* products;     ///< Scratch: [tile][n][block].
   Destination out;
 };
 
@@ -98,6 +99,23 @@ struct DepthwiseArgs {
   const int32_t* offsets;         ///< Of the taps, padded to whole quads.
   int64_t taps;
   const std::byte* weights;  ///< [block][quad][channel][4]
+  Destination out;           ///< Here and in `weights`, channels are in `depthwise_slot` order.
+};
+
+/// Some output rows of one image of a depthwise convolution; see simd/sliding_depthwise.h.
+struct SlidingDepthwiseArgs {
+  const uint8_t* input;
+  int64_t height, width, channels;
+  uint8_t padding;
+  Pair stride, dilation, margin;
+  int64_t first_row, end_row, out_width;
+  int64_t rows_at_once;  ///< 1 or 2.
+  int64_t run;           ///< The outputs of a row that one strip serves.
+  std::byte* strip;      ///< Scratch: [quad of rows][column][4 vectors of words].
+  int64_t quads, strip_columns;
+  const int32_t* offsets;  ///< Of each tap's word in the strip.
+  int64_t taps;
+  const std::byte* weights;  ///< [vector of channels][tap][row][channel][4]
   Destination out;           ///< Here and in `weights`, channels are in `depthwise_slot` order.
 };
 
@@ -118,14 +136,18 @@ struct Patch {
 struct Kernels {
   std::string_view isa;
   int64_t lanes;         ///< 32-bit lanes of a vector; 0 in the scalar reference.
+  int64_t block;         ///< The output channels of a register tile.
   bool has_dot_product;  ///< Multiplies four bytes into an int32 in one instruction.
   bool has_tiles;        ///< Multiplies whole matrices of bytes in one instruction.
+  bool has_spare_adders;  ///< Its vector adders are idle while it multiplies; see PairedShorts.
+  bool has_byte_permute;  ///< Looks bytes up faster than it rescales them.
   int32_t input_offset;  ///< What byte products subtract from each input, for the bias to undo.
 
-  // The scalar reference has none of these three: see reference_conv.cc.
+  // The scalar reference has none of these four: see reference_conv.cc.
   void (*gemm)(const GemmArgs&);
   void (*winograd)(const WinogradArgs&);
   void (*depthwise)(const DepthwiseArgs&);
+  void (*sliding_depthwise)(const SlidingDepthwiseArgs&);  ///< Needs the dot product.
 
   void (*quantize)(const float* in, int64_t count, float inverse_scale, OutputStage, uint8_t* out);
   /// Quantizes `count` pixels from three planes that are `plane` apart, and interleaves them.
@@ -139,7 +161,8 @@ struct Kernels {
   /// narrow(centred(in) * multipliers[c] + offsets[c]) over rows of `channels`.
   void (*affine)(const uint8_t* in, int64_t rows, int64_t channels, int32_t zero_point,
                  const float* multipliers, const float* offsets, OutputStage, uint8_t* out);
-  void (*look_up)(const uint8_t* in, int64_t count, const uint8_t* table, uint8_t* out);
+  /// Reads dense rows and writes them `out_stride` apart.
+  void (*look_up)(const uint8_t* in, int64_t rows, int64_t columns, const Table&, uint8_t* out, int64_t out_stride);
   void (*max_pool)(const Patch<uint8_t>&, uint8_t* out);
   /// Applies `rescale` to the sum of the patch, less one zero point for each pixel.
   void (*sum_pool)(const Patch<uint8_t>&, const Rescale&, uint8_t* out);
@@ -162,8 +185,13 @@ struct Kernels {
   void (*normalize)(const float* in, int64_t count, float eps, const float* gamma,
                     const float* beta, float* out);
 
-  /// For benchmarks: does nothing but multiply and add, bytes or int16. Returns how many products.
-  int64_t (*peak)(bool of_shorts, int64_t rounds);
+  /// For profiles: does nothing but multiply and add. Returns how many products.
+  int64_t (*peak)(Product, int64_t rounds);
+
+  /// Packed weights come in blocks of `block` channels. The last has only the vectors that it needs.
+  int64_t block_width(int64_t first_channel, int64_t channels) const {
+    return std::min(block, round_up(channels - first_channel, lanes));
+  }
 };
 
 }  // namespace qatc::runtime

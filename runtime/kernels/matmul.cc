@@ -12,16 +12,17 @@ class Multiplier {
   Multiplier(MatMul product, const Kernels& kernels, int64_t threads)
       : product_(std::move(product)),
         kernels_(kernels),
-        block_(std::max<int64_t>(2 * kernels.lanes, 1)),
         words_(ceil_div(product_.depth, kPerWord)),
-        slots_(round_up(product_.columns, block_)),
+        slots_(round_up(product_.columns, std::max<int64_t>(kernels.lanes, 1))),
         rows_(product_.rows, balance(1, std::ssize(product_.pairs), threads)),
-        offsets_(words_),
-        bias_(slots_),
-        multipliers_(slots_, product_.multiplier) {
-    for (int64_t word = 0; word < words_; ++word) offsets_[word] = static_cast<int32_t>(4 * word);
-  }
+        bias_(slots_ + 4 * kernels.lanes),
+        multipliers_(bias_.size(), product_.multiplier) {}
 
+  static constexpr Product kProduct = std::is_same_v<Wide, float> ? Product::Floats : Product::Shorts;
+
+  Products products() const {
+    return {kProduct, std::ssize(product_.pairs) * product_.rows * product_.columns * product_.depth};
+  }
   int64_t tasks() const { return std::ssize(product_.pairs) * rows_.parts(); }
   int64_t scratch() const { return (slots_ + kRun) * words_ * 4; }
 
@@ -40,20 +41,18 @@ class Multiplier {
         by_definition(left + row * depth, right, count, out);
         continue;
       }
-      const std::byte* starts[kRun];
-      for (int64_t r = 0; r < count; ++r) {
-        std::byte* to = task.scratch + (slots_ + r) * words_ * 4;
-        pack_row(left + (row + r) * depth, as<Wide>(to));
-        starts[r] = to;
-      }
+      std::byte* const packed = task.scratch + slots_ * words_ * 4;
+      for (int64_t r = 0; r < count; ++r) pack_row(left + (row + r) * depth, as<Wide>(packed + r * words_ * 4));
+      const Segment whole{0, 0, static_cast<int32_t>(words_)};
+      const Region region{0, 0, 1, count, {&whole, 1}, words_};
       kernels_.gemm(
-          {.product = is_float ? Product::Floats : Product::Shorts,
-           .pixels = starts,
-           .pixel_count = count,
-           .offsets = offsets_.data(),
+          {.product = kProduct,
+           .input = packed,
+           .regions = {&region, 1},
+           .column_step = words_ * 4,
            .words = words_,
            .weights = task.scratch,
-           .out = {&epilogue, bias_.data(), multipliers_.data(), columns, out, nullptr, columns}});
+           .out = {&epilogue, bias_.data(), multipliers_.data(), std::abs(multiplier) < 1, columns, out, columns}});
     }
   }
 
@@ -73,16 +72,17 @@ class Multiplier {
   void pack_columns(const Stored* from, Wide* __restrict to) const {
     const Wide offset = zero(1);
     const int64_t columns = product_.columns;
-    for (int64_t first = 0; first < columns; first += block_) {
-      const int64_t count = std::min(block_, columns - first);
-      for (int64_t k = 0; k < product_.depth; k += kPerWord, to += block_ * kPerWord) {
+    for (int64_t first = 0; first < columns; first += kernels_.block) {
+      const int64_t width = kernels_.block_width(first, columns);
+      const int64_t count = std::min(width, columns - first);
+      for (int64_t k = 0; k < product_.depth; k += kPerWord, to += width * kPerWord) {
         const Stored* even = from + k * columns + first;
         const Stored* odd = k + 1 < product_.depth ? even + columns : even;
         for (int64_t c = 0; c < count; ++c) {
           to[c * kPerWord] = static_cast<Wide>(even[c] - offset);
           if constexpr (kPerWord == 2) to[c * 2 + 1] = static_cast<Wide>(odd[c] - offset);
         }
-        std::fill(to + count * kPerWord, to + block_ * kPerWord, Wide{});
+        std::fill(to + count * kPerWord, to + width * kPerWord, Wide{});
       }
     }
   }
@@ -108,9 +108,8 @@ class Multiplier {
 
   MatMul product_;
   const Kernels& kernels_;
-  int64_t block_, words_, slots_;
+  int64_t words_, slots_;
   Split rows_;
-  std::vector<int32_t> offsets_;
   std::vector<int32_t> bias_;
   std::vector<float> multipliers_;
 };
@@ -118,7 +117,7 @@ class Multiplier {
 template <class Kind>
 Job job_of(const char* name, const Kind& multiplier) {
   return {name, multiplier.tasks(), multiplier.scratch(),
-          [=](const Task& task) { multiplier.run(task); }};
+          [=](const Task& task) { multiplier.run(task); }, multiplier.products()};
 }
 
 }  // namespace

@@ -41,8 +41,10 @@ void affine(const uint8_t* in, int64_t rows, int64_t channels, int32_t zero_poin
   }
 }
 
-void look_up(const uint8_t* in, int64_t count, const uint8_t* table, uint8_t* out) {
-  for (int64_t i = 0; i < count; ++i) out[i] = table[in[i]];
+void look_up(const uint8_t* in, int64_t rows, int64_t columns, const Table& table, uint8_t* out, int64_t out_stride) {
+  for (int64_t r = 0; r < rows; ++r) {
+    for (int64_t c = 0; c < columns; ++c) out[r * out_stride + c] = table[in[r * columns + c]];
+  }
 }
 
 void sum_pool(const Patch<uint8_t>& patch, const Rescale& rescale, uint8_t* out) {

@@ -8,7 +8,7 @@ namespace {
 template <class Input, class Weight, class Bias, class Sum>
 class ReferenceConv final : public PackedConv {
  public:
-  explicit ReferenceConv(const ConvLayer& layer) : layer_(layer), weights_(layer.weight.size()) {
+  explicit ReferenceConv(const ConvLayer& layer) : layer_(layer.without_weights()), weights_(layer.weight.size()) {
     const auto source = layer.weight.values<Weight>();
     const int64_t taps = layer.window.taps();
     const int64_t inputs = layer.group_inputs();
@@ -24,7 +24,7 @@ class ReferenceConv final : public PackedConv {
       for (int64_t i = 0; i < out.row(); ++i) {
         const int64_t c = i % out.channels;
         const Sum sum = accumulate(image, problem.in, task.index % out.height, i / out.channels, c);
-        write(sum, c, task, task.index * out.row() + i);
+        write(sum, c, task, task.index * out.width + i / out.channels);
       }
     };
     return {"reference", problem.out.batch * problem.out.height, 0, row};
@@ -54,29 +54,31 @@ class ReferenceConv final : public PackedConv {
     return sum;
   }
 
-  void write(float sum, int64_t /*channel*/, const Task& task, int64_t at) const {
-    task.out<float>()[at] = layer_.epilogue.interval.clamp(sum);
+  void write(float sum, int64_t channel, const Task& task, int64_t pixel) const {
+    task.out<float>()[pixel * layer_.stride() + channel] = layer_.epilogue.interval.clamp(sum);
   }
 
-  /// Equation (6).
-  void write(uint32_t sum, int64_t channel, const Task& task, int64_t at) const {
+  void write(uint32_t sum, int64_t channel, const Task& task, int64_t pixel) const {
     const Epilogue& epilogue = layer_.epilogue;
     const float x = static_cast<float>(static_cast<int32_t>(sum)) * layer_.multipliers[channel];
-    if (epilogue.kind == Epilogue::Kind::Float) return write(x, channel, task, at);
-    const uint8_t q = epilogue.stage.narrow(x);
-    const bool adds = epilogue.kind == Epilogue::Kind::QuantizedAdd;
-    task.out<uint8_t>()[at] = adds ? epilogue.addition(q, task.in<uint8_t>(1)[at]) : q;
+    if (epilogue.kind == Epilogue::Kind::Float) return write(x, channel, task, pixel);
+    const uint8_t residual = epilogue.has_residual() ? task.in<uint8_t>(1)[pixel * layer_.outputs() + channel] : 0;
+    task.out<uint8_t>()[pixel * layer_.stride() + channel] = epilogue.narrow(x, residual);
   }
 
-  const ConvLayer& layer_;
+  ConvLayer layer_;
   std::vector<Weight> weights_;  // [out, height, width, in]
 };
 
-}  // namespace
-
-std::unique_ptr<PackedConv> reference_conv(const ConvLayer& layer) {
+std::unique_ptr<PackedConv> pack(const ConvLayer& layer, const Kernels& /*kernels*/, WeightPool& /*pool*/) {
   if (layer.is_float()) return std::make_unique<ReferenceConv<float, float, float, float>>(layer);
   return std::make_unique<ReferenceConv<uint8_t, int8_t, int32_t, uint32_t>>(layer);
 }
+
+}  // namespace
+
+const ConvAlgorithm kReferenceConv = {
+    "reference", [](const ConvLayer&, const Kernels&) { return true; },
+    [](const ConvLayer&, const Image&, const Kernels&) { return 0.0; }, pack};
 
 }  // namespace qatc::runtime

@@ -5,12 +5,13 @@ cc_library(
         "operators.h",
     ],
     hdrs = [
+        "chain.h",
         "layout.h",
         "operator.h",
         "view.h",
     ],
     copts = ["-fvect-cost-model=dynamic"],
-    visibility = ["//runtime:__pkg__"],
+    visibility = ["//runtime:__subpackages__"],
     deps = [
         "//runtime:aten_hook",
         "//runtime/base",

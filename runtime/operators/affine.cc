@@ -31,7 +31,7 @@ Planner affine_bytes(Binder& op, std::span<const float> gains, std::span<const f
 }
 
 /// A row in memory is all channels of one place, or all places of one channel.
-Planner affine_floats(Binder& op, std::span<const float> gains, std::span<const float> shifts) {
+Planner affine_floats(Binder& op, const std::vector<float>& gains, const std::vector<float>& shifts) {
   const Layout layout = op.read_as_is(0);
   const Binary scale{Binary::Kind::Mul};
   const Binary shift{Binary::Kind::Add, 1, interval_of(op.instruction().activation)};
@@ -56,8 +56,12 @@ Planner affine_floats(Binder& op, std::span<const float> gains, std::span<const 
 }  // namespace
 
 Planner bind_affine(Binder& op) {
-  const auto gains = op.constant(1, DType::F32).values<float>();
-  const auto shifts = op.constant(2, DType::F32).values<float>();
+  const auto floats = [&](size_t operand) {
+    const auto values = op.constant(operand, DType::F32).values<float>();
+    return std::vector(values.begin(), values.end());
+  };
+  const std::vector<float> gains = floats(1);
+  const std::vector<float> shifts = floats(2);
   const auto finite = [](float x) { return std::isfinite(x); };
   if (op.type(0).rank() < 2 || gains.size() != shifts.size() ||
       !std::ranges::all_of(gains, finite) || !std::ranges::all_of(shifts, finite)) {

@@ -39,11 +39,8 @@ Planner over_pairs(Binder& op, const char* kernel, Function function) {
                    });
 }
 
-enum class Comparison : uint8_t { Eq, Ne, Lt, Le, Gt, Ge };
-constexpr std::array<std::string_view, 6> kComparisons = {"eq", "ne", "lt", "le", "gt", "ge"};
-
 template <class T>
-Planner compare(Binder& op, Comparison kind) {
+Planner compare(Binder& op, ops::Comparison kind) {
   return over_pairs<T>(op, "compare", [=](T x, T y) -> uint8_t {
     return std::array{x == y, x != y, x<y, x <= y, x> y, x >= y}[static_cast<size_t>(kind)];
   });
@@ -73,7 +70,7 @@ To convert(From value) {
 
 Planner bind_float_binary(Binder& op, Binary::Kind kind) {
   op.on_quantized(2);
-  const Tensor alpha = Tensor::of<double>({}, {op.attributes().get_or("alpha", 1.0)});
+  const Tensor alpha = Tensor::of<double>({}, {op.as<attrs::Add>().alpha});
   const Binary function{kind, alpha.cast(DType::F32).values<float>()[0],
                         interval_of(op.instruction().activation)};
   return over_runs(op, 2, "binary_float",
@@ -85,14 +82,14 @@ Planner bind_float_binary(Binder& op, Binary::Kind kind) {
 }
 
 Planner bind_binary(Binder& op) {
-  const auto kind = choice_attribute<Binary::Kind>(op.attributes(), "function", Binary::kNames);
+  const auto kind = op.as<attrs::Binary>().function;
   if (op.result().is_float()) return bind_float_binary(op, kind);
   require_types(op, {DType::I64, DType::I64}, DType::I64);
   return bind_integers(op, kind);
 }
 
 Planner bind_compare(Binder& op) {
-  const auto kind = choice_attribute<Comparison>(op.attributes(), "function", kComparisons);
+  const auto kind = op.as<attrs::Compare>().function;
   const DType dtype = op.type(0).is_float() ? DType::F32 : DType::I64;
   require_types(op, {dtype, dtype}, DType::Bool);
   return dtype == DType::F32 ? compare<float>(op, kind) : compare<int64_t>(op, kind);

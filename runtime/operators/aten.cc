@@ -4,7 +4,7 @@
 namespace qatc::runtime {
 
 Planner bind_aten(Binder& op) {
-  const auto call = op.attributes().get<std::string>("call");
+  const auto call = op.as<attrs::Call>().call;
   const AtenHook* hook = op.hook();
   if (!hook) {
     fail(

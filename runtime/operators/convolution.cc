@@ -8,29 +8,44 @@ namespace qatc::runtime {
 namespace {
 
 /// A layer and its packed forms. Which form is best depends on the shape, so each is packed when a
-/// plan first asks for it.
+/// plan first needs it. The plain weights are let go once a packed form can give them back.
 class Convolution {
  public:
-  Convolution(ConvLayer layer, const Kernels& kernels)
-      : layer_(std::move(layer)), kernels_(kernels) {}
+  Convolution(ConvLayer layer, const Binder& op)
+      : kernels_(op.kernels()), pool_(op.pool()), candidates_(algorithms_for(layer, kernels_)),
+        layer_(layer.without_weights()), weight_(layer.weight) {}
 
-  Step plan(Shape shape, const ConvProblem& problem) {
-    const int64_t outputs = element_count(shape);
-    const ConvAlgorithm algorithm = choose_algorithm(layer_, problem, kernels_);
-    const std::scoped_lock lock(mutex_);
-    auto& packed = packed_[algorithm];
-    if (!packed) packed = pack(algorithm, layer_, kernels_);
-    Job job = packed->plan(problem);
-    if (layer_.epilogue.kind == Epilogue::Kind::QuantizedAdd) job.kernel += "+add";
-    return {
-        {std::move(shape)}, std::move(job), outputs * std::min(layer_.depth(), int64_t{1} << 26)};
+  Step plan(const Shape& shape, const ConvProblem& problem) {
+    return {.result = {shape},
+            .macs = element_count(shape) * std::min(layer_.depth(), int64_t{1} << 26),
+            .make_job = [this, problem] {
+              return packed(choose_algorithm(candidates_, layer_, problem.out, kernels_)).plan(problem);
+            }};
   }
 
  private:
-  ConvLayer layer_;
+  const PackedConv& packed(const ConvAlgorithm& algorithm) {
+    const std::scoped_lock lock(mutex_);
+    auto& form = packed_[&algorithm];
+    if (form) return *form;
+    ConvLayer layer = layer_;
+    layer.weight = unpack_ ? unpack_() : weight_;
+    form = algorithm.pack(layer, kernels_, pool_);
+    if (candidates_.size() == 1 || (algorithm.unpack && layer.groups == 1)) {
+      unpack_ = [&algorithm, &form] { return algorithm.unpack(*form); };
+      weight_ = {};
+    }
+    return *form;
+  }
+
   const Kernels& kernels_;
+  WeightPool& pool_;
+  std::vector<const ConvAlgorithm*> candidates_;
+  ConvLayer layer_;
   std::mutex mutex_;
-  std::map<ConvAlgorithm, std::unique_ptr<PackedConv>> packed_;
+  Tensor weight_;
+  std::function<Tensor()> unpack_;
+  std::map<const ConvAlgorithm*, std::unique_ptr<PackedConv>> packed_;
 };
 
 /// Everything of a layer but its geometry. The weight has `rank` axes.
@@ -46,6 +61,8 @@ ConvLayer read_layer(Binder& op, size_t rank) {
 
   layer.epilogue = epilogue_of(op);
   if (!quantized) return layer;
+  layer.epilogue.post_ops = op.read_post_ops();
+  layer.output_stride = op.output_stride();
 
   const Quantization& input = op.type(0).quant();
   layer.input_zero_point = input.zero_point;
@@ -62,18 +79,14 @@ Planner bind_conv2d(Binder& op) {
   op.read_channels_last(0);
   ConvLayer layer = read_layer(op, 4);
   const Shape weight = layer.weight.shape();
-  const Attributes& attributes = op.attributes();
-  if (attributes.flag("transposed")) fail("a transposed convolution must be split first");
-  conv_shape(Shape(4, kDynamic), weight, attributes);  // Checks the attributes.
-  layer.window = Window::of_conv(attributes, weight);
-  layer.groups = attributes.get_or<int64_t>("groups", 1);
-  if (const auto sum = op.read_residual()) {
-    layer.epilogue.kind = Epilogue::Kind::QuantizedAdd;
-    layer.epilogue.addition = *sum;
-  }
-  const auto conv = std::make_shared<Convolution>(std::move(layer), op.kernels());
+  const auto attributes = op.as<attrs::Conv>();
+  if (attributes.transposed) fail("a transposed convolution must be split first");
+  attributes.shape(Shape(4, kDynamic), weight);  // Checks the attributes.
+  layer.window = attributes.window(weight);
+  layer.groups = attributes.groups;
+  const auto conv = std::make_shared<Convolution>(std::move(layer), op);
   return [=](std::span<const Planned> in, int64_t threads) {
-    const Shape shape = conv_shape(in[0].shape, weight, attributes);
+    const Shape shape = attributes.shape(in[0].shape, weight);
     common_shape(shape, in.size() > 1 ? in[1].shape : shape);
     return conv->plan(shape, {Image::of(in[0].shape), Image::of(shape), threads});
   };
@@ -84,9 +97,10 @@ Planner bind_linear(Binder& op) {
   ConvLayer layer = read_layer(op, 2);
   const Shape weight = layer.weight.shape();
   layer.weight = layer.weight.reshaped({weight[0], weight[1], 1, 1});
-  const auto conv = std::make_shared<Convolution>(std::move(layer), op.kernels());
+  const auto conv = std::make_shared<Convolution>(std::move(layer), op);
   return [=](std::span<const Planned> in, int64_t threads) {
     const Shape shape = linear_shape(in[0].shape, weight);
+    common_shape(shape, in.size() > 1 ? in[1].shape : shape);
     const int64_t rows = element_count(shape) / weight[0];
     return conv->plan(shape, {{rows, 1, 1, weight[1]}, {rows, 1, 1, weight[0]}, threads});
   };

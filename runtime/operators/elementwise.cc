@@ -41,19 +41,6 @@ Planner map_floats(const Kernels& kernels, Unary function) {
       });
 }
 
-Planner bind_clamp(Binder& op, Activation activation) {
-  op.read_as_is(0);
-  if (!op.on_quantized(1)) {
-    const auto [low, high] = interval_of(activation);
-    return map_floats(op.kernels(), {Unary::Kind::Clamp, low, high});
-  }
-  const Rescale formula = rescale(op.type(0).quant(), op.result().quant(), activation);
-  return over_elements("rescale", [formula, &kernels = op.kernels()](const Task& task,
-                                                                     int64_t first, int64_t count) {
-    kernels.rescale(task.in<uint8_t>() + first, 1, count, formula, task.out<uint8_t>() + first, 0);
-  });
-}
-
 }  // namespace
 
 Planner bind_quantize(Binder& op) {
@@ -83,7 +70,7 @@ Planner bind_dequantize(Binder& op) {
 }
 
 Addition addition_of(const Type& a, const Type& b, const Instruction& sum) {
-  const double alpha = sum.attributes.get_or("alpha", 1.0);
+  const double alpha = sum.attributes.get(&attrs::Add::alpha);
   if (!a.is_quantized_activation() || !b.is_quantized_activation() ||
       !sum.type.is_quantized_activation() || !std::isfinite(alpha)) {
     fail("it cannot add {} and {} times {}", to_string(a), alpha, to_string(b));
@@ -102,25 +89,46 @@ Planner bind_add(Binder& op) {
   });
 }
 
-Planner bind_pointwise(Binder& op) {
-  op.read_as_is(0);
-  if (!op.on_quantized(1)) {
-    const Attributes& attributes = op.attributes();
-    return map_floats(op.kernels(),
-                      {choice_attribute<Unary::Kind>(attributes, "function", Unary::kNames),
-                       static_cast<float>(attributes.get_or("a", 0.0)),
-                       static_cast<float>(attributes.get_or("b", 0.0))});
-  }
-  const auto& table = op.attributes().get<Tensor>("table");
-  if (table.dtype() != DType::U8 || table.size() != 256) fail("it needs a table of 256 bytes");
-  return over_elements(
-      "table", [table, &kernels = op.kernels()](const Task& task, int64_t first, int64_t count) {
-        kernels.look_up(task.in<uint8_t>() + first, count, as<uint8_t>(table.data()),
-                        task.out<uint8_t>() + first);
-      });
+PostOp activation_of(const Type& input, const Instruction& activation) {
+  if (!input.is_quantized_activation() || !activation.type.is_quantized_activation())
+    fail("it cannot turn {} into {}", to_string(input), to_string(activation.type));
+  if (activation.op != Op::Pointwise)
+    return rescale(input.quant(), activation.type.quant(), ops::definition(activation.op).is_activation);
+  const Tensor& entries = activation.attributes.get(&attrs::Pointwise::table);
+  if (entries.dtype() != DType::U8 || entries.size() != 256) fail("it needs a table of 256 bytes");
+  Table table;
+  std::ranges::copy(entries.values<uint8_t>(), table.begin());
+  return table;
 }
 
-Planner bind_relu(Binder& op) { return bind_clamp(op, Activation::Relu); }
-Planner bind_relu6(Binder& op) { return bind_clamp(op, Activation::Relu6); }
+PostOp fastest_form(const Rescale& formula, const Kernels& kernels) {
+  if (!kernels.has_byte_permute) return formula;
+  Table table;
+  for (size_t q = 0; q < table.size(); ++q) table[q] = formula(static_cast<uint8_t>(q));
+  return table;
+}
+
+void map_bytes(const Kernels& kernels, const PostOp& map, const uint8_t* in, int64_t rows, int64_t columns, uint8_t* out, int64_t out_stride) {
+  if (const auto* table = std::get_if<Table>(&map)) return kernels.look_up(in, rows, columns, *table, out, out_stride);
+  kernels.rescale(in, rows, columns, std::get<Rescale>(map), out, out_stride);
+}
+
+Planner bind_activation(Binder& op) {
+  op.read_as_is(0);
+  const Kernels& kernels = op.kernels();
+  if (op.on_quantized(1)) {
+    const PostOp map = activation_of(op.type(0), op.instruction());
+    return over_elements(std::holds_alternative<Table>(map) ? "table" : "rescale",
+                         [map, &kernels](const Task& task, int64_t first, int64_t count) {
+      map_bytes(kernels, map, task.in<uint8_t>() + first, 1, count, task.out<uint8_t>() + first, 0);
+    });
+  }
+  if (op.instruction().op != Op::Pointwise) {
+    const auto [low, high] = interval_of(ops::definition(op.instruction().op).is_activation);
+    return map_floats(kernels, {Unary::Kind::Clamp, low, high});
+  }
+  const auto pointwise = op.as<attrs::Pointwise>();
+  return map_floats(kernels, {op.attributes().get(&attrs::Pointwise::function), static_cast<float>(pointwise.a), static_cast<float>(pointwise.b)});
+}
 
 }  // namespace qatc::runtime

@@ -51,7 +51,7 @@ Planner bind_embedding(Binder& op) {
 }
 
 Planner bind_index(Binder& op) {
-  const int64_t axis = axis_attribute(op.attributes(), op.read_plain(0).rank());
+  const int64_t axis = op.as<attrs::Axis>().within(op.read_plain(0).rank());
   require_same_elements(op);
   for (size_t i = 1; i < std::max<size_t>(op.operand_count(), 2); ++i) read_positions(op, i);
   op.mix_samples();

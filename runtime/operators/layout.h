@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/base/attributes.h"
+#include "runtime/base/geometry.h"
 
 namespace qatc::runtime {
 

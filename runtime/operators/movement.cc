@@ -8,6 +8,8 @@
 namespace qatc::runtime {
 namespace {
 
+using ops::PadMode;
+
 /// Puts in the one extent that may be given as -1.
 Shape resolve_reshape(const Shape& input, Shape sizes) {
   const Shape asked = sizes;
@@ -38,7 +40,7 @@ int64_t read_along_axis(Binder& op, size_t sizes) {
   op.read_as_is(0);
   require_same_elements(op);
   read_sizes(op, sizes);
-  const int64_t axis = axis_attribute(op.attributes(), op.type(0).rank());
+  const int64_t axis = op.as<attrs::Axis>().within(op.type(0).rank());
   if (axis == 0) op.mix_samples();
   return axis;
 }
@@ -62,10 +64,6 @@ View::Fill fill_for(const Type& type, double value) {
   return fill;
 }
 
-enum class PadMode : uint8_t { Constant, Reflect, Replicate, Circular };
-constexpr std::array<std::string_view, 4> kPadModes = {"constant", "reflect", "replicate",
-                                                       "circular"};
-
 /// The position that stands for `index`, which may lie outside `extent`.
 int64_t padded_index(PadMode mode, int64_t index, int64_t extent) {
   if (index >= 0 && index < extent) return index;
@@ -82,12 +80,11 @@ int64_t padded_index(PadMode mode, int64_t index, int64_t extent) {
 }  // namespace
 
 Mover bind_flatten(Binder& op) {
-  const auto first = op.attributes().get<int64_t>("first");
-  const auto last = op.attributes().get<int64_t>("last");
-  read_to_reshape(op, first >= 2);
-  if (first == 0) op.mix_samples();
+  const auto flatten = op.as<attrs::Flatten>();
+read_to_reshape(op, flatten.first >= 2);
+if (flatten.first == 0) op.mix_samples();
   return [=](const View& view, std::span<const Planned>) {
-    return view.reshaped(flatten_shape(view.shape(), first, last));
+    return view.reshaped(flatten.shape(view.shape()));
   };
 }
 
@@ -114,8 +111,8 @@ Mover bind_expand(Binder& op) {
 Mover bind_permute(Binder& op) {
   const Layout from = op.read_as_is(0);
   require_same_elements(op);
-  const Ints order = op.attributes().get<Ints>("order");
-  const int64_t rank = std::ssize(permuted_shape(op.type(0).shape, order));
+  const Ints order = op.as<attrs::Permute>().order;
+  const int64_t rank = std::ssize(attrs::Permute{order}.shape(op.type(0).shape));
   // The innermost axis stays that if it can.
   const bool stays = rank > 2 && order[1] == memory_order(rank, from).back();
   op.set_result_layout(stays ? Layout::ChannelsLast : Layout::Plain);
@@ -125,7 +122,7 @@ Mover bind_permute(Binder& op) {
 
 Mover bind_slice(Binder& op) {
   const int64_t axis = read_along_axis(op, 2);
-  const auto step = op.attributes().get_or<int64_t>("step", 1);
+  const auto step = op.as<attrs::Slice>().step;
   return [=](const View& view, std::span<const Planned> in) {
     return view.sliced(axis, Slice::of(view.extent(axis), in[1].size, in[2].size, step));
   };
@@ -133,14 +130,14 @@ Mover bind_slice(Binder& op) {
 
 Mover bind_pad(Binder& op) {
   const int64_t axis = read_along_axis(op, 2);
-  const auto mode = choice_attribute<PadMode>(op.attributes(), "mode", kPadModes);
+  const auto mode = op.as<attrs::Pad>().mode;
   std::optional<View::Fill> fill;
-  if (mode == PadMode::Constant) fill = fill_for(op.result(), op.attributes().get_or("value", 0.0));
+  if (mode == PadMode::Constant) fill = fill_for(op.result(), op.as<attrs::Pad>().value);
   return [=](const View& view, std::span<const Planned> in) -> std::optional<View> {
     const int64_t extent = view.extent(axis);
     const int64_t before = in[1].size;
     const int64_t count =
-        size_arithmetic("add", size_arithmetic("add", extent, before), in[2].size);
+        size_arithmetic(SizeFunction::Add, size_arithmetic(SizeFunction::Add, extent, before), in[2].size);
     if (count < 1 || before < -extent || before > kMaxElements)
       fail("it crops all of its input away");
     if (before == 0 && count == extent) return view;
@@ -153,7 +150,7 @@ Mover bind_roll(Binder& op) {
   const int64_t axis = read_along_axis(op, 1);
   return [=](const View& view, std::span<const Planned> in) {
     const int64_t extent = view.extent(axis);
-    const int64_t shift = size_arithmetic("mod", in[1].size, extent);
+    const int64_t shift = size_arithmetic(SizeFunction::Mod, in[1].size, extent);
     return view.picked(axis, extent, [&](int64_t i) { return (i + extent - shift) % extent; });
   };
 }
@@ -167,12 +164,11 @@ Mover bind_flip(Binder& op) {
 }
 
 Mover bind_unfold(Binder& op) {
-  const int64_t axis = read_along_axis(op, 0);
-  const auto size = op.attributes().get<int64_t>("size");
-  const auto step = op.attributes().get<int64_t>("step");
+  read_along_axis(op, 0);
+const auto unfold = op.as<attrs::Unfold>();
   return [=](const View& view, std::span<const Planned>) {
-    unfolded_shape(view.shape(), axis, size, step);
-    return view.unfolded(axis, size, step);
+    unfold.shape(view.shape());
+    return view.unfolded(unfold.axis, unfold.size, unfold.step);
   };
 }
 

@@ -3,88 +3,17 @@
 #include "runtime/operators/operators.h"
 
 namespace qatc::runtime {
-namespace {
-
-struct Entry {
-  std::function<Operator(Binder&)> bind;
-  bool takes_images = false;
-};
-
-const Entry* find_operator(std::string_view op) {
-  constexpr bool kImages = true;
-  static const std::map<std::string_view, Entry> operators = {
-      {"adaptive_avg_pool2d", {bind_adaptive_avg_pool, kImages}},
-      {"adaptive_max_pool2d", {bind_adaptive_max_pool, kImages}},
-      {"add", {bind_add, kImages}},
-      {"affine", {bind_affine, kImages}},
-      {"arange", {bind_arange}},
-      {"aten", {bind_aten}},
-      {"avg_pool2d", {bind_avg_pool, kImages}},
-      {"binary", {bind_binary}},
-      {"cast", {bind_cast}},
-      {"cat", {bind_cat, kImages}},
-      {"compare", {bind_compare}},
-      {"conv2d", {bind_conv2d, kImages}},
-      {"cumsum", {bind_cumsum}},
-      {"dequantize", {bind_dequantize}},
-      {"embedding", {bind_embedding}},
-      {"expand", {bind_expand}},
-      {"flatten", {bind_flatten}},
-      {"flip", {bind_flip}},
-      {"index", {bind_index}},
-      {"layer_norm", {bind_layer_norm}},
-      {"linear", {bind_linear}},
-      {"matmul", {bind_matmul}},
-      {"max_pool2d", {bind_max_pool, kImages}},
-      {"mul", {bind_mul, kImages}},
-      {"pad", {bind_pad, kImages}},
-      {"permute", {bind_permute}},
-      {"pointwise", {bind_pointwise}},
-      {"put", {bind_put}},
-      {"quantize", {bind_quantize}},
-      {"reduce", {bind_reduce}},
-      {"relu", {bind_relu}},
-      {"relu6", {bind_relu6}},
-      {"reshape", {bind_reshape}},
-      {"roll", {bind_roll}},
-      {"size::arithmetic", {bind_size_arithmetic}},
-      {"size::check", {bind_size_check}},
-      {"size::constant", {bind_size_constant}},
-      {"size::of", {bind_size_of}},
-      {"slice", {bind_slice}},
-      {"softmax", {bind_softmax}},
-      {"unfold", {bind_unfold}},
-      {"upsample_bilinear2d", {bind_upsample_bilinear, kImages}},
-      {"upsample_filtered2d", {bind_upsample_filtered, kImages}},
-      {"upsample_nearest2d", {bind_upsample_nearest, kImages}},
-      {"where", {bind_where}},
-  };
-  constexpr std::string_view kQuantized = "quantized::";
-  if (op.starts_with(kQuantized)) op.remove_prefix(kQuantized.size());
-  const auto found = operators.find(op);
-  return found == operators.end() ? nullptr : &found->second;
-}
-
-}  // namespace
-
-bool takes_images(std::string_view op) {
-  const Entry* entry = find_operator(op);
-  return entry && entry->takes_images;
-}
 
 Operator bind_operator(Binder& binder) {
-  const Entry* entry = find_operator(binder.instruction().op);
-  if (!entry) fail("this runtime has no such op; upgrade qatc");
-  const bool gives_size = binder.instruction().op.starts_with("size::");
-  if (gives_size != (binder.result().dtype == DType::Size)) {
+  const ops::OpDef& def = ops::definition(binder.instruction().op);
+  if ((def.result == ops::ResultType::Size) != (binder.result().dtype == DType::Size)) {
     fail("it cannot give {}", to_string(binder.result()));
   }
-  return entry->bind(binder);
+  return bind(def.op, binder);
 }
 
-Binder::Binder(const Program& program, int32_t index, const Instruction* sum,
-               const Surroundings& surroundings)
-    : program_(program), index_(index), sum_(sum), around_(surroundings) {}
+Binder::Binder(const Program& program, const Chain& chain, const Surroundings& surroundings)
+    : program_(program), index_(chain.head()), chain_(chain), around_(surroundings) {}
 
 bool Binder::has(size_t operand) const {
   return operand < operand_count() && instruction().operands[operand] != kNoOperand;
@@ -97,10 +26,10 @@ int32_t Binder::value(size_t operand) const {
 
 const Tensor& Binder::constant(size_t operand, DType dtype) const {
   const Instruction& source = program_[value(operand)];
-  if (source.op != "constant" || source.type.dtype != dtype) {
+  if (source.op != Op::Constant || source.type.dtype != dtype) {
     fail("operand {} is no {} constant", operand, name_of(dtype));
   }
-  return source.attributes.get<Tensor>("value");
+  return source.attributes.get(&attrs::Constant::value);
 }
 
 bool Binder::on_quantized(size_t count, bool any_result) const {
@@ -120,7 +49,7 @@ bool Binder::on_quantized(size_t count, bool any_result) const {
 const Type& Binder::read_value(int32_t value, Layout layout, bool broadcasts) {
   const Type& type = program_[value].type;
   if (type.dtype == DType::Size) fail("it takes a tensor, not a size");
-  if (program_[value].op == "constant" && !broadcasts) mix_samples();
+  if (program_[value].op == Op::Constant && !broadcasts) mix_samples();
   reads_.push_back({value, type.rank() > 2 ? layout : Layout::Plain});
   return type;
 }
@@ -147,7 +76,7 @@ Layout Binder::read_alike(size_t count) {
   for (size_t i = 0; i < count; ++i) {
     if (is_whole(i)) layout_ = std::max(layout_, layout_of(i));
     // The samples of a shorter operand would not meet those of the others.
-    if (!is_whole(i) && program_[value(i)].op != "constant") mix_samples();
+    if (!is_whole(i) && program_[value(i)].op != Op::Constant) mix_samples();
   }
   for (size_t i = 0; i < count; ++i)
     read_value(value(i), is_whole(i) ? layout_ : Layout::Plain,
@@ -158,17 +87,17 @@ Layout Binder::read_alike(size_t count) {
 bool Binder::is_extent_of_input(size_t operand, int64_t axis) const {
   if (!has(operand) || axis >= type(0).rank()) return false;
   const Instruction& size = program_[value(operand)];
-  if (size.op == "size::constant") {
+  if (size.op == Op::SizeConstant) {
     return type(0).shape[axis] != kDynamic &&
-           type(0).shape[axis] == size.attributes.get<int64_t>("value");
+           type(0).shape[axis] == size.attributes.get(&attrs::Size::value);
   }
-  return size.op == "size::of" && size.operands[0] == value(0) &&
-         size.attributes.get<int64_t>("axis") == axis;
+  return size.op == Op::SizeOf && size.operands[0] == value(0) &&
+         size.attributes.get(&attrs::Axis::axis) == axis;
 }
 
 bool Binder::is_batch_size(size_t operand) const {
   const Instruction& size = program_[value(operand)];
-  return size.op == "size::of" && size.attributes.get<int64_t>("axis") == 0;
+  return size.op == Op::SizeOf && size.attributes.get(&attrs::Axis::axis) == 0;
 }
 
 void Binder::read_batch_at(size_t operand) {
@@ -182,13 +111,29 @@ const Type& Binder::read_shape(size_t operand) {
   return type(operand);
 }
 
-std::optional<Addition> Binder::read_residual() {
-  if (!sum_) return std::nullopt;
-  const bool is_first = sum_->operands[0] == index_;
-  read_value(sum_->operands[is_first ? 1 : 0], Layout::ChannelsLast);
-  const Addition sum =
-      addition_of(program_[sum_->operands[0]].type, program_[sum_->operands[1]].type, *sum_);
-  return is_first ? sum : sum.swapped();
+std::vector<PostOp> Binder::read_post_ops() {
+  std::vector<PostOp> post_ops;
+  for (size_t i = 1; i < chain_.instructions.size(); ++i) {
+    const Instruction& next = program_[chain_.instructions[i]];
+    const Type& input = program_[chain_.instructions[i - 1]].type;
+    at_place(next.describe(), [&] {
+      if (next.op != Op::Add) return post_ops.push_back(activation_of(input, next));
+      const bool is_first = next.operands[0] == chain_.instructions[i - 1];
+      read_value(next.operands[is_first ? 1 : 0], layout_);
+      const Addition sum = addition_of(program_[next.operands[0]].type, program_[next.operands[1]].type, next);
+      post_ops.emplace_back(is_first ? sum : sum.swapped());
+    });
+  }
+  if (chain_.part) {
+    const Rescale to_whole = rescale(program_[chain_.result()].type.quant(),
+                                     program_[chain_.part->whole].type.quant(), Activation::None);
+    post_ops.push_back(fastest_form(to_whole, kernels()));
+  }
+  return post_ops;
+}
+
+int64_t Binder::output_stride() const {
+  return chain_.part ? program_[chain_.part->whole].type.shape[1] : 0;
 }
 
 }  // namespace qatc::runtime

@@ -9,6 +9,8 @@
 #include "runtime/format/program.h"
 #include "runtime/kernels/job.h"
 #include "runtime/kernels/kernels.h"
+#include "runtime/kernels/weight_pool.h"
+#include "runtime/operators/chain.h"
 #include "runtime/operators/view.h"
 
 namespace qatc::runtime {
@@ -23,6 +25,8 @@ struct Step {
   Planned result;
   Job job;
   int64_t macs = 0;
+  /// If there is one, it makes the job, which is then done only for a step that will run.
+  std::function<Job()> make_job;
 };
 
 using Planner = std::function<Step(std::span<const Planned> inputs, int64_t threads)>;
@@ -43,21 +47,25 @@ class Binder {
 
   struct Surroundings {
     std::vector<Layout> layouts;     ///< Of the values so far.
+    std::vector<bool> is_part;       ///< Of the values so far: whether a `cat` has them in place.
     std::vector<bool> feeds_images;  ///< For each value: whether some user wants it channels-last.
     const Kernels& kernels;
     const AtenHook* hook;
+    WeightPool& pool;
   };
 
-  /// `sum` is a quantized add that the instruction, a convolution, is to compute as well.
-  Binder(const Program& program, int32_t index, const Instruction* sum,
-         const Surroundings& surroundings);
+  /// It is the view of the first instruction of the chain.
+  Binder(const Program& program, const Chain& chain, const Surroundings& surroundings);
 
   const Instruction& instruction() const { return program_[index_]; }
   const Attributes& attributes() const { return instruction().attributes; }
+  template <HasFields Struct>
+  Struct as() const { return attributes().as<Struct>(); }
   const Type& result() const { return instruction().type; }
   const Kernels& kernels() const { return around_.kernels; }
   const AtenHook* hook() const { return around_.hook; }
-  bool is_quantized() const { return instruction().op.starts_with("quantized::"); }
+  WeightPool& pool() const { return around_.pool; }
+  bool is_quantized() const { return instruction().quantized; }
   bool feeds_images() const { return around_.feeds_images[index_]; }
 
   size_t operand_count() const { return instruction().operands.size(); }
@@ -86,8 +94,12 @@ class Binder {
   /// without mixing samples, and nothing else may.
   void read_batch_at(size_t operand);
 
-  /// If an add is fused: reads its other operand, and returns it with the convolution as `a`.
-  std::optional<Addition> read_residual();
+  /// The rest of the chain. If it has an add, this reads the residual, in the result's layout.
+  std::vector<PostOp> read_post_ops();
+  /// If the result is a part of a concatenation: the channels of that, or else 0.
+  int64_t output_stride() const;
+  /// Whether the operand's kernel writes it into this op's result.
+  bool is_in_place(size_t operand) const { return around_.is_part[value(operand)]; }
 
   /// Says that a sample's result may depend on other samples, or on their number.
   void mix_samples() { mixes_samples_ = true; }
@@ -105,7 +117,7 @@ class Binder {
 
   const Program& program_;
   int32_t index_;
-  const Instruction* sum_;
+  const Chain& chain_;
   const Surroundings& around_;
   std::vector<Read> reads_;
   Layout layout_ = Layout::ChannelsLast;
@@ -114,7 +126,5 @@ class Binder {
 };
 
 Operator bind_operator(Binder& binder);
-/// Whether an op is one that works on channels-last images.
-bool takes_images(std::string_view op);
 
 }  // namespace qatc::runtime

@@ -14,10 +14,14 @@ Planner bind_linear(Binder& op);
 Planner bind_quantize(Binder& op);
 Planner bind_dequantize(Binder& op);
 Planner bind_add(Binder& op);
-Planner bind_pointwise(Binder& op);
-Planner bind_relu(Binder& op);
-Planner bind_relu6(Binder& op);
+Planner bind_activation(Binder& op);
 Addition addition_of(const Type& a, const Type& b, const Instruction& sum);
+/// Of an int8 pointwise op or ReLU.
+PostOp activation_of(const Type& input, const Instruction& activation);
+/// The formula, or its table.
+PostOp fastest_form(const Rescale& formula, const Kernels& kernels);
+/// Applies a Rescale or a Table to dense rows, and writes them `out_stride` apart.
+void map_bytes(const Kernels& kernels, const PostOp& map, const uint8_t* in, int64_t rows, int64_t columns, uint8_t* out, int64_t out_stride);
 
 // affine.cc
 Planner bind_affine(Binder& op);
@@ -50,6 +54,9 @@ Planner bind_upsample_nearest(Binder& op);
 Planner bind_upsample_bilinear(Binder& op);
 Planner bind_upsample_filtered(Binder& op);
 
+// sampling.cc
+Planner bind_grid_sample(Binder& op);
+
 // concatenation.cc
 Planner bind_cat(Binder& op);
 
@@ -79,6 +86,61 @@ Planner bind_size_check(Binder& op);
 // aten.cc
 Planner bind_aten(Binder& op);
 
+inline Operator bind(Op op, Binder& binder) {
+  using Bind = std::function<Operator(Binder&)>;
+  static const std::map<Op, Bind> binders = {
+{Op::AdaptiveAvgPool2d, bind_adaptive_avg_pool},
+{Op::AdaptiveMaxPool2d, bind_adaptive_max_pool},
+{Op::Add, bind_add},
+{Op::Affine, bind_affine},
+{Op::Arange, bind_arange},
+{Op::Aten, bind_aten},
+{Op::AvgPool2d, bind_avg_pool},
+{Op::Binary, bind_binary},
+{Op::Cast, bind_cast},
+{Op::Cat, bind_cat},
+{Op::Compare, bind_compare},
+{Op::Conv2d, bind_conv2d},
+{Op::Cumsum, bind_cumsum},
+{Op::Dequantize, bind_dequantize},
+{Op::Embedding, bind_embedding},
+{Op::Expand, bind_expand},
+{Op::Flatten, bind_flatten},
+{Op::Flip, bind_flip},
+{Op::GridSample, bind_grid_sample},
+{Op::Index, bind_index},
+{Op::LayerNorm, bind_layer_norm},
+{Op::Linear, bind_linear},
+{Op::MatMul, bind_matmul},
+{Op::MaxPool2d, bind_max_pool},
+{Op::Mul, bind_mul},
+{Op::Pad, bind_pad},
+{Op::Permute, bind_permute},
+{Op::Pointwise, bind_activation},
+{Op::Put, bind_put},
+{Op::Quantize, bind_quantize},
+{Op::Reduce, bind_reduce},
+{Op::Relu, bind_activation},
+{Op::Relu6, bind_activation},
+{Op::Reshape, bind_reshape},
+{Op::Roll, bind_roll},
+{Op::SizeArithmetic, bind_size_arithmetic},
+{Op::SizeCheck, bind_size_check},
+{Op::SizeConstant, bind_size_constant},
+{Op::SizeOf, bind_size_of},
+{Op::Slice, bind_slice},
+{Op::Softmax, bind_softmax},
+{Op::Unfold, bind_unfold},
+{Op::UpsampleBilinear2d, bind_upsample_bilinear},
+{Op::UpsampleFiltered2d, bind_upsample_filtered},
+{Op::UpsampleNearest2d, bind_upsample_nearest},
+{Op::Where, bind_where},
+  };
+  const auto found = binders.find(op);
+  if (found == binders.end()) fail("it is an op of prepared models, and has no kernel; convert the model");
+  return found->second(binder);
+}
+
 /// A job that calls `work(task, range)` on ranges that cover [0, total).
 template <class Work>
 Job ranged_job(std::string kernel, Split split, Work work, int64_t scratch = 0) {
@@ -102,16 +164,6 @@ inline std::vector<Shape> shapes_of(std::span<const Planned> values) {
   std::vector<Shape> shapes;
   for (const Planned& value : values) shapes.push_back(value.shape);
   return shapes;
-}
-
-/// The enumerator whose name, among `names`, a text attribute holds.
-template <class Enum>
-Enum choice_attribute(const Attributes& attributes, std::string_view name,
-                      std::span<const std::string_view> names) {
-  const auto& text = attributes.get<std::string>(name);
-  const auto found = std::ranges::find(names, text);
-  if (found == names.end()) fail("this runtime knows no {} '{}'; upgrade qatc", name, text);
-  return static_cast<Enum>(found - names.begin());
 }
 
 /// For ops on plain numbers: the dtypes of the first operands, and of the result.

@@ -160,27 +160,28 @@ Planner bind_maximum(Binder& op, const std::function<Pooling(const Shape&)>& poo
 }  // namespace
 
 Planner bind_max_pool(Binder& op) {
-  return bind_maximum(op, [window = Window::of_pool(op.attributes())](const Shape& input) {
+const Window window = op.as<attrs::Pool>().window(op.as<attrs::MaxPool>().dilation);
+  return bind_maximum(op, [window](const Shape& input) {
     return sliding(input, window, false);
   });
 }
 
 Planner bind_adaptive_max_pool(Binder& op) {
-  return bind_maximum(op, [attributes = op.attributes()](const Shape& input) {
-    return adaptive(input, adaptive_pool_shape(input, attributes));
+  return bind_maximum(op, [pool = op.as<attrs::AdaptivePool>()](const Shape& input) {
+    return adaptive(input, pool.shape(input));
   });
 }
 
 Planner bind_avg_pool(Binder& op) {
-  const Window window = Window::of_pool(op.attributes());
-  const bool count_padding = op.attributes().flag("count_padding");
+  const Window window = op.as<attrs::Pool>().window({1, 1});
+  const bool count_padding = op.as<attrs::AvgPool>().count_padding;
   return bind_average(op,
                       [=](const Shape& input) { return sliding(input, window, count_padding); });
 }
 
 Planner bind_adaptive_avg_pool(Binder& op) {
-  return bind_average(op, [attributes = op.attributes()](const Shape& input) {
-    return adaptive(input, adaptive_pool_shape(input, attributes));
+  return bind_average(op, [pool = op.as<attrs::AdaptivePool>()](const Shape& input) {
+    return adaptive(input, pool.shape(input));
   });
 }
 

@@ -5,10 +5,6 @@
 namespace qatc::runtime {
 namespace {
 
-enum class Reduction : uint8_t { Sum, Mean, Max, Min, ArgMax, ArgMin };
-constexpr std::array<std::string_view, 6> kReductions = {"sum", "mean",   "max",
-                                                         "min", "argmax", "argmin"};
-
 /// Reads the input in its own layout, if the axes from `first` to `last` are neighbours there.
 Layout read_around(Binder& op, int64_t first, int64_t last) {
   const bool holds_channels = first <= 1 && last >= 1;
@@ -109,18 +105,16 @@ Job plan_running_sums(const Around& around, int64_t threads) {
 }  // namespace
 
 Planner bind_reduce(Binder& op) {
-  using enum Reduction;
-  const Attributes& attributes = op.attributes();
-  const auto kind = choice_attribute<Reduction>(attributes, "function", kReductions);
-  reduced_shape(op.type(0).shape, attributes);
-  const auto first = attributes.get<int64_t>("first");
-  const auto last = attributes.get<int64_t>("last");
-  const bool finds = kind == ArgMax || kind == ArgMin;
+  using enum ops::Reduction;
+  const auto reduce = op.as<attrs::Reduce>();
+  reduce.shape(op.type(0).shape);
+  const auto [kind, first, last] = reduce;
+  const bool finds = finds_position(kind);
   require_types(op, {DType::F32}, finds ? DType::I64 : DType::F32);
   if (finds && first != last) fail("it finds a position along one axis alone");
   const Layout layout = read_around(op, first, last);
   return [=](std::span<const Planned> in, int64_t threads) -> Step {
-    const Planned result{reduced_shape(in[0].shape, attributes)};
+    const Planned result{reduce.shape(in[0].shape)};
     const Around around = Around::axes(in[0].shape, layout, first, last);
     if (finds) return {result, plan_position(around, threads, kind == ArgMax ? 1 : -1)};
     if (kind == Max)
@@ -137,7 +131,7 @@ Planner bind_reduce(Binder& op) {
 Planner bind_cumsum(Binder& op) {
   const DType dtype = op.result().is_float() ? DType::F32 : DType::I64;
   require_types(op, {dtype}, dtype);
-  const int64_t axis = axis_attribute(op.attributes(), op.type(0).rank());
+  const int64_t axis = op.as<attrs::Axis>().within(op.type(0).rank());
   const Layout layout = read_around(op, axis, axis);
   return [=](std::span<const Planned> in, int64_t threads) -> Step {
     const auto plan = dtype == DType::F32 ? plan_running_sums<float, double>
@@ -148,9 +142,9 @@ Planner bind_cumsum(Binder& op) {
 
 Planner bind_softmax(Binder& op) {
   require_types(op, {DType::F32}, DType::F32);
-  const int64_t axis = axis_attribute(op.attributes(), op.type(0).rank());
+  const int64_t axis = op.as<attrs::Axis>().within(op.type(0).rank());
   const Layout layout = read_around(op, axis, axis);
-  const auto row = [logarithm = op.attributes().flag("log"), safe = op.attributes().flag("safe"),
+  const auto row = [logarithm = op.as<attrs::Softmax>().log, safe = op.as<attrs::Softmax>().safe,
                     &kernels = op.kernels()](const float* in, int64_t count, float* out) {
     kernels.softmax(in, count, logarithm, safe, out);
   };
@@ -163,9 +157,9 @@ Planner bind_softmax(Binder& op) {
 Planner bind_layer_norm(Binder& op) {
   require_types(op, {DType::F32}, DType::F32);
   const int64_t rank = op.read_plain(0).rank();
-  const int64_t axis = axis_attribute(op.attributes(), rank);
+  const int64_t axis = op.as<attrs::Axis>().within(rank);
   if (axis == 0) op.mix_samples();
-  const Tensor eps = Tensor::of<double>({}, {op.attributes().get<double>("eps")}).cast(DType::F32);
+  const Tensor eps = Tensor::of<double>({}, {op.as<attrs::LayerNorm>().eps}).cast(DType::F32);
   const bool scaled = op.has(1);
   const Tensor gamma = scaled ? op.constant(1, DType::F32) : Tensor();
   const Tensor beta = op.has(2) ? op.constant(2, DType::F32) : Tensor(DType::F32, gamma.shape());

@@ -6,20 +6,20 @@ namespace qatc::runtime {
 
 Planner bind_size_of(Binder& op) {
   const Type& input = op.read_shape(0);
-  const auto axis = op.attributes().get<int64_t>("axis");
+  const auto axis = op.as<attrs::Axis>().axis;
   if (axis < 0 || axis >= input.rank()) fail("{} has no axis {}", to_string(input), axis);
   return [=](std::span<const Planned> in, int64_t) { return Step{{.size = in[0].shape[axis]}}; };
 }
 
 Planner bind_size_constant(Binder& op) {
-  const auto value = op.attributes().get<int64_t>("value");
+  const auto value = op.as<attrs::Size>().value;
   return [=](std::span<const Planned>, int64_t) { return Step{{.size = value}}; };
 }
 
 Planner bind_size_arithmetic(Binder& op) {
   read_size(op, 0);
   read_size(op, 1);
-  const auto function = op.attributes().get<std::string>("function");
+  const auto function = op.as<attrs::SizeArithmetic>().function;
   return [=](std::span<const Planned> in, int64_t) {
     return Step{{.size = size_arithmetic(function, in[0].size, in[1].size)}};
   };
@@ -27,7 +27,7 @@ Planner bind_size_arithmetic(Binder& op) {
 
 Planner bind_size_check(Binder& op) {
   read_size(op, 0);
-  const auto value = op.attributes().get<int64_t>("value");
+  const auto value = op.as<attrs::Size>().value;
   return [=](std::span<const Planned> in, int64_t) {
     check_size(in[0].size, value);
     return Step{in[0]};

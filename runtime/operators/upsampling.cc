@@ -20,24 +20,25 @@ void read_resize(Binder& op) {
   for (size_t i = 1; i < op.operand_count(); ++i) read_size(op, i);
 }
 
-Resize resize_of(std::span<const Planned> in, const Attributes& attributes) {
+Resize resize_of(std::span<const Planned> in, const attrs::Resize& attributes) {
   const Shape& input = in[0].shape;
   require_image(input);
   const bool sized = in.size() == 3;
   const Shape shape =
-      sized ? Shape{input[0], input[1], in[1].size, in[2].size} : scaled_shape(input, attributes);
+      sized ? Shape{input[0], input[1], in[1].size, in[2].size} : attributes.shape(input);
   if (element_count(shape) == 0) fail("it would give the empty shape {}", to_string(shape));
   if (std::max(shape[2], shape[3]) > 1 << 20)
     fail("it would give {}; a side may be 2^20", to_string(shape));
-  const auto axis = [&](int index, std::string_view scale) {
-    return Resampling{input[index], shape[index], sized ? 0 : attributes.get<double>(scale),
-                      attributes.flag("align_corners")};
+  const auto axis = [&](int index, double scale) {
+    return Resampling{input[index], shape[index], sized ? 0 : scale,
+                      attributes.align_corners};
   };
-  return {shape, Image::of(input), Image::of(shape), axis(2, "scale_h"), axis(3, "scale_w")};
+  return {shape, Image::of(input), Image::of(shape), axis(2, attributes.scale_h), axis(3, attributes.scale_w)};
 }
 
 /// Plans a bilinear resize. Each input row is blended horizontally once, into one of two buffers,
-/// and `finish(top, bottom, count, blend, out)` blends those.
+/// and `finish(top, bottom, count, blend, task, row)` blends those. A row of bytes is free
+/// for it after the buffers.
 template <class T, class BlendColumns, class Finish>
 Step plan_bilinear(const char* kernel, const Resize& resize, int64_t threads, int32_t zero_point,
                    BlendColumns blend_columns, Finish finish) {
@@ -59,12 +60,12 @@ Step plan_bilinear(const char* kernel, const Resize& resize, int64_t threads, in
       const Blend blend = resize.vertical.linear(row % out.height);
       const int64_t top = row / out.height * in.height;
       const float* upper = blended(top + blend.first);
-      finish(upper, blended(top + blend.second), out.row(), blend, task.out<T>() + row * out.row());
+      finish(upper, blended(top + blend.second), out.row(), blend, task, row);
     }
   };
   const Image& out = resize.out;
   const Split split = Split::among(threads, out.batch * out.height, 4 * out.row());
-  return {{resize.shape}, ranged_job(kernel, split, rows, 2 * out.row() * int64_t{sizeof(float)})};
+  return {{resize.shape}, ranged_job(kernel, split, rows, (2 * int64_t{sizeof(float)} + 1) * out.row())};
 }
 
 /// One source position of a filtered sample.
@@ -126,13 +127,13 @@ void filter(const Kernels& kernels, std::span<const Tap> taps, const float* in, 
 Planner bind_upsample_filtered(Binder& op) {
   read_resize(op);
   require_types(op, {DType::F32}, DType::F32);
-  return [attributes = op.attributes(), &kernels = op.kernels()](std::span<const Planned> planned,
+  return [attributes = op.as<attrs::Resize>(), &kernels = op.kernels()](std::span<const Planned> planned,
                                                                  int64_t threads) -> Step {
     const Resize resize = resize_of(planned, attributes);
     const auto taps_along = [&](const Resampling& axis) {
       std::vector<std::vector<Tap>> taps(axis.to);
       for (int64_t i = 0; i < axis.to; ++i) {
-        taps[i] = attributes.flag("antialias") ? antialiased_taps(axis, i, attributes.flag("cubic"))
+        taps[i] = attributes.antialias ? antialiased_taps(axis, i, attributes.cubic)
                                                : bicubic_taps(axis, i);
       }
       return taps;
@@ -160,13 +161,13 @@ Planner bind_upsample_nearest(Binder& op) {
   read_resize(op);
   require_same_elements(op);
   const int64_t element = size_of(op.result().dtype);
-  return [element, attributes = op.attributes()](std::span<const Planned> planned,
+  return [element, attributes = op.as<attrs::Resize>()](std::span<const Planned> planned,
                                                  int64_t threads) -> Step {
     const Resize resize = resize_of(planned, attributes);
     const int64_t pixel = resize.in.channels * element;
     std::vector<int64_t> columns(resize.out.width);
     const auto nearest =
-        attributes.flag("exact") ? &Resampling::nearest_exact : &Resampling::nearest;
+        attributes.exact ? &Resampling::nearest_exact : &Resampling::nearest;
     for (int64_t x = 0; x < resize.out.width; ++x) columns[x] = (resize.horizontal.*nearest)(x);
     const auto rows = [=](const Task& task, Range range) {
       const Image& out = resize.out;
@@ -188,24 +189,26 @@ Planner bind_upsample_nearest(Binder& op) {
 
 Planner bind_upsample_bilinear(Binder& op) {
   read_resize(op);
-  const Attributes& attributes = op.attributes();
+  const auto attributes = op.as<attrs::Resize>();
   if (!op.on_quantized(1)) {
     return [=](std::span<const Planned> in, int64_t threads) {
       return plan_bilinear<float>(
           "bilinear_float", resize_of(in, attributes), threads, 0, reference::blend_columns<float>,
-          [](const float* top, const float* bottom, int64_t count, Blend blend, float* out) {
-            std::transform(top, top + count, bottom, out, blend);
+          [](const float* top, const float* bottom, int64_t count, Blend blend, const Task& task, int64_t row) {
+            std::transform(top, top + count, bottom, task.out<float>() + row * count, blend);
           });
     };
   }
   const Rescale scale = rescale(op.type(0).quant(), op.result().quant(), Activation::None);
-  return [=, &kernels = op.kernels()](std::span<const Planned> in, int64_t threads) {
-    return plan_bilinear<uint8_t>(
-        "bilinear", resize_of(in, attributes), threads, scale.zero_point, kernels.blend_columns,
-        [=, &kernels](const float* top, const float* bottom, int64_t count, Blend blend,
-                      uint8_t* out) {
-          kernels.blend_rows(top, bottom, count, blend, scale.multiplier, scale.stage, out);
-        });
+  const std::vector<PostOp> to_whole = op.read_post_ops();
+  return [=, stride = op.output_stride(), &kernels = op.kernels()](std::span<const Planned> in, int64_t threads) {
+    const Resize resize = resize_of(in, attributes);
+    const auto finish = [=, out = resize.out, &kernels](const float* top, const float* bottom, int64_t count, Blend blend, const Task& task, int64_t row) {
+      uint8_t* dense = stride ? as<uint8_t>(task.scratch) + 2 * sizeof(float) * count : task.out<uint8_t>() + row * count;
+      kernels.blend_rows(top, bottom, count, blend, scale.multiplier, scale.stage, dense);
+      if (stride) map_bytes(kernels, to_whole[0], dense, out.width, out.channels, task.out<uint8_t>() + row * out.width * stride, stride);
+    };
+    return plan_bilinear<uint8_t>("bilinear", resize, threads, scale.zero_point, kernels.blend_columns, finish);
   };
 }
 

@@ -34,7 +34,7 @@ class Vandal {
     for (int64_t changes = random_.integer(1, 3); changes > 0; --changes) damage(program);
     // A type that promises nothing lets more programs reach their kernels.
     for (Instruction& instruction : program) {
-      if (instruction.op != "constant" && instruction.op != "input")
+      if (instruction.op != ir::Op::Constant && instruction.op != ir::Op::Input)
         std::ranges::fill(instruction.type.shape, kDynamic);
     }
     return program;
@@ -79,6 +79,7 @@ class Vandal {
     switch (random_.integer(0, 9)) {
       case 0:
         victim.op = donor.op;
+        victim.quantized = donor.quantized;
         for (const auto& [name, value] : donor.attributes) victim.attributes.set(name, value);
         return;
       case 1:
@@ -96,7 +97,7 @@ class Vandal {
         if (victim.attributes.empty()) return;
         auto [name, value] = any(victim.attributes);
         change(value);
-        if (victim.op == "constant")
+        if (victim.op == ir::Op::Constant)
           victim.type.shape =
               std::holds_alternative<Tensor>(value) ? std::get<Tensor>(value).shape() : Shape();
         victim.attributes.set(name, value);
@@ -111,12 +112,12 @@ TEST_CASE("the seeds run, and have every op that a .qatc file can") {
   std::set<std::string> seen = {"aten",    "batch_norm", "conv2d_bn", "detach",
                                 "dropout", "fake_quant", "linear_bn", "observe"};
   for (const Program& program : seeds()) {
-    INFO(program[program.size() - 2].op);
+    INFO(program[program.size() - 2].name());
     CHECK(exercise(program));
     for (const Instruction& instruction : program)
-      seen.emplace(ir::definition(ir::NodeSpec::named(instruction.op).op).name);
+      seen.emplace(ir::definition(instruction.op).name);
   }
-  for (const ir::OpDef& def : ir::op_table()) {
+  for (const ir::OpDef& def : ops::op_table()) {
     INFO(def.name);
     CHECK(seen.contains(std::string(def.name)));
   }

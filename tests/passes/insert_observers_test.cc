@@ -21,10 +21,10 @@ TEST_CASE("an observer stands wherever the int8 model rounds") {
 TEST_CASE("fake quantization passes values through until it has a range") {
   const ir::Graph graph = graph_of(kResidualNet);
   const ir::Graph result = after(graph, "fuse,insert-fake-quant");
-  CHECK(find(result, "fake_quant", 4).get<std::string>("observer") == "moving_average");
+  CHECK(find(result, "fake_quant", 4).get(&attrs::Marker::observer) == "moving_average");
   CHECK(std::isinf(closeness(graph, result)));
   const ir::Graph narrow = after(graph, "fuse,insert-fake-quant", QConfig{.activation_bits = 4});
-  CHECK(find(narrow, "fake_quant").get<std::string>("observer") == "learned");
+  CHECK(find(narrow, "fake_quant").get(&attrs::Marker::observer) == "learned");
 }
 
 TEST_CASE("nothing is rounded after the last conv") {

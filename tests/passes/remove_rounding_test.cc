@@ -20,8 +20,8 @@ TEST_CASE("a marker that has seen no data goes, and the layer that reads it stay
   REQUIRE(places.size() == 1);
   CHECK(places[0].starts_with("first"));
   CHECK(ops_of(graph) == "fake_quant linear linear");
-  CHECK(find(graph, "linear", 0).attributes().has("weight_bits"));
-  CHECK_FALSE(find(graph, "linear", 1).attributes().has("weight_bits"));
+  CHECK(find(graph, "linear", 0).has(&attrs::WeightScheme::bits));
+  CHECK_FALSE(find(graph, "linear", 1).has(&attrs::WeightScheme::bits));
   CHECK(passes::remove_unobserved(graph).empty());
 }
 

@@ -47,11 +47,11 @@ TEST_CASE("windows slide as in PyTorch") {
 }
 
 TEST_CASE("sizes divide as in Python") {
-  CHECK(size_arithmetic("floordiv", -7, 2) == -4);
-  CHECK(size_arithmetic("mod", -7, 2) == 1);
-  CHECK(size_arithmetic("le", 3, 3) == 1);
-  CHECK_ERROR(size_arithmetic("mod", 1, 0), "undefined");
-  CHECK_ERROR(size_arithmetic("mul", INT64_MAX, 2), "undefined");
+  CHECK(size_arithmetic(SizeFunction::FloorDiv, -7, 2) == -4);
+  CHECK(size_arithmetic(SizeFunction::Mod, -7, 2) == 1);
+  CHECK(size_arithmetic(SizeFunction::Le, 3, 3) == 1);
+  CHECK_ERROR(size_arithmetic(SizeFunction::Mod, 1, 0), "undefined");
+  CHECK_ERROR(size_arithmetic(SizeFunction::Mul, INT64_MAX, 2), "undefined");
 }
 
 TEST_CASE("a tensor refuses an impossible shape, and a cast that would lose its value") {

@@ -15,10 +15,10 @@ ir::Graph graph_of(std::string_view text) {
   ir::Graph graph = ir::parse(text);
   Random random(1);
   for (ir::Node& node : graph) {
-    if (!node.is(Op::Constant) || node.attributes().has("value")) continue;
-    const bool positive = node.attributes().get_or<std::string>("name", "") == "variance";
+    if (!node.is(Op::Constant) || node.has(&attrs::Constant::value)) continue;
+    const bool positive = node.as<attrs::Constant>().name == "variance";
     const Shape& shape = node.type().shape;
-    graph.set_attribute(node, "value",
+    graph.set_attribute(node, &attrs::Constant::value,
                         positive ? random.uniform(shape, 0.5, 1.5) : random.normal(shape, 0.5));
   }
   return graph;
@@ -79,8 +79,8 @@ ir::Graph calibrated(const ir::Graph& graph, const QConfigMapping& config) {
   });
   for (ir::Node& node : observed) {
     if (!node.is(Op::Observe)) continue;
-    observed.set_attribute(node, "observer", "min_max");
-    observed.set_attribute(*node.operand(1), "value", ranges[&node]);
+    observed.set_attribute(node, &attrs::Marker::observer, "min_max");
+    observed.set_attribute(*node.operand(1), &attrs::Constant::value, ranges[&node]);
   }
   return observed;
 }

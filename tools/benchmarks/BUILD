@@ -12,3 +12,4 @@ cc_binary(
         "//third_party:benchmark",
     ],
 )
+cc_binary(name = "rb", srcs = ["rb.cc"], deps = ["//runtime"])

@@ -58,13 +58,13 @@ Node* float_sum(const Arguments& args, const Term& a, const Term& b, double alph
   if (a.number) return args->line(b.node, alpha, *a.number);
   if (a.is_data && b.is_data && stay_alike(a, b)) {
     return args->add(
-        {Op::Add, {a.node, b.node}, alpha == 1 ? Attributes() : Attributes{{"alpha", alpha}}});
+        {Op::Add, {a.node, b.node}, attrs::Add{alpha}});
   }
   if (Node* shift = per_channel(args, b); shift && a.is_data)
     return affine(args, a.node, nullptr, args->line(shift, alpha));
   if (Node* shift = per_channel(args, a); shift && b.is_data)
     return affine(args, args->line(b.node, alpha), nullptr, shift);
-  return args->binary("add", a.node, args->line(b.node, alpha));
+  return args->binary(Binary::Add, a.node, args->line(b.node, alpha));
 }
 
 Node* float_product(const Arguments& args, const Term& a, const Term& b) {
@@ -81,13 +81,13 @@ Node* float_product(const Arguments& args, const Term& a, const Term& b) {
       a.is_data && args->depends_on_input(b.node) && !is_gate(result) &&
       (b.is_data ? stay_alike(a, b) : is_gate(b.example) && stay_alike(a, b, 2));
   return has_int8_form ? args->add({Op::Mul, {a.node, b.node}})
-                       : args->binary("mul", a.node, b.node);
+                       : args->binary(Binary::Mul, a.node, b.node);
 }
 
 /// The runtime's `function` of the first two arguments, in the result's type.
-Node* of_both(const Arguments& args, const std::string& function) {
+Node* of_both(const Arguments& args, Binary function) {
   const DType dtype = computed_in(args);
-  Arguments::require(dtype == DType::F32 || (function != "div" && function != "pow"),
+  Arguments::require(dtype == DType::F32 || (function != Binary::Div && function != Binary::Pow),
                      "it has a kernel for float32 alone");
   Node* result =
       args->binary(function, args.value(args.first(), dtype), args.value(args[1], dtype));
@@ -101,19 +101,19 @@ Node* sum(const Arguments& args) {
   const double alpha = args.real("alpha") * (args.name() == "add" ? 1 : -1);
   if (computed_in(args) == DType::F32) return float_sum(args, {args, a}, {args, b}, alpha);
   Node* term = args.value(b, DType::I64);
-  if (alpha != 1) term = args->binary("mul", term, args->scalar(alpha, DType::I64));
-  return args->cast(args->binary("add", args.value(a, DType::I64), term), args.call().dtype);
+  if (alpha != 1) term = args->binary(Binary::Mul, term, args->scalar(alpha, DType::I64));
+  return args->cast(args->binary(Binary::Add, args.value(a, DType::I64), term), args.call().dtype);
 }
 
 Node* product(const Arguments& args) {
-  if (computed_in(args) != DType::F32) return of_both(args, "mul");
+  if (computed_in(args) != DType::F32) return of_both(args, Binary::Mul);
   return float_product(args, {args, args.first()}, {args, args[1]});
 }
 
 Node* negation(const Arguments& args) {
   if (computed_in(args) == DType::F32) return args->line(args.data(), -1);
   return args->cast(
-      args->binary("mul", args.value(args.first(), DType::I64), args->scalar(-1, DType::I64)),
+      args->binary(Binary::Mul, args.value(args.first(), DType::I64), args->scalar(-1, DType::I64)),
       args.call().dtype);
 }
 
@@ -124,47 +124,47 @@ Node* quotient(const Arguments& args) {
   const Term b(args, args[1]);
   if (b.number) {
     return args->pointwise(a.node, sformat("aten::div.Scalar($0, {})", ir::float_text(*b.number)),
-                           "divide", *b.number);
+                           Unary::Divide, *b.number);
   }
   if (Node* divisor = per_channel(args, b); divisor && a.is_data) {
-    return affine(args, a.node, args->pointwise(divisor, "aten::reciprocal($0)", "reciprocal"),
+    return affine(args, a.node, args->pointwise(divisor, "aten::reciprocal($0)", Unary::Reciprocal),
                   nullptr);
   }
-  return args->binary("div", a.node, b.node);
+  return args->binary(Binary::Div, a.node, b.node);
 }
 
 Node* power(const Arguments& args) {
   const std::optional<double> exponent = args.number(args[1]);
-  if (!exponent || args.call().dtype != DType::F32) return of_both(args, "pow");
+  if (!exponent || args.call().dtype != DType::F32) return of_both(args, Binary::Pow);
   Node* x = args.value(args.first(), DType::F32);
-  static const std::map<double, std::string> quick = {
-      {-1, "reciprocal"}, {-0.5, "rsqrt"}, {0.5, "sqrt"}, {2, "square"}};
+  static const std::map<double, Unary> quick = {
+      {-1, Unary::Reciprocal}, {-0.5, Unary::Rsqrt}, {0.5, Unary::Sqrt}, {2, Unary::Square}};
   if (const auto found = quick.find(*exponent); found != quick.end()) {
-    return args->pointwise(x, sformat("aten::{}($0)", found->second), found->second);
+    return args->pointwise(x, sformat("aten::{}($0)", spelled(found->second)), found->second);
   }
-  if (*exponent == 3) return args->binary("mul", args->binary("mul", x, x), x);
+  if (*exponent == 3) return args->binary(Binary::Mul, args->binary(Binary::Mul, x, x), x);
   return args->pointwise(x, sformat("aten::pow.Tensor_Scalar($0, {})", ir::float_text(*exponent)),
-                         "power", *exponent);
+                         Unary::Power, *exponent);
 }
 
 /// addcmul and addcdiv.
 Node* add_combined(const Arguments& args) {
-  Node* term = args->binary(args.name() == "addcmul" ? "mul" : "div", args.data(args["tensor1"]),
+  Node* term = args->binary(args.name() == "addcmul" ? Binary::Mul : Binary::Div, args.data(args["tensor1"]),
                             args.data(args["tensor2"]));
-  return args->binary("add", args.data(), args->line(term, args.real("value")));
+  return args->binary(Binary::Add, args.data(), args->line(term, args.real("value")));
 }
 
 Node* lerp(const Arguments& args) {
-  Node* way = args->binary("add", args.data(args["end"]), args->line(args.data(), -1));
-  return args->binary("add", args.data(),
-                      args->binary("mul", way, args.value(args["weight"], DType::F32)));
+  Node* way = args->binary(Binary::Add, args.data(args["end"]), args->line(args.data(), -1));
+  return args->binary(Binary::Add, args.data(),
+                      args->binary(Binary::Mul, way, args.value(args["weight"], DType::F32)));
 }
 
 Node* comparison(const Arguments& args) {
   const DType dtype =
       args.is_floating(args.first()) || args.is_floating(args[1]) ? DType::F32 : DType::I64;
   Arguments::require(args.tensor()->type().dtype != DType::F64, "it has no kernel for float64");
-  Node* result = args->compare(std::string(args.name()), args.value(args.first(), dtype),
+  Node* result = args->compare(named<Comparison>(args.name()), args.value(args.first(), dtype),
                                args.value(args[1], dtype));
   return args->cast(result, args.call().dtype);
 }
@@ -175,9 +175,9 @@ Node* logic(const Arguments& args) {
   const auto truth = [&](size_t i) {
     return args->cast(args.value(args[i], DType::Bool), DType::I64);
   };
-  if (name.contains("not")) return args->compare("eq", truth(0), args->scalar(0, DType::I64));
-  if (name.contains("xor")) return args->compare("ne", truth(0), truth(1));
-  return args->cast(args->binary(name.contains("and") ? "min" : "max", truth(0), truth(1)),
+  if (name.contains("not")) return args->compare(Comparison::Eq, truth(0), args->scalar(0, DType::I64));
+  if (name.contains("xor")) return args->compare(Comparison::Ne, truth(0), truth(1));
+  return args->cast(args->binary(name.contains("and") ? Binary::Min : Binary::Max, truth(0), truth(1)),
                     DType::Bool);
 }
 
@@ -206,8 +206,8 @@ Importers arithmetic_importers() {
       {{"eq", "ge", "gt", "le", "lt", "ne"}, comparison},
       {{"lerp"}, lerp},
       {{"masked_fill"}, masked_fill},
-      {{"maximum"}, [](Args args) { return of_both(args, "max"); }},
-      {{"minimum"}, [](Args args) { return of_both(args, "min"); }},
+      {{"maximum"}, [](Args args) { return of_both(args, Binary::Max); }},
+      {{"minimum"}, [](Args args) { return of_both(args, Binary::Min); }},
       {{"mul", "multiply"}, product},
       {{"neg"}, negation},
       {{"pow"}, power},

@@ -14,19 +14,12 @@ struct Options {
   bool transposed;
 
   /// Those of the image, whose height is 1 if the convolution has one axis.
-  Attributes of_image() const {
+  attrs::Conv of_image() const {
     const auto last_two = [](const Ints& values, int64_t neutral) {
-      return Ints{values.size() > 1 ? values[values.size() - 2] : neutral, values.back()};
+      return Pair{values.size() > 1 ? values[values.size() - 2] : neutral, values.back()};
     };
-    Attributes attributes = {{"stride", last_two(stride, 1)},
-                             {"padding", last_two(padding, 0)},
-                             {"dilation", last_two(dilation, 1)},
-                             {"groups", groups}};
-    if (transposed) {
-      attributes.set("transposed", int64_t{1});
-      attributes.set("output_padding", last_two(output_padding, 0));
-    }
-    return attributes;
+    return {last_two(stride, 1), last_two(padding, 0), last_two(dilation, 1), groups, transposed,
+            transposed ? std::optional(last_two(output_padding, 0)) : std::nullopt};
   }
 };
 
@@ -39,12 +32,12 @@ std::pair<Node*, Node*> volume_as_images(const Arguments& args, Node* x, Node* w
     const int64_t margin = reach - 1 - options.padding[0];
     x = args->flatten(args->pad_with_zeros(args->unsqueeze(x, 3), 3, 0, stride - 1), 2, 3);
     x = args->pad_with_zeros(x, 2, margin, margin + options.output_padding[0] - (stride - 1));
-    weight = args->add({Op::Flip, {weight}, {{"axis", int64_t{2}}}});
+    weight = args->add({Op::Flip, {weight}, attrs::Axis{2}});
     stride = 1;
   } else {
     x = args->pad_with_zeros(x, 2, options.padding[0], options.padding[0]);
   }
-  x = args->add({Op::Unfold, {x}, {{"axis", int64_t{2}}, {"size", reach}, {"step", stride}}});
+  x = args->add({Op::Unfold, {x}, attrs::Unfold{2, reach, stride}});
   x = args->slice(x, 5, args->size(0), args->size(INT64_MAX), options.dilation[0]);
   // Whole runs of channels are quicker to move, but a group must stay together.
   const bool taps_first = options.groups == 1;
@@ -58,7 +51,7 @@ Node* in_output_order(const Arguments& args, Node* weight, int64_t groups) {
   shape[0] = std::exchange(shape[1], shape[0] / groups) * groups;
   return args->add({Op::Aten,
                     {weight},
-                    {{"call", eval::swap_channel_axes(groups).print()}},
+                    attrs::Call{eval::swap_channel_axes(groups).print()},
                     {DType::F32, shape}});
 }
 

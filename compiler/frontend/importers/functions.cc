@@ -10,15 +10,15 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 /// The call itself, as the runtime's `function`.
-Node* as_function(const Arguments& args, std::string function, double a = 0, double b = 0) {
+Node* as_function(const Arguments& args, Unary function, double a = 0, double b = 0) {
   Arguments::require(args.call().operands.size() == 1, "one of its options is computed");
   Node* x = args.is_floating(args.first()) ? args.data() : args.value(args.first(), DType::F32);
-  return args->pointwise(x, args.call().expr.print(), std::move(function), a, b);
+  return args->pointwise(x, args.call().expr.print(), function, a, b);
 }
 
 Node* of_the_same_name(const Arguments& args) {
   Arguments::require(!args.has("decimals"), "it rounds to decimals");
-  return as_function(args, std::string(args.name()));
+  return as_function(args, named<Unary>(args.name()));
 }
 
 Node* activation(const Arguments& args, Op op) {
@@ -36,8 +36,8 @@ Node* clamp(const Arguments& args) {
   if (args.call().dtype != DType::F32 || !is_fixed(low) || !is_fixed(high)) {
     const DType dtype = computed_in(args);
     Node* x = args.value(args.first(), dtype);
-    if (args.has(low)) x = args->binary("max", x, args.value(args[low], dtype));
-    if (args.has(high)) x = args->binary("min", x, args.value(args[high], dtype));
+    if (args.has(low)) x = args->binary(Binary::Max, x, args.value(args[low], dtype));
+    if (args.has(high)) x = args->binary(Binary::Min, x, args.value(args[high], dtype));
     return args->cast(x, args.call().dtype);
   }
   const double most = args.real_or(high, kInfinity);
@@ -46,7 +46,7 @@ Node* clamp(const Arguments& args) {
     return activation(args, most == 6 ? Op::Relu6 : Op::Relu);
   const std::string call =
       sformat("aten::clamp($0, {}, {})", ir::float_text(least), ir::float_text(most));
-  return args->pointwise(args.data(), call, "clamp", least, most);
+  return args->pointwise(args.data(), call, Unary::Clamp, least, most);
 }
 
 Node* elu(const Arguments& args) {
@@ -59,34 +59,32 @@ Node* elu(const Arguments& args) {
   Arguments::require(stretch > 0, "it mirrors its input");
   const std::string call = sformat("aten::elu($0, {}, {})", ir::float_text(alpha * stretch),
                                    ir::float_text(scale / stretch));
-  return args->pointwise(args->line(args.data(), stretch), call, "elu", alpha * scale,
+  return args->pointwise(args->line(args.data(), stretch), call, Unary::Elu, alpha * scale,
                          scale / stretch);
 }
 
 Node* threshold(const Arguments& args) {
   if (args.real("threshold") == 0 && args.real("value") == 0) return activation(args, Op::Relu);
-  Node* below = args->compare("le", args.data(), args->scalar(args.real("threshold")));
+  Node* below = args->compare(Comparison::Le, args.data(), args->scalar(args.real("threshold")));
   return args->where(below, args->scalar(args.real("value")), args.data());
 }
 
 Node* prelu(const Arguments& args) {
   Nodes sizes(std::max<int64_t>(args.rank() - 1, 0), args->size(1));
   if (!sizes.empty()) sizes[0] = args->size(element_count(args.example(args["weight"])));
-  return args->binary("prelu", args.data(), args->reshape(args.data(args["weight"]), sizes));
+  return args->binary(Binary::Prelu, args.data(), args->reshape(args.data(args["weight"]), sizes));
 }
 
 Node* glu(const Arguments& args) {
   Node* x = args.data();
-  Node* half = args->arithmetic("floordiv", args->size_of(x, args.axis()), args->size(2));
+  Node* half = args->arithmetic(SizeFunction::FloorDiv, args->size_of(x, args.axis()), args->size(2));
   Node* gate = args->pointwise(args->slice(x, args.axis(), half, args->size(INT64_MAX)),
-                               "aten::sigmoid($0)", "sigmoid");
-  return args->binary("mul", args->slice(x, args.axis(), args->size(0), half), gate);
+                               "aten::sigmoid($0)", Unary::Sigmoid);
+  return args->binary(Binary::Mul, args->slice(x, args.axis(), args->size(0), half), gate);
 }
 
 Node* dropout(const Arguments& args) {
-  NodeSpec spec{Op::Dropout, {args.data()}, {{"p", args.real("p")}}};
-  if (args.name() == "feature_dropout") spec.attributes.set("whole_channels", int64_t{1});
-  return args->add(std::move(spec));
+  return args->add({Op::Dropout, {args.data()}, attrs::Dropout{args.real("p"), args.name() == "feature_dropout"}});
 }
 
 }  // namespace
@@ -103,17 +101,17 @@ Importers function_importers() {
       {{"dropout", "feature_dropout"}, dropout},
       {{"gelu"},
        [](Args args) {
-         return as_function(args, args["approximate"].text == "tanh" ? "gelu_tanh" : "gelu");
+         return as_function(args, args["approximate"].text == "tanh" ? Unary::GeluTanh : Unary::Gelu);
        }},
       {{"glu"}, glu},
       {{"leaky_relu"},
-       [](Args args) { return as_function(args, "leaky_relu", args.real("negative_slope")); }},
+       [](Args args) { return as_function(args, Unary::LeakyRelu, args.real("negative_slope")); }},
       {{"prelu"}, prelu},
       {{"relu"}, [](Args args) { return activation(args, Op::Relu); }},
       {{"relu6"}, [](Args args) { return activation(args, Op::Relu6); }},
       {{"softplus"},
        [](Args args) {
-         return as_function(args, "softplus", args.real("beta"), args.real("threshold"));
+         return as_function(args, Unary::Softplus, args.real("beta"), args.real("threshold"));
        }},
       {{"threshold"}, threshold},
   };

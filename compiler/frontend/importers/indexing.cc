@@ -31,8 +31,8 @@ Node* arange(const Arguments& args) {
 Node* triangle(const Arguments& args) {
   Node* x = args.tensor();
   Node* rows = args->count_to(args->size_of(x, args.rank() - 2), 1);
-  Node* diagonal = args->binary("add", rows, args.value(args["diagonal"], DType::I64));
-  Node* kept = args->compare(args.name() == "tril" ? "le" : "ge",
+  Node* diagonal = args->binary(Binary::Add, rows, args.value(args["diagonal"], DType::I64));
+  Node* kept = args->compare(args.name() == "tril" ? Comparison::Le : Comparison::Ge,
                              args->count_to(args->size_of(x, args.rank() - 1)), diagonal);
   return args->where(kept, x, args->scalar(0, args.call().dtype));
 }
@@ -46,7 +46,7 @@ Node* positions(const Arguments& args, const ir::Expr& argument) {
 
 Node* indexed(const Arguments& args, int64_t axis, const Nodes& indices) {
   Arguments::require(indices.size() <= 8, "it has more than 8 indices");
-  NodeSpec spec{Op::Index, {args.tensor()}, {{"axis", axis}}};
+  NodeSpec spec{Op::Index, {args.tensor()}, attrs::Axis{axis}};
   llvm::append_range(spec.operands, indices);
   return args->add(std::move(spec));
 }
@@ -85,7 +85,7 @@ Node* index_select(const Arguments& args) {
 Node* embedding(const Arguments& args) {
   NodeSpec spec{Op::Embedding, {positions(args, args["indices"]), args.parameter("weight")}};
   if (args.integer("padding_idx") >= 0)
-    spec.attributes.set("padding_index", args.integer("padding_idx"));
+    spec.attributes.set(&attrs::Embedding::padding_index, args.integer("padding_idx"));
   return args->add(std::move(spec));
 }
 

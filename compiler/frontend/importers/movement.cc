@@ -68,11 +68,11 @@ Node* slice(const Arguments& args) {
 /// `start` may count from the end.
 Node* piece(const Arguments& args, Node* start, Node* length) {
   if (start->constant_size().value_or(-1) < 0) {
-    Node* wrap = args->arithmetic("mul", args->arithmetic("lt", start, args->size(0)),
+    Node* wrap = args->arithmetic(SizeFunction::Mul, args->arithmetic(SizeFunction::Lt, start, args->size(0)),
                                   args->size_of(args.tensor(), args.axis()));
-    start = args->arithmetic("add", start, wrap);
+    start = args->arithmetic(SizeFunction::Add, start, wrap);
   }
-  return args->slice(args.tensor(), args.axis(), start, args->arithmetic("add", start, length));
+  return args->slice(args.tensor(), args.axis(), start, args->arithmetic(SizeFunction::Add, start, length));
 }
 
 Node* select(const Arguments& args, Node* index) {
@@ -85,22 +85,22 @@ Node* split(const Arguments& args) {
   if (args.name() != "unbind" && args[1].kind == ir::Expr::Kind::List) {
     const Nodes lengths = args.sizes(args.call().names[1]);
     Node* start = args->size(0);
-    for (int64_t i = 0; i < args.item(); ++i) start = args->arithmetic("add", start, lengths[i]);
-    Node* end = args->arithmetic("add", start, lengths[args.item()]);
-    if (args.item() + 1 == args.call().items) args->check(args->arithmetic("eq", end, extent), 1);
+    for (int64_t i = 0; i < args.item(); ++i) start = args->arithmetic(SizeFunction::Add, start, lengths[i]);
+    Node* end = args->arithmetic(SizeFunction::Add, start, lengths[args.item()]);
+    if (args.item() + 1 == args.call().items) args->check(args->arithmetic(SizeFunction::Eq, end, extent), 1);
     return args->slice(args.tensor(), args.axis(), start, end);
   }
   Node* length = args.name() == "unbind" ? args->size(1) : args.size(args[1]);
   if (args.has("chunks")) length = args->ceil_div(extent, length);
   if (args.item() == 0) args->check(args->ceil_div(extent, length), args.call().items);
   if (args.name() == "unbind") return select(args, args->size(args.item()));
-  Node* start = args->arithmetic("mul", length, args->size(args.item()));
-  return args->slice(args.tensor(), args.axis(), start, args->arithmetic("add", start, length));
+  Node* start = args->arithmetic(SizeFunction::Mul, length, args->size(args.item()));
+  return args->slice(args.tensor(), args.axis(), start, args->arithmetic(SizeFunction::Add, start, length));
 }
 
 Node* join_parts(const Arguments& args) {
   const int64_t axis = args.axis("dim", std::ssize(args.call().example));
-  NodeSpec spec{Op::Cat, {}, {{"axis", axis}}};
+  NodeSpec spec{Op::Cat, {}, attrs::Axis{axis}};
   for (const ir::Expr& item : args["tensors"].items) {
     Node* part = args.value(item, args.call().dtype);
     spec.operands.push_back(args.name() == "stack" ? args->unsqueeze(part, axis) : part);
@@ -110,10 +110,10 @@ Node* join_parts(const Arguments& args) {
 
 Node* pad(const Arguments& args) {
   const llvm::StringRef name = args.name();
-  const std::string mode = args.has("mode")                  ? args["mode"].text
-                           : name.starts_with("reflection")  ? "reflect"
-                           : name.starts_with("replication") ? "replicate"
-                                                             : "constant";
+  using ops::PadMode;
+  const PadMode mode = args.has("mode") ? named<PadMode>(args["mode"].text)
+                           : name.starts_with("reflection")  ? PadMode::Reflect
+                           : name.starts_with("replication") ? PadMode::Replicate : PadMode::Constant;
   const Nodes amounts = args.sizes(args.call().names[1]);
   const double value = args.real_or("value", 0);
   Node* x = args.tensor();
@@ -122,12 +122,8 @@ Node* pad(const Arguments& args) {
     if (is_zero(amounts[2 * i]) && is_zero(amounts[2 * i + 1])) continue;
     NodeSpec spec{Op::Pad,
                   {x, amounts[2 * i], amounts[2 * i + 1]},
-                  {{"axis", args.rank() - 1 - i}, {"mode", mode}}};
-    if (value != 0) {
-      spec.attributes.set("value", value);
-      spec.attributes.set(std::string(ir::kFloatReason),
-                          "its input's range may not hold what it pads with");
-    }
+                  attrs::Pad{args.rank() - 1 - i, mode, value}};
+    if (value != 0) spec.attributes.set(attrs::KeptFloat{"its input's range may not hold what it pads with"});
     x = args->add(std::move(spec));
   }
   return x;
@@ -138,23 +134,21 @@ Node* roll(const Arguments& args) {
   Arguments::require(!axes.empty(), "it rolls all axes as one");
   Node* x = args.tensor();
   for (const auto [axis, shift] : llvm::zip(axes, args.sizes("shifts")))
-    x = args->add({Op::Roll, {x, shift}, {{"axis", axis}}});
+    x = args->add({Op::Roll, {x, shift}, attrs::Axis{axis}});
   return x;
 }
 
 Node* flip(const Arguments& args) {
   Node* x = args.tensor();
   for (const int64_t axis : args.axes("dims", args.rank()))
-    x = args->add({Op::Flip, {x}, {{"axis", axis}}});
+    x = args->add({Op::Flip, {x}, attrs::Axis{axis}});
   return x;
 }
 
 Node* unfold(const Arguments& args) {
   return args->add({Op::Unfold,
                     {args.tensor()},
-                    {{"axis", args.axis("dimension")},
-                     {"size", args.integer("size")},
-                     {"step", args.integer("step")}}});
+                    attrs::Unfold{args.axis("dimension"), args.integer("size"), args.integer("step")}});
 }
 
 /// Repeats an axis as a whole, or else each of its entries.
@@ -181,7 +175,7 @@ Node* shuffle(const Arguments& args) {
   Node* x = args.tensor();
   Node* factor = args.size(args[1]);
   const auto over = [&](int64_t axis, Node* divisor) {
-    return args->arithmetic("floordiv", args->size_of(x, axis), divisor);
+    return args->arithmetic(SizeFunction::FloorDiv, args->size_of(x, axis), divisor);
   };
   if (args.name() == "channel_shuffle") {
     return args->flatten(args->transpose(args->unflatten(x, 1, {factor, over(1, factor)}), 1, 2), 1,

@@ -12,7 +12,7 @@ Node* batch_norm(const Arguments& args) {
     return args->add({Op::BatchNorm,
                       {x, args.parameter("weight"), args.parameter("bias"),
                        args.parameter("running_mean"), args.parameter("running_var")},
-                      {{"eps", args.real("eps")}, {"momentum", args.real("momentum")}}});
+                      attrs::BatchNorm{args.real("eps"), args.real("momentum")}});
   });
 }
 
@@ -25,17 +25,17 @@ Node* layer_norm(const Arguments& args) {
   Arguments::require(args.has("weight") || !args.has("bias"), "it has a bias, but no weight");
   return args->add({Op::LayerNorm,
                     {args.data(), args.parameter("weight"), args.parameter("bias")},
-                    {{"axis", first_normalized_axis(args)}, {"eps", args.real("eps")}}});
+                    attrs::LayerNorm{first_normalized_axis(args), args.real("eps")}});
 }
 
 Node* rms_norm(const Arguments& args) {
   Ints axes;
   llvm::append_range(axes, llvm::seq(first_normalized_axis(args), args.rank()));
   Node* power =
-      args->reduce("mean", args->pointwise(args.data(), "aten::square($0)", "square"), axes);
+      args->reduce(Reduction::Mean, args->pointwise(args.data(), "aten::square($0)", Unary::Square), axes);
   power = args->line(power, 1, args.real_or("eps", std::numeric_limits<float>::epsilon()));
-  Node* x = args->binary("mul", args.data(), args->pointwise(power, "aten::rsqrt($0)", "rsqrt"));
-  return args.has("weight") ? args->binary("mul", x, args.data(args["weight"])) : x;
+  Node* x = args->binary(Binary::Mul, args.data(), args->pointwise(power, "aten::rsqrt($0)", Unary::Rsqrt));
+  return args.has("weight") ? args->binary(Binary::Mul, x, args.data(args["weight"])) : x;
 }
 
 /// A layer norm over each group, and then a gain and a shift for each channel.
@@ -44,7 +44,7 @@ Node* group_norm(const Arguments& args) {
   Node* input = args.data();
   Node* groups = args.has("num_groups") ? args.size(args["num_groups"]) : args->size_of(input, 1);
   Node* x = args->reshape(input, {args->size_of(input, 0), groups, args->size(-1)});
-  x = args->add({Op::LayerNorm, {x}, {{"axis", int64_t{2}}, {"eps", args.real("eps")}}});
+  x = args->add({Op::LayerNorm, {x}, attrs::LayerNorm{2, args.real("eps")}});
   x = args->reshape(x, args->sizes_of(input));
   if (!args.has("weight") && !args.has("bias")) return x;
   const auto or_all = [&](std::string_view name, double value) {

@@ -15,7 +15,7 @@ Node* multiply(const Arguments& args, Node* a, Node* b, int64_t depth) {
   }
   NodeSpec spec{Op::MatMul, {a, b}};
   if (depth > kMaxMatMulDepth)
-    spec.attributes.set(std::string(ir::kFloatReason), "its sums are too long for int32");
+    spec.attributes.set(&attrs::KeptFloat::reason, "its sums are too long for int32");
   return args->add(std::move(spec));
 }
 
@@ -36,7 +36,7 @@ Node* product_of(const Arguments& args, const ir::Expr& left, const ir::Expr& ri
 Node* with_bias(const Arguments& args, Node* product, Node* bias) {
   const bool joins = product->is(Op::Linear) && !args->depends_on_input(bias) &&
                      bias->type().shape == Shape{product->type().shape.back()};
-  if (!joins) return args->binary("add", product, bias);
+  if (!joins) return args->binary(Binary::Add, product, bias);
   return args->add({Op::Linear, {&product->input(), product->operand(1), bias}});
 }
 
@@ -140,13 +140,12 @@ Node* attention_weights(const Arguments& args, Node* query, Node* key, Node* sca
   const int64_t last = key->type().rank() - 1;
   if (!scale)
     scale = args->pointwise(args->boxed(args->size_of(key, last), DType::F32), "aten::rsqrt($0)",
-                            "rsqrt");
-  Node* scores = args->binary(
-      "mul", args->add({Op::MatMul, {query, args->transpose(key, last - 1, last)}}), scale);
-  if (offsets) scores = args->binary("add", scores, offsets);
+                            Unary::Rsqrt);
+  Node* scores = args->binary(Binary::Mul, args->add({Op::MatMul, {query, args->transpose(key, last - 1, last)}}), scale);
+  if (offsets) scores = args->binary(Binary::Add, scores, offsets);
   return args->add({Op::Softmax,
                     {scores},
-                    {{"axis", scores->type().rank() - 1}, {"safe", int64_t{offsets != nullptr}}}});
+                    attrs::Softmax{.axis = scores->type().rank() - 1, .safe = offsets != nullptr}});
 }
 
 Node* scaled_dot_product_attention(const Arguments& args) {
@@ -156,7 +155,7 @@ Node* scaled_dot_product_attention(const Arguments& args) {
   Node* offsets = args.has("attn_mask") ? args.tensor(args["attn_mask"]) : nullptr;
   if (args.flag("is_causal")) {
     const auto length = [&](Node* x) { return args->size_of(x, x->type().rank() - 2); };
-    offsets = args->compare("le", args->count_to(length(key)), args->count_to(length(query), 1));
+    offsets = args->compare(Comparison::Le, args->count_to(length(key)), args->count_to(length(query), 1));
   }
   if (offsets && !offsets->type().is_float()) offsets = as_offsets(args, offsets, true);
   Node* scale = args.has("scale") ? args->scalar(args.real("scale")) : nullptr;
@@ -199,7 +198,7 @@ Node* multi_head_attention(const Arguments& args) {
       multi_head(args, {args.data(), args.data(args["key"]), args.data(args["value"])},
                  args.integer("num_head"));
   if (args.item() == 0) return result;
-  return args.flag("average_attn_weights") ? args->squeeze(args->reduce("mean", weights, {1}), {1})
+  return args.flag("average_attn_weights") ? args->squeeze(args->reduce(Reduction::Mean, weights, {1}), {1})
                                            : weights;
 }
 
@@ -211,7 +210,7 @@ Node* encoder_layer(const Arguments& args) {
     const auto normalized = [&](Node* y) {
       return args->add({Op::LayerNorm,
                         {y, of("norm_weight", part), of("norm_bias", part)},
-                        {{"axis", int64_t{2}}, {"eps", args.real("eps")}}});
+                        attrs::LayerNorm{2, args.real("eps")}});
     };
     if (args.flag("norm_first")) return args->add({Op::Add, {x, block(normalized(x))}});
     return normalized(args->add({Op::Add, {x, block(x)}}));
@@ -221,7 +220,7 @@ Node* encoder_layer(const Arguments& args) {
   });
   return residual(attended, 2, [&](Node* x) {
     x = args->add({Op::Linear, {x, of("ffn_weight", 1), of("ffn_bias", 1)}});
-    x = args.flag("use_gelu") ? args->pointwise(x, "aten::gelu($0)", "gelu")
+    x = args.flag("use_gelu") ? args->pointwise(x, "aten::gelu($0)", Unary::Gelu)
                               : args->add({Op::Relu, {x}});
     return args->add({Op::Linear, {x, of("ffn_weight", 2), of("ffn_bias", 2)}});
   });

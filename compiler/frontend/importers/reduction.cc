@@ -25,64 +25,61 @@ Node* summand(const Arguments& args) {
                                                     : args.data();
 }
 
-Node* along(const Arguments& args, const std::string& function, Node* x) {
+Node* along(const Arguments& args, Reduction function, Node* x) {
   return args->reduce(function, x, reduced_axes(args));
 }
 
 Node* mean(const Arguments& args) {
   if (args.rank() != 4 || reduced_axes(args) != Ints{2, 3})
-    return finish(args, along(args, "mean", args.data()));
-  Node* pooled = args->add({Op::AdaptiveAvgPool2d, {args.data()}, {{"size", Ints{1, 1}}}});
+    return finish(args, along(args, Reduction::Mean, args.data()));
+  Node* pooled = args->add({Op::AdaptiveAvgPool2d, {args.data()}, attrs::AdaptivePool{{1, 1}}});
   return args.flag("keepdim") ? pooled : args->flatten(pooled, 1, 3);
 }
 
 Node* extreme(const Arguments& args) {
   const std::string function(args.name().substr(args.name().size() - 3));
-  if (args.has("other")) return args->binary(function, args.data(), args.data(args["other"]));
+  if (args.has("other")) return args->binary(named<Binary>(function), args.data(), args.data(args["other"]));
   const bool finds = args.name().starts_with("arg") || args.item() == 1;
   Arguments::require(!finds || args.has("dim"), "it has a kernel for one axis alone");
-  return finish(args, along(args, finds ? "arg" + function : function, args.data()));
+  return finish(args, along(args, named<Reduction>(finds ? "arg" + function : function), args.data()));
 }
 
 Node* square(const Arguments& args, Node* x) {
-  return args->pointwise(x, "aten::square($0)", "square");
+  return args->pointwise(x, "aten::square($0)", Unary::Square);
 }
-Node* root(const Arguments& args, Node* x) { return args->pointwise(x, "aten::sqrt($0)", "sqrt"); }
+Node* root(const Arguments& args, Node* x) { return args->pointwise(x, "aten::sqrt($0)", Unary::Sqrt); }
 
 Node* norm(const Arguments& args) {
   const double order = args.real_or("ord", args.real_or("p", 2));
-  if (order == 2) return finish(args, root(args, along(args, "sum", square(args, args.data()))));
+  if (order == 2) return finish(args, root(args, along(args, Reduction::Sum, square(args, args.data()))));
   Arguments::require(order == 1 || (order > 0 && std::isinf(order)),
                      "it has a kernel for the orders 1, 2 and infinity");
-  return finish(args, along(args, order == 1 ? "sum" : "max",
-                            args->pointwise(args.data(), "aten::abs($0)", "abs")));
+  return finish(args, along(args, order == 1 ? Reduction::Sum : Reduction::Max,
+                            args->pointwise(args.data(), "aten::abs($0)", Unary::Abs)));
 }
 
 /// var, std, var_mean and std_mean.
 Node* moment(const Arguments& args) {
   Node* x = args.data();
-  Node* centre = along(args, "mean", x);
+  Node* centre = along(args, Reduction::Mean, x);
   if (args.item() == 1) return finish(args, centre);
   Nodes extents;
   for (const int64_t axis : reduced_axes(args)) extents.push_back(args->size_of(x, axis));
   const double correction = args.real_or("correction", args.real_or("unbiased", 1));
   Node* freedom = args->line(args->boxed(args->product(extents), DType::F32), 1, -correction);
-  Node* squares = along(args, "sum", square(args, args->binary("add", x, args->line(centre, -1))));
-  Node* variance = args->binary("div", squares, freedom);
+  Node* squares = along(args, Reduction::Sum, square(args, args->binary(Binary::Add, x, args->line(centre, -1))));
+  Node* variance = args->binary(Binary::Div, squares, freedom);
   return finish(args, args.name().starts_with("std") ? root(args, variance) : variance);
 }
 
 Node* cumsum(const Arguments& args) {
   Node* sums = args->add(
-      {Op::Cumsum, {args.value(args.first(), computed_in(args))}, {{"axis", args.axis()}}});
+      {Op::Cumsum, {args.value(args.first(), computed_in(args))}, attrs::Axis{args.axis()}});
   return args->cast(sums, args.call().dtype);
 }
 
 Node* softmax(const Arguments& args) {
-  NodeSpec spec{Op::Softmax, {args.data()}, {{"axis", args.axis()}}};
-  if (args.name().ends_with("log_softmax")) spec.attributes.set("log", int64_t{1});
-  if (args.name() == "_safe_softmax") spec.attributes.set("safe", int64_t{1});
-  return args->add(std::move(spec));
+  return args->add({Op::Softmax, {args.data()}, attrs::Softmax{.axis = args.axis(), .log = args.name().ends_with("log_softmax"), .safe = args.name() == "_safe_softmax"}});
 }
 
 }  // namespace
@@ -92,12 +89,12 @@ Importers reduction_importers() {
   return {
       {{"all"},
        [](Args args) {
-         return finish(args, along(args, "min",
+         return finish(args, along(args, Reduction::Min,
                                    args->cast(args.value(args.first(), DType::Bool), DType::F32)));
        }},
       {{"any"},
        [](Args args) {
-         return finish(args, along(args, "max",
+         return finish(args, along(args, Reduction::Max,
                                    args->cast(args.value(args.first(), DType::Bool), DType::F32)));
        }},
       {{"amax", "amin", "argmax", "argmin", "max", "min"}, extreme},
@@ -106,7 +103,7 @@ Importers reduction_importers() {
       {{"_log_softmax", "_safe_softmax", "_softmax", "log_softmax", "softmax"}, softmax},
       {{"mean"}, mean},
       {{"std", "std_mean", "var", "var_mean"}, moment},
-      {{"sum"}, [](Args args) { return finish(args, along(args, "sum", summand(args))); }},
+      {{"sum"}, [](Args args) { return finish(args, along(args, Reduction::Sum, summand(args))); }},
   };
 }
 

@@ -10,7 +10,7 @@ namespace {
 using Axes = std::array<int64_t, 2>;
 constexpr int64_t kNoAxis = -1;
 
-Ints pick(const Ints& values, Axes axes, int64_t neutral) {
+Pair pick(const Ints& values, Axes axes, int64_t neutral) {
   return {axes[0] == kNoAxis ? neutral : values[axes[0]],
           axes[1] == kNoAxis ? neutral : values[axes[1]]};
 }
@@ -43,7 +43,7 @@ Node* adaptive(const Arguments& args, const Ints& size) {
   const Op op = args.name().find("max") != std::string_view::npos ? Op::AdaptiveMaxPool2d
                                                                   : Op::AdaptiveAvgPool2d;
   return on_images(args, [&](Node* image, Axes axes) {
-    return args->add({op, {image}, {{"size", pick(size, axes, 0)}}});
+    return args->add({op, {image}, attrs::AdaptivePool{pick(size, axes, 0)}});
   });
 }
 
@@ -53,9 +53,9 @@ Node* adaptive_pool(const Arguments& args) {
   for (int64_t axis = 0; axis < spatial_axes(args); ++axis) {
     const Node* extent = asked.at(asked.size() == 1 ? 0 : axis);
     const bool is_kept =
-        is_extent_of(extent, args.data()) && extent->get<int64_t>("axis") == 2 + axis;
+        is_extent_of(extent, args.data()) && extent->get(&attrs::Axis::axis) == 2 + axis;
     Arguments::require(is_kept || extent->is(Op::SizeConstant), "its size is computed");
-    size.push_back(is_kept ? 0 : extent->get<int64_t>("value"));
+    size.push_back(is_kept ? 0 : extent->get(&attrs::Size::value));
   }
   return adaptive(args, size);
 }
@@ -67,7 +67,7 @@ Node* global_pool(const Arguments& args) {
   const Shape& result = args.call().example;
   const Shape input = args.example(args.first());
   const auto is_own = [&](const Node* size) {
-    return is_extent_of(size, args.data()) && size->get<int64_t>("axis") >= 2;
+    return is_extent_of(size, args.data()) && size->get(&attrs::Axis::axis) >= 2;
   };
   if (!llvm::all_of(window, is_own) || element_count(std::span(result).subspan(2)) != 1 ||
       args.integers("padding", count) != Ints(count) || args.has("divisor_override")) {
@@ -76,12 +76,12 @@ Node* global_pool(const Arguments& args) {
   const auto along = [&](int64_t axis) { return window.at(window.size() == 1 ? 0 : axis - 2); };
   const auto axes = llvm::seq<int64_t>(2, 2 + count);
   if (llvm::any_of(axes, [&](int64_t axis) {
-        return input[along(axis)->get<int64_t>("axis")] != input[axis];
+        return input[along(axis)->get(&attrs::Axis::axis)] != input[axis];
       })) {
     return nullptr;
   }
   for (const int64_t axis : axes)
-    args->check(args->arithmetic("eq", along(axis), args->size_of(args.data(), axis)), 1);
+    args->check(args->arithmetic(SizeFunction::Eq, along(axis), args->size_of(args.data(), axis)), 1);
   return adaptive(args, Ints(count, 1));
 }
 
@@ -97,14 +97,11 @@ Node* pool(const Arguments& args) {
   Node* pooled = on_images(args, [&](Node* image, Axes axes) {
     NodeSpec spec{is_max ? Op::MaxPool2d : Op::AvgPool2d,
                   {image},
-                  {{"kernel", pick(kernel, axes, 1)},
-                   {"stride", pick(stride, axes, 1)},
-                   {"padding", pick(args.integers("padding", count), axes, 0)},
-                   {"ceil_mode", args.integer("ceil_mode")}}};
+                  attrs::Pool{pick(kernel, axes, 1), pick(stride, axes, 1), pick(args.integers("padding", count), axes, 0), args.flag("ceil_mode")}};
     if (is_max) {
-      spec.attributes.set("dilation", pick(args.integers("dilation", count), axes, 1));
+      spec.attributes.set(attrs::MaxPool{pick(args.integers("dilation", count), axes, 1)});
     } else {
-      spec.attributes.set("count_padding", int64_t{overrides || args.flag("count_include_pad")});
+      spec.attributes.set(attrs::AvgPool{overrides || args.flag("count_include_pad")});
     }
     return args->add(std::move(spec));
   });
@@ -135,13 +132,13 @@ std::vector<double> scale_factors(const Arguments& args) {
 Node* resize(const Arguments& args) {
   const llvm::StringRef name = args.name();
   NodeSpec kind{name.contains("nearest") ? Op::UpsampleNearest2d : Op::UpsampleBilinear2d};
-  if (name.contains("exact")) kind.attributes.set("exact", int64_t{1});
+  if (name.contains("exact")) kind.attributes.set(&attrs::Resize::exact, true);
   if (args.has("align_corners"))
-    kind.attributes.set("align_corners", args.integer("align_corners"));
+    kind.attributes.set(&attrs::Resize::align_corners, args.flag("align_corners"));
   if (name.contains("cubic") || name.ends_with("_aa")) {
     kind.op = Op::UpsampleFiltered2d;
-    kind.attributes.set("cubic", int64_t{name.contains("cubic")});
-    kind.attributes.set("antialias", int64_t{name.ends_with("_aa")});
+    kind.attributes.set(&attrs::Resize::cubic, name.contains("cubic"));
+    kind.attributes.set(&attrs::Resize::antialias, name.ends_with("_aa"));
   }
   const std::vector<double> scales = scale_factors(args);
   return on_images(args, [&](Node* image, Axes axes) {
@@ -152,12 +149,24 @@ Node* resize(const Arguments& args) {
         spec.operands.push_back(axes[i] == kNoAxis ? args->size_of(image, 2 + i)
                                                    : args.sizes("output_size").at(axes[i]));
       } else {
-        spec.attributes.set(i == 0 ? "scale_h" : "scale_w",
+        spec.attributes.set(i == 0 ? &attrs::Resize::scale_h : &attrs::Resize::scale_w,
                             axes[i] == kNoAxis ? 1.0 : scales.at(axes[i]));
       }
     }
     return args->add(std::move(spec));
   });
+}
+
+Node* grid_sample(const Arguments& args) {
+  constexpr int64_t kNearest = 1;  // ATen's number for it; bilinear is 0, and bicubic 2.
+  const int64_t mode = args.integer("interpolation_mode");
+  Arguments::require(args.rank() == 4 && mode <= kNearest,
+                     "it has a kernel for bilinear and nearest samples of images");
+  return args->add({Op::GridSample,
+                    {args.data(), args.data(args["grid"])},
+                    attrs::GridSample{mode == kNearest,
+                                      static_cast<ops::GridPadding>(args.integer("padding_mode")),
+                                      args.flag("align_corners")}});
 }
 
 }  // namespace
@@ -170,6 +179,7 @@ Importers spatial_importers() {
       {{"avg_pool1d", "avg_pool2d", "avg_pool3d", "max_pool1d", "max_pool2d", "max_pool3d",
         "max_pool1d_with_indices", "max_pool2d_with_indices", "max_pool3d_with_indices"},
        pool},
+      {{"grid_sampler", "grid_sampler_2d"}, grid_sample},
       {{"upsample_nearest1d", "upsample_nearest2d", "upsample_nearest3d",
         "_upsample_nearest_exact1d", "_upsample_nearest_exact2d", "_upsample_nearest_exact3d",
         "upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d",

@@ -42,24 +42,27 @@ struct Tiles {
 
 /// Copies the words of `count` pixels into the panel, which is [tile of words][pixel][64 bytes].
 /// What it lacks of a whole tile is zeros, so the weights beyond a block's last count for nothing.
-inline void gather_panel(const GemmArgs& args, const std::byte* const* pixels, int64_t count) {
-  for (int64_t word = 0, run = 0; word < args.words; word += run) {
-    const int64_t most = std::min(args.words - word, kTileWords - word % kTileWords);
-    const int32_t offset = args.offsets[word];
-    for (run = 1; run < most && args.offsets[word + run] == offset + 4 * run;) ++run;
-    uint8_t* to = as<uint8_t>(args.panel) +
-                  (word / kTileWords * kTilePixels * kTileWords + word % kTileWords) * 4;
-    for (int64_t p = 0; p < count; ++p, to += kBytes) {
-      const U8 bytes = load_some(kU8, as<uint8_t>(pixels[p]) + offset, 4 * run);
-      store_some(bytes, kU8, to, word % kTileWords == 0 ? kBytes : 4 * run);
+inline void gather_panel(const GemmArgs& args, const Region& region, const std::byte* const* pixels, int64_t count) {
+  for (const Segment& segment : region.segments) {
+    for (int64_t done = 0, run = 0; done < segment.words; done += run) {
+      const int64_t word = segment.first_word + done;
+      run = std::min(segment.words - done, kTileWords - word % kTileWords);
+      uint8_t* to = as<uint8_t>(args.panel) +
+                    (word / kTileWords * kTilePixels * kTileWords + word % kTileWords) * 4;
+      for (int64_t p = 0; p < count; ++p, to += kBytes) {
+        const U8 bytes = load_some(kU8, as<uint8_t>(pixels[p]) + segment.offset + 4 * done, 4 * run);
+        store_some(bytes, kU8, to, word % kTileWords == 0 ? kBytes : 4 * run);
+      }
     }
   }
 }
 
-/// Two tiles of pixels, or the first alone, times the two tiles of one block of channels.
+/// Two tiles of pixels, or the first alone, times two tiles of channels from `channel` on. `weights`
+/// are theirs, within a block of `vectors`.
 template <bool Both>
-HWY_INLINE void multiply_tiles(const GemmArgs& args, int64_t channel, Row (&sums)[kTilePixels]) {
+HWY_INLINE void multiply_tiles(const GemmArgs& args, int64_t channel, const std::byte* weights, int64_t vectors, I32 (&sums)[kTilePixels][2]) {
   const int32_t* bias = args.out.bias + channel;
+  const int64_t word_bytes = vectors * kBytes;
   Tiles::load<0>(bias, 0);
   Tiles::load<1>(bias + kLanes, 0);
   if constexpr (Both) {
@@ -68,11 +71,10 @@ HWY_INLINE void multiply_tiles(const GemmArgs& args, int64_t channel, Row (&sums
   }
   for (int64_t word = 0; word < args.words; word += kTileWords) {
     const std::byte* pixels = args.panel + word * kTilePixels * 4;
-    const std::byte* weights = args.weights + (channel * args.words + word * kBlock) * 4;
     Tiles::load<4>(pixels, kBytes);
-    Tiles::load<6>(weights, 2 * kBytes);
+    Tiles::load<6>(weights + word * word_bytes, word_bytes);
     Tiles::multiply<0, 4, 6>();
-    Tiles::load<7>(weights + kBytes, 2 * kBytes);
+    Tiles::load<7>(weights + word * word_bytes + kBytes, word_bytes);
     Tiles::multiply<1, 4, 7>();
     if constexpr (Both) {
       Tiles::load<5>(pixels + 16 * kBytes, kBytes);
@@ -80,32 +82,39 @@ HWY_INLINE void multiply_tiles(const GemmArgs& args, int64_t channel, Row (&sums
       Tiles::multiply<3, 5, 7>();
     }
   }
-  Tiles::store<0>(&sums[0].low, sizeof(Row));
-  Tiles::store<1>(&sums[0].high, sizeof(Row));
+  Tiles::store<0>(&sums[0][0], sizeof sums[0]);
+  Tiles::store<1>(&sums[0][1], sizeof sums[0]);
   if constexpr (Both) {
-    Tiles::store<2>(&sums[16].low, sizeof(Row));
-    Tiles::store<3>(&sums[16].high, sizeof(Row));
+    Tiles::store<2>(&sums[16][0], sizeof sums[0]);
+    Tiles::store<3>(&sums[16][1], sizeof sums[0]);
   }
 }
 
 inline void gemm_on_tiles(const GemmArgs& args) {
   // A tile that is mostly empty costs as much as a full one.
   const bool of_bytes = args.product == Product::PairSafeBytes || args.product == Product::AnyBytes;
-  if (!of_bytes || args.words < kTileWords / 2 || args.pixel_count < 4) return gemm(args);
+  const Region& region = args.regions[0];
+  const int64_t total = region.rows * region.columns;
+  const bool has_every_tap = args.regions.size() == 1 && region.words == args.words && region.bias == 0;
+  if (!of_bytes || !has_every_tap || args.words < kTileWords / 2 || total < 4) return gemm(args);
   static constexpr TileConfig kConfig;
   Tiles::configure(kConfig);
-  const Writer writer(args.out);
-  for (int64_t first = 0; first < args.pixel_count; first += kTilePixels) {
-    const int64_t count = std::min(kTilePixels, args.pixel_count - first);
-    gather_panel(args, args.pixels + first, count);
-    for (int64_t channel = 0; channel < args.out.channels; channel += kBlock) {
-      Row sums[kTilePixels];
-      count > 16 ? multiply_tiles<true>(args, channel, sums)
-                 : multiply_tiles<false>(args, channel, sums);
-      for (int64_t p = 0; p < count; p += 2) {
-        const int64_t next = std::min(p + 1, count - 1);
-        writer.write(channel, first + p, sums[p], first + next, sums[next]);
-      }
+  const Writer write = writer_for<2>(args.out);
+  PixelWalk walk(args, region);
+  for (int64_t first = 0; first < total; first += kTilePixels) {
+    const int64_t count = std::min(kTilePixels, total - first);
+    const std::byte* inputs[kTilePixels];
+    int64_t pixels[kTilePixels];
+    walk.take(count, inputs, pixels);
+    gather_panel(args, region, inputs, count);
+    for (int64_t channel = 0; channel < args.out.channels; channel += 2 * kLanes) {
+      const int64_t block = channel / kBlock * kBlock;
+      const int64_t vectors = ceil_div(std::min(args.out.channels - block, kBlock), kLanes);
+      const std::byte* weights = args.weights + (block * args.words + channel - block) * 4;
+      I32 sums[kTilePixels][2];
+      count > 16 ? multiply_tiles<true>(args, channel, weights, vectors, sums)
+                 : multiply_tiles<false>(args, channel, weights, vectors, sums);
+      write(args.out, sums[0], pixels, count, channel);
     }
   }
   Tiles::release();  // Or every switch of threads would save them.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/kernels/simd/products.h"
+#include "runtime/kernels/simd/writer.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
@@ -12,9 +13,9 @@ template <class Step>
 HWY_INLINE void add_words(I32 (&sums)[4], int part, U8 front, U8 back, const std::byte* weights) {
   const I16 a = hn::BitCast(kI16, front);
   const I16 b = hn::BitCast(kI16, back);
-  sums[part] = Step::step(sums[part], hn::BitCast(kI32, hn::InterleaveLower(kI16, a, b)),
+  sums[part] = step_from<Step>(sums[part], hn::BitCast(kI32, hn::InterleaveLower(kI16, a, b)),
                           weights + part * kBytes);
-  sums[part + 1] = Step::step(sums[part + 1], hn::BitCast(kI32, hn::InterleaveUpper(kI16, a, b)),
+  sums[part + 1] = step_from<Step>(sums[part + 1], hn::BitCast(kI32, hn::InterleaveUpper(kI16, a, b)),
                               weights + (part + 1) * kBytes);
 }
 
@@ -60,6 +61,7 @@ HWY_NOINLINE void depthwise_with(const DepthwiseArgs& arguments) {
       arguments;  // A copy, which no store of bytes can be thought to change.
   const Destination& out = args.out;
   const Narrower narrow(out.epilogue->stage);
+  const bool has_post_ops = !out.epilogue->post_ops.empty();
   const int64_t taps = Taps ? Taps : args.taps;
   const int64_t quads = ceil_div(taps, 4);
   int32_t known_offsets[Taps + 1];
@@ -91,7 +93,12 @@ HWY_NOINLINE void depthwise_with(const DepthwiseArgs& arguments) {
         if constexpr (std::is_same_v<Result, float>) {
           store_block(scaled, out.epilogue->interval, out.channels - c, to);
         } else {
-          store_some(narrow.within_lanes(scaled), kU8, to, out.channels - c);
+          U8 bytes = narrow.within_lanes(scaled);
+          if (has_post_ops) {
+            const int64_t at = (y * args.columns + x) * out.residual_stride + c;
+            bytes = apply_post_ops<4>(*out.epilogue, bytes, {out.residual ? out.residual + at : nullptr}, out.channels - c);
+          }
+          store_some(bytes, kU8, to, out.channels - c);
         }
       }
     }

@@ -150,10 +150,46 @@ HWY_INLINE U8 look_up_among(const uint8_t* table, U8 index) {
   }
 }
 
-inline void look_up(const uint8_t* in, int64_t count, const uint8_t* table, uint8_t* out) {
-  for (int64_t i = 0; i < count; i += kBytes) {
-    store_some(look_up_among<256>(table, load_some(kU8, in + i, count - i)), kU8, out + i,
-               count - i);
+/// VBMI, which AVX-512 has had since Ice Lake and Zen 4.
+inline bool has_byte_permute() {
+#ifdef QATC_AVX512_VNNI
+  return __builtin_cpu_supports("avx512vbmi") != 0;
+#else
+  return false;
+#endif
+}
+
+class ByteTable {
+ public:
+  HWY_INLINE explicit ByteTable(const uint8_t* entries) : entries_(entries) {}
+
+  HWY_INLINE U8 operator()(U8 index) const {
+#ifdef QATC_AVX512_VNNI
+    if (permutes_) {
+      return hn::IfThenElse(hn::TestBit(index, hn::Set(kU8, 128)), among_128(entries_ + 128, index),
+                            among_128(entries_, index));
+    }
+#endif
+    return look_up_among<256>(entries_, index);
+  }
+
+ private:
+#ifdef QATC_AVX512_VNNI
+  static HWY_INLINE U8 among_128(const uint8_t* entries, U8 index) {
+    asm volatile("vpermi2b %2, %1, %0" : "+v"(index.raw) : "v"(hn::LoadU(kU8, entries).raw), "vm"(hn::LoadU(kU8, entries + kBytes).raw));
+    return index;
+  }
+
+  bool permutes_ = has_byte_permute();
+#endif
+  const uint8_t* entries_;
+};
+
+inline void look_up(const uint8_t* in, int64_t rows, int64_t columns, const Table& entries, uint8_t* out, int64_t out_stride) {
+  const ByteTable table(entries.data());
+  for (int64_t r = 0; r < rows; ++r, in += columns) {
+    for (int64_t c = 0; c < columns; c += kBytes)
+      store_some(table(load_some(kU8, in + c, columns - c)), kU8, out + r * out_stride + c, columns - c);
   }
 }
 

@@ -1,79 +1,149 @@
 #pragma once
 
+#include "runtime/kernels/simd/products.h"
 #include "runtime/kernels/simd/writer.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
 
-/// Sweeps the pixels past one panel of channels, whose weights stay in the first-level cache.
-template <class Step>
-struct GemmPanel {
-  const GemmArgs& args;
-  const Writer& writer;
-  int64_t first_channel, end_channel;
-  Prefetcher prefetcher;
+/// Walks the pixels of a region, row by row.
+class PixelWalk {
+ public:
+  HWY_INLINE PixelWalk(const GemmArgs& args, const Region& region)
+      : args_(args), columns_(region.columns), input_(region.input), pixel_(region.first_pixel) {}
 
-  template <int Rows>
-  HWY_INLINE void run(int64_t first) {
-    const std::byte* pixels[Rows];
-    QATC_UNROLL
-    for (int r = 0; r < Rows; ++r) pixels[r] = args.pixels[first + r];
-    const std::byte* weights = args.weights + first_channel * args.words * 4;
-    const int32_t* const end = args.offsets + args.words;
-
-    for (int64_t channel = first_channel; channel < end_channel; channel += kBlock) {
-      Row sums[Rows];
+  HWY_INLINE void take(int64_t count, const std::byte** inputs, int64_t* pixels) {
+    const int64_t step = args_.column_step;
+    if (x_ + count < columns_) {
       QATC_UNROLL
-      for (Row& sum : sums) sum = writer.bias(channel);
-      const int32_t* offset = args.offsets;
-      do {
-        accumulate<Step>(sums, pixels, *offset, weights);
-        weights += 2 * kBytes;
-        prefetcher.step();
-      } while (++offset != end);
-      Row stored[Rows];
-      park(sums, stored);
-      write(stored, first, channel);
+      for (int64_t i = 0; i < count; ++i) {
+        inputs[i] = args_.input + input_ + (x_ + i) * step;
+        pixels[i] = pixel_ + x_ + i;
+      }
+      x_ += count;
+      return;
+    }
+    QATC_UNROLL
+    for (int64_t i = 0; i < count; ++i) {
+      inputs[i] = args_.input + input_ + x_ * step;
+      pixels[i] = pixel_ + x_;
+      const bool wraps = ++x_ == columns_;
+      x_ = wraps ? 0 : x_;
+      input_ += wraps ? args_.row_step : 0;
+      pixel_ += wraps ? args_.out_width : 0;
     }
   }
 
+ private:
+  const GemmArgs& args_;
+  int64_t columns_;
+  int64_t input_, pixel_;  // Of the present row's first pixel.
+  int64_t x_ = 0;
+};
+
+/// Sweeps the pixels of a region past a panel of blocks, whose weights stay in the cache.
+template <class Step, int Vectors>
+struct GemmPanel {
+  static constexpr int64_t kWordBytes = Vectors * kBytes;
+
+  const GemmArgs& args;
+  const Region& region;
+  Writer write;
+  int64_t first_channel, end_channel;
+  Prefetcher& prefetcher;
+  PixelWalk walk;
+
   template <int Rows>
-  HWY_INLINE void write(const Row (&sums)[Rows], int64_t first, int64_t channel) const {
-    if constexpr (std::is_same_v<Step, FloatWords>) {
+  HWY_INLINE void run(int64_t /*first*/) {
+    const std::byte* inputs[Rows];
+    int64_t pixels[Rows];
+    walk.take(Rows, inputs, pixels);
+    for (int64_t channel = first_channel; channel < end_channel; channel += Vectors * kLanes) {
+      I32 sums[Rows][written_vectors(Vectors)];
+      multiply(inputs, channel, sums);
+      write(args.out, sums[0], pixels, Rows, channel);
+    }
+  }
+
+  /// Not inlined, so that the registers are this loop's alone.
+  template <int Rows>
+  HWY_NOINLINE void multiply(const std::byte* const (&starts)[Rows], int64_t channel,
+                             I32 (&result)[Rows][written_vectors(Vectors)]) {
+    const std::byte* inputs[Rows];
+    I32 sums[Rows][Vectors];
+    const int32_t* bias = args.out.bias + region.bias + channel;
+    QATC_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      inputs[r] = starts[r];
       QATC_UNROLL
-      for (int r = 0; r < Rows; ++r) writer.write_floats(channel, first + r, sums[r]);
-    } else {
+      for (int v = 0; v < Vectors; ++v) sums[r][v] = load_words(bias + v * kLanes);
+    }
+    const std::byte* const block = args.weights + channel * args.words * 4;
+    Prefetcher ahead = prefetcher;
+    const Segment* segment = region.segments.data();
+    const Segment* const last = &region.segments.back();
+    do {
+      const std::byte* weights = block + segment->first_word * kWordBytes;
+      int64_t offset = segment->offset;
+      const int64_t end = offset + 4 * int64_t{segment->words};
+      do {
+        accumulate<Step>(sums, inputs, offset, weights);
+        weights += kWordBytes;
+        ahead.step();
+        offset += 4;
+      } while (offset != end);
+    } while (segment++ != last);
+    prefetcher = ahead;
+    QATC_UNROLL
+    for (int r = 0; r < Rows; ++r) {
       QATC_UNROLL
-      for (int r = 0; r < Rows; r += 2) {
-        const int next = r + 1 < Rows ? r + 1 : r;
-        writer.write(channel, first + r, sums[r], first + next, sums[next]);
-      }
+      for (int v = 0; v < Vectors; ++v) result[r][v] = sums[r][v];
     }
   }
 };
 
-template <class Step, int Rows>
-HWY_NOINLINE void gemm_with(const GemmArgs& args) {
-  constexpr int64_t kPanelBytes = 16 << 10;
-  const int64_t block_bytes = args.words * 2 * kBytes;
-  const int64_t blocks = std::max<int64_t>(kPanelBytes / block_bytes, 1);
-  const int64_t steps = ceil_div(args.pixel_count, Rows) * blocks * args.words;
-  const Writer writer(args.out);
-  for (int64_t channel = 0; channel < args.out.channels; channel += blocks * kBlock) {
-    const int64_t end = std::min(channel + blocks * kBlock, args.out.channels);
-    const std::byte* next = args.weights + ceil_div(end, kBlock) * block_bytes;
-    GemmPanel<Step> panel{args, writer, channel, end, {next, blocks * block_bytes, steps}};
-    for_each_run<Rows>(args.pixel_count, panel);
+template <class Step, int Vectors>
+HWY_NOINLINE void gemm_panel(const GemmArgs& args, int64_t channel, int64_t end) {
+  constexpr int kRows = std::min(most_rows(Vectors), Step::kMostRows);
+  constexpr int kWritten = written_vectors(Vectors);
+  const int64_t blocks = ceil_div(end - channel, Vectors * kLanes);
+  const int64_t bytes = blocks * args.words * Vectors * kBytes;
+  int64_t steps = 0;
+  for (const Region& region : args.regions)
+    steps += ceil_div(region.rows * region.columns, kRows) * blocks * region.words;
+  Prefetcher prefetcher(args.weights + channel * args.words * 4 + bytes, bytes, steps);
+  const Writer write = std::is_same_v<Step, FloatWords> ? write_floats<kWritten, true>
+                                                        : writer_for<kWritten>(args.out);
+  for (const Region& region : args.regions) {
+    GemmPanel<Step, Vectors> panel{args, region, write, channel, end, prefetcher, {args, region}};
+    for_each_run<kRows>(region.rows * region.columns, panel);
   }
 }
 
-inline void gemm(const GemmArgs& args) {
-  if (args.product == Product::Floats) return gemm_with<FloatWords, 4>(args);
-  if (args.product == Product::Shorts) return gemm_with<Shorts, kMaxRows>(args);
-  if (kHasDotProduct || args.product == Product::PairSafeBytes) {
-    return gemm_with<PairSafeBytes, kMaxRows>(args);
+template <class Step, int Vectors = kBlockVectors - 1>
+HWY_INLINE void gemm_last_block(const GemmArgs& args, int64_t channel) {
+  if constexpr (Vectors > 0) {
+    if (args.out.channels - channel > (Vectors - 1) * kLanes)
+      return gemm_panel<Step, Vectors>(args, channel, args.out.channels);
+    gemm_last_block<Step, Vectors - 1>(args, channel);
   }
-  if constexpr (!kHasDotProduct) gemm_with<AnyBytes, 2>(args);
+}
+
+template <class Step>
+void gemm_with(const GemmArgs& args) {
+  constexpr int64_t kPanelBytes = 16 << 10;
+  const int64_t panel = std::max<int64_t>(kPanelBytes / (args.words * kBlock * 4), 1) * kBlock;
+  const int64_t whole = round_up(args.out.channels, kLanes) / kBlock * kBlock;
+  for (int64_t channel = 0; channel < whole; channel += panel)
+    gemm_panel<Step, kBlockVectors>(args, channel, std::min(channel + panel, whole));
+  gemm_last_block<Step>(args, whole);
+}
+
+inline void gemm(const GemmArgs& args) {
+  if (args.product == Product::Floats) return gemm_with<FloatWords>(args);
+  if (args.product == Product::Shorts) return gemm_with<Shorts>(args);
+  if (kHasDotProduct || args.product == Product::PairSafeBytes) return gemm_with<PairSafeBytes>(args);
+  if constexpr (!kHasDotProduct) gemm_with<AnyBytes>(args);
 }
 
 }  // namespace qatc::runtime::QATC_ISA

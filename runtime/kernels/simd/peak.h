@@ -6,27 +6,50 @@ HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
 
 /// A full register tile on operands that never leave the first-level cache, with nothing around it.
-template <class Step>
-HWY_NOINLINE void spin(int64_t rounds) {
-  alignas(kCacheLine) std::byte operands[2 * kBytes] = {};
-  const std::byte* pixels[kMaxRows];
-  Row sums[kMaxRows];
+template <class Step, bool Paired = false>
+HWY_NOINLINE int64_t spin(int64_t rounds, int64_t products_in_word) {
+  constexpr int kRows = std::min(most_rows(kBlockVectors) - (Paired ? 1 : 0), Step::kMostRows);
+  alignas(kCacheLine) std::byte operands[4 * kBlockVectors * kBytes] = {};
+  const std::byte* pixels[kRows];
+  I32 sums[kRows][kBlockVectors];
   QATC_UNROLL
-  for (int r = 0; r < kMaxRows; ++r) {
-    pixels[r] = operands + 4 * r;
-    sums[r] = {hn::Zero(kI32), hn::Zero(kI32)};
+  for (int r = 0; r < kRows; ++r) {
+    pixels[r] = operands + 16 * r;
+    QATC_UNROLL
+    for (I32& sum : sums[r]) sum = hn::Zero(kI32);
   }
-  _Pragma("GCC unroll 4") for (int64_t round = 0; round < rounds; ++round) {
+  for (int64_t round = 0; round < rounds; ++round) {
     asm volatile("" : "+m"(operands));
-    accumulate<Step>(sums, pixels, 0, operands);
+    if constexpr (Paired) {
+      accumulate_paired(sums, pixels, 0, operands);
+    } else {
+      accumulate<Step>(sums, pixels, 0, operands);
+    }
   }
-  Row stored[kMaxRows];
-  park(sums, stored);
+  I32 stored[kRows][kBlockVectors];
+  QATC_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    QATC_UNROLL
+    for (int v = 0; v < kBlockVectors; ++v) stored[r][v] = sums[r][v];
+  }
+  asm volatile("" : "+m"(stored));
+  return rounds * kRows * kBlock * products_in_word;
 }
 
-inline int64_t peak(bool of_shorts, int64_t rounds) {
-  of_shorts ? spin<Shorts>(rounds) : spin<PairSafeBytes>(rounds);
-  return rounds * kMaxRows * kBlock * (of_shorts ? 2 : 4);
+inline int64_t peak(Product product, int64_t rounds) {
+  switch (product) {
+    case Product::PairSafeBytes:
+      return spin<PairSafeBytes>(rounds, 4);
+    case Product::AnyBytes:
+      return spin<AnyBytes>(rounds, 4);
+    case Product::Shorts:
+      return spin<Shorts>(rounds, 2);
+    case Product::PairedShorts:
+      return spin<Shorts, true>(rounds, 8);
+    case Product::Floats:
+      break;
+  }
+  return spin<FloatWords>(rounds, 1);
 }
 
 }  // namespace qatc::runtime::QATC_ISA

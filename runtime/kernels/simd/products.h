@@ -1,5 +1,5 @@
 // The multiply-accumulate steps, and the register tile that the matrix products are made of.
-// Each step adds the products within 32-bit words of `a` and the vector at `w` to the lanes of
+// Each step adds the products within 32-bit words of `a` and `w` to the lanes of
 // `sum`, and wraps.
 #pragma once
 
@@ -8,13 +8,14 @@
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
 
-/// Output channels of a register tile, and its largest number of pixels.
-constexpr int64_t kBlock = 2 * kLanes;
-#if HWY_ARCH_ARM || HWY_TARGET <= HWY_AVX3
-constexpr int kMaxRows = 8;  // Of 32 vector registers; the pixels' addresses are what runs out.
-#else
-constexpr int kMaxRows = 6;
-#endif
+constexpr bool kHas32Registers = HWY_ARCH_ARM || HWY_TARGET <= HWY_AVX3;
+
+/// The vectors and the output channels of a whole register tile.
+constexpr int kBlockVectors = kHas32Registers ? 4 : 2;
+constexpr int64_t kBlock = kBlockVectors * kLanes;
+
+/// The most pixels of a tile that is `vectors` wide. Past 8, their addresses are what runs out.
+constexpr int most_rows(int vectors) { return vectors < kBlockVectors ? 8 : 6; }
 
 #ifdef QATC_AMX
 constexpr bool kHasTiles = true;
@@ -41,16 +42,18 @@ constexpr bool kHasDotProduct = true;
 constexpr int32_t kInputOffset = 0;
 
 struct AnyBytes {
-  static HWY_INLINE I32 step(I32 sum, I32 a, const std::byte* w) {
-    QATC_VNNI(vpdpbusd, sum.raw, a.raw, load_words(w).raw);
+  static constexpr int kMostRows = 8;
+  static HWY_INLINE I32 step(I32 sum, I32 a, I32 w) {
+    QATC_VNNI(vpdpbusd, sum.raw, a.raw, w.raw);
     return sum;
   }
 };
 using PairSafeBytes = AnyBytes;
 
 struct Shorts {
-  static HWY_INLINE I32 step(I32 sum, I32 a, const std::byte* w) {
-    QATC_VNNI(vpdpwssd, sum.raw, a.raw, load_words(w).raw);
+  static constexpr int kMostRows = 8;
+  static HWY_INLINE I32 step(I32 sum, I32 a, I32 w) {
+    QATC_VNNI(vpdpwssd, sum.raw, a.raw, w.raw);
     return sum;
   }
 };
@@ -58,9 +61,10 @@ struct Shorts {
 #else
 
 struct Shorts {
-  static HWY_INLINE I32 step(I32 sum, I32 a, const std::byte* w) {
+  static constexpr int kMostRows = 8;
+  static HWY_INLINE I32 step(I32 sum, I32 a, I32 w) {
     return add_now(
-        sum, hn::WidenMulPairwiseAdd(kI32, hn::BitCast(kI16, a), hn::BitCast(kI16, load_words(w))));
+        sum, hn::WidenMulPairwiseAdd(kI32, hn::BitCast(kI16, a), hn::BitCast(kI16, w)));
   }
 };
 
@@ -71,9 +75,10 @@ constexpr bool kHasDotProduct = true;
 constexpr int32_t kInputOffset = 128;
 
 struct AnyBytes {
-  static HWY_INLINE I32 step(I32 sum, I32 a, const std::byte* w) {
+  static constexpr int kMostRows = 8;
+  static HWY_INLINE I32 step(I32 sum, I32 a, I32 w) {
     const auto moved = hn::Xor(hn::BitCast(kI8, a), hn::Set(kI8, -128));
-    return hn::SumOfMulQuadAccumulate(kI32, moved, hn::BitCast(kI8, load_words(w)), sum);
+    return hn::SumOfMulQuadAccumulate(kI32, moved, hn::BitCast(kI8, w), sum);
   }
 };
 using PairSafeBytes = AnyBytes;
@@ -85,25 +90,29 @@ constexpr int32_t kInputOffset = 0;
 
 /// Widens both sides to int16 first.
 struct AnyBytes {
-  static HWY_INLINE I32 step(I32 sum, I32 a, const std::byte* w) {
-    return hn::SumOfMulQuadAccumulate(kI32, hn::BitCast(kU8, a), hn::BitCast(kI8, load_words(w)),
+  static constexpr int kMostRows = 2;
+  static HWY_INLINE I32 step(I32 sum, I32 a, I32 w) {
+    return hn::SumOfMulQuadAccumulate(kI32, hn::BitCast(kU8, a), hn::BitCast(kI8, w),
                                       sum);
   }
 };
 
 /// vpmaddubsw saturates, but never on pair-safe weights.
 struct PairSafeBytes {
-  static HWY_INLINE I32 step(I32 sum, I32 a, const std::byte* w) {
-#if HWY_TARGET == HWY_AVX2
-    // Reading the weights anew for each pixel frees the two registers that a tile of six lacks.
-    I16 pairs;
-    asm volatile("vpmaddubsw %2, %1, %0" : "=x"(pairs.raw) : "x"(a.raw), "m"(*as<__m256i_u>(w)));
-#else
-    const I16 pairs =
-        hn::SatWidenMulPairwiseAdd(kI16, hn::BitCast(kU8, a), hn::BitCast(kI8, load_words(w)));
-#endif
+  static constexpr int kMostRows = 8;
+  static HWY_INLINE I32 step(I32 sum, I32 a, I32 w) {
+    const I16 pairs = hn::SatWidenMulPairwiseAdd(kI16, hn::BitCast(kU8, a), hn::BitCast(kI8, w));
     return add_now(sum, hn::WidenMulPairwiseAdd(kI32, pairs, hn::Set(kI16, 1)));
   }
+
+#if HWY_TARGET == HWY_AVX2
+  /// Reading the weights anew for each pixel frees the two registers that a tile of six lacks.
+  static HWY_INLINE I32 step(I32 sum, I32 a, const std::byte* w) {
+    I16 pairs;
+    asm volatile("vpmaddubsw %2, %1, %0" : "=x"(pairs.raw) : "x"(a.raw), "m"(*as<__m256i_u>(w)));
+    return add_now(sum, hn::WidenMulPairwiseAdd(kI32, pairs, hn::Set(kI16, 1)));
+  }
+#endif
 };
 
 #endif
@@ -111,36 +120,71 @@ struct PairSafeBytes {
 
 /// `sum` holds the bits of floats.
 struct FloatWords {
-  static HWY_INLINE I32 step(I32 sum, I32 a, const std::byte* w) {
-    const F32 product = hn::Mul(hn::BitCast(kF32, a), hn::BitCast(kF32, load_words(w)));
+  static constexpr int kMostRows = 4;
+  static HWY_INLINE I32 step(I32 sum, I32 a, I32 w) {
+    const F32 product = hn::Mul(hn::BitCast(kF32, a), hn::BitCast(kF32, w));
     return hn::BitCast(kI32, hn::Add(hn::BitCast(kF32, sum), product));
   }
 };
 
-/// The accumulators of one pixel's block of channels.
-struct Row {
-  I32 low, high;
-};
+template <class Step>
+HWY_INLINE I32 step_from(I32 sum, I32 a, const std::byte* w) {
+  if constexpr (requires { Step::step(sum, a, w); }) {
+    return Step::step(sum, a, w);
+  } else {
+    return Step::step(sum, a, load_words(w));
+  }
+}
 
 /// Adds one word of each of `Rows` pixels, times one word of each channel of a block, to `sums`.
-template <class Step, int Rows>
-HWY_INLINE void accumulate(Row (&sums)[Rows], const std::byte* const (&pixels)[Rows],
+template <class Step, int Rows, int Vectors>
+HWY_INLINE void accumulate(I32 (&sums)[Rows][Vectors], const std::byte* const (&pixels)[Rows],
                            int64_t offset, const std::byte* weights) {
   QATC_UNROLL
   for (int r = 0; r < Rows; ++r) {
     const I32 a = broadcast_word(pixels[r] + offset);
-    sums[r].low = Step::step(sums[r].low, a, weights);
-    sums[r].high = Step::step(sums[r].high, a, weights + kBytes);
+    QATC_UNROLL
+    for (int v = 0; v < Vectors; ++v) sums[r][v] = step_from<Step>(sums[r][v], a, weights + v * kBytes);
   }
 }
 
-/// Moves finished sums to memory. Were they handed on in registers, what the epilogue needs of
-/// those would make the compiler spill some sums inside the loop that computes them.
-template <int Rows>
-HWY_INLINE void park(const Row (&sums)[Rows], Row (&stored)[Rows]) {
+/// Only with 32 registers is there room for accumulate_paired.
+constexpr bool kCanPair = kHas32Registers;
+
+/// Whether two vector adders stand beside the two multipliers, as in AMD's Zen 4 and 5. Intel's
+/// cores do both on the same two ports.
+inline bool has_spare_adders() {
+#ifdef QATC_AVX512_VNNI
+  return __builtin_cpu_is("amd") != 0;
+#else
+  return false;
+#endif
+}
+
+/// Four words of int16 in three multiplications. For words 0 and 3 it uses
+///   a0 * w0 + a3 * w3 = (a0 + w3) * (a3 + w0) - a0 * a3 - w0 * w3     (Winograd, 1968)
+/// and leaves out the last two terms, of which each depends on one side alone. The caller starts
+/// `sums` with those, and sees to it that no sum of an input and a weight leaves int16.
+template <int Rows, int Vectors>
+HWY_INLINE void accumulate_paired(I32 (&sums)[Rows][Vectors], const std::byte* const (&pixels)[Rows],
+                                  int64_t offset, const std::byte* weights) {
+  constexpr int64_t kWord = Vectors * kBytes;
+  const auto plus = [](I32 a, I32 b) HWY_ATTR {
+    I32 sum = hn::BitCast(kI32, hn::Add(hn::BitCast(kI16, a), hn::BitCast(kI16, b)));
+    return sum;
+  };
+  accumulate<Shorts>(sums, pixels, offset + 4, weights + kWord);
   QATC_UNROLL
-  for (int r = 0; r < Rows; ++r) stored[r] = {sums[r].low, sums[r].high};
-  asm volatile("" : "+m"(stored));
+  for (int r = 0; r < Rows; ++r) {
+    const I32 first = broadcast_word(pixels[r] + offset);
+    const I32 last = broadcast_word(pixels[r] + offset + 12);
+    QATC_UNROLL
+    for (int v = 0; v < Vectors; ++v) {
+      sums[r][v] = Shorts::step(sums[r][v], plus(first, load_words(weights + 3 * kWord + v * kBytes)),
+                                plus(last, load_words(weights + v * kBytes)));
+    }
+  }
+  accumulate<Shorts>(sums, pixels, offset + 8, weights + 2 * kWord);
 }
 
 /// Calls `tile.run<Rows>(first)` over [0, count), in runs as equal as `Most` rows allow: a short

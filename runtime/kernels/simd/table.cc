@@ -11,6 +11,7 @@
 #include "runtime/kernels/simd/floats.h"
 #include "runtime/kernels/simd/gemm.h"
 #include "runtime/kernels/simd/peak.h"
+#include "runtime/kernels/simd/sliding_depthwise.h"
 #include "runtime/kernels/simd/spatial.h"
 #include "runtime/kernels/simd/winograd.h"
 
@@ -27,15 +28,19 @@
 namespace qatc::runtime::QATC_ISA {
 
 const Kernels& kernels() {
-  static constexpr Kernels kKernels = {.isa = QATC_NAME_OF(QATC_ISA),
+  static const Kernels kKernels = {.isa = QATC_NAME_OF(QATC_ISA),
                                        .lanes = kLanes,
-                                       .has_dot_product = kHasDotProduct,
+                                       .block = kBlock,
+.has_dot_product = kHasDotProduct,
                                        .has_tiles = kHasTiles,
-                                       .input_offset = kInputOffset,
+                                       .has_spare_adders = has_spare_adders(),
+.has_byte_permute = has_byte_permute(),
+.input_offset = kInputOffset,
                                        .gemm = QATC_GEMM,
                                        .winograd = winograd,
                                        .depthwise = depthwise,
-                                       .quantize = quantize,
+                                       .sliding_depthwise = sliding_depthwise,
+.quantize = quantize,
                                        .quantize_rgb = quantize_rgb,
                                        .dequantize = dequantize,
                                        .rescale = rescale,

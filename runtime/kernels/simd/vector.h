@@ -94,36 +94,44 @@ class Narrower {
   HWY_INLINE explicit Narrower(const OutputStage& stage)
       : ceiling_(hn::Set(kF32, static_cast<float>(stage.high - stage.zero_point))),
         zero_point_(hn::Set(kI16, static_cast<int16_t>(stage.zero_point))),
-        low_(hn::Set(kU8, static_cast<uint8_t>(stage.low))) {}
+        low_(hn::Set(kU8, static_cast<uint8_t>(stage.low))),
+        high_(hn::Set(kU8, static_cast<uint8_t>(stage.high))) {}
 
   /// The bytes in the order of `x`.
-  HWY_INLINE U8 operator()(const Floats& x) const {
+  HWY_INLINE U8 operator()(const Floats& x) const { return in_order(within_lanes(x)); }
+
+  /// Each 128-bit lane holds the bytes of that lane of the four parts.
+  HWY_INLINE U8 within_lanes(const Floats& x) const {
+    return packed({{hn::Min(x.part[0], ceiling_), hn::Min(x.part[1], ceiling_),
+                    hn::Min(x.part[2], ceiling_), hn::Min(x.part[3], ceiling_)}});
+  }
+
+  /// The same, in fewer instructions, for values that are known to be below 2^31.
+  HWY_INLINE U8 small_within_lanes(const Floats& x) const { return hn::Min(packed(x), high_); }
+
+  static HWY_INLINE U8 in_order(U8 within_lanes) {
     static constexpr auto kOrder = [] {
       std::array<int32_t, kLanes> order{};
       for (int32_t i = 0; i < kLanes; ++i) order[i] = i % (kLanes / 4) * 4 + i / (kLanes / 4);
       return order;
     }();
-    if constexpr (kLanes == 4) return within_lanes(x);
+    if constexpr (kLanes == 4) return within_lanes;
     const auto order = hn::IndicesFromVec(kI32, load_words(kOrder.data()));
-    return hn::BitCast(kU8, hn::TableLookupLanes(hn::BitCast(kI32, within_lanes(x)), order));
-  }
-
-  /// Each 128-bit lane holds the bytes of that lane of the four parts.
-  HWY_INLINE U8 within_lanes(const Floats& x) const {
-    return hn::Max(
-        hn::ReorderDemote2To(kU8, half(x.part[0], x.part[1]), half(x.part[2], x.part[3])), low_);
+    return hn::BitCast(kU8, hn::TableLookupLanes(hn::BitCast(kI32, within_lanes), order));
   }
 
  private:
   HWY_INLINE I16 half(F32 a, F32 b) const {
-    const I16 both = hn::ReorderDemote2To(kI16, round_to_int(hn::Min(a, ceiling_)),
-                                          round_to_int(hn::Min(b, ceiling_)));
-    return hn::SaturatedAdd(both, zero_point_);
+    return hn::SaturatedAdd(hn::ReorderDemote2To(kI16, round_to_int(a), round_to_int(b)), zero_point_);
+  }
+
+  HWY_INLINE U8 packed(const Floats& x) const {
+    return hn::Max(hn::ReorderDemote2To(kU8, half(x.part[0], x.part[1]), half(x.part[2], x.part[3])), low_);
   }
 
   F32 ceiling_;
   I16 zero_point_;
-  U8 low_;
+  U8 low_, high_;
 };
 
 }  // namespace qatc::runtime::QATC_ISA

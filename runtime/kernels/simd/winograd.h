@@ -2,6 +2,7 @@
 // winograd_conv.cc.
 #pragma once
 
+#include "runtime/kernels/simd/products.h"
 #include "runtime/kernels/simd/writer.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -65,153 +66,224 @@ struct Transform<4> {
   }
 };
 
-template <int M>
-HWY_NOINLINE void transform_input(const WinogradArgs& args, const Tile& tile, int16_t* out) {
+/// The input channels in one vector of coefficients.
+constexpr int64_t kShorts = 2 * kLanes;
+
+/// Each of `sums` has a part of its total in the first word of each 128 bits. Stores minus those totals.
+template <int Count>
+HWY_INLINE void store_corrections(const I32 (&sums)[Count], int32_t* out) {
+  constexpr hn::Repartition<int64_t, decltype(kI32)> kI64;
+  constexpr hn::FixedTag<int32_t, 4> kFour;
+  QATC_UNROLL
+  for (int i = 0; i < Count; i += 4) {
+    const auto front = hn::BitCast(kI64, hn::InterleaveLower(kI32, sums[i], sums[i + 1]));
+    const auto back = hn::BitCast(kI64, hn::InterleaveLower(kI32, sums[i + 2], sums[i + 3]));
+    alignas(kBytes) int32_t parts[kLanes];
+    hn::Store(hn::BitCast(kI32, hn::InterleaveLower(kI64, front, back)), kI32, parts);
+    auto total = hn::Zero(kFour);
+    QATC_UNROLL
+    for (int part = 0; part < kLanes; part += 4) total = hn::Sub(total, hn::Load(kFour, parts + part));
+    hn::StoreU(total, kFour, out + i);
+  }
+}
+
+/// Transforms one vector of channels of a tile. If `Paired`, it adds to `pairs` the products of
+/// words 0 and 3 of every four, which accumulate_paired leaves out.
+template <int M, bool Paired>
+HWY_INLINE void transform_vector(const uint8_t* const (&pixels)[M + 2][M + 2], int64_t channel, int64_t count,
+                                 std::byte* to, int64_t plane_bytes, I32* pairs) {
   constexpr int kSide = M + 2;
+  I16 rows[kSide][kSide];
+  QATC_UNROLL
+  for (int i = 0; i < kSide; ++i) {
+    QATC_UNROLL
+    for (int j = 0; j < kSide; ++j)
+      rows[i][j] = hn::PromoteTo(kI16, load_some(kHalfU8, pixels[i][j] + channel, count));
+    Transform<M>::input(rows[i]);
+  }
+  QATC_UNROLL
+  for (int j = 0; j < kSide; ++j) {
+    I16 column[kSide];
+    QATC_UNROLL
+    for (int i = 0; i < kSide; ++i) column[i] = rows[i][j];
+    Transform<M>::input(column);
+    QATC_UNROLL
+    for (int i = 0; i < kSide; ++i, to += plane_bytes) {
+      hn::Store(column[i], kI16, as<int16_t>(to));
+      if constexpr (Paired) {
+        const I32 words = hn::BitCast(kI32, column[i]);
+        I32& sum = pairs[j * kSide + i];
+        sum = Shorts::step(sum, words, hn::ShiftRightBytes<12>(kI32, words));
+      }
+    }
+  }
+}
+
+template <int M, bool Paired>
+HWY_NOINLINE void transform_input(const WinogradArgs& args, int64_t index) {
+  constexpr int kSide = M + 2;
+  const Tile tile = args.tiles[index];
   const int64_t channels = args.channels;
-  const int64_t plane = args.plane;
+  const int64_t top = tile.y - args.pad_top;
+  const int64_t left = tile.x - args.pad_left;
+  const int64_t first = ((tile.image * args.height + top) * args.width + left) * channels;
+  const bool is_inner = top >= 0 && left >= 0 && top + kSide <= args.height && left + kSide <= args.width;
   const uint8_t* pixels[kSide][kSide];
   for (int i = 0; i < kSide; ++i) {
-    const int64_t y = tile.y + i - args.pad_top;
-    const int64_t row = (tile.image * args.height + y) * args.width;
     QATC_UNROLL
     for (int j = 0; j < kSide; ++j) {
-      const int64_t x = tile.x + j - args.pad_left;
-      const bool inside = y >= 0 && y < args.height && x >= 0 && x < args.width;
-      pixels[i][j] = inside ? args.input + (row + x) * channels : args.padding;
+      const bool inside = is_inner || (top + i >= 0 && top + i < args.height && left + j >= 0 && left + j < args.width);
+      pixels[i][j] = inside ? args.input + (first + (i * args.width + j) * channels) : args.padding;
     }
   }
-  for (int64_t next = 0; next < channels; next += kBlock) {
-    const int64_t c = std::min(next, channels - kBlock);  // The last vector overlaps.
-    I16 rows[kSide][kSide];
+  I32 pairs[kSide * kSide];
+  if constexpr (Paired) {
     QATC_UNROLL
-    for (int i = 0; i < kSide; ++i) {
-      QATC_UNROLL
-      for (int j = 0; j < kSide; ++j) {
-        rows[i][j] = hn::PromoteTo(kI16, hn::LoadU(kHalfU8, pixels[i][j] + c));
-      }
-      Transform<M>::input(rows[i]);
-    }
-    int16_t* to = out + c;
-    for (int j = 0; j < kSide; ++j) {
-      I16 column[kSide];
-      QATC_UNROLL
-      for (int i = 0; i < kSide; ++i) column[i] = rows[i][j];
-      Transform<M>::input(column);
-      QATC_UNROLL
-      for (int i = 0; i < kSide; ++i, to += plane) hn::StoreU(column[i], kI16, to);
-    }
+    for (I32& sum : pairs) sum = hn::Zero(kI32);
   }
+  const int64_t plane_bytes = args.plane_bytes;
+  const int64_t vector_bytes = args.tile_count * kBytes;
+  std::byte* to = args.coefficients + index * kBytes;
+  int64_t c = 0;
+  for (; c + kShorts <= channels; c += kShorts, to += vector_bytes)
+    transform_vector<M, Paired>(pixels, c, kShorts, to, plane_bytes, pairs);
+  if (c < channels) transform_vector<M, Paired>(pixels, c, channels - c, to, plane_bytes, pairs);
+  if constexpr (Paired) store_corrections(pairs, args.corrections + index * kSide * kSide);
 }
 
 /// The products of one coefficient of every tile with one block of channels.
-template <int Coefficients>
+template <int Vectors, bool Paired>
 struct WinogradProduct {
-  const std::byte* plane;
-  int64_t tile_bytes;
+  static constexpr int64_t kWordBytes = Vectors * kBytes;
+
+  const WinogradArgs& args;
+  int64_t coefficients;  ///< Of a tile.
+  int64_t index;         ///< Of this one.
   const std::byte* weights;
-  int32_t* products;
   Prefetcher prefetcher;
 
   template <int Rows>
-  HWY_INLINE void run(int64_t first) {
+  HWY_NOINLINE void run(int64_t first) {
+    I32 sums[Rows][Vectors];
     const std::byte* tiles[Rows];
-    Row sums[Rows];
+    const std::byte* const plane = args.coefficients + index * args.plane_bytes + first * kBytes;
     QATC_UNROLL
     for (int r = 0; r < Rows; ++r) {
-      tiles[r] = plane + (first + r) * tile_bytes;
-      sums[r] = {hn::Zero(kI32), hn::Zero(kI32)};
+      tiles[r] = plane + r * kBytes;
+      QATC_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        sums[r][v] = Paired ? hn::Add(broadcast_word(args.corrections + (first + r) * coefficients + index),
+                                      load_words(weights + v * kBytes))
+                            : hn::Zero(kI32);
+      }
     }
+    Prefetcher ahead = prefetcher;
+    const std::byte* w = weights + kWordBytes;
+    const std::byte* const end = w + winograd_words(args.channels) * kWordBytes;
+    const int64_t to_next_vector = (args.tile_count - 1) * kBytes;
     int64_t offset = 0;
     do {
-      accumulate<Shorts>(sums, tiles, offset, weights + offset * kBlock);
-      accumulate<Shorts>(sums, tiles, offset + 4, weights + (offset + 4) * kBlock);
-      prefetcher.step();
-      offset += 8;
-    } while (offset != tile_bytes);
+      if constexpr (Paired) {
+        accumulate_paired(sums, tiles, offset, w);
+      } else {
+        QATC_UNROLL
+        for (int word = 0; word < 4; ++word) accumulate<Shorts>(sums, tiles, offset + 4 * word, w + word * kWordBytes);
+      }
+      QATC_UNROLL
+      for (int line = 0; line < kPrefetches; ++line) ahead.step();
+      w += 4 * kWordBytes;
+      offset += 16;
+      offset += offset % kBytes == 0 ? to_next_vector : 0;
+    } while (w != end);
+    prefetcher = ahead;
+    I32* to = reinterpret_cast<I32*>(args.products) + (first * coefficients + index) * Vectors;
+    const int64_t step = coefficients * Vectors;
     QATC_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      int32_t* to = products + (first + r) * Coefficients * kBlock;
-      hn::Store(sums[r].low, kI32, to);
-      hn::Store(sums[r].high, kI32, to + kLanes);
+    for (int r = 0; r < Rows; ++r, to += step) {
+      QATC_UNROLL
+      for (int v = 0; v < Vectors; ++v) to[v] = sums[r][v];
     }
   }
+
+  /// In each turn of the loop. With them, a few runs of tiles fetch every line of the next weights.
+  static constexpr int kPrefetches = kWordBytes > kCacheLine ? Vectors : 2;
 };
 
-template <int M>
-HWY_NOINLINE void multiply_block(const WinogradArgs& args, int64_t channel) {
-  constexpr int kCoefficients = (M + 2) * (M + 2);
-  constexpr int64_t kLookAhead = 8 << 10;
-  const int64_t tile_bytes = winograd_depth(args.channels) * 2;
-  const int64_t weight_bytes = tile_bytes * kBlock;
-  const int64_t steps = ceil_div(args.tile_count, kMaxRows) * tile_bytes / 8;
-  const auto* weights =
-      reinterpret_cast<const std::byte*>(args.weights) + channel * kCoefficients * tile_bytes;
-  const Prefetcher first(weights, weight_bytes, steps);
-  for (int64_t i = 0; i < kCoefficients; ++i) {
-    WinogradProduct<kCoefficients> product{
-        reinterpret_cast<const std::byte*>(args.coefficients + i * args.plane), tile_bytes,
-        weights + i * weight_bytes, args.products + i * kBlock,
-        first.skip(i * weight_bytes + std::max(weight_bytes, kLookAhead))};
-    for_each_run<kMaxRows>(args.tile_count, product);
-  }
-}
-
-template <int M>
-HWY_NOINLINE void transform_output(const WinogradArgs& args, const Writer& writer, const Tile& tile,
-                                   const int32_t* products, int64_t channel) {
+template <int M, int Vectors>
+HWY_NOINLINE void transform_output(const WinogradArgs& args, Writer write, const Tile& tile,
+                                   const I32* products, int64_t channel) {
   constexpr int kSide = M + 2;
-  I32 rows[2][M][kSide];
-  for (int half = 0; half < 2; ++half) {
+  I32 sums[M * M][written_vectors(Vectors)];
+  for (int v = 0; v < Vectors; ++v) {
+    I32 rows[M][kSide];
     QATC_UNROLL
     for (int j = 0; j < kSide; ++j) {
       I32 column[kSide];
       I32 reduced[M];
       QATC_UNROLL
-      for (int i = 0; i < kSide; ++i) {
-        column[i] = hn::Load(kI32, products + (j * kSide + i) * kBlock + half * kLanes);
-      }
+      for (int i = 0; i < kSide; ++i) column[i] = products[(j * kSide + i) * Vectors + v];
       Transform<M>::output(column, reduced);
       QATC_UNROLL
-      for (int i = 0; i < M; ++i) rows[half][i][j] = reduced[i];
+      for (int i = 0; i < M; ++i) rows[i][j] = reduced[i];
+    }
+    const I32 bias = load_words(args.out.bias + channel + v * kLanes);
+    QATC_UNROLL
+    for (int i = 0; i < M; ++i) {
+      I32 row[M];
+      Transform<M>::output(rows[i], row);
+      QATC_UNROLL
+      for (int j = 0; j < M; ++j) sums[i * M + j][v] = hn::Add(Transform<M>::unscale(row[j]), bias);
     }
   }
-  const Row bias = writer.bias(channel);
   const int64_t height = std::min<int64_t>(M, args.out_height - tile.y);
-  const int64_t width = args.out_width - tile.x;
-  int64_t pixel = (tile.image * args.out_height + tile.y) * args.out_width + tile.x;
-  for (int i = 0; i < height; ++i, pixel += args.out_width) {
-    I32 low[M];
-    I32 high[M];
-    Transform<M>::output(rows[0][i], low);
-    Transform<M>::output(rows[1][i], high);
-    QATC_UNROLL
-    for (int j = 0; j < M; j += 2) {
-      if (j >= width) break;
-      const Row a = {hn::Add(Transform<M>::unscale(low[j]), bias.low),
-                     hn::Add(Transform<M>::unscale(high[j]), bias.high)};
-      Row b = {hn::Add(Transform<M>::unscale(low[j + 1]), bias.low),
-               hn::Add(Transform<M>::unscale(high[j + 1]), bias.high)};
-      const bool alone = j + 1 == width;
-      if (HWY_UNLIKELY(alone)) b = a;
-      writer.write(channel, pixel + j, a, pixel + j + (alone ? 0 : 1), b);
-    }
+  const int64_t width = std::min<int64_t>(M, args.out_width - tile.x);
+  const int64_t corner = (tile.image * args.out_height + tile.y) * args.out_width + tile.x;
+  int64_t pixels[M * M];
+  QATC_UNROLL
+  for (int i = 0; i < M * M; ++i) pixels[i] = corner + i / M * args.out_width + i % M;
+  if (width == M) return write(args.out, sums[0], pixels, height * M, channel);
+  for (int64_t i = 0; i < height; ++i) write(args.out, sums[i * M], pixels + i * M, width, channel);
+}
+
+template <int Vectors, bool Paired>
+HWY_NOINLINE void multiply_block(const WinogradArgs& args, int64_t channel) {
+  using Product = WinogradProduct<Vectors, Paired>;
+  // Pairing needs the registers of one row for its sums of inputs and weights.
+  constexpr int kRows = Paired && Vectors >= kBlockVectors - 1 ? most_rows(Vectors) - 1 : most_rows(Vectors);
+  constexpr int64_t kLookAhead = 8 << 10;
+  const int64_t coefficients = int64_t{args.m + 2} * (args.m + 2);
+  const int64_t words = winograd_words(args.channels);
+  const int64_t weight_bytes = (words + 1) * Product::kWordBytes;
+  const int64_t steps = ceil_div(args.tile_count, kRows) * words / 4 * Product::kPrefetches;
+  const std::byte* weights = args.weights + channel * coefficients * (words + 1) * 4;
+  const Prefetcher first(weights, weight_bytes, steps);
+  for (int64_t i = 0; i < coefficients; ++i) {
+    Product product{args, coefficients, i, weights + i * weight_bytes,
+                    first.skip(i * weight_bytes + std::max(weight_bytes, kLookAhead))};
+    for_each_run<kRows>(args.tile_count, product);
   }
 }
 
+/// One block of channels, which has up to `Vectors` vectors.
+template <int M, int Vectors = kBlockVectors>
+HWY_INLINE void winograd_block(const WinogradArgs& args, int64_t channel) {
+  if constexpr (Vectors > 1) {
+    if (args.out.channels - channel <= (Vectors - 1) * kLanes) return winograd_block<M, Vectors - 1>(args, channel);
+  }
+  args.product == Product::PairedShorts ? multiply_block<Vectors, kCanPair>(args, channel)
+                                        : multiply_block<Vectors, false>(args, channel);
+  const Writer write = writer_for<written_vectors(Vectors)>(args.out);
+  const auto* products = reinterpret_cast<const I32*>(args.products);
+  for (int64_t t = 0; t < args.tile_count; ++t, products += (M + 2) * (M + 2) * Vectors)
+    transform_output<M, Vectors>(args, write, args.tiles[t], products, channel);
+}
+
 template <int M>
-HWY_NOINLINE void winograd_with(const WinogradArgs& args) {
-  constexpr int64_t kTileProducts = kBlock * (M + 2) * (M + 2);
+void winograd_with(const WinogradArgs& args) {
   for (int64_t t = 0; t < args.tile_count; ++t) {
-    transform_input<M>(args, args.tiles[t], args.coefficients + t * winograd_depth(args.channels));
+    args.product == Product::PairedShorts ? transform_input<M, kCanPair>(args, t) : transform_input<M, false>(args, t);
   }
-  const Writer writer(args.out);
-  for (int64_t channel = 0; channel < args.out.channels; channel += kBlock) {
-    multiply_block<M>(args, channel);
-    for (int64_t t = 0; t < args.tile_count; ++t) {
-      transform_output<M>(args, writer, args.tiles[t], args.products + t * kTileProducts, channel);
-    }
-  }
+  for (int64_t channel = 0; channel < args.out.channels; channel += kBlock) winograd_block<M>(args, channel);
 }
 
 inline void winograd(const WinogradArgs& args) {

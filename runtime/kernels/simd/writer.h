@@ -1,95 +1,180 @@
+// Takes a kernel's sums through an Epilogue to their Destination.
 #pragma once
 
-#include "runtime/kernels/simd/products.h"
+#include "runtime/kernels/simd/elementwise.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
 
-/// Takes accumulators through an Epilogue to their Destination, two pixels at a time: their two
-/// blocks fill one vector of bytes.
-class Writer {
- public:
-  HWY_INLINE explicit Writer(const Destination& out)
-      : out_(out),
-        epilogue_(*out.epilogue),
-        narrow_(epilogue_.kind == Epilogue::Kind::QuantizedAdd ? epilogue_.addition.stage
-                                                               : epilogue_.stage),
-        floor_(hn::Set(kF32, static_cast<float>(epilogue_.stage.low - epilogue_.stage.zero_point))),
-        ceiling_(
-            hn::Set(kF32, static_cast<float>(epilogue_.stage.high - epilogue_.stage.zero_point))),
-        own_multiplier_(hn::Set(kF32, epilogue_.addition.multiplier_a)),
-        residual_multiplier_(hn::Set(kF32, epilogue_.addition.multiplier_b)),
-        residual_zero_point_(hn::Set(kI32, epilogue_.addition.zero_point_b)) {}
+/// How the channels of four vectors of sums lie: one vector after another, or by `depthwise_slot`.
+enum class Order : uint8_t { Plain, Interleaved };
 
-  HWY_INLINE Row bias(int64_t channel) const {
-    return {load_words(out_.bias + channel), load_words(out_.bias + channel + kLanes)};
-  }
+/// One vector of bytes is `Vectors` vectors' worth of channels of each of 4 / `Vectors` pixels.
+template <int Vectors>
+struct PixelBytes {
+  static constexpr int kPixels = 4 / Vectors;
+  using Tag = hn::FixedTag<uint8_t, Vectors * kLanes>;
 
-  /// Writes the block at `channel` of two pixels, which may be the same.
-  HWY_INLINE void write(int64_t channel, int64_t pixel_a, Row a, int64_t pixel_b, Row b) const {
-    const F32 low = hn::LoadU(kF32, out_.multipliers + channel);
-    const F32 high = hn::LoadU(kF32, out_.multipliers + channel + kLanes);
-    Floats x = {{scale(a.low, low), scale(a.high, high), scale(b.low, low), scale(b.high, high)}};
-    const int64_t at_a = pixel_a * out_.stride + channel;
-    const int64_t at_b = pixel_b * out_.stride + channel;
-    const int64_t count = out_.channels - channel;
-    if (HWY_UNLIKELY(count < kBlock || epilogue_.kind == Epilogue::Kind::Float)) {
-      return write_rare(x.part[0], x.part[1], x.part[2], x.part[3], at_a, at_b, count);
+  static HWY_INLINE void store(U8 bytes, uint8_t* const (&to)[kPixels], int64_t count) {
+    if constexpr (Vectors == 4) {
+      store_some(bytes, kU8, to[0], count);
+    } else if constexpr (Vectors == 2) {
+      store_some(hn::LowerHalf(Tag(), bytes), Tag(), to[0], count);
+      store_some(hn::UpperHalf(Tag(), bytes), Tag(), to[1], count);
+    } else {
+      const auto lower = hn::LowerHalf(kHalfU8, bytes);
+      const auto upper = hn::UpperHalf(kHalfU8, bytes);
+      store_some(hn::LowerHalf(Tag(), lower), Tag(), to[0], count);
+      store_some(hn::UpperHalf(Tag(), lower), Tag(), to[1], count);
+      store_some(hn::LowerHalf(Tag(), upper), Tag(), to[2], count);
+      store_some(hn::UpperHalf(Tag(), upper), Tag(), to[3], count);
     }
-    write_bytes(x, at_a, at_b, kBlock);
   }
-
-  /// Writes sums of float products.
-  HWY_INLINE void write_floats(int64_t channel, int64_t pixel, Row row) const {
-    store_floats(hn::BitCast(kF32, row.low), hn::BitCast(kF32, row.high),
-                 pixel * out_.stride + channel, out_.channels - channel);
-  }
-
- private:
-  static HWY_INLINE F32 scale(I32 sum, F32 multiplier) {
-    return hn::Mul(hn::ConvertTo(kF32, sum), multiplier);
-  }
-
-  /// Equation (8), with the convolution's own result rounded as if it had been stored.
-  HWY_INLINE F32 add_residual(F32 x, int64_t at, int64_t count) const {
-    const F32 own = hn::Round(hn::Min(hn::Max(x, floor_), ceiling_));
-    const F32 other = load_centred(out_.residual + at, count, residual_zero_point_);
-    return hn::Add(hn::Mul(own, own_multiplier_), hn::Mul(other, residual_multiplier_));
-  }
-
-  HWY_INLINE void write_bytes(Floats x, int64_t at_a, int64_t at_b, int64_t count) const {
-    if (epilogue_.kind == Epilogue::Kind::QuantizedAdd) {
-      x = {{add_residual(x.part[0], at_a, count),
-            add_residual(x.part[1], at_a + kLanes, count - kLanes),
-            add_residual(x.part[2], at_b, count),
-            add_residual(x.part[3], at_b + kLanes, count - kLanes)}};
-    }
-    const U8 bytes = narrow_(x);
-    store_some(hn::LowerHalf(kHalfU8, bytes), kHalfU8, as<uint8_t>(out_.data) + at_a, count);
-    store_some(hn::UpperHalf(kHalfU8, bytes), kHalfU8, as<uint8_t>(out_.data) + at_b, count);
-  }
-
-  HWY_INLINE void store_floats(F32 low, F32 high, int64_t at, int64_t count) const {
-    store_some(clamp(low, epilogue_.interval), kF32, as<float>(out_.data) + at, count);
-    store_some(clamp(high, epilogue_.interval), kF32, as<float>(out_.data) + at + kLanes,
-               count - kLanes);
-  }
-
-  HWY_NOINLINE void write_rare(F32 a_low, F32 a_high, F32 b_low, F32 b_high, int64_t at_a,
-                               int64_t at_b, int64_t count) const {
-    if (epilogue_.kind != Epilogue::Kind::Float) {
-      return write_bytes({{a_low, a_high, b_low, b_high}}, at_a, at_b, count);
-    }
-    store_floats(a_low, a_high, at_a, count);
-    store_floats(b_low, b_high, at_b, count);
-  }
-
-  Destination out_;
-  Epilogue epilogue_;
-  Narrower narrow_;
-  F32 floor_, ceiling_, own_multiplier_, residual_multiplier_;
-  I32 residual_zero_point_;
 };
+
+/// The four vectors of residuals that belong to one vector of bytes, centred and scaled.
+template <int Vectors>
+HWY_INLINE F32 scaled_residual(const uint8_t* const (&from)[4 / Vectors], int part, int64_t count,
+                               const Addition& sum) {
+  const int64_t at = part % Vectors * kLanes;
+  const F32 x = load_centred(from[part / Vectors] + at, count - at, hn::Set(kI32, sum.zero_point_b));
+  return hn::Mul(x, hn::Set(kF32, sum.multiplier_b));
+}
+
+HWY_INLINE Floats scaled(U8 bytes, int32_t zero_point, float multiplier) {
+  alignas(kBytes) uint8_t stored[kBytes];
+  hn::Store(bytes, kU8, stored);
+  const ScaleFormula formula(stored, zero_point, multiplier);
+  return {{formula(0, kLanes), formula(kLanes, kLanes), formula(2 * kLanes, kLanes),
+           formula(3 * kLanes, kLanes)}};
+}
+
+template <int Vectors>
+HWY_INLINE U8 apply_post_ops(const Epilogue& epilogue, U8 bytes,
+                             const uint8_t* const (&residuals)[4 / Vectors], int64_t count) {
+  for (const PostOp& op : epilogue.post_ops) {
+    if (const auto* table = std::get_if<Table>(&op)) {
+      bytes = ByteTable(table->data())(bytes);
+    } else if (const auto* rescale = std::get_if<Rescale>(&op)) {
+      bytes = Narrower(rescale->stage)(scaled(bytes, rescale->zero_point, rescale->multiplier));
+    } else if (const auto* sum = std::get_if<Addition>(&op)) {
+      Floats x = scaled(bytes, sum->zero_point_a, sum->multiplier_a);
+      QATC_UNROLL
+      for (int i = 0; i < 4; ++i)
+        x.part[i] = hn::Add(x.part[i], scaled_residual<Vectors>(residuals, i, count, *sum));
+      bytes = Narrower(sum->stage)(x);
+    }
+  }
+  return bytes;
+}
+
+/// The lists of post-ops that have a loop of their own. They need sums that still fit int32 when
+/// they are scaled; `Any` does not.
+enum class Shortcut : uint8_t { Nothing, OneTable, OneAddition, Any };
+
+inline Shortcut shortcut_for(const Destination& out, Order order) {
+  const std::vector<PostOp>& ops = out.epilogue->post_ops;
+  if (!out.shrinks || ops.size() > 1) return Shortcut::Any;
+  if (ops.empty()) return Shortcut::Nothing;
+  if (std::holds_alternative<Table>(ops[0])) return Shortcut::OneTable;
+  const auto* sum = std::get_if<Addition>(ops.data());
+  const bool fits = sum && std::abs(sum->multiplier_a) + std::abs(sum->multiplier_b) < 0x1p20F;
+  return fits && order == Order::Plain ? Shortcut::OneAddition : Shortcut::Any;
+}
+
+/// Writes the block at `channel` of `count` pixels. `sums` is [pixel][Vectors], and has room for a
+/// whole number of vectors of bytes.
+using Writer = void (*)(const Destination& out, const I32* sums, const int64_t* pixels,
+                        int64_t count, int64_t channel);
+
+template <int Vectors, Order Channels, Shortcut Ops>
+HWY_NOINLINE void write_bytes(const Destination& destination, const I32* sums,
+                              const int64_t* pixels, int64_t count, int64_t channel) {
+  constexpr int kPixels = 4 / Vectors;
+  // Copies, which no store of bytes can be thought to change.
+  const Destination out = destination;
+  const Epilogue& epilogue = *out.epilogue;
+  const OutputStage stage = epilogue.stage;
+  Addition sum;
+  if constexpr (Ops == Shortcut::OneAddition) sum = *std::get_if<Addition>(epilogue.post_ops.data());
+  const Narrower narrow(Ops == Shortcut::OneAddition ? sum.stage : stage);
+  const ByteTable table(Ops == Shortcut::OneTable ? std::get_if<Table>(epilogue.post_ops.data())->data() : nullptr);
+  const F32 floor = hn::Set(kF32, static_cast<float>(stage.low - stage.zero_point));
+  const F32 ceiling = hn::Set(kF32, static_cast<float>(stage.high - stage.zero_point));
+  const int64_t channels = out.channels - channel;
+  F32 multipliers[Vectors];
+  QATC_UNROLL
+  for (int v = 0; v < Vectors; ++v) multipliers[v] = hn::LoadU(kF32, out.multipliers + channel + v * kLanes);
+
+  // The last vector is filled up with its last pixel, which is then written more than once.
+  for (int64_t first = 0; first < count; first += kPixels) {
+    uint8_t* to[kPixels];
+    const uint8_t* residuals[kPixels] = {};
+    Floats x;
+    QATC_UNROLL
+    for (int p = 0; p < kPixels; ++p) {
+      const int64_t index = p == 0 ? first : std::min(first + p, count - 1);
+      to[p] = as<uint8_t>(out.data) + pixels[index] * out.stride + channel;
+      if (Ops == Shortcut::OneAddition || (Ops == Shortcut::Any && out.residual))
+        residuals[p] = out.residual + pixels[index] * out.residual_stride + channel;
+      QATC_UNROLL
+      for (int v = 0; v < Vectors; ++v)
+        x.part[p * Vectors + v] = hn::Mul(hn::ConvertTo(kF32, sums[index * Vectors + v]), multipliers[v]);
+    }
+    if constexpr (Ops == Shortcut::OneAddition) {
+      // Equation (8), with the layer's own result rounded as if it had been stored.
+      QATC_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        const F32 own = hn::Round(hn::Min(hn::Max(x.part[i], floor), ceiling));
+        x.part[i] = hn::Add(hn::Mul(own, hn::Set(kF32, sum.multiplier_a)),
+                            scaled_residual<Vectors>(residuals, i, channels, sum));
+      }
+    }
+    U8 bytes = Ops == Shortcut::Any ? narrow.within_lanes(x) : narrow.small_within_lanes(x);
+    if constexpr (Channels == Order::Plain) bytes = Narrower::in_order(bytes);
+    if constexpr (Ops == Shortcut::OneTable) bytes = table(bytes);
+    if constexpr (Ops == Shortcut::Any) bytes = apply_post_ops<Vectors>(epilogue, bytes, residuals, channels);
+    PixelBytes<Vectors>::store(bytes, to, channels);
+  }
+}
+
+/// `OfFloats` says that the sums are the bits of floats already.
+template <int Vectors, bool OfFloats>
+HWY_NOINLINE void write_floats(const Destination& destination, const I32* sums,
+                               const int64_t* pixels, int64_t count, int64_t channel) {
+  const Destination out = destination;
+  const Interval interval = out.epilogue->interval;
+  for (int64_t p = 0; p < count; ++p, sums += Vectors) {
+    QATC_UNROLL
+    for (int v = 0; v < Vectors; ++v) {
+      const int64_t c = channel + v * kLanes;
+      const F32 x = OfFloats ? hn::BitCast(kF32, sums[v])
+                             : hn::Mul(hn::ConvertTo(kF32, sums[v]), hn::LoadU(kF32, out.multipliers + c));
+      if (c < out.channels)
+        store_some(clamp(x, interval), kF32, as<float>(out.data) + pixels[p] * out.stride + c, out.channels - c);
+    }
+  }
+}
+
+template <int Vectors, Order Channels = Order::Plain>
+Writer writer_for(const Destination& out) {
+  if constexpr (Channels == Order::Plain) {
+    if (out.epilogue->kind == Epilogue::Kind::Float) return write_floats<Vectors, false>;
+    if (shortcut_for(out, Channels) == Shortcut::OneAddition)
+      return write_bytes<Vectors, Channels, Shortcut::OneAddition>;
+  }
+  switch (shortcut_for(out, Channels)) {
+    case Shortcut::Nothing:
+      return write_bytes<Vectors, Channels, Shortcut::Nothing>;
+    case Shortcut::OneTable:
+      return write_bytes<Vectors, Channels, Shortcut::OneTable>;
+    default:
+      return write_bytes<Vectors, Channels, Shortcut::Any>;
+  }
+}
+
+/// A Writer takes a block of three vectors as one of four.
+constexpr int written_vectors(int vectors) { return vectors == 3 ? 4 : vectors; }
 
 }  // namespace qatc::runtime::QATC_ISA
 HWY_AFTER_NAMESPACE();

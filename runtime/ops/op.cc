@@ -1,11 +1,10 @@
-#include "compiler/ir/ops.h"
+#include "runtime/ops/op.h"
 
-#include "compiler/ir/shape_rules.h"
+#include "runtime/ops/shape_rules.h"
 
-namespace qatc::ir {
+namespace qatc::ops {
 namespace {
 
-using Kind = AttributeKind;
 using namespace shape_rules;
 
 template <class T>
@@ -14,10 +13,19 @@ std::vector<T> operator+(std::vector<T> a, const std::vector<T>& b) {
   return a;
 }
 
+template <class... Structs>
+std::vector<AttributeDef> fields() {
+  std::vector<AttributeDef> all;
+  const auto add = [&]<class Struct, class Member>(const Field<Struct, Member>& field) {
+    const auto kind = static_cast<AttributeKind>(Attribute(typename Codec<Member>::Stored{}).index());
+    all.push_back({field.name, kind, field.presence == Presence::Required});
+  };
+  (for_each_field<Structs>(add), ...);
+  return all;
+}
+
 std::vector<OpDef> build_table() {
   using Operands = std::vector<OperandDef>;
-  using Attrs = std::vector<AttributeDef>;
-  constexpr bool kRequired = true;
 
   const Operands input = {{"input", Role::Data}};
   const Operands weighted =
@@ -30,77 +38,50 @@ std::vector<OpDef> build_table() {
   const Operands with_range =
       input + Operands{{"range", Role::Parameter}, {"state", Role::Parameter, Count::Many}};
 
-  // A weighted op has `weight_bits` from when it is chosen for int8 until its weights are
-  // quantized. `scales` are those that its weights were fitted to.
-  const Attrs weights = {{"weight_bits", Kind::Int},
-                         {"per_channel", Kind::Int},
-                         {"pair_safe", Kind::Int},
-                         {"power_of_two", Kind::Int},
-                         {"scales", Kind::Tensor}};
-  const Attrs window = {{"stride", Kind::Ints}, {"padding", Kind::Ints}};
-  // The weight of a transposed conv is [out, in / groups, height, width] too.
-  const Attrs conv = window + weights +
-                     Attrs{{"dilation", Kind::Ints},
-                           {"groups", Kind::Int},
-                           {"transposed", Kind::Int},
-                           {"output_padding", Kind::Ints}};
-  const Attrs axis = {{"axis", Kind::Int, kRequired}};
-  const Attrs function = {{"function", Kind::Text, kRequired}};
   const Operands numbers = {{"input", Role::Parameter}, {"other", Role::Parameter}};
-  const Attrs pool = window + Attrs{{"kernel", Kind::Ints, kRequired}, {"ceil_mode", Kind::Int}};
-  // Without a momentum, the statistics are frozen.
-  const Attrs norm = {{"eps", Kind::Float, kRequired}, {"momentum", Kind::Float}};
-  const Attrs scales = {{"scale_h", Kind::Float}, {"scale_w", Kind::Float}};
-  const Attrs observer = {
-      {"bits", Kind::Int, kRequired}, {"observer", Kind::Text}, {"power_of_two", Kind::Int}};
+  const auto weights = fields<attrs::WeightScheme, attrs::FittedScales>();
 
   return {
-      // `example` is the shape that it was imported with, but for the batch, which is 1 there.
       {.op = Op::Input,
        .name = "input",
-       .attributes = {{"name", Kind::Text, kRequired},
-                      {"example", Kind::Ints},
-                      {"example_batch", Kind::Int}},
+       .attributes = fields<attrs::Input>(),
        .infer_shape = declared,
        .result = ResultType::Declared,
        .has_effect = true},
-      // `name` is a parameter's or buffer's. `value` is missing where the text form left it out.
       {.op = Op::Constant,
        .name = "constant",
-       .attributes = {{"name", Kind::Text}, {"trainable", Kind::Int}, {"value", Kind::Tensor}},
+       .attributes = fields<attrs::Constant>(),
        .infer_shape = declared,
        .result = ResultType::Declared},
-      // `structure` nests the operands as the model returns them: `tuple($0, [$1, $2])`.
-      // `names` has a line for each, if the model names any.
       {.op = Op::Output,
        .name = "output",
        .operands = {{"values", Role::Any, Count::Many}},
-       .attributes = {{"structure", Kind::Text}, {"names", Kind::Text}},
+       .attributes = fields<attrs::Output>(),
        .infer_shape = scalar,
        .has_effect = true},
 
       {.op = Op::SizeOf,
        .name = "size::of",
        .operands = {{"input", Role::Any}},
-       .attributes = {{"axis", Kind::Int, kRequired}},
+       .attributes = fields<attrs::Axis>(),
        .infer_shape = measured,
        .result = ResultType::Size},
       {.op = Op::SizeConstant,
        .name = "size::constant",
-       .attributes = {{"value", Kind::Int, kRequired}},
+       .attributes = fields<attrs::Size>(),
        .infer_shape = scalar,
        .result = ResultType::Size},
       {.op = Op::SizeArithmetic,
        .name = "size::arithmetic",
        .operands = {{"a", Role::Size}, {"b", Role::Size}},
-       .attributes = {{"function", Kind::Text, kRequired}},
+       .attributes = fields<attrs::SizeArithmetic>(),
        .infer_shape = scalar,
        .result = ResultType::Size},
       // The graph is valid only for shapes at which `size` has this value.
       {.op = Op::SizeCheck,
        .name = "size::check",
        .operands = {{"size", Role::Size}},
-       .attributes = {{"value", Kind::Int, kRequired}},
+       .attributes = fields<attrs::Size>(),
        .infer_shape = scalar,
        .result = ResultType::Size,
        .has_effect = true},
@@ -108,11 +89,12 @@ std::vector<OpDef> build_table() {
       {.op = Op::Conv2d,
        .name = "conv2d",
        .operands = weighted,
-       .attributes = conv,
+       .attributes = weights + fields<attrs::Conv>(),
        .infer_shape = convolved,
        .rule = QuantRule::Weighted,
        .takes_activation = true,
-       .with_batch_norm = Op::Conv2dBn},
+       .with_batch_norm = Op::Conv2dBn,
+.takes_images = true},
       {.op = Op::Linear,
        .name = "linear",
        .operands = weighted,
@@ -124,14 +106,14 @@ std::vector<OpDef> build_table() {
       {.op = Op::Conv2dBn,
        .name = "conv2d_bn",
        .operands = weighted + statistics,
-       .attributes = conv + norm,
+       .attributes = weights + fields<attrs::Conv, attrs::BatchNorm>(),
        .infer_shape = convolved,
        .rule = QuantRule::Weighted,
        .takes_activation = true},
       {.op = Op::LinearBn,
        .name = "linear_bn",
        .operands = weighted + statistics,
-       .attributes = weights + norm,
+       .attributes = weights + fields<attrs::BatchNorm>(),
        .infer_shape = projected,
        .rule = QuantRule::Weighted,
        .takes_activation = true},
@@ -144,13 +126,13 @@ std::vector<OpDef> build_table() {
       {.op = Op::Embedding,
        .name = "embedding",
        .operands = {{"indices", Role::Index}, {"weight", Role::Weight}},
-       .attributes = weights + Attrs{{"padding_index", Kind::Int}},
+       .attributes = weights + fields<attrs::Embedding>(),
        .infer_shape = embedded,
        .rule = QuantRule::Stored},
       {.op = Op::BatchNorm,
        .name = "batch_norm",
        .operands = input + statistics,
-       .attributes = norm,
+       .attributes = fields<attrs::BatchNorm>(),
        .infer_shape = per_channel,
        .rule = QuantRule::Observed,
        .takes_activation = true},
@@ -160,7 +142,8 @@ std::vector<OpDef> build_table() {
        .operands = input + Operands{{"gain", Role::Parameter}, {"shift", Role::Parameter}},
        .infer_shape = per_channel,
        .rule = QuantRule::Observed,
-       .takes_activation = true},
+       .takes_activation = true,
+.takes_images = true},
       {.op = Op::Relu,
        .name = "relu",
        .operands = input,
@@ -173,45 +156,40 @@ std::vector<OpDef> build_table() {
        .infer_shape = same,
        .rule = QuantRule::Observed,
        .is_activation = Activation::Relu6},
-      // Any other function of one value: `call` is an Expr over it. In int8 it is a `table`, and
-      // in float the runtime's `function` of that name, with the parameters `a` and `b`.
-      {.op = Op::Pointwise,
+      // Any other function of one value.
+{.op = Op::Pointwise,
        .name = "pointwise",
        .operands = input,
-       .attributes = {{"call", Kind::Text, kRequired},
-                      {"table", Kind::Tensor},
-                      {"function", Kind::Text},
-                      {"a", Kind::Float},
-                      {"b", Kind::Float}},
+       .attributes = fields<attrs::Call, attrs::Pointwise>(),
        .infer_shape = same,
        .rule = QuantRule::Observed},
       {.op = Op::Add,
        .name = "add",
        .operands = input + Operands{{"other", Role::Data}},
-       .attributes = {{"alpha", Kind::Float}},
+       .attributes = fields<attrs::Add>(),
        .infer_shape = summed,
        .rule = QuantRule::Observed,
-       .takes_activation = true},
+       .takes_activation = true,
+.takes_images = true},
       // `other` has the shape of `input`, or one value for each channel of each image.
       {.op = Op::Mul,
        .name = "mul",
        .operands = input + Operands{{"other", Role::Data}},
        .infer_shape = same,
        .rule = QuantRule::Observed,
-       .takes_activation = true},
-      // add, mul, max or min of float32 or int64; div, pow or prelu of float32.
+       .takes_activation = true,
+.takes_images = true},
       {.op = Op::Binary,
        .name = "binary",
        .operands = numbers,
-       .attributes = function,
+       .attributes = fields<attrs::Binary>(),
        .infer_shape = broadcast,
        .result = ResultType::LikeInput,
        .takes_activation = true},
-      // eq, ne, lt, le, gt or ge.
       {.op = Op::Compare,
        .name = "compare",
        .operands = numbers,
-       .attributes = function,
+       .attributes = fields<attrs::Compare>(),
        .infer_shape = broadcast,
        .result = ResultType::Bool},
       {.op = Op::Where,
@@ -224,93 +202,104 @@ std::vector<OpDef> build_table() {
        .operands = {{"input", Role::Parameter}},
        .infer_shape = same,
        .result = ResultType::Declared},
-      // sum, mean, max, min, argmax or argmin. The axes from `first` to `last` become 1.
       {.op = Op::Reduce,
        .name = "reduce",
        .operands = input,
-       .attributes =
-           function + Attrs{{"first", Kind::Int, kRequired}, {"last", Kind::Int, kRequired}},
+       .attributes = fields<attrs::Reduce>(),
        .infer_shape = reduced,
        .result = ResultType::Declared},
       {.op = Op::Cumsum,
        .name = "cumsum",
        .operands = {{"input", Role::Parameter}},
-       .attributes = axis,
+       .attributes = fields<attrs::Axis>(),
        .infer_shape = along_axis,
        .result = ResultType::LikeInput},
-      // With `safe`, a row that is masked out whole gives zeros.
       {.op = Op::Softmax,
        .name = "softmax",
        .operands = input,
-       .attributes = axis + Attrs{{"log", Kind::Int}, {"safe", Kind::Int}},
+       .attributes = fields<attrs::Softmax>(),
        .infer_shape = along_axis},
-      // Over the axes from `axis` on.
       {.op = Op::LayerNorm,
        .name = "layer_norm",
        .operands = input + Operands{{"gamma", Role::Parameter, Count::Optional},
                                     {"beta", Role::Parameter, Count::Optional}},
-       .attributes = axis + Attrs{{"eps", Kind::Float, kRequired}},
+       .attributes = fields<attrs::LayerNorm>(),
        .infer_shape = along_axis},
       {.op = Op::Cat,
        .name = "cat",
        .operands = input + Operands{{"others", Role::Data, Count::Many}},
-       .attributes = {{"axis", Kind::Int, kRequired}},
+       .attributes = fields<attrs::Axis>(),
        .infer_shape = joined,
        .result = ResultType::LikeInput,
-       .rule = QuantRule::Observed},
+       .rule = QuantRule::Observed,
+.takes_images = true},
 
       {.op = Op::MaxPool2d,
        .name = "max_pool2d",
        .operands = input,
-       .attributes = pool + Attrs{{"dilation", Kind::Ints}},
+       .attributes = fields<attrs::Pool, attrs::MaxPool>(),
        .infer_shape = pooled,
        .result = ResultType::LikeInput,
-       .rule = QuantRule::Inherited},
+       .rule = QuantRule::Inherited,
+.takes_images = true},
       {.op = Op::AvgPool2d,
        .name = "avg_pool2d",
        .operands = input,
-       .attributes = pool + Attrs{{"count_padding", Kind::Int}},
+       .attributes = fields<attrs::Pool, attrs::AvgPool>(),
        .infer_shape = pooled,
-       .rule = QuantRule::Observed},
+       .rule = QuantRule::Observed,
+.takes_images = true},
       {.op = Op::AdaptiveAvgPool2d,
        .name = "adaptive_avg_pool2d",
        .operands = input,
-       .attributes = {{"size", Kind::Ints, kRequired}},
+       .attributes = fields<attrs::AdaptivePool>(),
        .infer_shape = adapted,
-       .rule = QuantRule::Observed},
+       .rule = QuantRule::Observed,
+.takes_images = true},
       {.op = Op::AdaptiveMaxPool2d,
        .name = "adaptive_max_pool2d",
        .operands = input,
-       .attributes = {{"size", Kind::Ints, kRequired}},
+       .attributes = fields<attrs::AdaptivePool>(),
        .infer_shape = adapted,
        .result = ResultType::LikeInput,
-       .rule = QuantRule::Inherited},
+       .rule = QuantRule::Inherited,
+.takes_images = true},
       {.op = Op::UpsampleNearest2d,
        .name = "upsample_nearest2d",
        .operands = with_sizes,
-       .attributes = scales + Attrs{{"exact", Kind::Int}},
+       .attributes = fields<attrs::Resize>(),
        .infer_shape = resized,
        .result = ResultType::LikeInput,
-       .rule = QuantRule::Inherited},
+       .rule = QuantRule::Inherited,
+.takes_images = true},
       {.op = Op::UpsampleBilinear2d,
        .name = "upsample_bilinear2d",
        .operands = with_sizes,
-       .attributes = scales + Attrs{{"align_corners", Kind::Int}},
+       .attributes = fields<attrs::Resize>(),
        .infer_shape = resized,
-       .rule = QuantRule::Observed},
+       .rule = QuantRule::Observed,
+.takes_images = true},
 
       // Bicubic, antialiased, or both.
       {.op = Op::UpsampleFiltered2d,
        .name = "upsample_filtered2d",
        .operands = with_sizes,
-       .attributes =
-           scales +
-           Attrs{{"align_corners", Kind::Int}, {"cubic", Kind::Int}, {"antialias", Kind::Int}},
-       .infer_shape = resized},
+       .attributes = fields<attrs::Resize>(),
+       .infer_shape = resized,
+.takes_images = true},
+      // `grid` is [batch, height, width, 2]: for each result, an x and a y from -1 to 1.
+      {.op = Op::GridSample,
+       .name = "grid_sample",
+       .operands = input + Operands{{"grid", Role::Parameter}},
+       .attributes = fields<attrs::GridSample>(),
+       .infer_shape = [](const ShapeQuery& use) {
+         return attrs::GridSample::shape(*use.operands[0].shape, *use.operands[1].shape);
+       },
+       .takes_images = true},
       {.op = Op::Dropout,
        .name = "dropout",
        .operands = input,
-       .attributes = {{"p", Kind::Float, kRequired}, {"whole_channels", Kind::Int}},
+       .attributes = fields<attrs::Dropout>(),
        .infer_shape = same,
        .result = ResultType::LikeInput,
        .rule = QuantRule::Inherited},
@@ -323,7 +312,7 @@ std::vector<OpDef> build_table() {
       {.op = Op::Flatten,
        .name = "flatten",
        .operands = input,
-       .attributes = {{"first", Kind::Int, kRequired}, {"last", Kind::Int, kRequired}},
+       .attributes = fields<attrs::Flatten>(),
        .infer_shape = flattened,
        .result = ResultType::LikeInput,
        .rule = QuantRule::Inherited},
@@ -343,43 +332,43 @@ std::vector<OpDef> build_table() {
       {.op = Op::Permute,
        .name = "permute",
        .operands = input,
-       .attributes = {{"order", Kind::Ints, kRequired}},
+       .attributes = fields<attrs::Permute>(),
        .infer_shape = permuted,
        .result = ResultType::LikeInput,
        .rule = QuantRule::Inherited},
       {.op = Op::Slice,
        .name = "slice",
        .operands = input + Operands{{"start", Role::Size}, {"end", Role::Size}},
-       .attributes = axis + Attrs{{"step", Kind::Int}},
+       .attributes = fields<attrs::Slice>(),
        .infer_shape = sliced,
        .result = ResultType::LikeInput,
        .rule = QuantRule::Inherited},
-      // The modes are constant, reflect, replicate and circular.
       {.op = Op::Pad,
        .name = "pad",
        .operands = input + Operands{{"before", Role::Size}, {"after", Role::Size}},
-       .attributes = axis + Attrs{{"mode", Kind::Text, kRequired}, {"value", Kind::Float}},
+       .attributes = fields<attrs::Pad>(),
        .infer_shape = padded,
        .result = ResultType::LikeInput,
-       .rule = QuantRule::Inherited},
+       .rule = QuantRule::Inherited,
+.takes_images = true},
       {.op = Op::Roll,
        .name = "roll",
        .operands = input + Operands{{"shift", Role::Size}},
-       .attributes = axis,
+       .attributes = fields<attrs::Axis>(),
        .infer_shape = along_axis,
        .result = ResultType::LikeInput,
        .rule = QuantRule::Inherited},
       {.op = Op::Flip,
        .name = "flip",
        .operands = input,
-       .attributes = axis,
+       .attributes = fields<attrs::Axis>(),
        .infer_shape = along_axis,
        .result = ResultType::LikeInput,
        .rule = QuantRule::Inherited},
       {.op = Op::Unfold,
        .name = "unfold",
        .operands = input,
-       .attributes = axis + Attrs{{"size", Kind::Int, kRequired}, {"step", Kind::Int, kRequired}},
+       .attributes = fields<attrs::Unfold>(),
        .infer_shape = unfolded,
        .result = ResultType::LikeInput,
        .rule = QuantRule::Inherited},
@@ -387,7 +376,7 @@ std::vector<OpDef> build_table() {
       {.op = Op::Index,
        .name = "index",
        .operands = {{"input", Role::Parameter}, {"indices", Role::Index, Count::Many}},
-       .attributes = axis,
+       .attributes = fields<attrs::Axis>(),
        .infer_shape = indexed,
        .result = ResultType::LikeInput},
       // The input with `values` at `positions`, which count its elements: a write into a view.
@@ -403,11 +392,11 @@ std::vector<OpDef> build_table() {
        .operands = {{"start", Role::Size}, {"end", Role::Size}, {"step", Role::Size}},
        .infer_shape = counted,
        .result = ResultType::Int},
-      // Any other op of LibTorch. `call` is an Expr over the operands.
+      // Any other op of LibTorch.
       {.op = Op::Aten,
        .name = "aten",
        .operands = {{"operands", Role::Any, Count::Many}},
-       .attributes = {{"call", Kind::Text, kRequired}},
+       .attributes = fields<attrs::Call>(),
        .infer_shape = declared,
        .result = ResultType::Declared},
 
@@ -416,12 +405,12 @@ std::vector<OpDef> build_table() {
       {.op = Op::Observe,
        .name = "observe",
        .operands = with_range,
-       .attributes = observer + Attrs{{"percentile", Kind::Float}},
+       .attributes = fields<attrs::Marker>(),
        .infer_shape = same},
       {.op = Op::FakeQuant,
        .name = "fake_quant",
        .operands = with_range,
-       .attributes = observer,
+       .attributes = fields<attrs::Marker>(),
        .infer_shape = same},
       {.op = Op::Quantize,
        .name = "quantize",
@@ -455,4 +444,28 @@ const OpDef& definition(Op op) {
   return found;
 }
 
-}  // namespace qatc::ir
+std::string Form::name() const {
+  constexpr std::array<std::string_view, 3> kSuffixes = {"", "_relu", "_relu6"};
+  return sformat("{}{}{}", quantized ? "quantized::" : "", definition(op).name,
+                 kSuffixes.at(static_cast<size_t>(activation)));
+}
+
+const std::map<std::string, Form, std::less<>>& Form::all() {
+  static const auto forms = [] {
+    std::map<std::string, Form, std::less<>> found;
+    for (const OpDef& def : op_table()) {
+      for (const Activation activation : {Activation::None, Activation::Relu, Activation::Relu6}) {
+        for (const bool quantized : {false, true}) {
+          if (activation != Activation::None && !def.takes_activation) continue;
+          if (quantized && !def.has_quantized_form()) continue;
+          const Form form{def.op, quantized, activation};
+          found.emplace(form.name(), form);
+        }
+      }
+    }
+    return found;
+  }();
+  return forms;
+}
+
+}  // namespace qatc::ops

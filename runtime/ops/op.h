@@ -1,4 +1,5 @@
-// The op table. Whatever a pass needs to know of an op, it asks here.
+// The one description of each op, which the compiler and the runtime share. Whatever a pass or the
+// scheduler needs to know of an op, it asks here.
 #pragma once
 
 #include <optional>
@@ -7,10 +8,9 @@
 #include <vector>
 
 #include "runtime/base/type.h"
+#include "runtime/ops/attrs.h"
 
-namespace qatc::ir {
-
-struct NodeSpec;
+namespace qatc::ops {
 
 enum class Op : uint8_t {
   Input,
@@ -49,6 +49,7 @@ enum class Op : uint8_t {
   UpsampleNearest2d,
   UpsampleBilinear2d,
   UpsampleFiltered2d,
+  GridSample,
   Dropout,
   Detach,
   Flatten,
@@ -111,18 +112,31 @@ enum class QuantRule : uint8_t {
 /// Where the dtype of an op's result comes from.
 enum class ResultType : uint8_t { Float, Bool, Int, LikeInput, LikeLast, Size, Declared };
 
+/// What a shape rule sees of one use of an op.
+struct ShapeQuery {
+  struct Operand {
+    const Shape* shape = nullptr;  ///< Null leaves out an optional one.
+    std::optional<int64_t> size;   ///< The number in a size operand, if that is known.
+  };
+
+  std::span<const Operand> operands;
+  const Attributes& attributes;
+  const Shape& declared;  ///< For the ops whose shape only their maker can know.
+};
+
 struct OpDef {
   Op op;
   std::string_view name;
   std::vector<OperandDef> operands;
   std::vector<AttributeDef> attributes;
-  Shape (*infer_shape)(const NodeSpec&);
+  Shape (*infer_shape)(const ShapeQuery&);
   ResultType result = ResultType::Float;
   QuantRule rule = QuantRule::None;
   bool takes_activation = false;                ///< Can apply a ReLU or ReLU6 to its result.
   Activation is_activation = Activation::None;  ///< Is one.
   std::optional<Op> with_batch_norm;            ///< The op that is this one and a batch norm.
   bool has_effect = false;                      ///< Stays even without users.
+  bool takes_images = false;  ///< It is fastest on channels-last operands.
 
   const OperandDef& operand(size_t index) const {
     return operands.at(std::min(index, operands.size() - 1));
@@ -138,10 +152,19 @@ struct OpDef {
   std::optional<Op> without_batch_norm() const;
 };
 
-/// Any node may say in this text attribute why it is not quantized.
-constexpr std::string_view kFloatReason = "float_reason";
-
 std::span<const OpDef> op_table();
 const OpDef& definition(Op op);
 
-}  // namespace qatc::ir
+/// An op in one of its forms.
+struct Form {
+  Op op{};
+  bool quantized = false;
+  Activation activation = Activation::None;
+
+  /// "quantized::conv2d_relu"
+  std::string name() const;
+  /// Every form that exists, by its name.
+  static const std::map<std::string, Form, std::less<>>& all();
+};
+
+}  // namespace qatc::ops

@@ -1,0 +1,10 @@
+cc_library(
+    name = "ops",
+    srcs = glob(["*.cc"]) + ["shape_rules.h"],
+    hdrs = glob(
+        ["*.h"],
+        exclude = ["shape_rules.h"],
+    ),
+    visibility = ["//:sees_runtime"],
+    deps = ["//runtime/base"],
+)

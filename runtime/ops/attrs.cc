@@ -1,0 +1,118 @@
+#include "runtime/ops/attrs.h"
+
+#include <numeric>
+
+namespace qatc::attrs {
+namespace {
+
+constexpr int64_t kMaxWindow = 1 << 20;
+
+Pair checked(std::string_view name, Pair values, int64_t least) {
+  if (std::ranges::min(values) < least || std::ranges::max(values) > kMaxWindow) {
+    fail("{} is [{}], but must be two integers from {} to 2^20", name, join(values, ","), least);
+  }
+  return values;
+}
+
+}  // namespace
+
+int64_t Axis::within(int64_t rank) const {
+  if (axis < 0 || axis >= rank) fail("a tensor of rank {} has no axis {}", rank, axis);
+  return axis;
+}
+
+Window Conv::window(const Shape& weight) const {
+  if (weight.size() != 4 || std::ranges::min(weight) < 1) {
+    fail("the weight {} is not [out,in,height,width]", to_string(weight));
+  }
+  return {{weight[2], weight[3]}, checked("stride", stride, 1), checked("padding", padding, 0),
+          checked("dilation", dilation, 1)};
+}
+
+Shape Conv::shape(const Shape& input, const Shape& weight) const {
+  const Pair extra = checked("output_padding", output_padding.value_or(Pair{}), 0);
+  Shape output = transposed ? window(weight).spread(input, extra) : window(weight).slide(input);
+  if (groups < 1 || weight[0] % groups != 0) {
+    fail("{} groups do not divide {} output channels", groups, weight[0]);
+  }
+  if (input[1] != kDynamic && input[1] != weight[1] * groups) {
+    fail("expected {} channels, but its input is {}", weight[1] * groups, to_string(input));
+  }
+  output[1] = weight[0];
+  return output;
+}
+
+Shape Reduce::shape(const Shape& input) const {
+  if (Axis{first}.within(std::ssize(input)) > Axis{last}.within(std::ssize(input)))
+    fail("its first axis comes after its last");
+  Shape result = input;
+  std::fill(result.begin() + first, result.begin() + last + 1, 1);
+  return result;
+}
+
+Window Pool::window(Pair dilation) const {
+  const Window window{checked("kernel", kernel, 1), checked("stride", stride, 1),
+                      checked("padding", padding, 0), checked("dilation", dilation, 1), ceil_mode};
+  if (2 * padding[0] > kernel[0] || 2 * padding[1] > kernel[1]) {
+    fail("the padding is more than half of the pooling window");
+  }
+  return window;
+}
+
+Shape AdaptivePool::shape(const Shape& input) const {
+  require_image(input);
+  const auto [height, width] = checked("size", size, 0);
+  return {input[0], input[1], height ? height : input[2], width ? width : input[3]};
+}
+
+Shape Resize::shape(const Shape& input) const {
+  require_image(input);
+  const auto scaled = [&](int64_t extent, double scale) {
+    if (!(scale > 0 && scale <= kMaxWindow)) fail("its scale is {}, not from 0 to 2^20", scale);
+    return extent == kDynamic ? kDynamic
+                              : static_cast<int64_t>(static_cast<double>(extent) * scale);
+  };
+  return {input[0], input[1], scaled(input[2], scale_h), scaled(input[3], scale_w)};
+}
+
+Shape GridSample::shape(const Shape& input, const Shape& grid) {
+  require_image(input);
+  const Shape known = common_shape(grid, {input[0], kDynamic, kDynamic, 2});
+  return {known[0], input[1], known[1], known[2]};
+}
+
+Shape Flatten::shape(const Shape& input) const {
+  if (first < 0 || first > last || last >= std::ssize(input)) {
+    fail("{} has no axes {} to {}", to_string(input), first, last);
+  }
+  const auto merged = std::span(input).subspan(first, last - first + 1);
+  Shape output = input;
+  output.erase(output.begin() + first, output.begin() + last);
+  output[first] = std::ranges::min(merged) == kDynamic ? kDynamic : element_count(merged);
+  return output;
+}
+
+Shape Permute::shape(const Shape& input) const {
+  Ints axes(input.size());
+  std::iota(axes.begin(), axes.end(), 0);
+  if (!std::ranges::is_permutation(axes, order)) {
+    fail("[{}] is no order of the axes of {}", join(order, ","), to_string(input));
+  }
+  Shape result;
+  for (const int64_t axis : order) result.push_back(input[axis]);
+  return result;
+}
+
+Shape Unfold::shape(const Shape& input) const {
+  const int64_t extent = input[Axis{axis}.within(std::ssize(input))];
+  if (size < 1 || step < 1 || (extent != kDynamic && size > extent)) {
+    fail("its input {} has no windows of {} that are {} apart; use a larger one", to_string(input),
+         size, step);
+  }
+  Shape result = input;
+  if (extent != kDynamic) result[axis] = (extent - size) / step + 1;
+  result.push_back(size);
+  return result;
+}
+
+}  // namespace qatc::attrs

@@ -1,0 +1,87 @@
+// What an op's attributes choose among. `names_of` gives the spelling in files and in the text form.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+namespace qatc::ops {
+
+template <size_t Count>
+using Names = std::array<std::string_view, Count>;
+
+/// A function of `x`, with up to two parameters `a` and `b`.
+enum class Unary : uint8_t {
+    Abs,
+    Ceil,
+    Clamp,  ///< To [a, b].
+    Cos,
+    Divide,  ///< x / a
+    Elu,     ///< b * x above 0, and a * (exp(x) - 1) below.
+    Erf,
+    Exp,
+    Floor,
+    Gelu,
+    GeluTanh,
+    HardSigmoid,
+    HardSwish,
+    LeakyRelu,  ///< With the slope a.
+    Line,       ///< a * x + b
+    Log,
+    Mish,
+    Power,  ///< x to the a.
+    Reciprocal,
+    Round,
+    Rsqrt,
+    Sigmoid,
+    Sign,
+    Silu,
+    Sin,
+    Softplus,  ///< With the beta a and the threshold b.
+    Sqrt,
+    Square,
+    Tanh,
+    Trunc,
+};
+
+constexpr Names<30> names_of(Unary /*kind*/) {
+  return {"abs",   "ceil",     "clamp",      "cos",         "divide",    "elu",        "erf",  "exp",
+      "floor", "gelu",     "gelu_tanh",  "hardsigmoid", "hardswish", "leaky_relu", "line", "log",
+      "mish",  "power",    "reciprocal", "round",       "rsqrt",     "sigmoid",    "sign", "silu",
+      "sin",   "softplus", "sqrt",       "square",      "tanh",      "trunc"};
+}
+
+/// Add, Max, Min and Mul take int64 too. For Prelu, the second operand is the slope below 0.
+enum class Binary : uint8_t { Add, Div, Max, Min, Mul, Pow, Prelu };
+
+constexpr Names<7> names_of(Binary /*kind*/) {
+  return {"add", "div", "max", "min", "mul", "pow", "prelu"};
+}
+
+enum class Comparison : uint8_t { Eq, Ne, Lt, Le, Gt, Ge };
+
+constexpr Names<6> names_of(Comparison /*kind*/) { return {"eq", "ne", "lt", "le", "gt", "ge"}; }
+
+enum class Reduction : uint8_t { Sum, Mean, Max, Min, ArgMax, ArgMin };
+
+constexpr Names<6> names_of(Reduction /*kind*/) {
+  return {"sum", "mean", "max", "min", "argmax", "argmin"};
+}
+
+constexpr bool finds_position(Reduction kind) {
+  return kind == Reduction::ArgMax || kind == Reduction::ArgMin;
+}
+
+/// What stands outside an axis.
+enum class PadMode : uint8_t { Constant, Reflect, Replicate, Circular };
+
+constexpr Names<4> names_of(PadMode /*mode*/) {
+  return {"constant", "reflect", "replicate", "circular"};
+}
+
+/// What a grid samples outside the image. The order is that of ATen's numbers.
+enum class GridPadding : uint8_t { Zeros, Border, Reflection };
+
+constexpr Names<3> names_of(GridPadding /*mode*/) { return {"zeros", "border", "reflection"}; }
+
+}  // namespace qatc::ops

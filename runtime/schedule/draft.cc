@@ -1,0 +1,45 @@
+#include "runtime/schedule/draft.h"
+
+#include <utility>
+
+namespace qatc::runtime {
+
+Draft::Draft(const Program& program) : program_(program), uses_(program.size()) {
+  for (int32_t index = 0; const Instruction& instruction : program) {
+    chains_.push_back({{index++}});
+    for (const int32_t operand : instruction.operands) {
+      if (operand != kNoOperand) ++uses_[operand];
+    }
+  }
+}
+
+std::vector<int32_t> Draft::lone(Op op, size_t operands) const {
+  std::vector<int32_t> found;
+  for (const Chain& chain : chains_) {
+    if (chain.instructions.size() != 1) continue;
+    const Instruction& instruction = program_[chain.head()];
+    if (instruction.op == op && instruction.quantized && instruction.operands.size() >= operands &&
+        std::ranges::count(instruction.operands, kNoOperand) == 0) {
+      found.push_back(chain.head());
+    }
+  }
+  return found;
+}
+
+bool Draft::is_private(int32_t value) const {
+  return uses_[value] == 1 && chain_of(value) && !chains_[value].part;
+}
+
+bool Draft::takes_post_op(int32_t value) const {
+  if (!is_private(value)) return false;
+  const Instruction& head = program_[chains_[value].head()];
+  return ops::definition(head.op).rule == ops::QuantRule::Weighted && head.quantized &&
+         head.type.is_quantized_activation();
+}
+
+void Draft::append(int32_t value, int32_t post_op) {
+  chains_[post_op] = std::exchange(chains_[value], {});
+  chains_[post_op].instructions.push_back(post_op);
+}
+
+}  // namespace qatc::runtime

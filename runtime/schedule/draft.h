@@ -1,0 +1,39 @@
+#pragma once
+
+#include "runtime/operators/chain.h"
+
+namespace qatc::runtime {
+
+/// A program cut into chains, as the rewrites edit it. At first each instruction is a chain of its
+/// own. A chain runs in the place of its last instruction, where all its operands exist.
+class Draft {
+ public:
+  explicit Draft(const Program& program);
+
+  const Program& program() const { return program_; }
+
+  /// The chain that gives this value, or null if the value is inside one and never stored.
+  const Chain* chain_of(int32_t value) const {
+    return chains_[value].instructions.empty() ? nullptr : &chains_[value];
+  }
+
+  /// The int8 instructions of this op that are still chains of their own.
+  std::vector<int32_t> lone(Op op, size_t operands) const;
+
+  /// Whether one instruction alone reads the value, and nothing says yet where it is written.
+  bool is_private(int32_t value) const;
+
+  /// Whether the value is private, and comes from a kernel that takes post-ops.
+  bool takes_post_op(int32_t value) const;
+
+  /// Makes the instruction `post_op` the next of the chain that gives its operand `value`.
+  void append(int32_t value, int32_t post_op);
+  void write_into(int32_t value, Chain::Part part) { chains_[value].part = part; }
+
+ private:
+  const Program& program_;
+  std::vector<Chain> chains_;
+  std::vector<int> uses_;
+};
+
+}  // namespace qatc::runtime

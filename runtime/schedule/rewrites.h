@@ -1,0 +1,27 @@
+// The scheduler's rewrites. Each has a file of its own, says whether it found anything to do, and
+// changes no bit of any result.
+#pragma once
+
+#include "runtime/schedule/draft.h"
+
+namespace qatc::runtime {
+
+/// conv, add -> conv+add. The add joins the later of its operands that can take it.
+bool fuse_residual_adds(Draft& draft);
+
+/// conv, pointwise -> conv+pointwise; and a ReLU that the compiler left alone likewise.
+bool fuse_activations(Draft& draft);
+
+/// A convolution or a bilinear resize that only a `cat` of channels reads writes into its result.
+bool concatenate_in_place(Draft& draft);
+
+struct Rewrite {
+  std::string_view name;
+  bool (*apply)(Draft&);
+};
+
+inline constexpr Rewrite kRewrites[] = {{"fuse-activations", fuse_activations},
+                                        {"fuse-residual-adds", fuse_residual_adds},
+                                        {"concatenate-in-place", concatenate_in_place}};
+
+}  // namespace qatc::runtime
