@@ -55,9 +55,11 @@ Axis axis_after(const Node& node, int64_t axis) {
     case Op::Flip:
       return only_if(axis != node.get(&attrs::Axis::axis), axis);
     case Op::Pad:
-      return only_if(axis != node.get(&attrs::Pad::axis) && node.get(&attrs::Pad::value) == 0, axis);
+      return only_if(axis != node.get(&attrs::Pad::axis) && node.get(&attrs::Pad::value) == 0,
+                     axis);
     case Op::Reduce:
-      return only_if(node.type().is_float() && (axis < node.get(&attrs::Reduce::first) || axis > node.get(&attrs::Reduce::last)),
+      return only_if(node.type().is_float() && (axis < node.get(&attrs::Reduce::first) ||
+                                                axis > node.get(&attrs::Reduce::last)),
                      axis);
     case Op::Permute: {
       const Ints order = node.get(&attrs::Permute::order);
@@ -79,8 +81,9 @@ llvm::SmallVector<Node*, 2> passed_operands(const Node& node) {
 /// The axis along which a node has a row of weights, or a gain, that are its own to change.
 Axis own_axis(const Node& node) {
   const int64_t last = node.type().rank() - 1;
-  const bool is_gain = (node.is(Op::LayerNorm) && node.get(&attrs::Axis::axis) == last) ||
-                       (node.is(Op::Binary) && node.get(&attrs::Binary::function) == ops::Binary::Mul);
+  const bool is_gain =
+      (node.is(Op::LayerNorm) && node.get(&attrs::Axis::axis) == last) ||
+      (node.is(Op::Binary) && node.get(&attrs::Binary::function) == ops::Binary::Mul);
   if (!is_gain && !node.is(Op::Conv2d) && !node.is(Op::Linear) && !node.is(Op::Affine))
     return std::nullopt;
   if (!has_own_parameters(node)) return std::nullopt;
@@ -90,8 +93,7 @@ Axis own_axis(const Node& node) {
 
 int64_t input_channels(const Node& layer) {
   const Shape& weight = layer.operand(1)->type().shape;
-  return weight.size() == 1 ? weight[0]
-                            : weight[1] * layer.get(&attrs::Conv::groups);
+  return weight.size() == 1 ? weight[0] : weight[1] * layer.get(&attrs::Conv::groups);
 }
 
 /// Spreads from one marker to all that must be scaled with it.

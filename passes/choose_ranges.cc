@@ -21,13 +21,13 @@ Interval choose_range(const Node& marker) {
   if (!std::isfinite(seen.high - seen.low)) {
     fail("it gave NaN or infinity on the data; check the data and the float model");
   }
-  const Observer observer =
-      parse_observer(marker.get(&attrs::Marker::observer));
+  const Observer observer = parse_observer(marker.get(&attrs::Marker::observer));
   if (observer != Observer::Histogram && observer != Observer::Percentile) return seen;
   if (!marker.operand(2)) fail("it has no histogram");
   const Histogram histogram(seen, marker.operand(2)->value().cast(DType::I64).values<int64_t>());
-  return observer == Observer::Percentile ? histogram.percentile(marker.get(&attrs::Marker::percentile))
-                                          : histogram.least_error(ir::Rounding::of(marker));
+  return observer == Observer::Percentile
+             ? histogram.percentile(marker.get(&attrs::Marker::percentile))
+             : histogram.least_error(ir::Rounding::of(marker));
 }
 
 void fix_range(Node& marker, rewrite::Rewriter& rewriter) {

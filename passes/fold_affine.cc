@@ -27,7 +27,9 @@ void fold(Node& affine, rewrite::Rewriter& rewriter) {
   NodeSpec spec = layer->spec();
   spec.operands = {
       &layer->input(), binary(ops::Binary::Mul, weight, rewriter.create(std::move(by_row))),
-      layer->operand(2) ? binary(ops::Binary::Add, binary(ops::Binary::Mul, layer->operand(2), gain), shift) : shift};
+      layer->operand(2)
+          ? binary(ops::Binary::Add, binary(ops::Binary::Mul, layer->operand(2), gain), shift)
+          : shift};
   spec.activation = affine.activation();
   spec.absorb(affine);
   rewriter.replace(std::move(spec));

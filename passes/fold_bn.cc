@@ -53,7 +53,8 @@ Tensor scale_rows(const Tensor& weight, const Tensor& gain) {
 void fold(Node& node, rewrite::Rewriter& rewriter) {
   const std::optional<Op> layer = node.def().without_batch_norm();
   if (!layer && !node.is(Op::BatchNorm)) return;
-  if (node.has(&attrs::BatchNorm::momentum)) return rewriter.refuse("its statistics are not frozen");
+  if (node.has(&attrs::BatchNorm::momentum))
+    return rewriter.refuse("its statistics are not frozen");
   const auto [gain, shift] = at_place(node.describe(), [&] {
     return fold_statistics(layer ? node.operand(2) : nullptr, node.operands().take_back(4),
                            node.get(&attrs::BatchNorm::eps));

@@ -31,18 +31,21 @@ Node* mark(ir::Graph& graph, Node& value, const QConfig& config, Op op, size_t n
   const Observer observer = resolve_observer(config, op == Op::FakeQuant);
   NodeSpec spec{.op = op,
                 .operands = {&value},
-                .attributes = attrs::Marker{config.activation_bits, config.power_of_two_scales, std::string(name_of(observer))},
+                .attributes = attrs::Marker{config.activation_bits, config.power_of_two_scales,
+                                            std::string(name_of(observer))},
                 .source = value.source()};
   const auto add_state = [&](std::string_view name, const Tensor& start, bool trainable = false) {
     NodeSpec state = NodeSpec::constant(start);
-    state.attributes.set(attrs::Constant{sformat("qatc.observer_{}.{}", number, name), trainable, start});
+    state.attributes.set(
+        attrs::Constant{sformat("qatc.observer_{}.{}", number, name), trainable, start});
     spec.operands.push_back(graph.insert_before(place, std::move(state)));
   };
   add_state("range", Tensor::of<float>({2}, {INFINITY, -INFINITY}));
   if (observer == Observer::Histogram || observer == Observer::Percentile) {
     add_state("histogram", Tensor(DType::I64, {Histogram::kBins}));
   }
-  if (observer == Observer::Percentile) spec.attributes.set(&attrs::Marker::percentile, config.percentile);
+  if (observer == Observer::Percentile)
+    spec.attributes.set(&attrs::Marker::percentile, config.percentile);
   if (observer == Observer::Learned) {
     add_state("start", Tensor(DType::F32, {2}));
     add_state("stretch", Tensor(DType::F32, {2}), /*trainable=*/true);
@@ -65,7 +68,10 @@ void insert(ir::Graph& graph, const QConfigMapping& mapping, Op marker) {
     const auto& [int8, config, reason] = plan.of(*node);
     if (!reason.empty()) graph.set_attribute(*node, &attrs::KeptFloat::reason, reason);
     if (int8 && node->def().has_weights()) {
-      graph.set_attribute(*node, attrs::WeightScheme{config.weight_bits, config.per_channel_weights, config.pair_safe_weights && node->def().accumulates(), config.power_of_two_scales});
+      graph.set_attribute(*node,
+                          attrs::WeightScheme{config.weight_bits, config.per_channel_weights,
+                                              config.pair_safe_weights && node->def().accumulates(),
+                                              config.power_of_two_scales});
     }
     if (!rounding) continue;
     const llvm::SmallVector<Node*> users(node->users());

@@ -74,9 +74,8 @@ void Plan::configure(const QConfigMapping& mapping) {
       if (matches(rule, node)) choice.config = rule.config;
     }
     if (node.def().rule == QuantRule::None || !node.type().is_float()) continue;
-    choice.reason = choice.config.keep_float
-                        ? "the configuration keeps it in float"
-                        : node.get(&attrs::KeptFloat::reason);
+    choice.reason = choice.config.keep_float ? "the configuration keeps it in float"
+                                             : node.get(&attrs::KeptFloat::reason);
     choice.int8 = choice.reason.empty();
   }
 }

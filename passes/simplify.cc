@@ -21,7 +21,8 @@ void known_size(Node& node, Rewriter& rewriter) {
     const auto a = node.operand(0)->constant_size();
     const auto b = node.operand(1)->constant_size();
     if (a && b)
-      rewriter.replace(NodeSpec::size(size_arithmetic(node.get(&attrs::SizeArithmetic::function), *a, *b)));
+      rewriter.replace(
+          NodeSpec::size(size_arithmetic(node.get(&attrs::SizeArithmetic::function), *a, *b)));
   } else if (node.is(Op::SizeCheck) &&
              node.operand(0)->constant_size() == node.get(&attrs::Size::value)) {
     rewriter.erase();

@@ -18,7 +18,8 @@ struct Phases {
         taps(ceil_div(window.reach(axis), stride)) {
     const int64_t surplus = taps * stride - window.reach(axis) - extra + window.padding[axis];
     const int64_t spared = std::min(
-        size_arithmetic(SizeFunction::FloorDiv, std::min(window.padding[axis], surplus), stride), taps - 1);
+        size_arithmetic(SizeFunction::FloorDiv, std::min(window.padding[axis], surplus), stride),
+        taps - 1);
     padding = taps - 1 - spared;
     cut_front = window.padding[axis] - spared * stride;
     cut_back = surplus - spared * stride;
@@ -63,7 +64,8 @@ class Splitter {
 
  private:
   Phases phases(int axis) const {
-    return {conv_.as<attrs::Conv>().window(kernel_), axis, conv_.get(&attrs::Conv::output_padding)[axis]};
+    return {conv_.as<attrs::Conv>().window(kernel_), axis,
+            conv_.get(&attrs::Conv::output_padding)[axis]};
   }
 
   Node* create(NodeSpec spec) const {

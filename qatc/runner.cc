@@ -85,7 +85,9 @@ Runner Runner::open(const Path& path, runtime::Options options) {
       if (instruction.op == ir::Op::Input)
         specs.push_back(spec_of(instruction.attributes, instruction.type));
     }
-    const auto is_check = [](const runtime::Instruction& each) { return each.op == ir::Op::SizeCheck; };
+    const auto is_check = [](const runtime::Instruction& each) {
+      return each.op == ir::Op::SizeCheck;
+    };
     if (llvm::any_of(program, is_check)) specs = input_specs(frontend::import_program(program));
     options.aten = &eval::aten_hook();
     return {runtime::Model(std::move(program), options), specs};

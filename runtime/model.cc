@@ -25,7 +25,8 @@ Program validated(Program program) {
 int64_t pool_chunk_bytes(const Program& program) {
   int64_t bytes = 0;
   for (const Instruction& instruction : program) {
-    if (instruction.op == Op::Constant) bytes += instruction.attributes.get(&attrs::Constant::value).bytes();
+    if (instruction.op == Op::Constant)
+      bytes += instruction.attributes.get(&attrs::Constant::value).bytes();
   }
   return std::min<int64_t>(bytes + bytes / 4, 128 << 20);
 }
@@ -34,10 +35,12 @@ int64_t pool_chunk_bytes(const Program& program) {
 void drop_unread_constants(Program& program, std::span<const Stage> stages) {
   std::vector<bool> is_read(program.size());
   for (const Stage& stage : stages) {
-    for (const size_t input : stage.reads) is_read[stages[input].instruction - program.data()] = true;
+    for (const size_t input : stage.reads)
+      is_read[stages[input].instruction - program.data()] = true;
   }
   for (size_t i = 0; i < program.size(); ++i) {
-    if (program[i].op == Op::Constant && !is_read[i]) program[i].attributes.erase(&attrs::Constant::value);
+    if (program[i].op == Op::Constant && !is_read[i])
+      program[i].attributes.erase(&attrs::Constant::value);
   }
 }
 
@@ -49,9 +52,10 @@ class Model::State {
       : program(validated(std::move(source))),
         kernels(select_kernels(options.isa)),
         weights(pool_chunk_bytes(program)),
-        stages(schedule(program, options.rewrites, kernels, options.aten, weights)),
+        stages(schedule(program, options.skipped_rewrites, kernels, options.aten, weights)),
         pool(thread_count(options.threads)),
-        max_plans_(options.plans), max_plan_bytes_(options.plan_bytes) {
+        max_plans_(options.plans),
+        max_plan_bytes_(options.plan_bytes) {
     drop_unread_constants(program, stages);
     if (options.plans < 1) fail("it must keep at least one plan, not {}", options.plans);
     const auto names = output_names(program.back().attributes, program.back().operands.size());
@@ -92,7 +96,9 @@ class Model::State {
       plans_.splice(plans_.begin(), plans_, found);
     } else {
       plans_.emplace_front(new Plan(make_plan(shapes_of(tensors))));
-      while (plans_.size() > 1 && (std::ssize(plans_) > max_plans_ || kept_bytes() > max_plan_bytes_)) plans_.pop_back();
+      while (plans_.size() > 1 &&
+             (std::ssize(plans_) > max_plans_ || kept_bytes() > max_plan_bytes_))
+        plans_.pop_back();
     }
     return plans_.front();
   }
@@ -104,9 +110,11 @@ class Model::State {
       if (step.job.tasks == 0) continue;
       layers.push_back({stages[i].op, stages[i].instruction->source.module(), step.job.kernel,
                         step.result.shape, step.macs * plan.rounds(),
-                        seconds.empty() ? 0 : seconds[i], step.job.scratch, stages[i].instruction->quantized, stages[i].post_ops});
+                        seconds.empty() ? 0 : seconds[i], step.job.scratch,
+                        stages[i].instruction->quantized, stages[i].post_ops});
       if (const auto [kind, count] = step.job.products; count > 0 && !seconds.empty())
-        layers.back().seconds_at_peak = static_cast<double>(count * plan.rounds()) / (measured_peak(kernels, kind) * pool.threads());
+        layers.back().seconds_at_peak = static_cast<double>(count * plan.rounds()) /
+                                        (measured_peak(kernels, kind) * pool.threads());
       if (plan.rounds() > 1) layers.back().shape.at(0) *= plan.rounds();
     }
     return layers;

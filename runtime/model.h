@@ -7,7 +7,6 @@
 
 #include "runtime/aten_hook.h"
 #include "runtime/format/program.h"
-#include "runtime/schedule/rewrites.h"
 
 namespace qatc::runtime {
 
@@ -17,7 +16,7 @@ struct Options {
   const AtenHook* aten = nullptr;  ///< Without it, a model that needs LibTorch is refused.
   int plans = 8;  ///< For how many sets of input shapes the plan and its memory are kept.
   int64_t plan_bytes = 256 << 20;  ///< And how much memory, if the latest alone does not need more.
-  std::span<const Rewrite> rewrites = kRewrites;
+  std::vector<std::string> skipped_rewrites;  ///< By name. No result depends on them.
 };
 
 struct Port {

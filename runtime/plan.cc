@@ -153,7 +153,8 @@ void Plan::place_values() {
   for (size_t i = 0; i < stages_.size(); ++i) {
     // A concatenation needs its room as soon as the first of its parts is written.
     if (const size_t room = owner[i]; has_own_room(room) && !is_placed[room]) {
-      places_[room].offset = arena.take(element_count(steps_[room].result.shape) * size_of(stages_[room].type->dtype));
+      places_[room].offset =
+          arena.take(element_count(steps_[room].result.shape) * size_of(stages_[room].type->dtype));
       is_placed[room] = true;
       dying[last_read[room]].push_back(room);
     }
@@ -178,7 +179,8 @@ std::unique_ptr<Plan::Workspace> Plan::acquire_workspace() const {
     if (stages_[i].home == Stage::Home::Constant) {
       workspace->values[i] = stages_[i].instruction->attributes.get(&attrs::Constant::value).data();
     } else if (const auto& part = stages_[i].part) {
-      workspace->values[i] = workspace->memory.get() + places_[part->whole].offset + part->first_channel;
+      workspace->values[i] =
+          workspace->memory.get() + places_[part->whole].offset + part->first_channel;
     } else if (has_own_room(i)) {
       workspace->values[i] = workspace->memory.get() + places_[i].offset;
     }

@@ -105,8 +105,10 @@ class Int8Writer {
                                      : "aten::_make_per_channel_quantized_tensor($0, $1, $2, 0)";
     const auto conv = layer.as<attrs::Conv>();
     const std::string geometry =
-        layer.is(Op::Linear) ? "" : sformat(", [{}], [{}], [{}], {}", join(conv.stride, ", "),
-                      join(conv.padding, ", "), join(conv.dilation, ", "), conv.groups);
+        layer.is(Op::Linear)
+            ? ""
+            : sformat(", [{}], [{}], [{}], {}", join(conv.stride, ", "), join(conv.padding, ", "),
+                      join(conv.dilation, ", "), conv.groups);
     const Node* bias = layer.operand(2);
     const std::string name = out_.name(&layer, "packed");
     spec_.computed.push_back(

@@ -38,7 +38,11 @@ class Form {
         return in_[0];
       case Op::Conv2d: {
         const auto conv = node_.as<attrs::Conv>();
-        return op("Conv", in_, {{"strides", ints(conv.stride)}, {"pads", pads(conv.padding)}, {"dilations", ints(conv.dilation)}, {"group", conv.groups}});
+        return op("Conv", in_,
+                  {{"strides", ints(conv.stride)},
+                   {"pads", pads(conv.padding)},
+                   {"dilations", ints(conv.dilation)},
+                   {"group", conv.groups}});
       }
       case Op::MatMul:
         return op("MatMul", in_);
@@ -88,8 +92,10 @@ class Form {
       case Op::GridSample:
         return grid_sample();
       case Op::Flatten:
-        return op("Reshape", {in_[0], joined({extents(0, node_.get(&attrs::Flatten::first)), out_.integers({-1}),
-                                              extents(node_.get(&attrs::Flatten::last) + 1, rank())})});
+        return op(
+            "Reshape",
+            {in_[0], joined({extents(0, node_.get(&attrs::Flatten::first)), out_.integers({-1}),
+                             extents(node_.get(&attrs::Flatten::last) + 1, rank())})});
       case Op::Reshape:
         return op("Reshape", {in_[0], sizes()});
       case Op::Expand:
@@ -101,9 +107,10 @@ class Form {
       case Op::Pad:
         return pad();
       case Op::Roll:
-        return op("Gather",
-                  {in_[0], op("Mod", {op("Sub", {count_to(extent(axis())), in_[1]}),
-                                      extent(axis())})}, along_axis());
+        return op(
+            "Gather",
+            {in_[0], op("Mod", {op("Sub", {count_to(extent(axis())), in_[1]}), extent(axis())})},
+            along_axis());
       case Op::Flip:
         return slice(out_.integers({-1}), out_.integers({-INT64_MAX}), -1);
       case Op::Unfold:
@@ -159,26 +166,29 @@ class Form {
   }
 
   Value slice(const Value& start, const Value& end, int64_t step) const {
-    return op("Slice",
-              {in_[0], start, end, out_.integers({axis()}), out_.integers({step})});
+    return op("Slice", {in_[0], start, end, out_.integers({axis()}), out_.integers({step})});
   }
 
   Value binary() const {
     using enum ops::Binary;
-    const Names<ops::Binary> names = {{Add, "Add"}, {Div, "Div"}, {Max, "Max"}, {Min, "Min"}, {Mul, "Mul"}, {Pow, "Pow"}, {Prelu, "PRelu"}};
+    const Names<ops::Binary> names = {{Add, "Add"}, {Div, "Div"}, {Max, "Max"},    {Min, "Min"},
+                                      {Mul, "Mul"}, {Pow, "Pow"}, {Prelu, "PRelu"}};
     return op(names.at(node_.get(&attrs::Binary::function)), in_);
   }
 
   Value compare(ops::Comparison function) const {
     using enum ops::Comparison;
-    const Names<ops::Comparison> names = {{Eq, "Equal"}, {Ne, "Equal"}, {Lt, "Less"}, {Le, "LessOrEqual"}, {Gt, "Greater"}, {Ge, "GreaterOrEqual"}};
+    const Names<ops::Comparison> names = {{Eq, "Equal"},   {Ne, "Equal"},
+                                          {Lt, "Less"},    {Le, "LessOrEqual"},
+                                          {Gt, "Greater"}, {Ge, "GreaterOrEqual"}};
     const Value result = op(names.at(function), in_);
     return function == Ne ? op("Not", {result}) : result;
   }
 
   Value size_arithmetic() const {
     using enum SizeFunction;
-    const Names<SizeFunction> names = {{Add, "Add"}, {Sub, "Sub"}, {Mul, "Mul"}, {Mod, "Mod"}, {Max, "Max"}, {Min, "Min"}};
+    const Names<SizeFunction> names = {{Add, "Add"}, {Sub, "Sub"}, {Mul, "Mul"},
+                                       {Mod, "Mod"}, {Max, "Max"}, {Min, "Min"}};
     const auto function = node_.get(&attrs::SizeArithmetic::function);
     if (function == FloorDiv) return op("Div", {op("Sub", {in_[0], op("Mod", in_)}), in_[1]});
     if (names.contains(function)) return op(names.at(function), in_);
@@ -188,21 +198,21 @@ class Form {
   Value pointwise() const {
     using enum ops::Unary;
     const Names<ops::Unary> plain = {{Abs, "Abs"},
-                         {Ceil, "Ceil"},
-                         {Cos, "Cos"},
-                         {Erf, "Erf"},
-                         {Exp, "Exp"},
-                         {Floor, "Floor"},
-                         {HardSwish, "HardSwish"},
-                         {Log, "Log"},
-                         {Mish, "Mish"},
-                         {Reciprocal, "Reciprocal"},
-                         {Round, "Round"},
-                         {Sigmoid, "Sigmoid"},
-                         {Sign, "Sign"},
-                         {Sin, "Sin"},
-                         {Sqrt, "Sqrt"},
-                         {Tanh, "Tanh"}};
+                                     {Ceil, "Ceil"},
+                                     {Cos, "Cos"},
+                                     {Erf, "Erf"},
+                                     {Exp, "Exp"},
+                                     {Floor, "Floor"},
+                                     {HardSwish, "HardSwish"},
+                                     {Log, "Log"},
+                                     {Mish, "Mish"},
+                                     {Reciprocal, "Reciprocal"},
+                                     {Round, "Round"},
+                                     {Sigmoid, "Sigmoid"},
+                                     {Sign, "Sign"},
+                                     {Sin, "Sin"},
+                                     {Sqrt, "Sqrt"},
+                                     {Tanh, "Tanh"}};
     const auto name = node_.get(&attrs::Pointwise::function);
     const Value& x = in_[0];
     const double a = node_.get(&attrs::Pointwise::a);
@@ -231,7 +241,8 @@ class Form {
 
   Value reduce() const {
     using enum ops::Reduction;
-    const Names<ops::Reduction> names = {{Sum, "ReduceSum"}, {Mean, "ReduceMean"}, {Max, "ReduceMax"}, {Min, "ReduceMin"}};
+    const Names<ops::Reduction> names = {
+        {Sum, "ReduceSum"}, {Mean, "ReduceMean"}, {Max, "ReduceMax"}, {Min, "ReduceMin"}};
     const auto [function, first, last] = node_.as<attrs::Reduce>();
     if (names.contains(function)) return op(names.at(function), {in_[0], axes(first, last + 1)});
     return op(function == ArgMax ? "ArgMax" : "ArgMin", in_, {{"axis", first}});
@@ -246,19 +257,21 @@ class Form {
   Value layer_norm() const {
     const double eps = node_.get(&attrs::LayerNorm::eps);
     if (in_.size() > 1) return op("LayerNormalization", in_, {{"axis", axis()}, {"epsilon", eps}});
-    const auto mean = [&](const Value& x) {
-      return op("ReduceMean", {x, axes(axis(), rank())});
-    };
+    const auto mean = [&](const Value& x) { return op("ReduceMean", {x, axes(axis(), rank())}); };
     const Value centred = op("Sub", {in_[0], mean(in_[0])});
-    return op("Div",
-              {centred, op("Sqrt", {plus(mean(op("Mul", {centred, centred})), eps)})});
+    return op("Div", {centred, op("Sqrt", {plus(mean(op("Mul", {centred, centred})), eps)})});
   }
 
   Value pool() const {
     const auto pool = node_.as<attrs::Pool>();
-    Attributes window = {{"kernel_shape", ints(pool.kernel)}, {"strides", ints(pool.stride)}, {"pads", pads(pool.padding)}, {"ceil_mode", int64_t{pool.ceil_mode}}};
-    if (node_.is(Op::MaxPool2d)) window.set("dilations", ints(node_.get(&attrs::MaxPool::dilation)));
-    if (node_.is(Op::AvgPool2d)) window.set("count_include_pad", int64_t{node_.get(&attrs::AvgPool::count_padding)});
+    Attributes window = {{"kernel_shape", ints(pool.kernel)},
+                         {"strides", ints(pool.stride)},
+                         {"pads", pads(pool.padding)},
+                         {"ceil_mode", int64_t{pool.ceil_mode}}};
+    if (node_.is(Op::MaxPool2d))
+      window.set("dilations", ints(node_.get(&attrs::MaxPool::dilation)));
+    if (node_.is(Op::AvgPool2d))
+      window.set("count_include_pad", int64_t{node_.get(&attrs::AvgPool::count_padding)});
     return op(node_.is(Op::MaxPool2d) ? "MaxPool" : "AveragePool", in_, window);
   }
 
@@ -309,19 +322,23 @@ class Form {
     const Tensor fill = Tensor::of<double>({}, {node_.get(&attrs::Pad::value)})
                             .cast(node_.type().quantization ? DType::F32 : node_.type().dtype);
     using enum ops::PadMode;
-    const Names<ops::PadMode> modes = {{Constant, "constant"}, {Reflect, "reflect"}, {Replicate, "edge"}, {Circular, "wrap"}};
-    return op("Pad", {in_[0], amounts, out_.constant(fill)}, {{"mode", modes.at(node_.get(&attrs::Pad::mode))}});
+    const Names<ops::PadMode> modes = {
+        {Constant, "constant"}, {Reflect, "reflect"}, {Replicate, "edge"}, {Circular, "wrap"}};
+    return op("Pad", {in_[0], amounts, out_.constant(fill)},
+              {{"mode", modes.at(node_.get(&attrs::Pad::mode))}});
   }
 
   Value grid_sample() const {
     const auto [nearest, padding, align_corners] = node_.as<attrs::GridSample>();
-    return op("GridSample", in_, {{"mode", nearest ? "nearest" : "bilinear"}, {"padding_mode", spelled(padding)}, {"align_corners", int64_t{align_corners}}});
+    return op("GridSample", in_,
+              {{"mode", nearest ? "nearest" : "bilinear"},
+               {"padding_mode", spelled(padding)},
+               {"align_corners", int64_t{align_corners}}});
   }
 
   Value unfold() const {
-const auto [at, size, step] = node_.as<attrs::Unfold>();
-    const Value starts =
-        count_to(op("Sub", {extent(at), out_.integers({size - 1})}), step);
+    const auto [at, size, step] = node_.as<attrs::Unfold>();
+    const Value starts = count_to(op("Sub", {extent(at), out_.integers({size - 1})}), step);
     const Value windows =
         op("Gather", {in_[0], op("Add", {column(starts), axes(0, size)})}, along_axis());
     Ints order;

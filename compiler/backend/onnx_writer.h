@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "runtime/ops/attributes.h"
 #include "runtime/base/type.h"
+#include "runtime/ops/attributes.h"
 
 namespace onnx {
 class ModelProto;

@@ -121,7 +121,8 @@ class ForwardWriter {
 
   static std::string scheme_of(const Node& layer) {
     const auto scheme = layer.as<attrs::WeightScheme>();
-    return sformat("{}, {}, {}, {}", scheme.top(), python(scheme.per_channel), python(scheme.pair_safe), python(scheme.power_of_two));
+    return sformat("{}, {}, {}, {}", scheme.top(), python(scheme.per_channel),
+                   python(scheme.pair_safe), python(scheme.power_of_two));
   }
 
   void embedding(const Node& node) {

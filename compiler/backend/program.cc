@@ -12,8 +12,8 @@ runtime::Program to_program(const ir::Graph& graph) {
     for (const ir::Node* operand : node.operands()) {
       operands.push_back(operand ? numbers.at(operand) : runtime::kNoOperand);
     }
-    program.push_back({node.op(), node.activation(), std::move(operands),
-                       node.attributes(), node.type(), node.source(), node.is_quantized()});
+    program.push_back({node.op(), node.activation(), std::move(operands), node.attributes(),
+                       node.type(), node.source(), node.is_quantized()});
   }
   return program;
 }

@@ -85,8 +85,7 @@ std::string ScriptWriter::state(std::string_view path) {
 void ScriptWriter::plain(const ir::Node& node) {
   if (node.is(Op::Input)) return;
   if (node.is(Op::Output)) {
-    const auto structure =
-        ir::Expr::parse(node.get(&attrs::Output::structure));
+    const auto structure = ir::Expr::parse(node.get(&attrs::Output::structure));
     return line("return {}", spell(structure, operands(node)));
   }
   if (node.is(Op::SizeCheck)) {

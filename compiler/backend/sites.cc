@@ -201,8 +201,7 @@ class SiteWriter {
     }
     const auto scheme = twin.as<attrs::WeightScheme>();
     return {{"input", decisions_.observer_of_input(twin)},
-            {"scheme",
-             {scheme.top(), scheme.per_channel, scheme.pair_safe, scheme.power_of_two}},
+            {"scheme", {scheme.top(), scheme.per_channel, scheme.pair_safe, scheme.power_of_two}},
             {"folds", std::move(folds)}};
   }
 

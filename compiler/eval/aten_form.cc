@@ -45,7 +45,8 @@ class Form {
       case Op::Relu6:
         return activated("$0", Activation::Relu6);
       case Op::Add:
-        return sformat("aten::add.Tensor($0, $1, alpha={})", ir::float_text(as<attrs::Add>().alpha));
+        return sformat("aten::add.Tensor($0, $1, alpha={})",
+                       ir::float_text(as<attrs::Add>().alpha));
       case Op::Mul:
         return "aten::mul.Tensor($0, $1)";
       case Op::Binary:
@@ -66,16 +67,16 @@ class Form {
                        axis());
       case Op::LayerNorm:
         return sformat("aten::layer_norm($0, [{}], {}, {}, {})",
-                       join(llvm::seq(axis(), rank()), ", ", extent), operand(1),
-                       operand(2), ir::float_text(as<attrs::LayerNorm>().eps));
+                       join(llvm::seq(axis(), rank()), ", ", extent), operand(1), operand(2),
+                       ir::float_text(as<attrs::LayerNorm>().eps));
       case Op::Cat:
         return sformat("aten::cat({}, {})", operands_from(0), axis());
       case Op::MaxPool2d:
-        return sformat("aten::max_pool2d($0, {}, {}, {})", window(), pair(as<attrs::MaxPool>().dilation),
-                       flag(as<attrs::Pool>().ceil_mode));
+        return sformat("aten::max_pool2d($0, {}, {}, {})", window(),
+                       pair(as<attrs::MaxPool>().dilation), flag(as<attrs::Pool>().ceil_mode));
       case Op::AvgPool2d:
-        return sformat("aten::avg_pool2d($0, {}, {}, {})", window(), flag(as<attrs::Pool>().ceil_mode),
-                       flag(as<attrs::AvgPool>().count_padding));
+        return sformat("aten::avg_pool2d($0, {}, {}, {})", window(),
+                       flag(as<attrs::Pool>().ceil_mode), flag(as<attrs::AvgPool>().count_padding));
       case Op::AdaptiveAvgPool2d:
         return sformat("aten::adaptive_avg_pool2d($0, {})", pooled_size());
       case Op::AdaptiveMaxPool2d:
@@ -86,10 +87,12 @@ class Form {
         return upsample(op);
       case Op::GridSample: {
         const auto [nearest, padding, align_corners] = as<attrs::GridSample>();
-        return sformat("aten::grid_sampler($0, $1, {}, {}, {})", nearest ? 1 : 0, static_cast<int>(padding), flag(align_corners));
+        return sformat("aten::grid_sampler($0, $1, {}, {}, {})", nearest ? 1 : 0,
+                       static_cast<int>(padding), flag(align_corners));
       }
       case Op::Flatten:
-        return sformat("aten::flatten.using_ints($0, {}, {})", as<attrs::Flatten>().first, as<attrs::Flatten>().last);
+        return sformat("aten::flatten.using_ints($0, {}, {})", as<attrs::Flatten>().first,
+                       as<attrs::Flatten>().last);
       case Op::Reshape:
         return sformat("aten::reshape($0, {})", operands_from(1));
       case Op::Expand:
@@ -97,8 +100,7 @@ class Form {
       case Op::Permute:
         return sformat("aten::permute($0, [{}])", join(as<attrs::Permute>().order, ", "));
       case Op::Slice:
-        return sformat("aten::slice.Tensor($0, {}, $1, $2, {})", axis(),
-                       as<attrs::Slice>().step);
+        return sformat("aten::slice.Tensor($0, {}, $1, $2, {})", axis(), as<attrs::Slice>().step);
       case Op::Pad:
         return pad();
       case Op::Roll:
@@ -106,7 +108,8 @@ class Form {
       case Op::Flip:
         return sformat("aten::flip($0, [{}])", axis());
       case Op::Unfold:
-        return sformat("aten::unfold($0, {}, {}, {})", axis(), as<attrs::Unfold>().size, as<attrs::Unfold>().step);
+        return sformat("aten::unfold($0, {}, {}, {})", axis(), as<attrs::Unfold>().size,
+                       as<attrs::Unfold>().step);
       case Op::Index:
         return sformat("aten::index.Tensor($0, [{}{})", repeated("none, ", axis()),
                        operands_from(1).substr(1));
@@ -134,7 +137,9 @@ class Form {
 
  private:
   template <class Struct>
-  Struct as() const { return node_.attributes.as<Struct>(); }
+  Struct as() const {
+    return node_.attributes.as<Struct>();
+  }
   int64_t axis() const { return as<attrs::Axis>().axis; }
   static std::string pair(Pair values) { return sformat("[{}]", join(values, ", ")); }
   static const char* flag(bool value) { return value ? "true" : "false"; }
@@ -157,9 +162,9 @@ class Form {
                      pair(conv.padding), pair(conv.dilation), conv.groups);
     }
     return sformat("aten::conv_transpose2d.input($0, {}, {}, {}, {}, {}, {}, {})",
-                   swap_channel_axes(conv.groups).applied_to(ir::Expr::parse("$1")).print(), operand(2),
-                   pair(conv.stride), pair(conv.padding), pair(conv.output_padding.value_or(Pair{})), conv.groups,
-                   pair(conv.dilation));
+                   swap_channel_axes(conv.groups).applied_to(ir::Expr::parse("$1")).print(),
+                   operand(2), pair(conv.stride), pair(conv.padding),
+                   pair(conv.output_padding.value_or(Pair{})), conv.groups, pair(conv.dilation));
   }
 
   std::string binary() const {
@@ -167,16 +172,20 @@ class Form {
     const auto function = as<attrs::Binary>().function;
     if (function == Prelu)
       return "aten::where.self(aten::gt.Scalar($0, 0), $0, aten::mul.Tensor($0, $1))";
-    if (function == Max || function == Min) return sformat("aten::{}imum($0, $1)", spelled(function));
-    return sformat("aten::{}.Tensor{}($0, $1)", spelled(function), function == Pow ? "_Tensor" : "");
+    if (function == Max || function == Min)
+      return sformat("aten::{}imum($0, $1)", spelled(function));
+    return sformat("aten::{}.Tensor{}($0, $1)", spelled(function),
+                   function == Pow ? "_Tensor" : "");
   }
 
   std::string reduce() const {
     using enum ops::Reduction;
     const auto [function, first, last] = as<attrs::Reduce>();
-    if (finds_position(function)) return sformat("aten::{}($0, {}, true)", spelled(function), first);
-    const std::string name =
-        function == Sum ? "sum.dim_IntList" : (function == Mean ? "mean.dim" : "a" + spelled(function));
+    if (finds_position(function))
+      return sformat("aten::{}($0, {}, true)", spelled(function), first);
+    const std::string name = function == Sum
+                                 ? "sum.dim_IntList"
+                                 : (function == Mean ? "mean.dim" : "a" + spelled(function));
     return sformat("aten::{}($0, [{}], true)", name, join(llvm::seq_inclusive(first, last), ", "));
   }
 
@@ -217,19 +226,24 @@ class Form {
     std::string name = resize.exact ? "_upsample_nearest_exact2d" : "upsample_nearest2d";
     if (op == Op::UpsampleBilinear2d) name = "upsample_bilinear2d";
     if (op == Op::UpsampleFiltered2d) {
-      name = resize.antialias ? sformat("_upsample_bi{}2d_aa", resize.cubic ? "cubic" : "linear") : "upsample_bicubic2d";
+      name = resize.antialias ? sformat("_upsample_bi{}2d_aa", resize.cubic ? "cubic" : "linear")
+                              : "upsample_bicubic2d";
     }
     const bool sized = node_.operands.size() > 1;
     return sformat("aten::{}.vec($0, {}, {}{})", name, sized ? operands_from(1) : "none",
                    op == Op::UpsampleNearest2d ? "" : sformat("{}, ", flag(resize.align_corners)),
-                   sized ? "none" : sformat("[{}, {}]", ir::float_text(resize.scale_h), ir::float_text(resize.scale_w)));
+                   sized ? "none"
+                         : sformat("[{}, {}]", ir::float_text(resize.scale_h),
+                                   ir::float_text(resize.scale_w)));
   }
 
   std::string size_arithmetic() const {
     using enum SizeFunction;
     const auto function = as<attrs::SizeArithmetic>().function;
-    if (function == Max || function == Min) return sformat("prim::{}.int($0, $1)", spelled(function));
-    const std::string call = sformat("aten::{}.int($0, $1)", function == Mod ? "remainder" : spelled(function));
+    if (function == Max || function == Min)
+      return sformat("prim::{}.int($0, $1)", spelled(function));
+    const std::string call =
+        sformat("aten::{}.int($0, $1)", function == Mod ? "remainder" : spelled(function));
     return function >= Eq ? sformat("aten::Int.bool({})", call) : call;
   }
 

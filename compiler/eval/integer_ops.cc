@@ -57,8 +57,8 @@ class QuantizedOp {
   }
 
   Tensor add() const {
-    const Addition sum = addition(quant(0), quant(1), node_.get(&attrs::Add::alpha),
-                                  out(), node_.activation());
+    const Addition sum =
+        addition(quant(0), quant(1), node_.get(&attrs::Add::alpha), out(), node_.activation());
     return tabulate(common_shape(operands_[0].shape(), operands_[1].shape()),
                     [&](int64_t i) { return sum(bytes(0)[i], bytes(1)[i]); });
   }

@@ -22,8 +22,8 @@ Node* Builder::add(ir::NodeSpec spec) {
 
 void Builder::check(Node* size, int64_t value) {
   // A check that `a == 3` holds is a check that `a` is 3.
-  const bool is_equation =
-      size->is(Op::SizeArithmetic) && size->get(&attrs::SizeArithmetic::function) == SizeFunction::Eq;
+  const bool is_equation = size->is(Op::SizeArithmetic) &&
+                           size->get(&attrs::SizeArithmetic::function) == SizeFunction::Eq;
   if (const auto other =
           is_equation && value == 1 ? size->operand(1)->constant_size() : std::nullopt)
     return check(size->operand(0), *other);
@@ -58,7 +58,8 @@ Builder::Nodes Builder::sizes_of(Node* tensor) {
 
 Node* Builder::arithmetic(SizeFunction function, Node* a, Node* b) {
   if (a->is(Op::SizeConstant) && b->is(Op::SizeConstant)) {
-    return size(size_arithmetic(function, a->get(&attrs::Size::value), b->get(&attrs::Size::value)));
+    return size(
+        size_arithmetic(function, a->get(&attrs::Size::value), b->get(&attrs::Size::value)));
   }
   return add({Op::SizeArithmetic, {a, b}, attrs::SizeArithmetic{function}});
 }
@@ -69,7 +70,8 @@ Node* Builder::product(llvm::ArrayRef<Node*> sizes) {
 }
 
 Node* Builder::ceil_div(Node* a, Node* b) {
-  return arithmetic(SizeFunction::FloorDiv, arithmetic(SizeFunction::Add, a, arithmetic(SizeFunction::Sub, b, size(1))), b);
+  return arithmetic(SizeFunction::FloorDiv,
+                    arithmetic(SizeFunction::Add, a, arithmetic(SizeFunction::Sub, b, size(1))), b);
 }
 
 Node* Builder::with_sizes(Op op, Node* tensor, llvm::ArrayRef<Node*> sizes) {
@@ -110,7 +112,8 @@ Node* Builder::squeeze(Node* tensor, const Ints& axes) {
 }
 
 Node* Builder::permute(Node* tensor, const Ints& order) {
-  return std::ranges::is_sorted(order) ? tensor : add({Op::Permute, {tensor}, attrs::Permute{order}});
+  return std::ranges::is_sorted(order) ? tensor
+                                       : add({Op::Permute, {tensor}, attrs::Permute{order}});
 }
 
 Node* Builder::transpose(Node* tensor, int64_t a, int64_t b) {
@@ -139,7 +142,8 @@ Node* Builder::scalar(double value, DType dtype) {
 
 Node* Builder::boxed(Node* size, DType dtype) {
   Node* one = this->size(1);
-  return cast(reshape(add({Op::Arange, {size, arithmetic(SizeFunction::Add, size, one), one}}), {}), dtype);
+  return cast(reshape(add({Op::Arange, {size, arithmetic(SizeFunction::Add, size, one), one}}), {}),
+              dtype);
 }
 
 Node* Builder::count_to(Node* count, int64_t after) {
@@ -173,8 +177,7 @@ Node* Builder::reduce(Reduction function, Node* tensor, Ints axes) {
     const int64_t last = axes.back();
     int64_t first = last;
     for (axes.pop_back(); !axes.empty() && axes.back() == first - 1; axes.pop_back()) --first;
-    tensor = add(
-        {Op::Reduce, {tensor}, attrs::Reduce{function, first, last}, result});
+    tensor = add({Op::Reduce, {tensor}, attrs::Reduce{function, first, last}, result});
   }
   return tensor;
 }

@@ -43,7 +43,8 @@ ir::Graph import_prepared(std::string_view text, std::span<const eval::StateEntr
            name);
     }
     // A copy, because training may go on.
-    graph.set_attribute(node, &attrs::Constant::value, found->second.cast(node.type().dtype).clone());
+    graph.set_attribute(node, &attrs::Constant::value,
+                        found->second.cast(node.type().dtype).clone());
   }
   return graph;
 }

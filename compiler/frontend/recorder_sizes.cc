@@ -31,7 +31,8 @@ std::optional<IValue> Recorder::fraction_op(const torch::jit::Node& node, const 
   if (first->divisor) {
     ir::Node* divisor = builder_.size(first->divisor);
     if (name == "ceil") return result(builder_.ceil_div(first->size, divisor));
-    if (name == "floor") return result(builder_.arithmetic(SizeFunction::FloorDiv, first->size, divisor));
+    if (name == "floor")
+      return result(builder_.arithmetic(SizeFunction::FloorDiv, first->size, divisor));
     return std::nullopt;
   }
   const ir::Node* divisor =
@@ -79,8 +80,10 @@ std::optional<IValue> Recorder::size_op(const torch::jit::Node& node, const Valu
   if (is_any_of(name, {"NumToTensor", "Int", "IntImplicit", "ScalarImplicit", "detach", "clone"})) {
     return result(first->size);
   }
-  if (name == "neg") return result(builder_.arithmetic(SizeFunction::Sub, builder_.size(0), first->size));
-  if (name == "__not__") return result(builder_.arithmetic(SizeFunction::Eq, builder_.size(0), first->size));
+  if (name == "neg")
+    return result(builder_.arithmetic(SizeFunction::Sub, builder_.size(0), first->size));
+  if (name == "__not__")
+    return result(builder_.arithmetic(SizeFunction::Eq, builder_.size(0), first->size));
 
   std::string function = name.rtrim('_').str();
   if (name == "clamp_min" || (name == "clamp" && arguments.back().isNone())) function = "max";

@@ -71,7 +71,8 @@ void check_attributes(const NodeSpec& spec, const OpDef& def) {
   const auto check_bits = [](std::string_view name, int64_t bits) {
     if (bits < 2 || bits > 8) fail("its '{}' is {}, not from 2 to 8", name, bits);
   };
-  if (attributes.has(&attrs::Marker::bits)) check_bits("bits", attributes.get(&attrs::Marker::bits));
+  if (attributes.has(&attrs::Marker::bits))
+    check_bits("bits", attributes.get(&attrs::Marker::bits));
   check_bits("weight_bits", attributes.get(&attrs::WeightScheme::bits));
   const auto check_expr = [&](std::string_view name, auto member) {
     if (attributes.has(member) &&

@@ -32,6 +32,33 @@ Json to_object(const Accuracy& accuracy) {
   return json;
 }
 
+std::optional<double> share_of_peak(const runtime::Layer& layer) {
+  if (layer.seconds_at_peak == 0) return std::nullopt;
+  return layer.seconds_at_peak / layer.seconds;
+}
+
+std::string profile_table(std::span<const runtime::Layer> layers) {
+  double total = 0;
+  size_t width = 6;
+  for (const runtime::Layer& layer : layers) {
+    total += layer.seconds;
+    width = std::max(width, layer.module.size());
+  }
+  std::string text = sformat("{:<{}}  {:<18} {:<18} {:>8} {:>6} {:>7} {:>7}  fused\n", "module",
+                             width, "kernel", "output", "ms", "share", "GMAC/s", "of peak");
+  for (const runtime::Layer& layer : layers) {
+    const double rate = static_cast<double>(layer.macs) / layer.seconds / 1e9;
+    const auto peak = share_of_peak(layer);
+    std::string row =
+        sformat("{:<{}}  {:<18} {:<18} {:8.3f} {:5.1f}% {:>7} {:>7}  {}", layer.module, width,
+                layer.kernel, to_string(layer.shape), 1e3 * layer.seconds,
+                100 * layer.seconds / total, layer.macs ? sformat("{:.1f}", rate) : "",
+                peak ? sformat("{:.0f}%", 100 * *peak) : "", join(layer.post_ops, ", "));
+    text += row.erase(row.find_last_not_of(' ') + 1) + "\n";
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string to_text(const Evaluation& evaluation) {
@@ -62,22 +89,7 @@ std::string to_json(const Evaluation& evaluation) {
 }
 
 std::string to_text(const Latency& latency) {
-  std::string text;
-  double total = 0;
-  size_t width = 6;
-  for (const runtime::Layer& layer : latency.layers) {
-    total += layer.seconds;
-    width = std::max(width, layer.module.size());
-  }
-  if (!latency.layers.empty()) {
-    text = sformat("{:<{}}  {:<18} {:<18} {:>8} {:>6} {:>7}\n", "module", width, "kernel", "output",
-                   "ms", "share", "GMAC/s");
-  }
-  for (const auto& [op, module, kernel, shape, macs, seconds, scratch] : latency.layers) {
-    text += sformat("{:<{}}  {:<18} {:<18} {:8.3f} {:5.1f}%{}\n", module, width, kernel,
-                    to_string(shape), 1e3 * seconds, 100 * seconds / total,
-                    macs ? sformat(" {:7.1f}", static_cast<double>(macs) / seconds / 1e9) : "");
-  }
+  const std::string text = latency.layers.empty() ? "" : profile_table(latency.layers);
   return text +
          sformat("median {:.3f} ms (min {:.3f}, p90 {:.3f}) over {} runs of {}; {}, {} thread{}\n",
                  latency.median_ms, latency.min_ms, latency.p90_ms, latency.runs,
@@ -90,13 +102,15 @@ std::string to_json(const Latency& latency) {
                {"min_ms", latency.min_ms},       {"p90_ms", latency.p90_ms},
                {"runs", latency.runs},           {"threads", latency.threads},
                {"engine", latency.engine},       {"input_shapes", latency.shapes}};
-  for (const auto& [op, module, kernel, shape, macs, seconds, scratch] : latency.layers) {
-    json["layers"].push_back({{"module", module},
-                              {"op", op},
-                              {"kernel", kernel},
-                              {"shape", shape},
-                              {"macs", macs},
-                              {"ms", 1e3 * seconds}});
+  for (const runtime::Layer& layer : latency.layers) {
+    Json& row = json["layers"].emplace_back(Json{{"module", layer.module},
+                                                 {"op", layer.op},
+                                                 {"kernel", layer.kernel},
+                                                 {"fused", layer.post_ops},
+                                                 {"shape", layer.shape},
+                                                 {"macs", layer.macs},
+                                                 {"ms", 1e3 * layer.seconds}});
+    if (const auto share = share_of_peak(layer)) row["share_of_peak"] = *share;
   }
   return dump(json);
 }

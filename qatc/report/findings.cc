@@ -42,7 +42,8 @@ std::string Findings::advice() const {
   const std::string module = worst.layer->source().module();
   std::vector<std::string> flags;
   if (steps.empty()) flags.emplace_back("--effort high");
-  if (worst.from_weights > worst.from_inputs && !worst.layer->get(&attrs::WeightScheme::per_channel))
+  if (worst.from_weights > worst.from_inputs &&
+      !worst.layer->get(&attrs::WeightScheme::per_channel))
     flags.emplace_back("leaving out --per-tensor-weights");
   flags.push_back(module.empty() ? "--max-drop POINTS --val DATA"
                                  : "--keep-float " + shell_word(literal_pattern(module)));

@@ -26,7 +26,9 @@ constexpr const char* kOptimizer = "qatc_optimizer";
 int64_t fewest_bits(const ir::Graph& graph) {
   int64_t bits = 8;
   for (const ir::Node& node : graph) {
-    bits = std::min<int64_t>(bits, node.has(&attrs::Marker::bits) ? node.get(&attrs::Marker::bits) : node.get(&attrs::WeightScheme::bits));
+    bits = std::min<int64_t>(bits, node.has(&attrs::Marker::bits)
+                                       ? node.get(&attrs::Marker::bits)
+                                       : node.get(&attrs::WeightScheme::bits));
   }
   return bits;
 }

@@ -70,9 +70,8 @@ class Refitter {
     const int64_t depth = weight.size() / weight.shape()[0];
     // A weight that several layers share is stored once, so none of them may round it its own way.
     const bool learns = rounder_ && passes::has_own_parameters(node);
-    const int64_t places =
-        std::min(std::max(kLeastPlaces, learns ? kPlacesPerWeight * depth : 0),
-                 kMostElements / (depth * node.get(&attrs::Conv::groups)));
+    const int64_t places = std::min(std::max(kLeastPlaces, learns ? kPlacesPerWeight * depth : 0),
+                                    kMostElements / (depth * node.get(&attrs::Conv::groups)));
     const LayerProblem problem{weight, node.as<attrs::WeightScheme>(),
                                passes::nearest_weights(node), fit_.examples(layer, places)};
     Fit best(problem.nearest, problem.examples);

@@ -137,8 +137,9 @@ int qatc_load_memory(const void* bytes, size_t size, const qatc_options* options
   return reported([&] {
     if (!bytes || !model) fail("the bytes, or the place for the model, are null");
     const Tensor file = Tensor::borrow(DType::U8, {static_cast<int64_t>(size)}, bytes).clone();
-    *model = at_place("the model in memory",
-                      [&] { return new qatc_model(deserialize(file, /*takes_file=*/true), complete(options)); });
+    *model = at_place("the model in memory", [&] {
+      return new qatc_model(deserialize(file, /*takes_file=*/true), complete(options));
+    });
   });
 }
 

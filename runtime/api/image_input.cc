@@ -15,10 +15,8 @@ Program with_image_input(const Program& program, const std::vector<float>& mean,
     fail("each image_std must be positive");
 
   Program result(program.begin(), input);
-  const auto add = [&](Op op, std::vector<int32_t> operands, Attributes attributes,
-                       Type type) {
-    result.push_back(
-        {op, {}, std::move(operands), std::move(attributes), std::move(type)});
+  const auto add = [&](Op op, std::vector<int32_t> operands, Attributes attributes, Type type) {
+    result.push_back({op, {}, std::move(operands), std::move(attributes), std::move(type)});
     return static_cast<int32_t>(result.size() - 1);
   };
   int32_t x =

@@ -113,7 +113,8 @@ int64_t size_arithmetic(SizeFunction function, int64_t a, int64_t b) {
     }
   }
   if (undefined) {
-    fail("the size {}({}, {}) is undefined", names_of(function)[static_cast<size_t>(function)], a, b);
+    fail("the size {}({}, {}) is undefined", names_of(function)[static_cast<size_t>(function)], a,
+         b);
   }
   return result;
 }

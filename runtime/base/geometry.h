@@ -39,7 +39,21 @@ int64_t scaled_run(const Shape& input, const Shape& factors);
 Shape cat_shape(std::span<const Shape> parts, int64_t axis);
 
 /// Each is as in Python. A comparison gives 0 or 1.
-enum class SizeFunction : uint8_t { Add, Sub, Mul, FloorDiv, Mod, Max, Min, Eq, Ne, Lt, Le, Gt, Ge };
+enum class SizeFunction : uint8_t {
+  Add,
+  Sub,
+  Mul,
+  FloorDiv,
+  Mod,
+  Max,
+  Min,
+  Eq,
+  Ne,
+  Lt,
+  Le,
+  Gt,
+  Ge
+};
 
 constexpr std::array<std::string_view, 13> names_of(SizeFunction /*function*/) {
   return {"add", "sub", "mul", "floordiv", "mod", "max", "min", "eq", "ne", "lt", "le", "gt", "ge"};

@@ -45,8 +45,10 @@ Slice Slice::of(int64_t extent, int64_t start, int64_t end, int64_t step) {
 
 int64_t range_length(int64_t start, int64_t end, int64_t step) {
   if (step == 0) fail("its step is 0");
-  const int64_t length = size_arithmetic(
-      SizeFunction::Sub, 0, size_arithmetic(SizeFunction::FloorDiv, size_arithmetic(SizeFunction::Sub, start, end), step));
+  const int64_t length =
+      size_arithmetic(SizeFunction::Sub, 0,
+                      size_arithmetic(SizeFunction::FloorDiv,
+                                      size_arithmetic(SizeFunction::Sub, start, end), step));
   return std::max<int64_t>(length, 0);
 }
 

@@ -118,9 +118,10 @@ struct File {
 
 Tensor read(const schema::Tensor& stored, const File& file) {
   const int64_t offset = stored.data()->Data() - as<uint8_t>(file.bytes.data());
-  const Buffer data(file.bytes.data() + offset, [file, size = stored.data()->size()](std::byte* start) {
-    if (file.is_own) discard(start, size);
-  });
+  const Buffer data(file.bytes.data() + offset,
+                    [file, size = stored.data()->size()](std::byte* start) {
+                      if (file.is_own) discard(start, size);
+                    });
   if (stored.bits() != 0) return read_packed(stored);
   Tensor tensor(read_enum(stored.dtype(), DType::C64), read(stored.shape()), data);
   if (tensor.bytes() != stored.data()->size() || offset % size_of(tensor.dtype()) != 0) {
@@ -153,7 +154,8 @@ Instruction read(const schema::Instruction& stored, const File& file) {
   for (const auto* path : *stored.modules()) instruction.source.modules.push_back(path->str());
   const auto form = ops::Form::all().find(stored.op()->string_view());
   if (form == ops::Form::all().end() || form->second.activation != Activation::None)
-    fail("{}: this runtime has no such op; upgrade qatc", describe(instruction.source, stored.op()->str()));
+    fail("{}: this runtime has no such op; upgrade qatc",
+         describe(instruction.source, stored.op()->str()));
   instruction.op = form->second.op;
   instruction.quantized = form->second.quantized;
   return instruction;

@@ -16,14 +16,19 @@ Product product_for(std::span<const int8_t> packed) {
 
 double cost_of_reading(double bytes, const Kernels& kernels) {
   constexpr double kByteFromMemory = 0.75;  // For each lane, at the speed without a dot product.
-  return bytes * (TUNE("MEM", 100) / 100.0) * kByteFromMemory * static_cast<double>(kernels.lanes) * (kernels.has_dot_product ? 2 : 1);
+  return bytes * (TUNE("MEM", 100) / 100.0) * kByteFromMemory * static_cast<double>(kernels.lanes) *
+         (kernels.has_dot_product ? 2 : 1);
 }
 
-ChannelTerms::ChannelTerms(const ConvLayer& layer, int32_t input_offset, int64_t slots, const Kernels& kernels,
-                           const std::function<int64_t(int64_t)>& slot)
-    : epilogue_(layer.epilogue), channels_(layer.outputs()), stride_(layer.stride()), has_residual_(layer.epilogue.has_residual()),
+ChannelTerms::ChannelTerms(const ConvLayer& layer, int32_t input_offset, int64_t slots,
+                           const Kernels& kernels, const std::function<int64_t(int64_t)>& slot)
+    : epilogue_(layer.epilogue),
+      channels_(layer.outputs()),
+      stride_(layer.stride()),
+      has_residual_(layer.epilogue.has_residual()),
       shrinks_(std::ranges::all_of(layer.multipliers, [](float m) { return std::abs(m) < 1; })),
-      bias_(slots + 4 * kernels.lanes), multipliers_(bias_.size()) {
+      bias_(slots + 4 * kernels.lanes),
+      multipliers_(bias_.size()) {
   const auto zero_point = static_cast<uint32_t>(layer.input_zero_point - input_offset);
   for (int64_t c = 0; c < layer.outputs(); ++c) {
     if (layer.is_float()) {
@@ -46,7 +51,8 @@ Destination ChannelTerms::destination(const Task& task, int64_t pixel, Range cha
           .channels = channels.size(),
           .data = task.output + (pixel * stride_ + channels.begin) * epilogue_.element_size(),
           .stride = stride_,
-          .residual = has_residual_ ? task.in<uint8_t>(1) + pixel * channels_ + channels.begin : nullptr,
+          .residual =
+              has_residual_ ? task.in<uint8_t>(1) + pixel * channels_ + channels.begin : nullptr,
           .residual_stride = channels_};
 }
 

@@ -7,7 +7,8 @@
 namespace qatc::runtime {
 
 template <class Packed>
-std::unique_ptr<PackedConv> pack_as(const ConvLayer& layer, const Kernels& kernels, WeightPool& pool) {
+std::unique_ptr<PackedConv> pack_as(const ConvLayer& layer, const Kernels& kernels,
+                                    WeightPool& pool) {
   return std::make_unique<Packed>(layer, kernels, pool);
 }
 

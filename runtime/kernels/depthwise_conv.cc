@@ -56,7 +56,10 @@ class DepthwiseConv final : public PackedConv {
                           .out = terms_.destination(task, pixel, {0, out.channels}, 0)});
     };
     return {product_ == Product::AnyBytes ? "depthwise_widening" : "depthwise",
-            out.batch * rows.parts(), band.bytes(rows.largest()), run, {product_, out.size() * quads_ * 4}};
+            out.batch * rows.parts(),
+            band.bytes(rows.largest()),
+            run,
+            {product_, out.size() * quads_ * 4}};
   }
 
  private:

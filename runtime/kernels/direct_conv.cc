@@ -30,7 +30,10 @@ std::vector<Word> words_of(const ConvLayer& layer) {
     const int64_t lead = across && !layer.is_float() ? tap * inputs % 2 : 0;
     for (int64_t first = -lead; first < length; first += per_word) {
       const int64_t passed = std::max<int64_t>(first, 0) / inputs;
-      Word word{tap / width, tap % width + passed, (first - passed * inputs) * 4 / per_word, {-1, -1, -1, -1}};
+      Word word{tap / width,
+                tap % width + passed,
+                (first - passed * inputs) * 4 / per_word,
+                {-1, -1, -1, -1}};
       for (int64_t i = std::max<int64_t>(first, 0); i < std::min(first + per_word, length); ++i) {
         word.weights[i - first] =
             static_cast<int32_t>(i % inputs * height * width + tap + i / inputs);
@@ -49,7 +52,8 @@ std::vector<Segment> segments_of(std::span<const Word> words, Range taps_y, Rang
     const Word& word = words[index];
     if (!taps_y.contains(word.tap_y) || !taps_x.contains(word.tap_x)) continue;
     Segment* last = segments.empty() ? nullptr : &segments.back();
-    if (last && last->first_word + last->words == index && last->offset + 4 * last->words == place(word)) {
+    if (last && last->first_word + last->words == index &&
+        last->offset + 4 * last->words == place(word)) {
       ++last->words;
     } else {
       segments.push_back({place(word), index, 1});
@@ -68,7 +72,8 @@ std::vector<Stretch> stretches_of(const Window& window, int axis, int64_t in, in
   for (int64_t i = 0; i < out; ++i) {
     const int64_t start = i * window.stride[axis] - window.padding[axis];
     const Range taps{ceil_div(std::max<int64_t>(-start, 0), window.dilation[axis]),
-                     std::min(ceil_div(std::max<int64_t>(in - start, 0), window.dilation[axis]), window.kernel[axis])};
+                     std::min(ceil_div(std::max<int64_t>(in - start, 0), window.dilation[axis]),
+                              window.kernel[axis])};
     if (stretches.empty() || stretches.back().taps != taps) stretches.push_back({{i, i}, taps});
     ++stretches.back().outputs.end;
   }
@@ -102,14 +107,18 @@ class DirectConv final : public PackedConv {
         kernels_(kernels),
         group_slots_(round_up(layer_.group_outputs(), kernels.lanes)),
         words_(std::ssize(words_of(layer_))),
-        weights_(pool.take(weight_bytes() + (kernels.has_tiles ? kTileWords * kernels.block * 4 : 0))),
+        weights_(
+            pool.take(weight_bytes() + (kernels.has_tiles ? kTileWords * kernels.block * 4 : 0))),
         terms_(layer_, kernels.input_offset, layer_.groups * group_slots_, kernels,
                [this](int64_t c) { return slot(c); }) {
     if (layer_.is_float()) {
       pack<float>();
     } else {
       pack<int8_t>();
-      product_ = kernels.has_dot_product ? Product::AnyBytes : product_for({as<int8_t>(weights_.get()), static_cast<size_t>(weight_bytes())});
+      product_ =
+          kernels.has_dot_product
+              ? Product::AnyBytes
+              : product_for({as<int8_t>(weights_.get()), static_cast<size_t>(weight_bytes())});
       if (may_skip_padding()) sum_taps();
     }
     layer_ = layer_.without_weights();
@@ -128,7 +137,9 @@ class DirectConv final : public PackedConv {
 
     // A band's input and output stay in the second-level cache while the weights pass by. Threads
     // share whichever of the input and the weights is smaller.
-    const int64_t band_bytes = weight_bytes() <= TUNE("SMALLW", 16) << 10 ? TUNE("SMALLB", 192) << 10 : TUNE("BAND", 192) << 10;
+    const int64_t band_bytes = weight_bytes() <= TUNE("SMALLW", 16) << 10
+                                   ? TUNE("SMALLB", 192) << 10
+                                   : TUNE("BAND", 192) << 10;
     constexpr int64_t kLeastPixels = 48;
     const int64_t row_cost =
         window.stride[0] * band.row_bytes() + out.row() * layer_.epilogue.element_size();
@@ -143,23 +154,32 @@ class DirectConv final : public PackedConv {
       layout->copies = padded || reads_past_runs();
       const Range taps_y{0, window.kernel[0]};
       const Range taps_x{0, window.kernel[1]};
-      layout->areas = {{{{0, out.height}, taps_y}, {{0, out.width}, taps_x}, words_,
+      layout->areas = {{{{0, out.height}, taps_y},
+                        {{0, out.width}, taps_x},
+                        words_,
                         segments_of(words_of(layer_), taps_y, taps_x, [&](const Word& word) {
                           return band.offset(word.tap_y, word.tap_x, word.byte);
                         })}};
     }
     int64_t products = 0;
-    for (const Area& area : layout->areas) products += area.y.outputs.size() * area.x.outputs.size() * area.words;
+    for (const Area& area : layout->areas)
+      products += area.y.outputs.size() * area.x.outputs.size() * area.words;
     const bool widens = product_ == Product::AnyBytes && !kernels_.has_dot_product;
-    const char* name = layer_.is_float() ? "direct_float" : (widens ? "direct_widening" : (layout->bias.empty() ? "direct" : "direct_unpadded"));
-    return {name, repeats * rows.parts(), layout->band_bytes() + panel_size(),
+    const char* name =
+        layer_.is_float()
+            ? "direct_float"
+            : (widens ? "direct_widening" : (layout->bias.empty() ? "direct" : "direct_unpadded"));
+    return {name,
+            repeats * rows.parts(),
+            layout->band_bytes() + panel_size(),
             [this, layout](const Task& task) { run(*layout, task); },
             {product_, products * out.batch * out.channels * (layer_.is_float() ? 1 : 4)}};
   }
 
   Tensor unpack() const {
     Tensor weight(DType::I8, layer_.weight.shape());
-    for_each_weight<int8_t>([&](int8_t packed, int64_t index) { as<int8_t>(weight.data())[index] = packed; });
+    for_each_weight<int8_t>(
+        [&](int8_t packed, int64_t index) { as<int8_t>(weight.data())[index] = packed; });
     return weight;
   }
 
@@ -187,7 +207,9 @@ class DirectConv final : public PackedConv {
 
   int64_t weight_bytes() const { return layer_.groups * group_slots_ * words_ * 4; }
   int64_t panel_size() const { return kernels_.has_tiles ? panel_bytes(words_) : 0; }
-  bool reads_past_runs() const { return 4 * words_ != layer_.depth() * size_of(layer_.weight.dtype()); }
+  bool reads_past_runs() const {
+    return 4 * words_ != layer_.depth() * size_of(layer_.weight.dtype());
+  }
 
   int64_t slot(int64_t channel) const {
     return channel / layer_.group_outputs() * group_slots_ + channel % layer_.group_outputs();
@@ -209,7 +231,8 @@ class DirectConv final : public PackedConv {
         for (const Word& word : words) {
           for (int64_t i = 0; i < kPerWord; ++i) {
             const int64_t index = first * depth + word.weights[i];
-            for (int64_t c = 0; c < (word.weights[i] < 0 ? 0 : count); ++c) action(packed[c * kPerWord + i], index + c * depth);
+            for (int64_t c = 0; c < (word.weights[i] < 0 ? 0 : count); ++c)
+              action(packed[c * kPerWord + i], index + c * depth);
           }
           packed += width * kPerWord;
         }
@@ -242,7 +265,8 @@ class DirectConv final : public PackedConv {
       for (int64_t input = 0; input < layer_.group_inputs(); ++input) {
         for (uint32_t& sum : sums) sum += *weight++;
       }
-      for (int64_t tap = 0; tap < taps; ++tap) tap_sums_[tap * terms_.bias().size() + slot(c)] = padding * sums[tap];
+      for (int64_t tap = 0; tap < taps; ++tap)
+        tap_sums_[tap * terms_.bias().size() + slot(c)] = padding * sums[tap];
     }
   }
 
@@ -286,8 +310,10 @@ class DirectConv final : public PackedConv {
     const size_t slots = terms_.bias().size();
     int32_t* bias = &*all.insert(all.end(), terms_.bias().begin(), terms_.bias().end());
     for (int64_t tap = 0; tap < window.taps(); ++tap) {
-      if (taps_y.contains(tap / window.kernel[1]) && taps_x.contains(tap % window.kernel[1])) continue;
-      for (size_t i = 0; i < slots; ++i) bias[i] = static_cast<int32_t>(bias[i] + tap_sums_[tap * slots + i]);
+      if (taps_y.contains(tap / window.kernel[1]) && taps_x.contains(tap % window.kernel[1]))
+        continue;
+      for (size_t i = 0; i < slots; ++i)
+        bias[i] = static_cast<int32_t>(bias[i] + tap_sums_[tap * slots + i]);
     }
   }
 
@@ -302,9 +328,11 @@ class DirectConv final : public PackedConv {
     const int64_t pixel_bytes = layout.band.pixel_bytes();
     const int64_t row_bytes = layout.copies ? layout.band.row_bytes() : in.width * pixel_bytes;
     if (layout.copies) layout.band.copy(task.inputs[0], image, rows, task.scratch);
-    const std::byte* input = layout.copies ? task.scratch : task.inputs[0] + image * in.height * row_bytes;
+    const std::byte* input =
+        layout.copies ? task.scratch : task.inputs[0] + image * in.height * row_bytes;
     // The row and the column of `input` at which the first window of the image starts.
-    const Pair corner = layout.copies ? Pair{-rows.begin * window.stride[0], 0} : Pair{-window.padding[0], -window.padding[1]};
+    const Pair corner = layout.copies ? Pair{-rows.begin * window.stride[0], 0}
+                                      : Pair{-window.padding[0], -window.padding[1]};
 
     Region regions[kMostAreas];
     size_t count = 0;
@@ -312,9 +340,16 @@ class DirectConv final : public PackedConv {
       const int64_t top = std::max(y.outputs.begin, rows.begin);
       const int64_t height = std::min(y.outputs.end, rows.end) - top;
       const int64_t in_y = corner[0] + top * window.stride[0] + y.taps.begin * window.dilation[0];
-      const int64_t in_x = corner[1] + x.outputs.begin * window.stride[1] + x.taps.begin * window.dilation[1];
+      const int64_t in_x =
+          corner[1] + x.outputs.begin * window.stride[1] + x.taps.begin * window.dilation[1];
       if (height > 0) {
-        regions[count++] = {in_y * row_bytes + in_x * pixel_bytes, top * out.width + x.outputs.begin, height, x.outputs.size(), segments, words, bias};
+        regions[count++] = {in_y * row_bytes + in_x * pixel_bytes,
+                            top * out.width + x.outputs.begin,
+                            height,
+                            x.outputs.size(),
+                            segments,
+                            words,
+                            bias};
       }
       bias += std::ssize(terms_.bias());
     }
@@ -322,7 +357,8 @@ class DirectConv final : public PackedConv {
 
     for (int64_t group = 0; group < layer_.groups; ++group) {
       const int64_t first = group * layer_.group_outputs() + channels.begin;
-      Destination to = terms_.destination(task, image * out.height * out.width, {first, first + channels.size()}, slot(first));
+      Destination to = terms_.destination(task, image * out.height * out.width,
+                                          {first, first + channels.size()}, slot(first));
       if (!layout.bias.empty()) to.bias = &layout.bias[slot(first)];
       kernels_.gemm({.product = product_,
                      .input = input + group * pixel_bytes / layer_.groups,
@@ -348,7 +384,8 @@ class DirectConv final : public PackedConv {
 };
 
 double cost(const ConvLayer& layer, const Image& out, const Kernels& kernels) {
-  const auto weights = static_cast<double>(layer.groups * round_up(layer.group_outputs(), kernels.lanes) * round_up(layer.depth(), 4));
+  const auto weights = static_cast<double>(
+      layer.groups * round_up(layer.group_outputs(), kernels.lanes) * round_up(layer.depth(), 4));
   return weights * std::max(static_cast<double>(out.pixels()), cost_of_reading(1, kernels));
 }
 

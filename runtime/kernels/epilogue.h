@@ -26,7 +26,8 @@ struct Epilogue {
   int64_t element_size() const { return kind == Kind::Float ? 4 : 1; }
 
   bool has_residual() const {
-    return std::ranges::any_of(post_ops, [](const PostOp& op) { return std::holds_alternative<Addition>(op); });
+    return std::ranges::any_of(
+        post_ops, [](const PostOp& op) { return std::holds_alternative<Addition>(op); });
   }
 
   /// Equation (6), and then the post-ops.
@@ -44,7 +45,8 @@ struct Epilogue {
 /// A range of output channels of a channels-last image, and what is applied on the way there.
 struct Destination {
   const Epilogue* epilogue;
-  /// Four vectors can be read from any channel of both. For float weights, `bias` is the bits of floats.
+  /// Four vectors can be read from any channel of both. For float weights, `bias` is the bits of
+  /// floats.
   const int32_t* bias;
   const float* multipliers;
   bool shrinks;  ///< Every multiplier is below 1, so a scaled sum still fits int32.

@@ -17,7 +17,7 @@ namespace qatc::runtime {
 enum class Product : uint8_t {
   PairSafeBytes,  ///< Four uint8 times four int8; each pair of products fits int16.
   AnyBytes,
-  Shorts,  ///< Two int16 times two int16.
+  Shorts,        ///< Two int16 times two int16.
   PairedShorts,  ///< The same, with one multiplication in four traded for two additions.
   Floats,
 };
@@ -82,7 +82,8 @@ struct WinogradArgs {
   int64_t out_height, out_width;
   /// [block][n][1 + word][channel]. For PairedShorts, the first word is the weights' correction.
   const std::byte* weights;
-  std::byte* coefficients;  ///< Scratch: [n][`plane_bytes`], a plane being [vector of inputs][tile].
+  std::byte*
+      coefficients;  ///< Scratch: [n][`plane_bytes`], a plane being [vector of inputs][tile].
   int64_t plane_bytes;
   int32_t* corrections;  ///< Scratch, for PairedShorts: [tile][n].
   int32_t* products;     ///< Scratch: [tile][n][block].
@@ -135,13 +136,13 @@ struct Patch {
 
 struct Kernels {
   std::string_view isa;
-  int64_t lanes;         ///< 32-bit lanes of a vector; 0 in the scalar reference.
-  int64_t block;         ///< The output channels of a register tile.
-  bool has_dot_product;  ///< Multiplies four bytes into an int32 in one instruction.
-  bool has_tiles;        ///< Multiplies whole matrices of bytes in one instruction.
+  int64_t lanes;          ///< 32-bit lanes of a vector; 0 in the scalar reference.
+  int64_t block;          ///< The output channels of a register tile.
+  bool has_dot_product;   ///< Multiplies four bytes into an int32 in one instruction.
+  bool has_tiles;         ///< Multiplies whole matrices of bytes in one instruction.
   bool has_spare_adders;  ///< Its vector adders are idle while it multiplies; see PairedShorts.
   bool has_byte_permute;  ///< Looks bytes up faster than it rescales them.
-  int32_t input_offset;  ///< What byte products subtract from each input, for the bias to undo.
+  int32_t input_offset;   ///< What byte products subtract from each input, for the bias to undo.
 
   // The scalar reference has none of these four: see reference_conv.cc.
   void (*gemm)(const GemmArgs&);
@@ -162,7 +163,8 @@ struct Kernels {
   void (*affine)(const uint8_t* in, int64_t rows, int64_t channels, int32_t zero_point,
                  const float* multipliers, const float* offsets, OutputStage, uint8_t* out);
   /// Reads dense rows and writes them `out_stride` apart.
-  void (*look_up)(const uint8_t* in, int64_t rows, int64_t columns, const Table&, uint8_t* out, int64_t out_stride);
+  void (*look_up)(const uint8_t* in, int64_t rows, int64_t columns, const Table&, uint8_t* out,
+                  int64_t out_stride);
   void (*max_pool)(const Patch<uint8_t>&, uint8_t* out);
   /// Applies `rescale` to the sum of the patch, less one zero point for each pixel.
   void (*sum_pool)(const Patch<uint8_t>&, const Rescale&, uint8_t* out);
@@ -188,7 +190,8 @@ struct Kernels {
   /// For profiles: does nothing but multiply and add. Returns how many products.
   int64_t (*peak)(Product, int64_t rounds);
 
-  /// Packed weights come in blocks of `block` channels. The last has only the vectors that it needs.
+  /// Packed weights come in blocks of `block` channels. The last has only the vectors that it
+  /// needs.
   int64_t block_width(int64_t first_channel, int64_t channels) const {
     return std::min(block, round_up(channels - first_channel, lanes));
   }

@@ -18,10 +18,12 @@ class Multiplier {
         bias_(slots_ + 4 * kernels.lanes),
         multipliers_(bias_.size(), product_.multiplier) {}
 
-  static constexpr Product kProduct = std::is_same_v<Wide, float> ? Product::Floats : Product::Shorts;
+  static constexpr Product kProduct =
+      std::is_same_v<Wide, float> ? Product::Floats : Product::Shorts;
 
   Products products() const {
-    return {kProduct, std::ssize(product_.pairs) * product_.rows * product_.columns * product_.depth};
+    return {kProduct,
+            std::ssize(product_.pairs) * product_.rows * product_.columns * product_.depth};
   }
   int64_t tasks() const { return std::ssize(product_.pairs) * rows_.parts(); }
   int64_t scratch() const { return (slots_ + kRun) * words_ * 4; }
@@ -42,17 +44,18 @@ class Multiplier {
         continue;
       }
       std::byte* const packed = task.scratch + slots_ * words_ * 4;
-      for (int64_t r = 0; r < count; ++r) pack_row(left + (row + r) * depth, as<Wide>(packed + r * words_ * 4));
+      for (int64_t r = 0; r < count; ++r)
+        pack_row(left + (row + r) * depth, as<Wide>(packed + r * words_ * 4));
       const Segment whole{0, 0, static_cast<int32_t>(words_)};
       const Region region{0, 0, 1, count, {&whole, 1}, words_};
-      kernels_.gemm(
-          {.product = kProduct,
-           .input = packed,
-           .regions = {&region, 1},
-           .column_step = words_ * 4,
-           .words = words_,
-           .weights = task.scratch,
-           .out = {&epilogue, bias_.data(), multipliers_.data(), std::abs(multiplier) < 1, columns, out, columns}});
+      kernels_.gemm({.product = kProduct,
+                     .input = packed,
+                     .regions = {&region, 1},
+                     .column_step = words_ * 4,
+                     .words = words_,
+                     .weights = task.scratch,
+                     .out = {&epilogue, bias_.data(), multipliers_.data(), std::abs(multiplier) < 1,
+                             columns, out, columns}});
     }
   }
 

@@ -41,7 +41,8 @@ void affine(const uint8_t* in, int64_t rows, int64_t channels, int32_t zero_poin
   }
 }
 
-void look_up(const uint8_t* in, int64_t rows, int64_t columns, const Table& table, uint8_t* out, int64_t out_stride) {
+void look_up(const uint8_t* in, int64_t rows, int64_t columns, const Table& table, uint8_t* out,
+             int64_t out_stride) {
   for (int64_t r = 0; r < rows; ++r) {
     for (int64_t c = 0; c < columns; ++c) out[r * out_stride + c] = table[in[r * columns + c]];
   }

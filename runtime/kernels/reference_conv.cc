@@ -8,7 +8,8 @@ namespace {
 template <class Input, class Weight, class Bias, class Sum>
 class ReferenceConv final : public PackedConv {
  public:
-  explicit ReferenceConv(const ConvLayer& layer) : layer_(layer.without_weights()), weights_(layer.weight.size()) {
+  explicit ReferenceConv(const ConvLayer& layer)
+      : layer_(layer.without_weights()), weights_(layer.weight.size()) {
     const auto source = layer.weight.values<Weight>();
     const int64_t taps = layer.window.taps();
     const int64_t inputs = layer.group_inputs();
@@ -62,7 +63,8 @@ class ReferenceConv final : public PackedConv {
     const Epilogue& epilogue = layer_.epilogue;
     const float x = static_cast<float>(static_cast<int32_t>(sum)) * layer_.multipliers[channel];
     if (epilogue.kind == Epilogue::Kind::Float) return write(x, channel, task, pixel);
-    const uint8_t residual = epilogue.has_residual() ? task.in<uint8_t>(1)[pixel * layer_.outputs() + channel] : 0;
+    const uint8_t residual =
+        epilogue.has_residual() ? task.in<uint8_t>(1)[pixel * layer_.outputs() + channel] : 0;
     task.out<uint8_t>()[pixel * layer_.stride() + channel] = epilogue.narrow(x, residual);
   }
 
@@ -70,7 +72,8 @@ class ReferenceConv final : public PackedConv {
   std::vector<Weight> weights_;  // [out, height, width, in]
 };
 
-std::unique_ptr<PackedConv> pack(const ConvLayer& layer, const Kernels& /*kernels*/, WeightPool& /*pool*/) {
+std::unique_ptr<PackedConv> pack(const ConvLayer& layer, const Kernels& /*kernels*/,
+                                 WeightPool& /*pool*/) {
   if (layer.is_float()) return std::make_unique<ReferenceConv<float, float, float, float>>(layer);
   return std::make_unique<ReferenceConv<uint8_t, int8_t, int32_t, uint32_t>>(layer);
 }

@@ -32,7 +32,8 @@ class SlidingDepthwiseConv final : public PackedConv {
       for (int64_t tap = 0; tap < height * width; ++tap, ++from) {
         for (int64_t row = 0; row < rows_; ++row) {
           const int64_t y = tap / width + row;
-          const int64_t vector = (slot(c) / lanes * taps_ + y / 4 * width + tap % width) * rows_ + row;
+          const int64_t vector =
+              (slot(c) / lanes * taps_ + y / 4 * width + tap % width) * rows_ + row;
           as<int8_t>(weights_.get())[(vector * lanes + slot(c) % lanes) * 4 + y % 4] = *from;
         }
       }
@@ -45,14 +46,16 @@ class SlidingDepthwiseConv final : public PackedConv {
     const int64_t word_bytes = 4 * block_;
     // The strip of words for one run of outputs stays in the first-level cache.
     constexpr int64_t kStripBytes = 12 << 10;
-    const int64_t longest = std::max<int64_t>(kStripBytes / (word_bytes * quads(window) * window.stride[1]), 8);
+    const int64_t longest =
+        std::max<int64_t>(kStripBytes / (word_bytes * quads(window) * window.stride[1]), 8);
     const int64_t run = Split(out.width, ceil_div(out.width, longest), 8).largest();
     const int64_t columns = (run - 1) * window.stride[1] + window.reach(1);
     const int64_t strip_bytes = element_count({{quads(window), columns, word_bytes}});
     if (strip_bytes > INT32_MAX) fail("one of its windows spans more than 2 GB");
     std::vector<int32_t> offsets(taps_);
     for (int64_t tap = 0; tap < taps_; ++tap) {
-      const int64_t column = tap / window.kernel[1] * columns + tap % window.kernel[1] * window.dilation[1];
+      const int64_t column =
+          tap / window.kernel[1] * columns + tap % window.kernel[1] * window.dilation[1];
       offsets[tap] = static_cast<int32_t>(column * word_bytes);
     }
     const Split bands(out.height, balance(1, out.batch, threads), rows_);
@@ -81,7 +84,10 @@ class SlidingDepthwiseConv final : public PackedConv {
            .weights = weights_.get(),
            .out = terms_.destination(task, image * out.height * out.width, {0, out.channels}, 0)});
     };
-    return {"depthwise_sliding", out.batch * bands.parts(), strip_bytes, work,
+    return {"depthwise_sliding",
+            out.batch * bands.parts(),
+            strip_bytes,
+            work,
             {Product::AnyBytes, out.size() * taps_ * 4}};
   }
 

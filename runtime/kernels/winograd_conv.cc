@@ -35,7 +35,8 @@ class WinogradConv final : public PackedConv {
         padding_(layer.group_inputs(), layer.input_zero_point),
         terms_(layer, 0, layer.outputs(), kernels, [](int64_t c) { return c; }),
         product_(kernels.has_spare_adders ? Product::PairedShorts : Product::Shorts) {
-    for (int64_t first = 0; first < layer.outputs(); first += kernels.block) pack_block(layer, first);
+    for (int64_t first = 0; first < layer.outputs(); first += kernels.block)
+      pack_block(layer, first);
   }
 
   Job plan(const ConvProblem& problem) const override {
@@ -53,7 +54,8 @@ class WinogradConv final : public PackedConv {
     constexpr int64_t kRunBytes = 192 << 10;
     const int64_t count = std::ssize(tiles);
     const int64_t vectors = ceil_div(words_, kernels_.lanes);
-    const int64_t longest = TUNE("RUN", std::clamp<int64_t>(kRunBytes / (kCoefficients * words_ * 4), 30, 36));
+    const int64_t longest =
+        TUNE("RUN", std::clamp<int64_t>(kRunBytes / (kCoefficients * words_ * 4), 30, 36));
     const bool by_channel = count <= longest * (threads - 1) && out.channels > count;
     const Split channels(out.channels, by_channel ? threads : 1, kCacheLine);
     const Split runs(count, balance(ceil_div(count, longest), channels.parts(), threads));
@@ -61,35 +63,36 @@ class WinogradConv final : public PackedConv {
     const int64_t plane_bytes =
         (ceil_div(runs.largest() * vectors * kernels_.lanes * 4, kCacheLine) | 1) * kCacheLine;
     const int64_t correction_bytes = round_up(runs.largest() * kCoefficients * 4, kCacheLine);
-    const int64_t product_bytes = runs.largest() * kCoefficients * kernels_.block_width(0, out.channels) * 4;
+    const int64_t product_bytes =
+        runs.largest() * kCoefficients * kernels_.block_width(0, out.channels) * 4;
 
     const auto run = [=, this, tiles = std::move(tiles)](const Task& task) {
       const Range range = runs[task.index % runs.parts()];
       const Range slice = channels[task.index / runs.parts()];
-      kernels_.winograd(
-          {.m = M,
-.product = product_,
-           .tiles = &tiles[range.begin],
-           .tile_count = range.size(),
-           .input = task.in<uint8_t>(),
-           .padding = padding_.data(),
-           .height = in.height,
-           .width = in.width,
-           .channels = in.channels,
-           .pad_top = layer_.window.padding[0],
-           .pad_left = layer_.window.padding[1],
-           .out_height = out.height,
-           .out_width = out.width,
-           .weights = weights_.get() + offset_of(slice.begin),
-           .coefficients = task.scratch + product_bytes + correction_bytes,
-           .plane_bytes = plane_bytes,
-           .corrections = as<int32_t>(task.scratch + product_bytes),
-           .products = as<int32_t>(task.scratch),
-           .out = terms_.destination(task, 0, slice, slice.begin)});
+      kernels_.winograd({.m = M,
+                         .product = product_,
+                         .tiles = &tiles[range.begin],
+                         .tile_count = range.size(),
+                         .input = task.in<uint8_t>(),
+                         .padding = padding_.data(),
+                         .height = in.height,
+                         .width = in.width,
+                         .channels = in.channels,
+                         .pad_top = layer_.window.padding[0],
+                         .pad_left = layer_.window.padding[1],
+                         .out_height = out.height,
+                         .out_width = out.width,
+                         .weights = weights_.get() + offset_of(slice.begin),
+                         .coefficients = task.scratch + product_bytes + correction_bytes,
+                         .plane_bytes = plane_bytes,
+                         .corrections = as<int32_t>(task.scratch + product_bytes),
+                         .products = as<int32_t>(task.scratch),
+                         .out = terms_.destination(task, 0, slice, slice.begin)});
     };
     return {sformat("winograd{}{}", M, product_ == Product::PairedShorts ? "_paired" : ""),
             runs.parts() * channels.parts(),
-            product_bytes + correction_bytes + kCoefficients * plane_bytes, run,
+            product_bytes + correction_bytes + kCoefficients * plane_bytes,
+            run,
             {product_, count * kCoefficients * in.channels * out.channels}};
   }
 
@@ -146,7 +149,8 @@ class WinogradConv final : public PackedConv {
       const int16_t* last = first + 6 * width;
       for (int64_t i = 0; i < 2 * width; ++i) {
         halves[i] -= static_cast<uint32_t>(first[i] * last[i]);
-        largest = std::max<int16_t>(largest, static_cast<int16_t>(std::max(std::abs(first[i]), std::abs(last[i]))));
+        largest = std::max<int16_t>(
+            largest, static_cast<int16_t>(std::max(std::abs(first[i]), std::abs(last[i]))));
       }
     }
     for (int64_t c = 0; c < width; ++c) {
@@ -201,9 +205,11 @@ double cost(const ConvLayer& layer, const Image& out, const Kernels& kernels) {
   const double product = kernels.has_spare_adders ? 1.6 : (kernels.has_dot_product ? 2 : 1.25);
   const auto inputs = static_cast<double>(layer.group_inputs());
   const auto outputs = static_cast<double>(layer.outputs());
-  const auto tiles = static_cast<double>(out.batch * ceil_div(out.height, M) * ceil_div(out.width, M));
+  const auto tiles =
+      static_cast<double>(out.batch * ceil_div(out.height, M) * ceil_div(out.width, M));
   const double products = inputs * outputs * std::max(tiles * product, cost_of_reading(2, kernels));
-  return (M + 2) * (M + 2) * (products + tiles * (inputs * input_transform + outputs * output_transform));
+  return (M + 2) * (M + 2) *
+         (products + tiles * (inputs * input_transform + outputs * output_transform));
 }
 
 }  // namespace

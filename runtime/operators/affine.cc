@@ -31,7 +31,8 @@ Planner affine_bytes(Binder& op, std::span<const float> gains, std::span<const f
 }
 
 /// A row in memory is all channels of one place, or all places of one channel.
-Planner affine_floats(Binder& op, const std::vector<float>& gains, const std::vector<float>& shifts) {
+Planner affine_floats(Binder& op, const std::vector<float>& gains,
+                      const std::vector<float>& shifts) {
   const Layout layout = op.read_as_is(0);
   const Binary scale{Binary::Kind::Mul};
   const Binary shift{Binary::Kind::Add, 1, interval_of(op.instruction().activation)};

@@ -12,7 +12,8 @@ Planner bind_cat(Binder& op) {
     if (!quantized) {
       require_same_elements(op, i);
     } else if (!op.is_in_place(i)) {
-      rescales[i] = fastest_form(rescale(op.type(i).quant(), op.result().quant(), Activation::None), op.kernels());
+      rescales[i] = fastest_form(rescale(op.type(i).quant(), op.result().quant(), Activation::None),
+                                 op.kernels());
     }
   }
   const int64_t axis = op.as<attrs::Axis>().within(op.result().rank());
@@ -22,7 +23,8 @@ Planner bind_cat(Binder& op) {
   return [=, &kernels = op.kernels()](std::span<const Planned> in, int64_t threads) -> Step {
     const std::vector<Shape> parts = shapes_of(in);
     const Shape shape = cat_shape(parts, axis);
-    if (quantized && std::ranges::none_of(rescales, &std::optional<PostOp>::has_value)) return {{shape}};
+    if (quantized && std::ranges::none_of(rescales, &std::optional<PostOp>::has_value))
+      return {{shape}};
     // In memory, the result is rows of bytes in which the parts stand side by side.
     const int64_t bytes = element_count(shape) * element;
     const int64_t rows = Around::axes(shape, layout, axis, axis).outer;
@@ -38,7 +40,8 @@ Planner bind_cat(Binder& op) {
         for (size_t i = 0; i < widths.size(); to += widths[i++]) {
           const uint8_t* from = task.in<uint8_t>(i) + first * widths[i];
           if (quantized) {
-            if (const auto& map = rescales[i]) map_bytes(kernels, *map, from, height, widths[i], to, stride);
+            if (const auto& map = rescales[i])
+              map_bytes(kernels, *map, from, height, widths[i], to, stride);
             continue;
           }
           for (int64_t row = 0; row < height; ++row) {

@@ -12,15 +12,19 @@ namespace {
 class Convolution {
  public:
   Convolution(ConvLayer layer, const Binder& op)
-      : kernels_(op.kernels()), pool_(op.pool()), candidates_(algorithms_for(layer, kernels_)),
-        layer_(layer.without_weights()), weight_(layer.weight) {}
+      : kernels_(op.kernels()),
+        pool_(op.pool()),
+        candidates_(algorithms_for(layer, kernels_)),
+        layer_(layer.without_weights()),
+        weight_(layer.weight) {}
 
   Step plan(const Shape& shape, const ConvProblem& problem) {
-    return {.result = {shape},
-            .macs = element_count(shape) * std::min(layer_.depth(), int64_t{1} << 26),
-            .make_job = [this, problem] {
-              return packed(choose_algorithm(candidates_, layer_, problem.out, kernels_)).plan(problem);
-            }};
+    return {
+        .result = {shape},
+        .macs = element_count(shape) * std::min(layer_.depth(), int64_t{1} << 26),
+        .make_job = [this, problem] {
+          return packed(choose_algorithm(candidates_, layer_, problem.out, kernels_)).plan(problem);
+        }};
   }
 
  private:

@@ -93,7 +93,8 @@ PostOp activation_of(const Type& input, const Instruction& activation) {
   if (!input.is_quantized_activation() || !activation.type.is_quantized_activation())
     fail("it cannot turn {} into {}", to_string(input), to_string(activation.type));
   if (activation.op != Op::Pointwise)
-    return rescale(input.quant(), activation.type.quant(), ops::definition(activation.op).is_activation);
+    return rescale(input.quant(), activation.type.quant(),
+                   ops::definition(activation.op).is_activation);
   const Tensor& entries = activation.attributes.get(&attrs::Pointwise::table);
   if (entries.dtype() != DType::U8 || entries.size() != 256) fail("it needs a table of 256 bytes");
   Table table;
@@ -108,8 +109,10 @@ PostOp fastest_form(const Rescale& formula, const Kernels& kernels) {
   return table;
 }
 
-void map_bytes(const Kernels& kernels, const PostOp& map, const uint8_t* in, int64_t rows, int64_t columns, uint8_t* out, int64_t out_stride) {
-  if (const auto* table = std::get_if<Table>(&map)) return kernels.look_up(in, rows, columns, *table, out, out_stride);
+void map_bytes(const Kernels& kernels, const PostOp& map, const uint8_t* in, int64_t rows,
+               int64_t columns, uint8_t* out, int64_t out_stride) {
+  if (const auto* table = std::get_if<Table>(&map))
+    return kernels.look_up(in, rows, columns, *table, out, out_stride);
   kernels.rescale(in, rows, columns, std::get<Rescale>(map), out, out_stride);
 }
 
@@ -120,15 +123,17 @@ Planner bind_activation(Binder& op) {
     const PostOp map = activation_of(op.type(0), op.instruction());
     return over_elements(std::holds_alternative<Table>(map) ? "table" : "rescale",
                          [map, &kernels](const Task& task, int64_t first, int64_t count) {
-      map_bytes(kernels, map, task.in<uint8_t>() + first, 1, count, task.out<uint8_t>() + first, 0);
-    });
+                           map_bytes(kernels, map, task.in<uint8_t>() + first, 1, count,
+                                     task.out<uint8_t>() + first, 0);
+                         });
   }
   if (op.instruction().op != Op::Pointwise) {
     const auto [low, high] = interval_of(ops::definition(op.instruction().op).is_activation);
     return map_floats(kernels, {Unary::Kind::Clamp, low, high});
   }
   const auto pointwise = op.as<attrs::Pointwise>();
-  return map_floats(kernels, {op.attributes().get(&attrs::Pointwise::function), static_cast<float>(pointwise.a), static_cast<float>(pointwise.b)});
+  return map_floats(kernels, {op.attributes().get(&attrs::Pointwise::function),
+                              static_cast<float>(pointwise.a), static_cast<float>(pointwise.b)});
 }
 
 }  // namespace qatc::runtime

@@ -81,8 +81,8 @@ int64_t padded_index(PadMode mode, int64_t index, int64_t extent) {
 
 Mover bind_flatten(Binder& op) {
   const auto flatten = op.as<attrs::Flatten>();
-read_to_reshape(op, flatten.first >= 2);
-if (flatten.first == 0) op.mix_samples();
+  read_to_reshape(op, flatten.first >= 2);
+  if (flatten.first == 0) op.mix_samples();
   return [=](const View& view, std::span<const Planned>) {
     return view.reshaped(flatten.shape(view.shape()));
   };
@@ -136,8 +136,8 @@ Mover bind_pad(Binder& op) {
   return [=](const View& view, std::span<const Planned> in) -> std::optional<View> {
     const int64_t extent = view.extent(axis);
     const int64_t before = in[1].size;
-    const int64_t count =
-        size_arithmetic(SizeFunction::Add, size_arithmetic(SizeFunction::Add, extent, before), in[2].size);
+    const int64_t count = size_arithmetic(
+        SizeFunction::Add, size_arithmetic(SizeFunction::Add, extent, before), in[2].size);
     if (count < 1 || before < -extent || before > kMaxElements)
       fail("it crops all of its input away");
     if (before == 0 && count == extent) return view;
@@ -165,7 +165,7 @@ Mover bind_flip(Binder& op) {
 
 Mover bind_unfold(Binder& op) {
   read_along_axis(op, 0);
-const auto unfold = op.as<attrs::Unfold>();
+  const auto unfold = op.as<attrs::Unfold>();
   return [=](const View& view, std::span<const Planned>) {
     unfold.shape(view.shape());
     return view.unfolded(unfold.axis, unfold.size, unfold.step);

@@ -120,7 +120,8 @@ std::vector<PostOp> Binder::read_post_ops() {
       if (next.op != Op::Add) return post_ops.push_back(activation_of(input, next));
       const bool is_first = next.operands[0] == chain_.instructions[i - 1];
       read_value(next.operands[is_first ? 1 : 0], layout_);
-      const Addition sum = addition_of(program_[next.operands[0]].type, program_[next.operands[1]].type, next);
+      const Addition sum =
+          addition_of(program_[next.operands[0]].type, program_[next.operands[1]].type, next);
       post_ops.emplace_back(is_first ? sum : sum.swapped());
     });
   }

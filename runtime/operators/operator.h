@@ -60,7 +60,9 @@ class Binder {
   const Instruction& instruction() const { return program_[index_]; }
   const Attributes& attributes() const { return instruction().attributes; }
   template <HasFields Struct>
-  Struct as() const { return attributes().as<Struct>(); }
+  Struct as() const {
+    return attributes().as<Struct>();
+  }
   const Type& result() const { return instruction().type; }
   const Kernels& kernels() const { return around_.kernels; }
   const AtenHook* hook() const { return around_.hook; }

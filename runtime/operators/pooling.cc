@@ -160,10 +160,8 @@ Planner bind_maximum(Binder& op, const std::function<Pooling(const Shape&)>& poo
 }  // namespace
 
 Planner bind_max_pool(Binder& op) {
-const Window window = op.as<attrs::Pool>().window(op.as<attrs::MaxPool>().dilation);
-  return bind_maximum(op, [window](const Shape& input) {
-    return sliding(input, window, false);
-  });
+  const Window window = op.as<attrs::Pool>().window(op.as<attrs::MaxPool>().dilation);
+  return bind_maximum(op, [window](const Shape& input) { return sliding(input, window, false); });
 }
 
 Planner bind_adaptive_max_pool(Binder& op) {

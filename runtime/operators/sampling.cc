@@ -18,7 +18,8 @@ float position_of(float coordinate, int64_t extent, const attrs::GridSample& how
   return how.nearest ? std::nearbyint(position) : position;
 }
 
-void sample(const Kernels& kernels, const float* image, const Image& in, float y, float x, float* out) {
+void sample(const Kernels& kernels, const float* image, const Image& in, float y, float x,
+            float* out) {
   std::fill_n(out, in.channels, std::isnan(y + x) ? y + x : 0.0F);
   for (const float row : {std::floor(y), std::floor(y) + 1}) {
     for (const float column : {std::floor(x), std::floor(x) + 1}) {
@@ -26,7 +27,8 @@ void sample(const Kernels& kernels, const float* image, const Image& in, float y
       const bool is_inside = row >= 0 && row < static_cast<double>(in.height) && column >= 0 &&
                              column < static_cast<double>(in.width);
       if (!is_inside || weight == 0) continue;
-      const float* pixel = image + static_cast<int64_t>(row) * in.row() + static_cast<int64_t>(column) * in.channels;
+      const float* pixel =
+          image + static_cast<int64_t>(row) * in.row() + static_cast<int64_t>(column) * in.channels;
       kernels.combine({Binary::Kind::Add, weight}, {out, 1}, {pixel, 1}, in.channels, out);
     }
   }
@@ -38,7 +40,8 @@ Planner bind_grid_sample(Binder& op) {
   require_types(op, {DType::F32, DType::F32}, DType::F32);
   op.read_plain(1);
   op.read_channels_last(0);
-  return [how = op.as<attrs::GridSample>(), &kernels = op.kernels()](std::span<const Planned> planned, int64_t threads) -> Step {
+  return [how = op.as<attrs::GridSample>(), &kernels = op.kernels()](
+             std::span<const Planned> planned, int64_t threads) -> Step {
     const Shape shape = attrs::GridSample::shape(planned[1].shape, planned[0].shape);
     element_count(shape);
     const Image in = Image::of(planned[1].shape);
@@ -51,7 +54,9 @@ Planner bind_grid_sample(Binder& op) {
                task.out<float>() + pixel * out.channels);
       }
     };
-    return {{shape}, ranged_job("grid_sample", Split::among(threads, out.pixels(), 16 * out.channels), pixels)};
+    return {
+        {shape},
+        ranged_job("grid_sample", Split::among(threads, out.pixels(), 16 * out.channels), pixels)};
   };
 }
 

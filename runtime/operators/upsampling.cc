@@ -30,10 +30,10 @@ Resize resize_of(std::span<const Planned> in, const attrs::Resize& attributes) {
   if (std::max(shape[2], shape[3]) > 1 << 20)
     fail("it would give {}; a side may be 2^20", to_string(shape));
   const auto axis = [&](int index, double scale) {
-    return Resampling{input[index], shape[index], sized ? 0 : scale,
-                      attributes.align_corners};
+    return Resampling{input[index], shape[index], sized ? 0 : scale, attributes.align_corners};
   };
-  return {shape, Image::of(input), Image::of(shape), axis(2, attributes.scale_h), axis(3, attributes.scale_w)};
+  return {shape, Image::of(input), Image::of(shape), axis(2, attributes.scale_h),
+          axis(3, attributes.scale_w)};
 }
 
 /// Plans a bilinear resize. Each input row is blended horizontally once, into one of two buffers,
@@ -65,7 +65,8 @@ Step plan_bilinear(const char* kernel, const Resize& resize, int64_t threads, in
   };
   const Image& out = resize.out;
   const Split split = Split::among(threads, out.batch * out.height, 4 * out.row());
-  return {{resize.shape}, ranged_job(kernel, split, rows, (2 * int64_t{sizeof(float)} + 1) * out.row())};
+  return {{resize.shape},
+          ranged_job(kernel, split, rows, (2 * int64_t{sizeof(float)} + 1) * out.row())};
 }
 
 /// One source position of a filtered sample.
@@ -127,14 +128,14 @@ void filter(const Kernels& kernels, std::span<const Tap> taps, const float* in, 
 Planner bind_upsample_filtered(Binder& op) {
   read_resize(op);
   require_types(op, {DType::F32}, DType::F32);
-  return [attributes = op.as<attrs::Resize>(), &kernels = op.kernels()](std::span<const Planned> planned,
-                                                                 int64_t threads) -> Step {
+  return [attributes = op.as<attrs::Resize>(), &kernels = op.kernels()](
+             std::span<const Planned> planned, int64_t threads) -> Step {
     const Resize resize = resize_of(planned, attributes);
     const auto taps_along = [&](const Resampling& axis) {
       std::vector<std::vector<Tap>> taps(axis.to);
       for (int64_t i = 0; i < axis.to; ++i) {
         taps[i] = attributes.antialias ? antialiased_taps(axis, i, attributes.cubic)
-                                               : bicubic_taps(axis, i);
+                                       : bicubic_taps(axis, i);
       }
       return taps;
     };
@@ -162,12 +163,11 @@ Planner bind_upsample_nearest(Binder& op) {
   require_same_elements(op);
   const int64_t element = size_of(op.result().dtype);
   return [element, attributes = op.as<attrs::Resize>()](std::span<const Planned> planned,
-                                                 int64_t threads) -> Step {
+                                                        int64_t threads) -> Step {
     const Resize resize = resize_of(planned, attributes);
     const int64_t pixel = resize.in.channels * element;
     std::vector<int64_t> columns(resize.out.width);
-    const auto nearest =
-        attributes.exact ? &Resampling::nearest_exact : &Resampling::nearest;
+    const auto nearest = attributes.exact ? &Resampling::nearest_exact : &Resampling::nearest;
     for (int64_t x = 0; x < resize.out.width; ++x) columns[x] = (resize.horizontal.*nearest)(x);
     const auto rows = [=](const Task& task, Range range) {
       const Image& out = resize.out;
@@ -194,21 +194,29 @@ Planner bind_upsample_bilinear(Binder& op) {
     return [=](std::span<const Planned> in, int64_t threads) {
       return plan_bilinear<float>(
           "bilinear_float", resize_of(in, attributes), threads, 0, reference::blend_columns<float>,
-          [](const float* top, const float* bottom, int64_t count, Blend blend, const Task& task, int64_t row) {
+          [](const float* top, const float* bottom, int64_t count, Blend blend, const Task& task,
+             int64_t row) {
             std::transform(top, top + count, bottom, task.out<float>() + row * count, blend);
           });
     };
   }
   const Rescale scale = rescale(op.type(0).quant(), op.result().quant(), Activation::None);
   const std::vector<PostOp> to_whole = op.read_post_ops();
-  return [=, stride = op.output_stride(), &kernels = op.kernels()](std::span<const Planned> in, int64_t threads) {
+  return [=, stride = op.output_stride(), &kernels = op.kernels()](std::span<const Planned> in,
+                                                                   int64_t threads) {
     const Resize resize = resize_of(in, attributes);
-    const auto finish = [=, out = resize.out, &kernels](const float* top, const float* bottom, int64_t count, Blend blend, const Task& task, int64_t row) {
-      uint8_t* dense = stride ? as<uint8_t>(task.scratch) + 2 * sizeof(float) * count : task.out<uint8_t>() + row * count;
+    const auto finish = [=, out = resize.out, &kernels](const float* top, const float* bottom,
+                                                        int64_t count, Blend blend,
+                                                        const Task& task, int64_t row) {
+      uint8_t* dense = stride ? as<uint8_t>(task.scratch) + 2 * sizeof(float) * count
+                              : task.out<uint8_t>() + row * count;
       kernels.blend_rows(top, bottom, count, blend, scale.multiplier, scale.stage, dense);
-      if (stride) map_bytes(kernels, to_whole[0], dense, out.width, out.channels, task.out<uint8_t>() + row * out.width * stride, stride);
+      if (stride)
+        map_bytes(kernels, to_whole[0], dense, out.width, out.channels,
+                  task.out<uint8_t>() + row * out.width * stride, stride);
     };
-    return plan_bilinear<uint8_t>("bilinear", resize, threads, scale.zero_point, kernels.blend_columns, finish);
+    return plan_bilinear<uint8_t>("bilinear", resize, threads, scale.zero_point,
+                                  kernels.blend_columns, finish);
   };
 }
 

@@ -1,5 +1,7 @@
 #include "runtime/operators/view.h"
 
+#include "runtime/ops/attrs.h"
+
 namespace qatc::runtime {
 namespace {
 
@@ -86,7 +88,7 @@ bool View::is_dense(Layout layout) const {
 }
 
 View View::permuted(const Ints& order) const {
-  permuted_shape(shape(), order);
+  attrs::Permute{order}.shape(shape());  // Checks the order.
   View view = *this;
   for (size_t axis = 0; axis < order.size(); ++axis) view.axes_[axis] = axes_[order[axis]];
   return view;

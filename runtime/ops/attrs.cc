@@ -25,7 +25,9 @@ Window Conv::window(const Shape& weight) const {
   if (weight.size() != 4 || std::ranges::min(weight) < 1) {
     fail("the weight {} is not [out,in,height,width]", to_string(weight));
   }
-  return {{weight[2], weight[3]}, checked("stride", stride, 1), checked("padding", padding, 0),
+  return {{weight[2], weight[3]},
+          checked("stride", stride, 1),
+          checked("padding", padding, 0),
           checked("dilation", dilation, 1)};
 }
 

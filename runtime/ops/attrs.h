@@ -23,7 +23,10 @@ struct Input {
   std::optional<Ints> example;  ///< The shape that it was imported with, at a batch of 1.
   int64_t example_batch = 1;
 
-  static auto fields() { return std::tuple{Field{"name", &Input::name, Required}, Field{"example", &Input::example}, Field{"example_batch", &Input::example_batch}}; }
+  static auto fields() {
+    return std::tuple{Field{"name", &Input::name, Required}, Field{"example", &Input::example},
+                      Field{"example_batch", &Input::example_batch}};
+  }
 };
 
 struct Constant {
@@ -31,22 +34,27 @@ struct Constant {
   bool trainable = false;
   std::optional<Tensor> value;  ///< Missing where the text form left it out.
 
-  static auto fields() { return std::tuple{Field{"name", &Constant::name}, Field{"trainable", &Constant::trainable}, Field{"value", &Constant::value}}; }
+  static auto fields() {
+    return std::tuple{Field{"name", &Constant::name}, Field{"trainable", &Constant::trainable},
+                      Field{"value", &Constant::value}};
+  }
 };
 
 struct Output {
   std::string structure = "$0";  ///< How the model nests the operands: `tuple($0, [$1, $2])`.
-  std::string names;  ///< A line for each operand, if the model names any.
+  std::string names;             ///< A line for each operand, if the model names any.
 
-  static auto fields() { return std::tuple{Field{"structure", &Output::structure}, Field{"names", &Output::names}}; }
+  static auto fields() {
+    return std::tuple{Field{"structure", &Output::structure}, Field{"names", &Output::names}};
+  }
 };
 
 /// Every op that works along one axis has this, alone or as part of its own struct.
 struct Axis {
   int64_t axis = 0;
 
-/// The axis, which a tensor of this rank must have.
-int64_t within(int64_t rank) const;
+  /// The axis, which a tensor of this rank must have.
+  int64_t within(int64_t rank) const;
   static auto fields() { return std::tuple{Field{"axis", &Axis::axis, Required}}; }
 };
 
@@ -59,7 +67,9 @@ struct Size {
 struct SizeArithmetic {
   SizeFunction function{};
 
-  static auto fields() { return std::tuple{Field{"function", &SizeArithmetic::function, Required}}; }
+  static auto fields() {
+    return std::tuple{Field{"function", &SizeArithmetic::function, Required}};
+  }
 };
 
 /// The weight of a transposed convolution is [out, in / groups, height, width] too.
@@ -71,9 +81,16 @@ struct Conv {
   bool transposed = false;
   std::optional<Pair> output_padding;  ///< If transposed.
 
-Window window(const Shape& weight) const;
-Shape shape(const Shape& input, const Shape& weight) const;
-  static auto fields() { return std::tuple{Field{"stride", &Conv::stride, Written}, Field{"padding", &Conv::padding, Written}, Field{"dilation", &Conv::dilation, Written}, Field{"groups", &Conv::groups, Written}, Field{"transposed", &Conv::transposed}, Field{"output_padding", &Conv::output_padding}}; }
+  Window window(const Shape& weight) const;
+  Shape shape(const Shape& input, const Shape& weight) const;
+  static auto fields() {
+    return std::tuple{Field{"stride", &Conv::stride, Written},
+                      Field{"padding", &Conv::padding, Written},
+                      Field{"dilation", &Conv::dilation, Written},
+                      Field{"groups", &Conv::groups, Written},
+                      Field{"transposed", &Conv::transposed},
+                      Field{"output_padding", &Conv::output_padding}};
+  }
 };
 
 /// How a layer's weights are to be quantized. It has `bits` from when it is chosen for int8 until
@@ -84,10 +101,15 @@ struct WeightScheme {
   bool pair_safe = true;
   bool power_of_two = false;
 
-int32_t top() const { return (1 << (bits - 1)) - 1; }
-/// With fewer bits every pair is safe anyway.
-bool limits_pairs() const { return pair_safe && 2 * top() > kMaxPairSum; }
-  static auto fields() { return std::tuple{Field{"weight_bits", &WeightScheme::bits, Written}, Field{"per_channel", &WeightScheme::per_channel, Written}, Field{"pair_safe", &WeightScheme::pair_safe, Written}, Field{"power_of_two", &WeightScheme::power_of_two}}; }
+  int32_t top() const { return (1 << (bits - 1)) - 1; }
+  /// With fewer bits every pair is safe anyway.
+  bool limits_pairs() const { return pair_safe && 2 * top() > kMaxPairSum; }
+  static auto fields() {
+    return std::tuple{Field{"weight_bits", &WeightScheme::bits, Written},
+                      Field{"per_channel", &WeightScheme::per_channel, Written},
+                      Field{"pair_safe", &WeightScheme::pair_safe, Written},
+                      Field{"power_of_two", &WeightScheme::power_of_two}};
+  }
 };
 
 /// The scales that a layer's weights were fitted to.
@@ -107,7 +129,10 @@ struct BatchNorm {
   double eps = 0;
   std::optional<double> momentum;  ///< Without one, the statistics are frozen.
 
-  static auto fields() { return std::tuple{Field{"eps", &BatchNorm::eps, Required}, Field{"momentum", &BatchNorm::momentum}}; }
+  static auto fields() {
+    return std::tuple{Field{"eps", &BatchNorm::eps, Required},
+                      Field{"momentum", &BatchNorm::momentum}};
+  }
 };
 
 /// What an op means, as an Expr of ATen calls over its operands.
@@ -124,7 +149,10 @@ struct Pointwise {
   double b = 0;
   std::optional<Tensor> table;
 
-  static auto fields() { return std::tuple{Field{"function", &Pointwise::function}, Field{"a", &Pointwise::a}, Field{"b", &Pointwise::b}, Field{"table", &Pointwise::table}}; }
+  static auto fields() {
+    return std::tuple{Field{"function", &Pointwise::function}, Field{"a", &Pointwise::a},
+                      Field{"b", &Pointwise::b}, Field{"table", &Pointwise::table}};
+  }
 };
 
 /// input + alpha * other
@@ -152,8 +180,12 @@ struct Reduce {
   int64_t first = 0;
   int64_t last = 0;
 
-Shape shape(const Shape& input) const;
-  static auto fields() { return std::tuple{Field{"function", &Reduce::function, Required}, Field{"first", &Reduce::first, Required}, Field{"last", &Reduce::last, Required}}; }
+  Shape shape(const Shape& input) const;
+  static auto fields() {
+    return std::tuple{Field{"function", &Reduce::function, Required},
+                      Field{"first", &Reduce::first, Required},
+                      Field{"last", &Reduce::last, Required}};
+  }
 };
 
 struct Softmax {
@@ -161,7 +193,10 @@ struct Softmax {
   bool log = false;
   bool safe = false;  ///< A row that is masked out whole gives zeros.
 
-  static auto fields() { return std::tuple{Field{"axis", &Softmax::axis, Required}, Field{"log", &Softmax::log}, Field{"safe", &Softmax::safe}}; }
+  static auto fields() {
+    return std::tuple{Field{"axis", &Softmax::axis, Required}, Field{"log", &Softmax::log},
+                      Field{"safe", &Softmax::safe}};
+  }
 };
 
 /// Over the axes from `axis` on.
@@ -169,7 +204,10 @@ struct LayerNorm {
   int64_t axis = 0;
   double eps = 0;
 
-  static auto fields() { return std::tuple{Field{"axis", &LayerNorm::axis, Required}, Field{"eps", &LayerNorm::eps, Required}}; }
+  static auto fields() {
+    return std::tuple{Field{"axis", &LayerNorm::axis, Required},
+                      Field{"eps", &LayerNorm::eps, Required}};
+  }
 };
 
 struct Pool {
@@ -178,8 +216,12 @@ struct Pool {
   Pair padding{0, 0};
   bool ceil_mode = false;
 
-Window window(Pair dilation) const;
-  static auto fields() { return std::tuple{Field{"kernel", &Pool::kernel, Required}, Field{"stride", &Pool::stride, Written}, Field{"padding", &Pool::padding, Written}, Field{"ceil_mode", &Pool::ceil_mode, Written}}; }
+  Window window(Pair dilation) const;
+  static auto fields() {
+    return std::tuple{
+        Field{"kernel", &Pool::kernel, Required}, Field{"stride", &Pool::stride, Written},
+        Field{"padding", &Pool::padding, Written}, Field{"ceil_mode", &Pool::ceil_mode, Written}};
+  }
 };
 
 struct MaxPool {
@@ -191,13 +233,15 @@ struct MaxPool {
 struct AvgPool {
   bool count_padding = false;
 
-  static auto fields() { return std::tuple{Field{"count_padding", &AvgPool::count_padding, Written}}; }
+  static auto fields() {
+    return std::tuple{Field{"count_padding", &AvgPool::count_padding, Written}};
+  }
 };
 
 struct AdaptivePool {
   Pair size{0, 0};  ///< A 0 keeps the input's extent.
 
-Shape shape(const Shape& input) const;
+  Shape shape(const Shape& input) const;
   static auto fields() { return std::tuple{Field{"size", &AdaptivePool::size, Required}}; }
 };
 
@@ -210,8 +254,15 @@ struct Resize {
   bool cubic = false;
   bool antialias = false;
 
-Shape shape(const Shape& input) const;
-  static auto fields() { return std::tuple{Field{"scale_h", &Resize::scale_h}, Field{"scale_w", &Resize::scale_w}, Field{"align_corners", &Resize::align_corners}, Field{"exact", &Resize::exact}, Field{"cubic", &Resize::cubic}, Field{"antialias", &Resize::antialias}}; }
+  Shape shape(const Shape& input) const;
+  static auto fields() {
+    return std::tuple{Field{"scale_h", &Resize::scale_h},
+                      Field{"scale_w", &Resize::scale_w},
+                      Field{"align_corners", &Resize::align_corners},
+                      Field{"exact", &Resize::exact},
+                      Field{"cubic", &Resize::cubic},
+                      Field{"antialias", &Resize::antialias}};
+  }
 };
 
 struct GridSample {
@@ -219,30 +270,40 @@ struct GridSample {
   ops::GridPadding padding = ops::GridPadding::Zeros;
   bool align_corners = false;
 
-static Shape shape(const Shape& input, const Shape& grid);
-  static auto fields() { return std::tuple{Field{"nearest", &GridSample::nearest}, Field{"padding", &GridSample::padding}, Field{"align_corners", &GridSample::align_corners}}; }
+  static Shape shape(const Shape& input, const Shape& grid);
+  static auto fields() {
+    return std::tuple{Field{"nearest", &GridSample::nearest},
+                      Field{"padding", &GridSample::padding},
+                      Field{"align_corners", &GridSample::align_corners}};
+  }
 };
 
 struct Dropout {
   double p = 0;
   bool whole_channels = false;
 
-  static auto fields() { return std::tuple{Field{"p", &Dropout::p, Required}, Field{"whole_channels", &Dropout::whole_channels}}; }
+  static auto fields() {
+    return std::tuple{Field{"p", &Dropout::p, Required},
+                      Field{"whole_channels", &Dropout::whole_channels}};
+  }
 };
 
 struct Flatten {
   int64_t first = 0;
   int64_t last = 0;
 
-Shape shape(const Shape& input) const;
-  static auto fields() { return std::tuple{Field{"first", &Flatten::first, Required}, Field{"last", &Flatten::last, Required}}; }
+  Shape shape(const Shape& input) const;
+  static auto fields() {
+    return std::tuple{Field{"first", &Flatten::first, Required},
+                      Field{"last", &Flatten::last, Required}};
+  }
 };
 
 /// Axis `i` of the result is axis `order[i]` of the input.
 struct Permute {
   Ints order;
 
-Shape shape(const Shape& input) const;
+  Shape shape(const Shape& input) const;
   static auto fields() { return std::tuple{Field{"order", &Permute::order, Required}}; }
 };
 
@@ -250,7 +311,9 @@ struct Slice {
   int64_t axis = 0;
   int64_t step = 1;
 
-  static auto fields() { return std::tuple{Field{"axis", &Slice::axis, Required}, Field{"step", &Slice::step, Written}}; }
+  static auto fields() {
+    return std::tuple{Field{"axis", &Slice::axis, Required}, Field{"step", &Slice::step, Written}};
+  }
 };
 
 struct Pad {
@@ -258,7 +321,10 @@ struct Pad {
   ops::PadMode mode{};
   double value = 0;
 
-  static auto fields() { return std::tuple{Field{"axis", &Pad::axis, Required}, Field{"mode", &Pad::mode, Required}, Field{"value", &Pad::value}}; }
+  static auto fields() {
+    return std::tuple{Field{"axis", &Pad::axis, Required}, Field{"mode", &Pad::mode, Required},
+                      Field{"value", &Pad::value}};
+  }
 };
 
 /// The axis counts the windows, and a new last one runs along each.
@@ -267,8 +333,12 @@ struct Unfold {
   int64_t size = 0;
   int64_t step = 0;
 
-Shape shape(const Shape& input) const;
-  static auto fields() { return std::tuple{Field{"axis", &Unfold::axis, Required}, Field{"size", &Unfold::size, Required}, Field{"step", &Unfold::step, Required}}; }
+  Shape shape(const Shape& input) const;
+  static auto fields() {
+    return std::tuple{Field{"axis", &Unfold::axis, Required},
+                      Field{"size", &Unfold::size, Required},
+                      Field{"step", &Unfold::step, Required}};
+  }
 };
 
 /// Of a place where the int8 model rounds.
@@ -278,7 +348,11 @@ struct Marker {
   std::string observer = "min_max";  ///< As a config spells it.
   std::optional<double> percentile;
 
-  static auto fields() { return std::tuple{Field{"bits", &Marker::bits, Required}, Field{"power_of_two", &Marker::power_of_two}, Field{"observer", &Marker::observer, Written}, Field{"percentile", &Marker::percentile}}; }
+  static auto fields() {
+    return std::tuple{
+        Field{"bits", &Marker::bits, Required}, Field{"power_of_two", &Marker::power_of_two},
+        Field{"observer", &Marker::observer, Written}, Field{"percentile", &Marker::percentile}};
+  }
 };
 
 }  // namespace qatc::attrs

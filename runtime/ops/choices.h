@@ -1,4 +1,5 @@
-// What an op's attributes choose among. `names_of` gives the spelling in files and in the text form.
+// What an op's attributes choose among. `names_of` gives the spelling in files and in the text
+// form.
 #pragma once
 
 #include <array>
@@ -12,43 +13,44 @@ using Names = std::array<std::string_view, Count>;
 
 /// A function of `x`, with up to two parameters `a` and `b`.
 enum class Unary : uint8_t {
-    Abs,
-    Ceil,
-    Clamp,  ///< To [a, b].
-    Cos,
-    Divide,  ///< x / a
-    Elu,     ///< b * x above 0, and a * (exp(x) - 1) below.
-    Erf,
-    Exp,
-    Floor,
-    Gelu,
-    GeluTanh,
-    HardSigmoid,
-    HardSwish,
-    LeakyRelu,  ///< With the slope a.
-    Line,       ///< a * x + b
-    Log,
-    Mish,
-    Power,  ///< x to the a.
-    Reciprocal,
-    Round,
-    Rsqrt,
-    Sigmoid,
-    Sign,
-    Silu,
-    Sin,
-    Softplus,  ///< With the beta a and the threshold b.
-    Sqrt,
-    Square,
-    Tanh,
-    Trunc,
+  Abs,
+  Ceil,
+  Clamp,  ///< To [a, b].
+  Cos,
+  Divide,  ///< x / a
+  Elu,     ///< b * x above 0, and a * (exp(x) - 1) below.
+  Erf,
+  Exp,
+  Floor,
+  Gelu,
+  GeluTanh,
+  HardSigmoid,
+  HardSwish,
+  LeakyRelu,  ///< With the slope a.
+  Line,       ///< a * x + b
+  Log,
+  Mish,
+  Power,  ///< x to the a.
+  Reciprocal,
+  Round,
+  Rsqrt,
+  Sigmoid,
+  Sign,
+  Silu,
+  Sin,
+  Softplus,  ///< With the beta a and the threshold b.
+  Sqrt,
+  Square,
+  Tanh,
+  Trunc,
 };
 
 constexpr Names<30> names_of(Unary /*kind*/) {
-  return {"abs",   "ceil",     "clamp",      "cos",         "divide",    "elu",        "erf",  "exp",
-      "floor", "gelu",     "gelu_tanh",  "hardsigmoid", "hardswish", "leaky_relu", "line", "log",
-      "mish",  "power",    "reciprocal", "round",       "rsqrt",     "sigmoid",    "sign", "silu",
-      "sin",   "softplus", "sqrt",       "square",      "tanh",      "trunc"};
+  return {"abs",        "ceil",       "clamp", "cos",     "divide",    "elu",
+          "erf",        "exp",        "floor", "gelu",    "gelu_tanh", "hardsigmoid",
+          "hardswish",  "leaky_relu", "line",  "log",     "mish",      "power",
+          "reciprocal", "round",      "rsqrt", "sigmoid", "sign",      "silu",
+          "sin",        "softplus",   "sqrt",  "square",  "tanh",      "trunc"};
 }
 
 /// Add, Max, Min and Mul take int64 too. For Prelu, the second operand is the slope below 0.

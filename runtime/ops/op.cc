@@ -17,7 +17,8 @@ template <class... Structs>
 std::vector<AttributeDef> fields() {
   std::vector<AttributeDef> all;
   const auto add = [&]<class Struct, class Member>(const Field<Struct, Member>& field) {
-    const auto kind = static_cast<AttributeKind>(Attribute(typename Codec<Member>::Stored{}).index());
+    const auto kind =
+        static_cast<AttributeKind>(Attribute(typename Codec<Member>::Stored{}).index());
     all.push_back({field.name, kind, field.presence == Presence::Required});
   };
   (for_each_field<Structs>(add), ...);
@@ -94,7 +95,7 @@ std::vector<OpDef> build_table() {
        .rule = QuantRule::Weighted,
        .takes_activation = true,
        .with_batch_norm = Op::Conv2dBn,
-.takes_images = true},
+       .takes_images = true},
       {.op = Op::Linear,
        .name = "linear",
        .operands = weighted,
@@ -143,7 +144,7 @@ std::vector<OpDef> build_table() {
        .infer_shape = per_channel,
        .rule = QuantRule::Observed,
        .takes_activation = true,
-.takes_images = true},
+       .takes_images = true},
       {.op = Op::Relu,
        .name = "relu",
        .operands = input,
@@ -157,7 +158,7 @@ std::vector<OpDef> build_table() {
        .rule = QuantRule::Observed,
        .is_activation = Activation::Relu6},
       // Any other function of one value.
-{.op = Op::Pointwise,
+      {.op = Op::Pointwise,
        .name = "pointwise",
        .operands = input,
        .attributes = fields<attrs::Call, attrs::Pointwise>(),
@@ -170,7 +171,7 @@ std::vector<OpDef> build_table() {
        .infer_shape = summed,
        .rule = QuantRule::Observed,
        .takes_activation = true,
-.takes_images = true},
+       .takes_images = true},
       // `other` has the shape of `input`, or one value for each channel of each image.
       {.op = Op::Mul,
        .name = "mul",
@@ -178,7 +179,7 @@ std::vector<OpDef> build_table() {
        .infer_shape = same,
        .rule = QuantRule::Observed,
        .takes_activation = true,
-.takes_images = true},
+       .takes_images = true},
       {.op = Op::Binary,
        .name = "binary",
        .operands = numbers,
@@ -232,7 +233,7 @@ std::vector<OpDef> build_table() {
        .infer_shape = joined,
        .result = ResultType::LikeInput,
        .rule = QuantRule::Observed,
-.takes_images = true},
+       .takes_images = true},
 
       {.op = Op::MaxPool2d,
        .name = "max_pool2d",
@@ -241,21 +242,21 @@ std::vector<OpDef> build_table() {
        .infer_shape = pooled,
        .result = ResultType::LikeInput,
        .rule = QuantRule::Inherited,
-.takes_images = true},
+       .takes_images = true},
       {.op = Op::AvgPool2d,
        .name = "avg_pool2d",
        .operands = input,
        .attributes = fields<attrs::Pool, attrs::AvgPool>(),
        .infer_shape = pooled,
        .rule = QuantRule::Observed,
-.takes_images = true},
+       .takes_images = true},
       {.op = Op::AdaptiveAvgPool2d,
        .name = "adaptive_avg_pool2d",
        .operands = input,
        .attributes = fields<attrs::AdaptivePool>(),
        .infer_shape = adapted,
        .rule = QuantRule::Observed,
-.takes_images = true},
+       .takes_images = true},
       {.op = Op::AdaptiveMaxPool2d,
        .name = "adaptive_max_pool2d",
        .operands = input,
@@ -263,7 +264,7 @@ std::vector<OpDef> build_table() {
        .infer_shape = adapted,
        .result = ResultType::LikeInput,
        .rule = QuantRule::Inherited,
-.takes_images = true},
+       .takes_images = true},
       {.op = Op::UpsampleNearest2d,
        .name = "upsample_nearest2d",
        .operands = with_sizes,
@@ -271,14 +272,14 @@ std::vector<OpDef> build_table() {
        .infer_shape = resized,
        .result = ResultType::LikeInput,
        .rule = QuantRule::Inherited,
-.takes_images = true},
+       .takes_images = true},
       {.op = Op::UpsampleBilinear2d,
        .name = "upsample_bilinear2d",
        .operands = with_sizes,
        .attributes = fields<attrs::Resize>(),
        .infer_shape = resized,
        .rule = QuantRule::Observed,
-.takes_images = true},
+       .takes_images = true},
 
       // Bicubic, antialiased, or both.
       {.op = Op::UpsampleFiltered2d,
@@ -286,15 +287,16 @@ std::vector<OpDef> build_table() {
        .operands = with_sizes,
        .attributes = fields<attrs::Resize>(),
        .infer_shape = resized,
-.takes_images = true},
+       .takes_images = true},
       // `grid` is [batch, height, width, 2]: for each result, an x and a y from -1 to 1.
       {.op = Op::GridSample,
        .name = "grid_sample",
        .operands = input + Operands{{"grid", Role::Parameter}},
        .attributes = fields<attrs::GridSample>(),
-       .infer_shape = [](const ShapeQuery& use) {
-         return attrs::GridSample::shape(*use.operands[0].shape, *use.operands[1].shape);
-       },
+       .infer_shape =
+           [](const ShapeQuery& use) {
+             return attrs::GridSample::shape(*use.operands[0].shape, *use.operands[1].shape);
+           },
        .takes_images = true},
       {.op = Op::Dropout,
        .name = "dropout",
@@ -350,7 +352,7 @@ std::vector<OpDef> build_table() {
        .infer_shape = padded,
        .result = ResultType::LikeInput,
        .rule = QuantRule::Inherited,
-.takes_images = true},
+       .takes_images = true},
       {.op = Op::Roll,
        .name = "roll",
        .operands = input + Operands{{"shift", Role::Size}},

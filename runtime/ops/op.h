@@ -136,7 +136,7 @@ struct OpDef {
   Activation is_activation = Activation::None;  ///< Is one.
   std::optional<Op> with_batch_norm;            ///< The op that is this one and a batch norm.
   bool has_effect = false;                      ///< Stays even without users.
-  bool takes_images = false;  ///< It is fastest on channels-last operands.
+  bool takes_images = false;                    ///< It is fastest on channels-last operands.
 
   const OperandDef& operand(size_t index) const {
     return operands.at(std::min(index, operands.size() - 1));

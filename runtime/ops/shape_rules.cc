@@ -43,7 +43,8 @@ Shape same(const ShapeQuery& use) { return shape(use); }
 Shape per_channel(const ShapeQuery& use) { return with_channel_operands(use, 1, shape(use)); }
 
 Shape convolved(const ShapeQuery& use) {
-  return with_channel_operands(use, 2, use.attributes.as<attrs::Conv>().shape(shape(use), shape(use, 1)));
+  return with_channel_operands(use, 2,
+                               use.attributes.as<attrs::Conv>().shape(shape(use), shape(use, 1)));
 }
 
 Shape projected(const ShapeQuery& use) {
@@ -52,21 +53,22 @@ Shape projected(const ShapeQuery& use) {
 }
 
 Shape summed(const ShapeQuery& use) { return common_shape(shape(use), shape(use, 1)); }
-Shape pooled(const ShapeQuery& use) { const Pair dilation = use.attributes.get(&attrs::MaxPool::dilation);
-return use.attributes.as<attrs::Pool>().window(dilation).slide(shape(use)); }
+Shape pooled(const ShapeQuery& use) {
+  const Pair dilation = use.attributes.get(&attrs::MaxPool::dilation);
+  return use.attributes.as<attrs::Pool>().window(dilation).slide(shape(use));
+}
 Shape adapted(const ShapeQuery& use) { return by_struct<attrs::AdaptivePool>(use); }
 
 Shape joined(const ShapeQuery& use) {
   return cat_shape(shapes_from(use, 0), use.attributes.get(&attrs::Axis::axis));
 }
 
-Shape flattened(const ShapeQuery& use) {
-  return by_struct<attrs::Flatten>(use);
-}
+Shape flattened(const ShapeQuery& use) { return by_struct<attrs::Flatten>(use); }
 
 Shape sized(const ShapeQuery& use) {
   Shape result;
-  for (const auto& operand : use.operands.subspan(1)) result.push_back(operand.size.value_or(kDynamic));
+  for (const auto& operand : use.operands.subspan(1))
+    result.push_back(operand.size.value_or(kDynamic));
   return result;
 }
 
@@ -102,9 +104,7 @@ Shape broadcast(const ShapeQuery& use) {
 }
 
 Shape reduced(const ShapeQuery& use) { return by_struct<attrs::Reduce>(use); }
-Shape permuted(const ShapeQuery& use) {
-  return by_struct<attrs::Permute>(use);
-}
+Shape permuted(const ShapeQuery& use) { return by_struct<attrs::Permute>(use); }
 
 Shape sliced(const ShapeQuery& use) {
   Shape result = shape(use);
@@ -123,14 +123,13 @@ Shape padded(const ShapeQuery& use) {
   const auto before = use.operands[1].size;
   const auto after = use.operands[2].size;
   extent = before && after && extent != kDynamic
-               ? size_arithmetic(SizeFunction::Add, extent, size_arithmetic(SizeFunction::Add, *before, *after))
+               ? size_arithmetic(SizeFunction::Add, extent,
+                                 size_arithmetic(SizeFunction::Add, *before, *after))
                : kDynamic;
   return result;
 }
 
-Shape unfolded(const ShapeQuery& use) {
-  return by_struct<attrs::Unfold>(use);
-}
+Shape unfolded(const ShapeQuery& use) { return by_struct<attrs::Unfold>(use); }
 
 Shape indexed(const ShapeQuery& use) {
   return indexed_shape(shape(use), axis_of(use), shapes_from(use, 1));

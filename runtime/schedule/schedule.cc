@@ -1,5 +1,7 @@
 #include "runtime/schedule/schedule.h"
 
+#include "runtime/schedule/rewrites.h"
+
 namespace qatc::runtime {
 namespace {
 
@@ -8,8 +10,12 @@ class Scheduler {
   Scheduler(const Draft& draft, const Kernels& kernels, const AtenHook* hook, WeightPool& pool)
       : draft_(draft),
         program_(draft.program()),
-        around_{std::vector(program_.size(), Layout::Plain), std::vector<bool>(program_.size()), std::vector<bool>(program_.size()),
-                kernels, hook, pool} {}
+        around_{std::vector(program_.size(), Layout::Plain),
+                std::vector<bool>(program_.size()),
+                std::vector<bool>(program_.size()),
+                kernels,
+                hook,
+                pool} {}
 
   std::vector<Stage> run() && {
     find_images();
@@ -120,8 +126,13 @@ class Scheduler {
 
 }  // namespace
 
-std::vector<Stage> schedule(const Program& program, std::span<const Rewrite> rewrites,
+std::vector<Stage> schedule(const Program& program, std::span<const std::string> skipped,
                             const Kernels& kernels, const AtenHook* hook, WeightPool& pool) {
+  std::vector<Rewrite> rewrites(std::begin(kRewrites), std::end(kRewrites));
+  for (const std::string& name : skipped) {
+    if (!std::erase_if(rewrites, [&](const Rewrite& each) { return each.name == name; }))
+      fail("there is no rewrite '{}' to skip", name);
+  }
   Draft draft(program);
   // After a change, the earlier rewrites go first again: an add may have an activation behind it.
   while (std::ranges::any_of(rewrites, [&](const Rewrite& each) { return each.apply(draft); })) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "runtime/operators/operator.h"
-#include "runtime/schedule/rewrites.h"
 
 namespace qatc::runtime {
 
@@ -31,9 +30,9 @@ struct Stage {
   std::string describe() const { return qatc::describe(instruction->source, op); }
 };
 
-/// Applies the rewrites until none finds more to do, binds every chain to its operator, and inserts
-/// the changes of layout. The stages refer to `program` and `pool`.
-std::vector<Stage> schedule(const Program& program, std::span<const Rewrite> rewrites,
+/// Applies the rewrites, but for those that are `skipped`, binds every chain to its operator, and
+/// inserts the changes of layout. The stages refer to `program` and `pool`.
+std::vector<Stage> schedule(const Program& program, std::span<const std::string> skipped,
                             const Kernels& kernels, const AtenHook* hook, WeightPool& pool);
 
 }  // namespace qatc::runtime

@@ -12,4 +12,9 @@ cc_binary(
         "//third_party:benchmark",
     ],
 )
-cc_binary(name = "rb", srcs = ["rb.cc"], deps = ["//runtime"])
+
+cc_binary(
+    name = "rb",
+    srcs = ["rb.cc"],
+    deps = ["//runtime"],
+)

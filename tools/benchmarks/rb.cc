@@ -10,5 +10,5 @@ int main(int c,char**v) try { int s=atoi(v[2]); Model m=Model::load(v[1],{atoi(v
  while(C::now()<end){auto t=C::now(); m.run(in,out); best=std::min(best,std::chrono::duration<double>(C::now()-t).count());}
  uint64_t h=0; for(int64_t i=0;i<out[0].bytes();++i)h=h*1000003+uint8_t(out[0].data()[i]);
  if(c>5){ auto L=m.profile(in); for(int k=0;k<40;++k){auto P=m.profile(in); for(size_t i=0;i<L.size();++i)L[i].seconds=std::min(L[i].seconds,P[i].seconds);}
-  std::map<std::string,double> t; for(auto&l:L){ t[l.kernel]+=l.seconds; if(v[5][0]=='p'&&l.seconds>4e-6)printf("%s %s %s %.1f %.0f\n",l.module.c_str(),l.kernel.c_str(),to_string(l.shape).c_str(),l.seconds*1e6,l.macs/l.seconds/1e9);} for(auto&[k,s]:t)printf("%s=%.0f ",k.c_str(),s*1e6); }
+  std::map<std::string,double> t; for(auto&l:L){ t[l.kernel]+=l.seconds; if(v[5][0]=='p'&&l.seconds>4e-6)printf("%s %s %s %.1f %.0f\n",l.module.c_str(),l.kernel.c_str(),to_string(l.shape).c_str(),l.seconds*1e6,l.macs/l.seconds/1e9);} for(auto&[k,z]:t)printf("%s=%.0f ",k.c_str(),z*1e6); }
  printf("%.3f ms %04x\n",best*1e3,unsigned(h%65521)); } catch(std::exception&e){puts(e.what());}

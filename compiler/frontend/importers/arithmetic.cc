@@ -57,8 +57,7 @@ Node* float_sum(const Arguments& args, const Term& a, const Term& b, double alph
   if (b.number) return args->line(a.node, 1, alpha * *b.number);
   if (a.number) return args->line(b.node, alpha, *a.number);
   if (a.is_data && b.is_data && stay_alike(a, b)) {
-    return args->add(
-        {Op::Add, {a.node, b.node}, attrs::Add{alpha}});
+    return args->add({Op::Add, {a.node, b.node}, attrs::Add{alpha}});
   }
   if (Node* shift = per_channel(args, b); shift && a.is_data)
     return affine(args, a.node, nullptr, args->line(shift, alpha));
@@ -149,8 +148,8 @@ Node* power(const Arguments& args) {
 
 /// addcmul and addcdiv.
 Node* add_combined(const Arguments& args) {
-  Node* term = args->binary(args.name() == "addcmul" ? Binary::Mul : Binary::Div, args.data(args["tensor1"]),
-                            args.data(args["tensor2"]));
+  Node* term = args->binary(args.name() == "addcmul" ? Binary::Mul : Binary::Div,
+                            args.data(args["tensor1"]), args.data(args["tensor2"]));
   return args->binary(Binary::Add, args.data(), args->line(term, args.real("value")));
 }
 
@@ -175,10 +174,12 @@ Node* logic(const Arguments& args) {
   const auto truth = [&](size_t i) {
     return args->cast(args.value(args[i], DType::Bool), DType::I64);
   };
-  if (name.contains("not")) return args->compare(Comparison::Eq, truth(0), args->scalar(0, DType::I64));
+  if (name.contains("not"))
+    return args->compare(Comparison::Eq, truth(0), args->scalar(0, DType::I64));
   if (name.contains("xor")) return args->compare(Comparison::Ne, truth(0), truth(1));
-  return args->cast(args->binary(name.contains("and") ? Binary::Min : Binary::Max, truth(0), truth(1)),
-                    DType::Bool);
+  return args->cast(
+      args->binary(name.contains("and") ? Binary::Min : Binary::Max, truth(0), truth(1)),
+      DType::Bool);
 }
 
 Node* where(const Arguments& args) {

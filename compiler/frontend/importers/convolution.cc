@@ -18,7 +18,11 @@ struct Options {
     const auto last_two = [](const Ints& values, int64_t neutral) {
       return Pair{values.size() > 1 ? values[values.size() - 2] : neutral, values.back()};
     };
-    return {last_two(stride, 1), last_two(padding, 0), last_two(dilation, 1), groups, transposed,
+    return {last_two(stride, 1),
+            last_two(padding, 0),
+            last_two(dilation, 1),
+            groups,
+            transposed,
             transposed ? std::optional(last_two(output_padding, 0)) : std::nullopt};
   }
 };

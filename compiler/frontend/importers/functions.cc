@@ -77,14 +77,17 @@ Node* prelu(const Arguments& args) {
 
 Node* glu(const Arguments& args) {
   Node* x = args.data();
-  Node* half = args->arithmetic(SizeFunction::FloorDiv, args->size_of(x, args.axis()), args->size(2));
+  Node* half =
+      args->arithmetic(SizeFunction::FloorDiv, args->size_of(x, args.axis()), args->size(2));
   Node* gate = args->pointwise(args->slice(x, args.axis(), half, args->size(INT64_MAX)),
                                "aten::sigmoid($0)", Unary::Sigmoid);
   return args->binary(Binary::Mul, args->slice(x, args.axis(), args->size(0), half), gate);
 }
 
 Node* dropout(const Arguments& args) {
-  return args->add({Op::Dropout, {args.data()}, attrs::Dropout{args.real("p"), args.name() == "feature_dropout"}});
+  return args->add({Op::Dropout,
+                    {args.data()},
+                    attrs::Dropout{args.real("p"), args.name() == "feature_dropout"}});
 }
 
 }  // namespace
@@ -101,7 +104,8 @@ Importers function_importers() {
       {{"dropout", "feature_dropout"}, dropout},
       {{"gelu"},
        [](Args args) {
-         return as_function(args, args["approximate"].text == "tanh" ? Unary::GeluTanh : Unary::Gelu);
+         return as_function(args,
+                            args["approximate"].text == "tanh" ? Unary::GeluTanh : Unary::Gelu);
        }},
       {{"glu"}, glu},
       {{"leaky_relu"},

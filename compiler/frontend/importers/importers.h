@@ -45,7 +45,8 @@ inline DType computed_in(const Arguments& args) {
 /// [n, c, length] as the image [n, c, 1, length], and back.
 inline Node* line_as_image(const Arguments& args, Node* line) {
   const bool was_image = line->is(Op::Flatten) && line->input().type().rank() == 4 &&
-                         line->input().type().shape[2] == 1 && line->get(&attrs::Flatten::first) == 2;
+                         line->input().type().shape[2] == 1 &&
+                         line->get(&attrs::Flatten::first) == 2;
   return was_image ? &line->input() : args->unsqueeze(line, 2);
 }
 

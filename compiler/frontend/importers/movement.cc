@@ -68,11 +68,13 @@ Node* slice(const Arguments& args) {
 /// `start` may count from the end.
 Node* piece(const Arguments& args, Node* start, Node* length) {
   if (start->constant_size().value_or(-1) < 0) {
-    Node* wrap = args->arithmetic(SizeFunction::Mul, args->arithmetic(SizeFunction::Lt, start, args->size(0)),
+    Node* wrap = args->arithmetic(SizeFunction::Mul,
+                                  args->arithmetic(SizeFunction::Lt, start, args->size(0)),
                                   args->size_of(args.tensor(), args.axis()));
     start = args->arithmetic(SizeFunction::Add, start, wrap);
   }
-  return args->slice(args.tensor(), args.axis(), start, args->arithmetic(SizeFunction::Add, start, length));
+  return args->slice(args.tensor(), args.axis(), start,
+                     args->arithmetic(SizeFunction::Add, start, length));
 }
 
 Node* select(const Arguments& args, Node* index) {
@@ -85,9 +87,11 @@ Node* split(const Arguments& args) {
   if (args.name() != "unbind" && args[1].kind == ir::Expr::Kind::List) {
     const Nodes lengths = args.sizes(args.call().names[1]);
     Node* start = args->size(0);
-    for (int64_t i = 0; i < args.item(); ++i) start = args->arithmetic(SizeFunction::Add, start, lengths[i]);
+    for (int64_t i = 0; i < args.item(); ++i)
+      start = args->arithmetic(SizeFunction::Add, start, lengths[i]);
     Node* end = args->arithmetic(SizeFunction::Add, start, lengths[args.item()]);
-    if (args.item() + 1 == args.call().items) args->check(args->arithmetic(SizeFunction::Eq, end, extent), 1);
+    if (args.item() + 1 == args.call().items)
+      args->check(args->arithmetic(SizeFunction::Eq, end, extent), 1);
     return args->slice(args.tensor(), args.axis(), start, end);
   }
   Node* length = args.name() == "unbind" ? args->size(1) : args.size(args[1]);
@@ -95,7 +99,8 @@ Node* split(const Arguments& args) {
   if (args.item() == 0) args->check(args->ceil_div(extent, length), args.call().items);
   if (args.name() == "unbind") return select(args, args->size(args.item()));
   Node* start = args->arithmetic(SizeFunction::Mul, length, args->size(args.item()));
-  return args->slice(args.tensor(), args.axis(), start, args->arithmetic(SizeFunction::Add, start, length));
+  return args->slice(args.tensor(), args.axis(), start,
+                     args->arithmetic(SizeFunction::Add, start, length));
 }
 
 Node* join_parts(const Arguments& args) {
@@ -111,9 +116,10 @@ Node* join_parts(const Arguments& args) {
 Node* pad(const Arguments& args) {
   const llvm::StringRef name = args.name();
   using ops::PadMode;
-  const PadMode mode = args.has("mode") ? named<PadMode>(args["mode"].text)
-                           : name.starts_with("reflection")  ? PadMode::Reflect
-                           : name.starts_with("replication") ? PadMode::Replicate : PadMode::Constant;
+  const PadMode mode = args.has("mode")                  ? named<PadMode>(args["mode"].text)
+                       : name.starts_with("reflection")  ? PadMode::Reflect
+                       : name.starts_with("replication") ? PadMode::Replicate
+                                                         : PadMode::Constant;
   const Nodes amounts = args.sizes(args.call().names[1]);
   const double value = args.real_or("value", 0);
   Node* x = args.tensor();
@@ -123,7 +129,8 @@ Node* pad(const Arguments& args) {
     NodeSpec spec{Op::Pad,
                   {x, amounts[2 * i], amounts[2 * i + 1]},
                   attrs::Pad{args.rank() - 1 - i, mode, value}};
-    if (value != 0) spec.attributes.set(attrs::KeptFloat{"its input's range may not hold what it pads with"});
+    if (value != 0)
+      spec.attributes.set(attrs::KeptFloat{"its input's range may not hold what it pads with"});
     x = args->add(std::move(spec));
   }
   return x;
@@ -146,9 +153,10 @@ Node* flip(const Arguments& args) {
 }
 
 Node* unfold(const Arguments& args) {
-  return args->add({Op::Unfold,
-                    {args.tensor()},
-                    attrs::Unfold{args.axis("dimension"), args.integer("size"), args.integer("step")}});
+  return args->add(
+      {Op::Unfold,
+       {args.tensor()},
+       attrs::Unfold{args.axis("dimension"), args.integer("size"), args.integer("step")}});
 }
 
 /// Repeats an axis as a whole, or else each of its entries.

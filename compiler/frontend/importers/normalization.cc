@@ -31,10 +31,11 @@ Node* layer_norm(const Arguments& args) {
 Node* rms_norm(const Arguments& args) {
   Ints axes;
   llvm::append_range(axes, llvm::seq(first_normalized_axis(args), args.rank()));
-  Node* power =
-      args->reduce(Reduction::Mean, args->pointwise(args.data(), "aten::square($0)", Unary::Square), axes);
+  Node* power = args->reduce(Reduction::Mean,
+                             args->pointwise(args.data(), "aten::square($0)", Unary::Square), axes);
   power = args->line(power, 1, args.real_or("eps", std::numeric_limits<float>::epsilon()));
-  Node* x = args->binary(Binary::Mul, args.data(), args->pointwise(power, "aten::rsqrt($0)", Unary::Rsqrt));
+  Node* x = args->binary(Binary::Mul, args.data(),
+                         args->pointwise(power, "aten::rsqrt($0)", Unary::Rsqrt));
   return args.has("weight") ? args->binary(Binary::Mul, x, args.data(args["weight"])) : x;
 }
 

@@ -141,7 +141,8 @@ Node* attention_weights(const Arguments& args, Node* query, Node* key, Node* sca
   if (!scale)
     scale = args->pointwise(args->boxed(args->size_of(key, last), DType::F32), "aten::rsqrt($0)",
                             Unary::Rsqrt);
-  Node* scores = args->binary(Binary::Mul, args->add({Op::MatMul, {query, args->transpose(key, last - 1, last)}}), scale);
+  Node* scores = args->binary(
+      Binary::Mul, args->add({Op::MatMul, {query, args->transpose(key, last - 1, last)}}), scale);
   if (offsets) scores = args->binary(Binary::Add, scores, offsets);
   return args->add({Op::Softmax,
                     {scores},
@@ -155,7 +156,8 @@ Node* scaled_dot_product_attention(const Arguments& args) {
   Node* offsets = args.has("attn_mask") ? args.tensor(args["attn_mask"]) : nullptr;
   if (args.flag("is_causal")) {
     const auto length = [&](Node* x) { return args->size_of(x, x->type().rank() - 2); };
-    offsets = args->compare(Comparison::Le, args->count_to(length(key)), args->count_to(length(query), 1));
+    offsets = args->compare(Comparison::Le, args->count_to(length(key)),
+                            args->count_to(length(query), 1));
   }
   if (offsets && !offsets->type().is_float()) offsets = as_offsets(args, offsets, true);
   Node* scale = args.has("scale") ? args->scalar(args.real("scale")) : nullptr;
@@ -198,8 +200,9 @@ Node* multi_head_attention(const Arguments& args) {
       multi_head(args, {args.data(), args.data(args["key"]), args.data(args["value"])},
                  args.integer("num_head"));
   if (args.item() == 0) return result;
-  return args.flag("average_attn_weights") ? args->squeeze(args->reduce(Reduction::Mean, weights, {1}), {1})
-                                           : weights;
+  return args.flag("average_attn_weights")
+             ? args->squeeze(args->reduce(Reduction::Mean, weights, {1}), {1})
+             : weights;
 }
 
 Node* encoder_layer(const Arguments& args) {

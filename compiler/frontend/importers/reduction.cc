@@ -38,20 +38,25 @@ Node* mean(const Arguments& args) {
 
 Node* extreme(const Arguments& args) {
   const std::string function(args.name().substr(args.name().size() - 3));
-  if (args.has("other")) return args->binary(named<Binary>(function), args.data(), args.data(args["other"]));
+  if (args.has("other"))
+    return args->binary(named<Binary>(function), args.data(), args.data(args["other"]));
   const bool finds = args.name().starts_with("arg") || args.item() == 1;
   Arguments::require(!finds || args.has("dim"), "it has a kernel for one axis alone");
-  return finish(args, along(args, named<Reduction>(finds ? "arg" + function : function), args.data()));
+  return finish(args,
+                along(args, named<Reduction>(finds ? "arg" + function : function), args.data()));
 }
 
 Node* square(const Arguments& args, Node* x) {
   return args->pointwise(x, "aten::square($0)", Unary::Square);
 }
-Node* root(const Arguments& args, Node* x) { return args->pointwise(x, "aten::sqrt($0)", Unary::Sqrt); }
+Node* root(const Arguments& args, Node* x) {
+  return args->pointwise(x, "aten::sqrt($0)", Unary::Sqrt);
+}
 
 Node* norm(const Arguments& args) {
   const double order = args.real_or("ord", args.real_or("p", 2));
-  if (order == 2) return finish(args, root(args, along(args, Reduction::Sum, square(args, args.data()))));
+  if (order == 2)
+    return finish(args, root(args, along(args, Reduction::Sum, square(args, args.data()))));
   Arguments::require(order == 1 || (order > 0 && std::isinf(order)),
                      "it has a kernel for the orders 1, 2 and infinity");
   return finish(args, along(args, order == 1 ? Reduction::Sum : Reduction::Max,
@@ -67,7 +72,8 @@ Node* moment(const Arguments& args) {
   for (const int64_t axis : reduced_axes(args)) extents.push_back(args->size_of(x, axis));
   const double correction = args.real_or("correction", args.real_or("unbiased", 1));
   Node* freedom = args->line(args->boxed(args->product(extents), DType::F32), 1, -correction);
-  Node* squares = along(args, Reduction::Sum, square(args, args->binary(Binary::Add, x, args->line(centre, -1))));
+  Node* squares = along(args, Reduction::Sum,
+                        square(args, args->binary(Binary::Add, x, args->line(centre, -1))));
   Node* variance = args->binary(Binary::Div, squares, freedom);
   return finish(args, args.name().starts_with("std") ? root(args, variance) : variance);
 }
@@ -79,7 +85,11 @@ Node* cumsum(const Arguments& args) {
 }
 
 Node* softmax(const Arguments& args) {
-  return args->add({Op::Softmax, {args.data()}, attrs::Softmax{.axis = args.axis(), .log = args.name().ends_with("log_softmax"), .safe = args.name() == "_safe_softmax"}});
+  return args->add({Op::Softmax,
+                    {args.data()},
+                    attrs::Softmax{.axis = args.axis(),
+                                   .log = args.name().ends_with("log_softmax"),
+                                   .safe = args.name() == "_safe_softmax"}});
 }
 
 }  // namespace

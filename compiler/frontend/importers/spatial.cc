@@ -81,7 +81,8 @@ Node* global_pool(const Arguments& args) {
     return nullptr;
   }
   for (const int64_t axis : axes)
-    args->check(args->arithmetic(SizeFunction::Eq, along(axis), args->size_of(args.data(), axis)), 1);
+    args->check(args->arithmetic(SizeFunction::Eq, along(axis), args->size_of(args.data(), axis)),
+                1);
   return adaptive(args, Ints(count, 1));
 }
 
@@ -95,9 +96,11 @@ Node* pool(const Arguments& args) {
   Arguments::require(!overrides || !args.flag("ceil_mode"),
                      "it overrides the divisor of partial windows");
   Node* pooled = on_images(args, [&](Node* image, Axes axes) {
-    NodeSpec spec{is_max ? Op::MaxPool2d : Op::AvgPool2d,
-                  {image},
-                  attrs::Pool{pick(kernel, axes, 1), pick(stride, axes, 1), pick(args.integers("padding", count), axes, 0), args.flag("ceil_mode")}};
+    NodeSpec spec{
+        is_max ? Op::MaxPool2d : Op::AvgPool2d,
+        {image},
+        attrs::Pool{pick(kernel, axes, 1), pick(stride, axes, 1),
+                    pick(args.integers("padding", count), axes, 0), args.flag("ceil_mode")}};
     if (is_max) {
       spec.attributes.set(attrs::MaxPool{pick(args.integers("dilation", count), axes, 1)});
     } else {

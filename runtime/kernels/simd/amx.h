@@ -42,7 +42,8 @@ struct Tiles {
 
 /// Copies the words of `count` pixels into the panel, which is [tile of words][pixel][64 bytes].
 /// What it lacks of a whole tile is zeros, so the weights beyond a block's last count for nothing.
-inline void gather_panel(const GemmArgs& args, const Region& region, const std::byte* const* pixels, int64_t count) {
+inline void gather_panel(const GemmArgs& args, const Region& region, const std::byte* const* pixels,
+                         int64_t count) {
   for (const Segment& segment : region.segments) {
     for (int64_t done = 0, run = 0; done < segment.words; done += run) {
       const int64_t word = segment.first_word + done;
@@ -50,17 +51,19 @@ inline void gather_panel(const GemmArgs& args, const Region& region, const std::
       uint8_t* to = as<uint8_t>(args.panel) +
                     (word / kTileWords * kTilePixels * kTileWords + word % kTileWords) * 4;
       for (int64_t p = 0; p < count; ++p, to += kBytes) {
-        const U8 bytes = load_some(kU8, as<uint8_t>(pixels[p]) + segment.offset + 4 * done, 4 * run);
+        const U8 bytes =
+            load_some(kU8, as<uint8_t>(pixels[p]) + segment.offset + 4 * done, 4 * run);
         store_some(bytes, kU8, to, word % kTileWords == 0 ? kBytes : 4 * run);
       }
     }
   }
 }
 
-/// Two tiles of pixels, or the first alone, times two tiles of channels from `channel` on. `weights`
-/// are theirs, within a block of `vectors`.
+/// Two tiles of pixels, or the first alone, times two tiles of channels from `channel` on.
+/// `weights` are theirs, within a block of `vectors`.
 template <bool Both>
-HWY_INLINE void multiply_tiles(const GemmArgs& args, int64_t channel, const std::byte* weights, int64_t vectors, I32 (&sums)[kTilePixels][2]) {
+HWY_INLINE void multiply_tiles(const GemmArgs& args, int64_t channel, const std::byte* weights,
+                               int64_t vectors, I32 (&sums)[kTilePixels][2]) {
   const int32_t* bias = args.out.bias + channel;
   const int64_t word_bytes = vectors * kBytes;
   Tiles::load<0>(bias, 0);
@@ -95,7 +98,8 @@ inline void gemm_on_tiles(const GemmArgs& args) {
   const bool of_bytes = args.product == Product::PairSafeBytes || args.product == Product::AnyBytes;
   const Region& region = args.regions[0];
   const int64_t total = region.rows * region.columns;
-  const bool has_every_tap = args.regions.size() == 1 && region.words == args.words && region.bias == 0;
+  const bool has_every_tap =
+      args.regions.size() == 1 && region.words == args.words && region.bias == 0;
   if (!of_bytes || !has_every_tap || args.words < kTileWords / 2 || total < 4) return gemm(args);
   static constexpr TileConfig kConfig;
   Tiles::configure(kConfig);

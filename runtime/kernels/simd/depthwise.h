@@ -14,9 +14,10 @@ HWY_INLINE void add_words(I32 (&sums)[4], int part, U8 front, U8 back, const std
   const I16 a = hn::BitCast(kI16, front);
   const I16 b = hn::BitCast(kI16, back);
   sums[part] = step_from<Step>(sums[part], hn::BitCast(kI32, hn::InterleaveLower(kI16, a, b)),
-                          weights + part * kBytes);
-  sums[part + 1] = step_from<Step>(sums[part + 1], hn::BitCast(kI32, hn::InterleaveUpper(kI16, a, b)),
-                              weights + (part + 1) * kBytes);
+                               weights + part * kBytes);
+  sums[part + 1] =
+      step_from<Step>(sums[part + 1], hn::BitCast(kI32, hn::InterleaveUpper(kI16, a, b)),
+                      weights + (part + 1) * kBytes);
 }
 
 template <class Step>
@@ -96,7 +97,9 @@ HWY_NOINLINE void depthwise_with(const DepthwiseArgs& arguments) {
           U8 bytes = narrow.within_lanes(scaled);
           if (has_post_ops) {
             const int64_t at = (y * args.columns + x) * out.residual_stride + c;
-            bytes = apply_post_ops<4>(*out.epilogue, bytes, {out.residual ? out.residual + at : nullptr}, out.channels - c);
+            bytes =
+                apply_post_ops<4>(*out.epilogue, bytes,
+                                  {out.residual ? out.residual + at : nullptr}, out.channels - c);
           }
           store_some(bytes, kU8, to, out.channels - c);
         }

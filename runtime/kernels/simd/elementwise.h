@@ -176,7 +176,9 @@ class ByteTable {
  private:
 #ifdef QATC_AVX512_VNNI
   static HWY_INLINE U8 among_128(const uint8_t* entries, U8 index) {
-    asm volatile("vpermi2b %2, %1, %0" : "+v"(index.raw) : "v"(hn::LoadU(kU8, entries).raw), "vm"(hn::LoadU(kU8, entries + kBytes).raw));
+    asm volatile("vpermi2b %2, %1, %0"
+                 : "+v"(index.raw)
+                 : "v"(hn::LoadU(kU8, entries).raw), "vm"(hn::LoadU(kU8, entries + kBytes).raw));
     return index;
   }
 
@@ -185,11 +187,13 @@ class ByteTable {
   const uint8_t* entries_;
 };
 
-inline void look_up(const uint8_t* in, int64_t rows, int64_t columns, const Table& entries, uint8_t* out, int64_t out_stride) {
+inline void look_up(const uint8_t* in, int64_t rows, int64_t columns, const Table& entries,
+                    uint8_t* out, int64_t out_stride) {
   const ByteTable table(entries.data());
   for (int64_t r = 0; r < rows; ++r, in += columns) {
     for (int64_t c = 0; c < columns; c += kBytes)
-      store_some(table(load_some(kU8, in + c, columns - c)), kU8, out + r * out_stride + c, columns - c);
+      store_some(table(load_some(kU8, in + c, columns - c)), kU8, out + r * out_stride + c,
+                 columns - c);
   }
 }
 

@@ -142,7 +142,8 @@ void gemm_with(const GemmArgs& args) {
 inline void gemm(const GemmArgs& args) {
   if (args.product == Product::Floats) return gemm_with<FloatWords>(args);
   if (args.product == Product::Shorts) return gemm_with<Shorts>(args);
-  if (kHasDotProduct || args.product == Product::PairSafeBytes) return gemm_with<PairSafeBytes>(args);
+  if (kHasDotProduct || args.product == Product::PairSafeBytes)
+    return gemm_with<PairSafeBytes>(args);
   if constexpr (!kHasDotProduct) gemm_with<AnyBytes>(args);
 }
 

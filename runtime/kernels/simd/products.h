@@ -63,8 +63,7 @@ struct Shorts {
 struct Shorts {
   static constexpr int kMostRows = 8;
   static HWY_INLINE I32 step(I32 sum, I32 a, I32 w) {
-    return add_now(
-        sum, hn::WidenMulPairwiseAdd(kI32, hn::BitCast(kI16, a), hn::BitCast(kI16, w)));
+    return add_now(sum, hn::WidenMulPairwiseAdd(kI32, hn::BitCast(kI16, a), hn::BitCast(kI16, w)));
   }
 };
 
@@ -92,8 +91,7 @@ constexpr int32_t kInputOffset = 0;
 struct AnyBytes {
   static constexpr int kMostRows = 2;
   static HWY_INLINE I32 step(I32 sum, I32 a, I32 w) {
-    return hn::SumOfMulQuadAccumulate(kI32, hn::BitCast(kU8, a), hn::BitCast(kI8, w),
-                                      sum);
+    return hn::SumOfMulQuadAccumulate(kI32, hn::BitCast(kU8, a), hn::BitCast(kI8, w), sum);
   }
 };
 
@@ -144,7 +142,8 @@ HWY_INLINE void accumulate(I32 (&sums)[Rows][Vectors], const std::byte* const (&
   for (int r = 0; r < Rows; ++r) {
     const I32 a = broadcast_word(pixels[r] + offset);
     QATC_UNROLL
-    for (int v = 0; v < Vectors; ++v) sums[r][v] = step_from<Step>(sums[r][v], a, weights + v * kBytes);
+    for (int v = 0; v < Vectors; ++v)
+      sums[r][v] = step_from<Step>(sums[r][v], a, weights + v * kBytes);
   }
 }
 
@@ -166,8 +165,9 @@ inline bool has_spare_adders() {
 /// and leaves out the last two terms, of which each depends on one side alone. The caller starts
 /// `sums` with those, and sees to it that no sum of an input and a weight leaves int16.
 template <int Rows, int Vectors>
-HWY_INLINE void accumulate_paired(I32 (&sums)[Rows][Vectors], const std::byte* const (&pixels)[Rows],
-                                  int64_t offset, const std::byte* weights) {
+HWY_INLINE void accumulate_paired(I32 (&sums)[Rows][Vectors],
+                                  const std::byte* const (&pixels)[Rows], int64_t offset,
+                                  const std::byte* weights) {
   constexpr int64_t kWord = Vectors * kBytes;
   const auto plus = [](I32 a, I32 b) HWY_ATTR {
     I32 sum = hn::BitCast(kI32, hn::Add(hn::BitCast(kI16, a), hn::BitCast(kI16, b)));
@@ -180,8 +180,9 @@ HWY_INLINE void accumulate_paired(I32 (&sums)[Rows][Vectors], const std::byte* c
     const I32 last = broadcast_word(pixels[r] + offset + 12);
     QATC_UNROLL
     for (int v = 0; v < Vectors; ++v) {
-      sums[r][v] = Shorts::step(sums[r][v], plus(first, load_words(weights + 3 * kWord + v * kBytes)),
-                                plus(last, load_words(weights + v * kBytes)));
+      sums[r][v] =
+          Shorts::step(sums[r][v], plus(first, load_words(weights + 3 * kWord + v * kBytes)),
+                       plus(last, load_words(weights + v * kBytes)));
     }
   }
   accumulate<Shorts>(sums, pixels, offset + 8, weights + 2 * kWord);

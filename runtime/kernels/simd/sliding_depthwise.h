@@ -26,7 +26,8 @@ HWY_NOINLINE inline void interleave_rows(const SlidingDepthwiseArgs& arguments, 
   for (int r = 0; r < 4; ++r) {
     const int64_t y = top + r * args.dilation[0];
     const bool is_inside = y >= 0 && y < args.height && inside > 0;
-    rows[r] = is_inside ? args.input + (y * args.width + x + before) * args.channels + channel : blank;
+    rows[r] =
+        is_inside ? args.input + (y * args.width + x + before) * args.channels + channel : blank;
     steps[r] = is_inside ? args.channels : 0;
   }
   for (int64_t i = 0; i < inside; ++i, out += 4) {
@@ -107,8 +108,9 @@ void slide(const SlidingDepthwiseArgs& args) {
       const int64_t columns = args.strip_columns - (args.run - count) * args.stride[1];
       for (int64_t channel = 0; channel < args.channels; channel += kBytes) {
         for (int64_t quad = 0; quad < args.quads; ++quad) {
-          interleave_rows(args, top + 4 * quad * args.dilation[0], x * args.stride[1] - args.margin[1],
-                          columns, channel, as<I32>(args.strip) + quad * args.strip_columns * 4);
+          interleave_rows(args, top + 4 * quad * args.dilation[0],
+                          x * args.stride[1] - args.margin[1], columns, channel,
+                          as<I32>(args.strip) + quad * args.strip_columns * 4);
         }
         SlidingTile<Rows> tile{args, write, channel, y * args.out_width + x,
                                std::min<int64_t>(Rows, args.end_row - y)};

@@ -122,11 +122,13 @@ class Narrower {
 
  private:
   HWY_INLINE I16 half(F32 a, F32 b) const {
-    return hn::SaturatedAdd(hn::ReorderDemote2To(kI16, round_to_int(a), round_to_int(b)), zero_point_);
+    return hn::SaturatedAdd(hn::ReorderDemote2To(kI16, round_to_int(a), round_to_int(b)),
+                            zero_point_);
   }
 
   HWY_INLINE U8 packed(const Floats& x) const {
-    return hn::Max(hn::ReorderDemote2To(kU8, half(x.part[0], x.part[1]), half(x.part[2], x.part[3])), low_);
+    return hn::Max(
+        hn::ReorderDemote2To(kU8, half(x.part[0], x.part[1]), half(x.part[2], x.part[3])), low_);
   }
 
   F32 ceiling_;

@@ -69,7 +69,8 @@ struct Transform<4> {
 /// The input channels in one vector of coefficients.
 constexpr int64_t kShorts = 2 * kLanes;
 
-/// Each of `sums` has a part of its total in the first word of each 128 bits. Stores minus those totals.
+/// Each of `sums` has a part of its total in the first word of each 128 bits. Stores minus those
+/// totals.
 template <int Count>
 HWY_INLINE void store_corrections(const I32 (&sums)[Count], int32_t* out) {
   constexpr hn::Repartition<int64_t, decltype(kI32)> kI64;
@@ -82,7 +83,8 @@ HWY_INLINE void store_corrections(const I32 (&sums)[Count], int32_t* out) {
     hn::Store(hn::BitCast(kI32, hn::InterleaveLower(kI64, front, back)), kI32, parts);
     auto total = hn::Zero(kFour);
     QATC_UNROLL
-    for (int part = 0; part < kLanes; part += 4) total = hn::Sub(total, hn::Load(kFour, parts + part));
+    for (int part = 0; part < kLanes; part += 4)
+      total = hn::Sub(total, hn::Load(kFour, parts + part));
     hn::StoreU(total, kFour, out + i);
   }
 }
@@ -90,8 +92,8 @@ HWY_INLINE void store_corrections(const I32 (&sums)[Count], int32_t* out) {
 /// Transforms one vector of channels of a tile. If `Paired`, it adds to `pairs` the products of
 /// words 0 and 3 of every four, which accumulate_paired leaves out.
 template <int M, bool Paired>
-HWY_INLINE void transform_vector(const uint8_t* const (&pixels)[M + 2][M + 2], int64_t channel, int64_t count,
-                                 std::byte* to, int64_t plane_bytes, I32* pairs) {
+HWY_INLINE void transform_vector(const uint8_t* const (&pixels)[M + 2][M + 2], int64_t channel,
+                                 int64_t count, std::byte* to, int64_t plane_bytes, I32* pairs) {
   constexpr int kSide = M + 2;
   I16 rows[kSide][kSide];
   QATC_UNROLL
@@ -127,12 +129,14 @@ HWY_NOINLINE void transform_input(const WinogradArgs& args, int64_t index) {
   const int64_t top = tile.y - args.pad_top;
   const int64_t left = tile.x - args.pad_left;
   const int64_t first = ((tile.image * args.height + top) * args.width + left) * channels;
-  const bool is_inner = top >= 0 && left >= 0 && top + kSide <= args.height && left + kSide <= args.width;
+  const bool is_inner =
+      top >= 0 && left >= 0 && top + kSide <= args.height && left + kSide <= args.width;
   const uint8_t* pixels[kSide][kSide];
   for (int i = 0; i < kSide; ++i) {
     QATC_UNROLL
     for (int j = 0; j < kSide; ++j) {
-      const bool inside = is_inner || (top + i >= 0 && top + i < args.height && left + j >= 0 && left + j < args.width);
+      const bool inside = is_inner || (top + i >= 0 && top + i < args.height && left + j >= 0 &&
+                                       left + j < args.width);
       pixels[i][j] = inside ? args.input + (first + (i * args.width + j) * channels) : args.padding;
     }
   }
@@ -172,9 +176,10 @@ struct WinogradProduct {
       tiles[r] = plane + r * kBytes;
       QATC_UNROLL
       for (int v = 0; v < Vectors; ++v) {
-        sums[r][v] = Paired ? hn::Add(broadcast_word(args.corrections + (first + r) * coefficients + index),
-                                      load_words(weights + v * kBytes))
-                            : hn::Zero(kI32);
+        sums[r][v] =
+            Paired ? hn::Add(broadcast_word(args.corrections + (first + r) * coefficients + index),
+                             load_words(weights + v * kBytes))
+                   : hn::Zero(kI32);
       }
     }
     Prefetcher ahead = prefetcher;
@@ -187,7 +192,8 @@ struct WinogradProduct {
         accumulate_paired(sums, tiles, offset, w);
       } else {
         QATC_UNROLL
-        for (int word = 0; word < 4; ++word) accumulate<Shorts>(sums, tiles, offset + 4 * word, w + word * kWordBytes);
+        for (int word = 0; word < 4; ++word)
+          accumulate<Shorts>(sums, tiles, offset + 4 * word, w + word * kWordBytes);
       }
       QATC_UNROLL
       for (int line = 0; line < kPrefetches; ++line) ahead.step();
@@ -249,7 +255,8 @@ template <int Vectors, bool Paired>
 HWY_NOINLINE void multiply_block(const WinogradArgs& args, int64_t channel) {
   using Product = WinogradProduct<Vectors, Paired>;
   // Pairing needs the registers of one row for its sums of inputs and weights.
-  constexpr int kRows = Paired && Vectors >= kBlockVectors - 1 ? most_rows(Vectors) - 1 : most_rows(Vectors);
+  constexpr int kRows =
+      Paired && Vectors >= kBlockVectors - 1 ? most_rows(Vectors) - 1 : most_rows(Vectors);
   constexpr int64_t kLookAhead = 8 << 10;
   const int64_t coefficients = int64_t{args.m + 2} * (args.m + 2);
   const int64_t words = winograd_words(args.channels);
@@ -268,7 +275,8 @@ HWY_NOINLINE void multiply_block(const WinogradArgs& args, int64_t channel) {
 template <int M, int Vectors = kBlockVectors>
 HWY_INLINE void winograd_block(const WinogradArgs& args, int64_t channel) {
   if constexpr (Vectors > 1) {
-    if (args.out.channels - channel <= (Vectors - 1) * kLanes) return winograd_block<M, Vectors - 1>(args, channel);
+    if (args.out.channels - channel <= (Vectors - 1) * kLanes)
+      return winograd_block<M, Vectors - 1>(args, channel);
   }
   args.product == Product::PairedShorts ? multiply_block<Vectors, kCanPair>(args, channel)
                                         : multiply_block<Vectors, false>(args, channel);
@@ -281,9 +289,11 @@ HWY_INLINE void winograd_block(const WinogradArgs& args, int64_t channel) {
 template <int M>
 void winograd_with(const WinogradArgs& args) {
   for (int64_t t = 0; t < args.tile_count; ++t) {
-    args.product == Product::PairedShorts ? transform_input<M, kCanPair>(args, t) : transform_input<M, false>(args, t);
+    args.product == Product::PairedShorts ? transform_input<M, kCanPair>(args, t)
+                                          : transform_input<M, false>(args, t);
   }
-  for (int64_t channel = 0; channel < args.out.channels; channel += kBlock) winograd_block<M>(args, channel);
+  for (int64_t channel = 0; channel < args.out.channels; channel += kBlock)
+    winograd_block<M>(args, channel);
 }
 
 inline void winograd(const WinogradArgs& args) {

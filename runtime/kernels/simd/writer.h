@@ -37,7 +37,8 @@ template <int Vectors>
 HWY_INLINE F32 scaled_residual(const uint8_t* const (&from)[4 / Vectors], int part, int64_t count,
                                const Addition& sum) {
   const int64_t at = part % Vectors * kLanes;
-  const F32 x = load_centred(from[part / Vectors] + at, count - at, hn::Set(kI32, sum.zero_point_b));
+  const F32 x =
+      load_centred(from[part / Vectors] + at, count - at, hn::Set(kI32, sum.zero_point_b));
   return hn::Mul(x, hn::Set(kF32, sum.multiplier_b));
 }
 
@@ -96,15 +97,18 @@ HWY_NOINLINE void write_bytes(const Destination& destination, const I32* sums,
   const Epilogue& epilogue = *out.epilogue;
   const OutputStage stage = epilogue.stage;
   Addition sum;
-  if constexpr (Ops == Shortcut::OneAddition) sum = *std::get_if<Addition>(epilogue.post_ops.data());
+  if constexpr (Ops == Shortcut::OneAddition)
+    sum = *std::get_if<Addition>(epilogue.post_ops.data());
   const Narrower narrow(Ops == Shortcut::OneAddition ? sum.stage : stage);
-  const ByteTable table(Ops == Shortcut::OneTable ? std::get_if<Table>(epilogue.post_ops.data())->data() : nullptr);
+  const ByteTable table(
+      Ops == Shortcut::OneTable ? std::get_if<Table>(epilogue.post_ops.data())->data() : nullptr);
   const F32 floor = hn::Set(kF32, static_cast<float>(stage.low - stage.zero_point));
   const F32 ceiling = hn::Set(kF32, static_cast<float>(stage.high - stage.zero_point));
   const int64_t channels = out.channels - channel;
   F32 multipliers[Vectors];
   QATC_UNROLL
-  for (int v = 0; v < Vectors; ++v) multipliers[v] = hn::LoadU(kF32, out.multipliers + channel + v * kLanes);
+  for (int v = 0; v < Vectors; ++v)
+    multipliers[v] = hn::LoadU(kF32, out.multipliers + channel + v * kLanes);
 
   // The last vector is filled up with its last pixel, which is then written more than once.
   for (int64_t first = 0; first < count; first += kPixels) {
@@ -119,7 +123,8 @@ HWY_NOINLINE void write_bytes(const Destination& destination, const I32* sums,
         residuals[p] = out.residual + pixels[index] * out.residual_stride + channel;
       QATC_UNROLL
       for (int v = 0; v < Vectors; ++v)
-        x.part[p * Vectors + v] = hn::Mul(hn::ConvertTo(kF32, sums[index * Vectors + v]), multipliers[v]);
+        x.part[p * Vectors + v] =
+            hn::Mul(hn::ConvertTo(kF32, sums[index * Vectors + v]), multipliers[v]);
     }
     if constexpr (Ops == Shortcut::OneAddition) {
       // Equation (8), with the layer's own result rounded as if it had been stored.
@@ -133,7 +138,8 @@ HWY_NOINLINE void write_bytes(const Destination& destination, const I32* sums,
     U8 bytes = Ops == Shortcut::Any ? narrow.within_lanes(x) : narrow.small_within_lanes(x);
     if constexpr (Channels == Order::Plain) bytes = Narrower::in_order(bytes);
     if constexpr (Ops == Shortcut::OneTable) bytes = table(bytes);
-    if constexpr (Ops == Shortcut::Any) bytes = apply_post_ops<Vectors>(epilogue, bytes, residuals, channels);
+    if constexpr (Ops == Shortcut::Any)
+      bytes = apply_post_ops<Vectors>(epilogue, bytes, residuals, channels);
     PixelBytes<Vectors>::store(bytes, to, channels);
   }
 }
@@ -148,10 +154,12 @@ HWY_NOINLINE void write_floats(const Destination& destination, const I32* sums,
     QATC_UNROLL
     for (int v = 0; v < Vectors; ++v) {
       const int64_t c = channel + v * kLanes;
-      const F32 x = OfFloats ? hn::BitCast(kF32, sums[v])
-                             : hn::Mul(hn::ConvertTo(kF32, sums[v]), hn::LoadU(kF32, out.multipliers + c));
+      const F32 x =
+          OfFloats ? hn::BitCast(kF32, sums[v])
+                   : hn::Mul(hn::ConvertTo(kF32, sums[v]), hn::LoadU(kF32, out.multipliers + c));
       if (c < out.channels)
-        store_some(clamp(x, interval), kF32, as<float>(out.data) + pixels[p] * out.stride + c, out.channels - c);
+        store_some(clamp(x, interval), kF32, as<float>(out.data) + pixels[p] * out.stride + c,
+                   out.channels - c);
     }
   }
 }
