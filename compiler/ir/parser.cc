@@ -45,7 +45,7 @@ class Parser {
       spec.type = type();
     } else if (spec.attributes.has(&attrs::Constant::value) && spec.op == Op::Constant) {
       spec.type = NodeSpec::constant(spec.attributes.get(&attrs::Constant::value)).type;
-    } else if (spec.quantized || definition(spec.op).result == ResultType::Declared) {
+    } else if (spec.quantized || definition(spec.op).result == ops::ResultType::Declared) {
       fail("{} needs a type", spec.name());
     }
     if (lexer_.accept("at [")) {

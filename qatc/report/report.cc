@@ -32,9 +32,10 @@ bool is_reported(const Node& node) {
 }
 
 std::string float_reason(const Node& node) {
-  const bool has_no_form = node.def().rule == ir::QuantRule::None;
-  return node.attributes().get_or<std::string>(
-      ir::kFloatReason, has_no_form ? "it has no int8 form" : "its result is needed unrounded");
+  if (node.attributes().has(&attrs::KeptFloat::reason))
+    return node.attributes().get(&attrs::KeptFloat::reason);
+  return node.def().rule == ir::QuantRule::None ? "it has no int8 form"
+                                                : "its result is needed unrounded";
 }
 
 std::string size_text(int64_t bytes) {

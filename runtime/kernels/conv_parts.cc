@@ -6,7 +6,8 @@
 
 namespace qatc::runtime {
 
-Product product_for(std::span<const int8_t> packed) {
+Product product_for(std::span<const int8_t> packed, const Kernels& kernels) {
+  if (kernels.has_dot_product) return Product::AnyBytes;
   int16_t largest = 0;
   for (size_t i = 0; i < packed.size(); i += 2) {
     largest = std::max(largest, static_cast<int16_t>(std::abs(packed[i] + packed[i + 1])));

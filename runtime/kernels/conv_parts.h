@@ -20,7 +20,12 @@ inline bool is_depthwise(const ConvLayer& layer) {
 double cost_of_reading(double bytes, const Kernels& kernels);
 
 /// The fastest exact product for these packed int8 weights, in which neighbours are paired.
-Product product_for(std::span<const int8_t> packed);
+Product product_for(std::span<const int8_t> packed, const Kernels& kernels);
+
+/// Whether bytes must be widened to int16 before they are multiplied, which is slow.
+inline bool widens(Product product, const Kernels& kernels) {
+  return product == Product::AnyBytes && !kernels.has_dot_product;
+}
 
 /// The bias and multiplier of each output channel, where a kernel looks for them.
 class ChannelTerms {

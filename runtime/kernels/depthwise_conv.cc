@@ -23,7 +23,7 @@ class DepthwiseConv final : public PackedConv {
         to[((c / block_ * quads_ + t / 4) * block_ + lane(c)) * 4 + t % 4] = from[c * taps + t];
       }
     }
-    product_ = product_for(to);
+    product_ = product_for(to, kernels);
   }
 
   Job plan(const ConvProblem& problem) const override {
@@ -55,7 +55,7 @@ class DepthwiseConv final : public PackedConv {
                           .weights = weights_.data(),
                           .out = terms_.destination(task, pixel, {0, out.channels}, 0)});
     };
-    return {product_ == Product::AnyBytes ? "depthwise_widening" : "depthwise",
+    return {widens(product_, kernels_) ? "depthwise_widening" : "depthwise",
             out.batch * rows.parts(),
             band.bytes(rows.largest()),
             run,

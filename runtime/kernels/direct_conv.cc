@@ -116,9 +116,7 @@ class DirectConv final : public PackedConv {
     } else {
       pack<int8_t>();
       product_ =
-          kernels.has_dot_product
-              ? Product::AnyBytes
-              : product_for({as<int8_t>(weights_.get()), static_cast<size_t>(weight_bytes())});
+          product_for({as<int8_t>(weights_.get()), static_cast<size_t>(weight_bytes())}, kernels);
       if (may_skip_padding()) sum_taps();
     }
     layer_ = layer_.without_weights();
@@ -164,11 +162,9 @@ class DirectConv final : public PackedConv {
     int64_t products = 0;
     for (const Area& area : layout->areas)
       products += area.y.outputs.size() * area.x.outputs.size() * area.words;
-    const bool widens = product_ == Product::AnyBytes && !kernels_.has_dot_product;
-    const char* name =
-        layer_.is_float()
-            ? "direct_float"
-            : (widens ? "direct_widening" : (layout->bias.empty() ? "direct" : "direct_unpadded"));
+    const char* name = layout->bias.empty() ? "direct" : "direct_unpadded";
+    if (widens(product_, kernels_)) name = "direct_widening";
+    if (layer_.is_float()) name = "direct_float";
     return {name,
             repeats * rows.parts(),
             layout->band_bytes() + panel_size(),

@@ -13,16 +13,18 @@ std::vector<T> operator+(std::vector<T> a, const std::vector<T>& b) {
   return a;
 }
 
+template <class Struct, class Member>
+AttributeDef definition_of(const Field<Struct, Member>& field) {
+  const Attribute example = typename Codec<Member>::Stored{};
+  return {field.name, static_cast<AttributeKind>(example.index()),
+          field.presence == Presence::Required};
+}
+
 template <class... Structs>
 std::vector<AttributeDef> fields() {
-  std::vector<AttributeDef> all;
-  const auto add = [&]<class Struct, class Member>(const Field<Struct, Member>& field) {
-    const auto kind =
-        static_cast<AttributeKind>(Attribute(typename Codec<Member>::Stored{}).index());
-    all.push_back({field.name, kind, field.presence == Presence::Required});
-  };
-  (for_each_field<Structs>(add), ...);
-  return all;
+  return std::apply(
+      [](const auto&... field) { return std::vector<AttributeDef>{definition_of(field)...}; },
+      std::tuple_cat(Structs::fields()...));
 }
 
 std::vector<OpDef> build_table() {

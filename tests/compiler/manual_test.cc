@@ -27,7 +27,7 @@ std::string section(std::string_view heading) {
 TEST_CASE("the manual has each op of the table once, with its rule") {
   constexpr std::array kRules = {"No", "Weights", "Product", "Table", "Own range", "Input's range"};
   std::multiset<std::string> expected;
-  for (const ir::OpDef& def : ir::op_table())
+  for (const ir::OpDef& def : ops::op_table())
     expected.insert(sformat("{}: {}", def.name, kRules.at(static_cast<size_t>(def.rule))));
   std::multiset<std::string> listed;
   const std::string table = section("## qatc's ops");

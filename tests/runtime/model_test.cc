@@ -55,8 +55,8 @@ TEST_CASE("a batch that is too large for the cache runs in rounds, unless its sa
   for (const int64_t i : {0, 3, 5}) CHECK(run(model, input.rows(i, i + 1)) == whole.rows(i, i + 1));
 
   Program mixing = small_program();
-  mixing.back() = {"cat", {}, {8, 8}, {{"axis", 0}}, mixing[8].type};
-  mixing.push_back({"output", {}, {9}});
+  mixing.back() = {Op::Cat, {}, {8, 8}, {{"axis", 0}}, mixing[8].type};
+  mixing.push_back({Op::Output, {}, {9}});
   CHECK(run(Model(mixing), input).rows(6, 12) == whole);
 }
 
@@ -108,8 +108,8 @@ TEST_CASE("wrong inputs and options are named") {
 
 TEST_CASE("without LibTorch, an op that needs it is refused at load, by name") {
   Program program = small_program();
-  program.back() = {"aten", {}, {8}, {{"call", "aten::erfinv($0)"}}, program[8].type};
-  program.push_back({"output", {}, {9}});
+  program.back() = {Op::Aten, {}, {8}, {{"call", "aten::erfinv($0)"}}, program[8].type};
+  program.push_back({Op::Output, {}, {9}});
   CHECK_ERROR(Model(program), "needs aten::erfinv from LibTorch");
 }
 

@@ -1,4 +1,4 @@
-"""Races qatc against PyTorch, ONNX Runtime and OpenVINO, all in int8. Keep the machine idle.
+"""Races qatc against PyTorch, XNNPACK, ONNX Runtime and OpenVINO in int8. Keep the machine idle.
 
 latency   batch 1 beside every peer
 float     batch 1 beside the float model in PyTorch
@@ -10,13 +10,12 @@ quantize  the time to quantize with 100 images, beside PyTorch FX
 import argparse
 import json
 import math
-import statistics
 import subprocess
+import sys
 import tempfile
-import time
 import timeit
 import warnings
-from collections.abc import Callable
+from contextlib import ExitStack, redirect_stdout
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -25,35 +24,18 @@ import numpy as np
 import peers
 import torch
 from chart import speedup_chart
+from timing import SECONDS, Timer, best_of, median_ms, peer_timer
 
 QATC, FIRST_RESULT = "bazel-bin/tools/qatc", "bazel-bin/tools/benchmarks/first_result"
-HEADLINE = ["resnet18:224", "unet++:128", "resnet50:224", "mobilenet_v2:224"]
-SECONDS = 0.4
+HEADLINE = ["resnet18:224", "unet++:128", "resnet50:224", "mobilenet_v2:224", "efficientnet_b0:224"]
 
 
 def output_of(*command: object) -> str:
     return subprocess.check_output([str(word) for word in command], text=True)
 
 
-def median_ms(run: Callable[[], object]) -> float:
-    first = min(timeit.repeat(run, number=1, repeat=4))
-    return 1e3 * statistics.median(
-        timeit.repeat(run, number=1, repeat=max(round(SECONDS / first), 5))
-    )
-
-
-def best_of(rounds: int, timers: dict[str, Callable[[], float]]) -> dict[str, float]:
-    """Each timer's least time. They take turns, so a slow spell of the machine hits all alike."""
-    times: dict[str, list[float]] = {name: [] for name in timers}
-    for _ in range(rounds):
-        for name, timer in timers.items():
-            time.sleep(0.2)  # Until the threads of the one before have stopped spinning.
-            times[name].append(timer())
-    return {name: min(each) for name, each in times.items()}
-
-
 class Subject:
-    """One network at one image size, quantized by qatc and by ONNX Runtime."""
+    """One network at one image size, quantized by qatc and by its peers."""
 
     def __init__(self, spec: str, folder: Path, rounds: int) -> None:
         self.name, size = spec.split(":")
@@ -67,6 +49,19 @@ class Subject:
     @cached_property
     def onnx_file(self) -> Path:
         return peers.quantize_to_onnx(self.model, self.image, self.folder)
+
+    @cached_property
+    def peer_files(self) -> dict[str, Path]:
+        files = {}
+        for name, peer in peers.PEERS.items():
+            try:
+                with redirect_stdout(sys.stderr):
+                    files[name] = peer.quantize(self.model, self.image, self.folder)
+            except ImportError:
+                raise
+            except Exception as error:  # Each tool refuses a network in its own way.
+                print(f"{name} cannot quantize {self.name}: {error}", file=sys.stderr)
+        return files
 
     def quantize_ms(self, images: torch.Tensor) -> float:
         np.save(self.folder / "images.npy", images.numpy())
@@ -107,19 +102,18 @@ class Subject:
         ]
 
     def latency(self, threads: int) -> dict[str, float]:
-        rivals = peers.contenders(self.model, self.image, self.onnx_file, threads)
-        timers: dict[str, Callable[[], float]] = {"qatc ms": partial(self.run_ms, threads)}
-        with torch.no_grad():
-            times = best_of(
-                self.rounds,
-                timers | {name: partial(median_ms, run) for name, run in rivals.items()},
-            )
-        times.setdefault("OpenVINO", math.nan)
-        return times | {"speed-up": min(times[name] for name in rivals) / times["qatc ms"]}
+        timers: dict[str, Timer] = {"qatc ms": partial(self.run_ms, threads)}
+        with ExitStack() as stack:
+            for name, file in self.peer_files.items():
+                timers[name] = stack.enter_context(peer_timer(name, file, self.size, threads))
+            times = best_of(self.rounds, timers)
+        theirs = {name: times.get(name, math.inf) for name in peers.PEERS}
+        ours = times["qatc ms"]
+        return {"qatc ms": ours, **theirs, "speed-up": min(theirs.values()) / ours}
 
     def against_float(self, threads: int) -> dict[str, float]:
         torch.set_num_threads(threads)
-        timers: dict[str, Callable[[], float]] = {"qatc ms": partial(self.run_ms, threads)}
+        timers: dict[str, Timer] = {"qatc ms": partial(self.run_ms, threads)}
         timers["PyTorch float"] = partial(median_ms, partial(self.model, self.image))
         with torch.no_grad():
             times = best_of(self.rounds, timers)

@@ -2,36 +2,20 @@
 //
 //   GMAC             multiply-accumulates of the convolution's definition
 //   percent_of_peak  the multiplications that the kernel really does, as a share of what the CPU
-//   does in a
-//                    loop of nothing but the kernel's own multiply and add instructions
+//                    does in a loop of nothing but the kernel's own multiply and add instructions
 #include "runtime/kernels/kernels.h"
 
 #include <benchmark/benchmark.h>
 
-#include <chrono>
 #include <iostream>
 #include <random>
 
 #include "runtime/kernels/conv.h"
 #include "runtime/kernels/isa.h"
+#include "runtime/kernels/peak.h"
 
 namespace qatc::runtime {
 namespace {
-
-using enum ConvAlgorithm;
-
-/// Products a second, at the best of many short tries.
-double measure_peak(const Kernels& kernels, bool of_shorts) {
-  constexpr int64_t kRounds = 20'000;
-  double best = 0;
-  for (int attempt = 0; attempt < 200; ++attempt) {
-    const auto start = std::chrono::steady_clock::now();
-    const int64_t products = kernels.peak(of_shorts, kRounds);
-    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    best = std::max(best, static_cast<double>(products) / elapsed.count());
-  }
-  return best;
-}
 
 struct Layer {
   int64_t inputs, outputs, side, kernel, stride = 1, groups = 1;
@@ -50,12 +34,13 @@ struct Layer {
   }
 };
 
-void measure(benchmark::State& state, const Layer& shape, ConvAlgorithm algorithm, double peak) {
+void measure(benchmark::State& state, const Layer& shape, const ConvAlgorithm* algorithm) {
   const ConvLayer layer = shape.make();
   const Tensor input(DType::U8, {1, shape.inputs, shape.side, shape.side});
   Image out = Image::of(layer.window.slide(input.shape()));
   out.channels = shape.outputs;
-  const auto packed = pack(algorithm, layer, select_kernels());
+  WeightPool pool;
+  const auto packed = algorithm->pack(layer, select_kernels(), pool);
   const Job job = packed->plan({Image::of(input.shape()), out, 1});
   const Buffer output = allocate(out.size());
   const Buffer scratch = allocate(job.scratch);
@@ -66,11 +51,8 @@ void measure(benchmark::State& state, const Layer& shape, ConvAlgorithm algorith
   }
 
   const int64_t macs = out.size() * layer.depth();
-  const int64_t m = algorithm == Winograd4 ? 4 : 2;
-  const int64_t tiles = ceil_div(out.height, m) * ceil_div(out.width, m);
-  const bool transforms = algorithm == Winograd2 || algorithm == Winograd4;
-  const int64_t products =
-      transforms ? tiles * (m + 2) * (m + 2) * shape.inputs * shape.outputs : macs;
+  const auto [kind, products] = job.products;
+  const double peak = measured_peak(select_kernels(), kind);
   const auto rate = [](double each) {
     return benchmark::Counter(each, benchmark::Counter::kIsIterationInvariantRate);
   };
@@ -81,8 +63,8 @@ void measure(benchmark::State& state, const Layer& shape, ConvAlgorithm algorith
 void register_all() {
   const Kernels& kernels = select_kernels();
   if (!kernels.peak) fail("this CPU has no vector kernels");
-  const double byte_peak = measure_peak(kernels, false);
-  const double short_peak = measure_peak(kernels, true);
+  const double byte_peak = measured_peak(kernels, Product::PairSafeBytes);
+  const double short_peak = measured_peak(kernels, Product::Shorts);
   benchmark::AddCustomContext("peak", sformat("{}: {:.1f} GMAC/s on bytes, {:.1f} on int16",
                                               kernels.isa, byte_peak / 1e9, short_peak / 1e9));
 
@@ -90,19 +72,13 @@ void register_all() {
                           {256, 256, 14, 3},    {512, 512, 7, 3},         {96, 32, 128, 3},
                           {128, 256, 28, 3, 2}, {16, 96, 112, 1},         {64, 256, 56, 1},
                           {1024, 256, 14, 1},   {192, 192, 28, 3, 1, 192}};
-  const std::pair<ConvAlgorithm, const char*> algorithms[] = {{Direct, "direct"},
-                                                              {Depthwise, "depthwise"},
-                                                              {Winograd2, "winograd2"},
-                                                              {Winograd4, "winograd4"}};
   for (const Layer& layer : layers) {
-    for (const auto& [algorithm, name] : algorithms) {
-      if (!can_run(algorithm, layer.make(), kernels) || (algorithm == Direct && layer.groups > 1))
-        continue;
-      const double peak = algorithm == Winograd2 || algorithm == Winograd4 ? short_peak : byte_peak;
+    for (const ConvAlgorithm* algorithm : algorithms_for(layer.make(), kernels)) {
+      if (algorithm == &kDirectConv && layer.groups > 1) continue;
       benchmark::RegisterBenchmark(
           sformat("{0}x{0}/{1} {2}->{3} at {4} {5}", layer.kernel, layer.stride, layer.inputs,
-                  layer.outputs, layer.side, name),
-          measure, layer, algorithm, peak)
+                  layer.outputs, layer.side, algorithm->name),
+          measure, layer, algorithm)
           ->Unit(benchmark::kMicrosecond);
     }
   }

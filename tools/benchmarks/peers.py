@@ -1,22 +1,35 @@
-"""The same network in int8 on the runtimes that a user would otherwise pick."""
+"""The same network in int8 on the runtimes that a user would otherwise pick.
+
+Each is quantized by its makers' own tool, with the settings that their manual gives. The imports
+stand where they are used, so that a process which runs one peer loads no other's thread pool.
+"""
 
 import copy
 import logging
-import subprocess
-import sys
+import os
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import onnxruntime
-import openvino
 import torch
-from onnxruntime import quantization
 from torch import Tensor, nn
-from torch.ao.quantization import get_default_qconfig_mapping, quantize_fx
+
+os.environ.update(NNCF_CI="1", ORT_DISABLE_TELEMETRY="1")  # Neither reports its use.
+
+Run = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Peer:
+    quantize: Callable[[nn.Module, Tensor, Path], Path]  # The model, its calibration, a folder.
+    open: Callable[[Path, Tensor, int], Run]  # The file, one image, the threads.
 
 
 def quantize_with_fx(model: nn.Module, images: Tensor, engine: str) -> nn.Module:
+    from torch.ao.quantization import get_default_qconfig_mapping, quantize_fx
+
     torch.backends.quantized.engine = engine
     prepared = quantize_fx.prepare_fx(
         copy.deepcopy(model), get_default_qconfig_mapping(engine), (images[:1],)
@@ -27,64 +40,122 @@ def quantize_with_fx(model: nn.Module, images: Tensor, engine: str) -> nn.Module
     return quantize_fx.convert_fx(prepared)
 
 
-class OneByOne(quantization.CalibrationDataReader):
-    def __init__(self, images: Tensor) -> None:
-        self.left = [{"image": image.numpy()} for image in images.split(1)]
+def quantize_for_pytorch(engine: str, model: nn.Module, images: Tensor, folder: Path) -> Path:
+    file = folder / f"{engine}.pt"
+    torch.jit.trace(quantize_with_fx(model, images, engine), images[:1], check_trace=False).save(
+        file
+    )
+    return file
 
-    def get_next(self) -> Any:
-        return self.left.pop() if self.left else None
+
+def open_in_pytorch(engine: str, file: Path, image: Tensor, threads: int) -> Run:
+    torch.backends.quantized.engine = engine
+    torch.set_num_threads(threads)
+    return partial(torch.no_grad()(torch.jit.freeze(torch.jit.load(file).eval()).forward), image)
+
+
+def export_float_onnx(model: nn.Module, images: Tensor, folder: Path) -> Path:
+    file = folder / "float.onnx"
+    torch.onnx.export(
+        model, (images[:1],), file, input_names=["image"], opset_version=17, dynamo=False
+    )
+    return file
 
 
 def quantize_to_onnx(
     model: nn.Module, images: Tensor, folder: Path, reduce_range: bool = False
 ) -> Path:
+    from onnxruntime import quantization
+
+    left = [{"image": image.numpy()} for image in images.split(1)]
+
+    class OneByOne(quantization.CalibrationDataReader):
+        def get_next(self) -> Any:
+            return left.pop() if left else None
+
     logging.getLogger().setLevel(logging.ERROR)
-    source, result = folder / "float.onnx", folder / "int8.onnx"
-    torch.onnx.export(
-        model, (images[:1],), source, input_names=["image"], opset_version=17, dynamo=False
+    file = folder / "int8.onnx"
+    quantization.quant_pre_process(
+        export_float_onnx(model, images, folder), file, skip_symbolic_shape=True
     )
-    unsigned = quantization.QuantType.QUInt8
     quantization.quantize_static(
-        source,
-        result,
-        OneByOne(images),
+        file,
+        file,
+        OneByOne(),
         per_channel=True,
         reduce_range=reduce_range,
-        activation_type=unsigned,
+        activation_type=quantization.QuantType.QUInt8,
     )
-    return result
+    return file
 
 
-def open_in_onnx_runtime(file: Path, image: Tensor, threads: int) -> Callable[[], object]:
+def open_in_onnx_runtime(file: Path, image: Tensor, threads: int) -> Run:
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
     session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
-    return lambda: session.run(None, {"image": image.numpy()})
+    return partial(session.run, None, {"image": image.numpy()})
 
 
-def contenders(
-    model: nn.Module, image: Tensor, onnx_file: Path, threads: int
-) -> dict[str, Callable[[], object]]:
-    """For each peer, a function that runs the model once."""
+def quantize_with_nncf(model: nn.Module, images: Tensor, folder: Path) -> Path:
+    import nncf
+    import openvino
 
-    def in_pytorch(engine: str) -> Callable[[], object]:
-        int8 = quantize_with_fx(model, image, engine)
-        frozen = torch.jit.freeze(torch.jit.trace(int8, image, check_trace=False))
-        return lambda: frozen(image)
+    nncf.disable_logging()
+    source = openvino.convert_model(export_float_onnx(model, images, folder))
+    samples = nncf.Dataset(images.split(1), Tensor.numpy)
+    file = folder / "int8.xml"
+    openvino.save_model(nncf.quantize(source, samples, subset_size=len(images)), file, False)
+    return file
 
-    torch.set_num_threads(threads)
-    runs = {
-        "PyTorch x86": in_pytorch("x86"),
-        "PyTorch oneDNN": in_pytorch("onednn"),
-        "ONNX Runtime": open_in_onnx_runtime(onnx_file, image, threads),
-    }
-    # OpenVINO crashes on some networks, DenseNet among them, so another process tries it first.
-    trial = "import openvino, sys; openvino.Core().compile_model(sys.argv[1], 'CPU')"
-    if subprocess.run([sys.executable, "-c", trial, onnx_file], check=False).returncode != 0:
-        return runs
-    compiled = openvino.Core().compile_model(onnx_file, "CPU", {"INFERENCE_NUM_THREADS": threads})
+
+def open_in_openvino(file: Path, image: Tensor, threads: int) -> Run:
+    import openvino
+
+    compiled = openvino.Core().compile_model(file, "CPU", {"INFERENCE_NUM_THREADS": threads})
     request = compiled.create_infer_request()
-    return runs | {
-        "OpenVINO": lambda: request.infer(image.numpy(), share_inputs=True, share_outputs=True)
-    }
+    return partial(request.infer, image.numpy(), share_inputs=True, share_outputs=True)
+
+
+def quantize_for_xnnpack(model: nn.Module, images: Tensor, folder: Path) -> Path:
+    """Through ExecuTorch, which is how a PyTorch model gets there."""
+    from executorch import exir
+    from executorch.backends.xnnpack.partition import xnnpack_partitioner
+    from executorch.backends.xnnpack.quantizer import xnnpack_quantizer
+    from torchao.quantization.pt2e import quantize_pt2e
+
+    def export(module: nn.Module) -> Any:
+        return torch.export.export(module, (images[:1].clone(),))
+
+    quantizer = xnnpack_quantizer.XNNPACKQuantizer()
+    quantizer.set_global(xnnpack_quantizer.get_symmetric_quantization_config(is_per_channel=True))
+    observed = quantize_pt2e.prepare_pt2e(export(model).module(), quantizer)
+    for image in images.split(1):
+        observed(image)
+    edge = exir.to_edge_transform_and_lower(
+        export(quantize_pt2e.convert_pt2e(observed)),
+        partitioner=[xnnpack_partitioner.XnnpackPartitioner()],
+    )
+    file = folder / "int8.pte"
+    file.write_bytes(edge.to_executorch().buffer)
+    return file
+
+
+def open_in_executorch(file: Path, image: Tensor, threads: int) -> Run:
+    from executorch.extension.pybindings import portable_lib
+
+    portable_lib._unsafe_reset_threadpool(threads)
+    return partial(portable_lib._load_for_executorch(str(file)).forward, [image])
+
+
+PEERS = {
+    "PyTorch x86": Peer(partial(quantize_for_pytorch, "x86"), partial(open_in_pytorch, "x86")),
+    "PyTorch oneDNN": Peer(
+        partial(quantize_for_pytorch, "onednn"), partial(open_in_pytorch, "onednn")
+    ),
+    "XNNPACK": Peer(quantize_for_xnnpack, open_in_executorch),
+    "ONNX Runtime": Peer(quantize_to_onnx, open_in_onnx_runtime),
+    "OpenVINO": Peer(quantize_with_nncf, open_in_openvino),
+}

@@ -51,11 +51,11 @@ Node* clamp(const Arguments& args) {
 
 Node* elu(const Arguments& args) {
   if (args.name() == "selu")
-    return as_function(args, "elu", 1.7580993408473766, 1.0507009873554805);
+    return as_function(args, Unary::Elu, 1.7580993408473766, 1.0507009873554805);
   const double alpha = args.real("alpha");
   const double scale = args.real_or("scale", 1);
   const double stretch = args.name() == "celu" ? 1 / alpha : args.real("input_scale");
-  if (stretch == 1) return as_function(args, "elu", alpha * scale, scale);
+  if (stretch == 1) return as_function(args, Unary::Elu, alpha * scale, scale);
   Arguments::require(stretch > 0, "it mirrors its input");
   const std::string call = sformat("aten::elu($0, {}, {})", ir::float_text(alpha * stretch),
                                    ir::float_text(scale / stretch));

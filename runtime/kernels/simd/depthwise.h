@@ -109,7 +109,7 @@ HWY_NOINLINE void depthwise_with(const DepthwiseArgs& arguments) {
 }
 
 inline void depthwise(const DepthwiseArgs& args) {
-  const bool widens = args.product == Product::AnyBytes;
+  const bool widens = !kHasDotProduct && args.product == Product::AnyBytes;
   if (args.out.epilogue->kind == Epilogue::Kind::Float) {
     if (widens) return depthwise_with<AnyBytes, 0, float>(args);
     return depthwise_with<PairSafeBytes, 0, float>(args);

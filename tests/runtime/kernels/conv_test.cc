@@ -8,7 +8,6 @@
 namespace qatc::runtime {
 namespace {
 
-using enum ConvAlgorithm;
 using test::Random;
 
 struct Case {
@@ -21,19 +20,25 @@ struct Case {
     const Window& w = layer.window;
     return sformat(
         "input {}x{}x{}x{}, weight {}, stride {}, padding {}, dilation {}, groups {}, epilogue {}, "
-        "threads {}",
+        "post-ops [{}], threads {}",
         in.batch, in.height, in.width, in.channels, to_string(layer.weight.shape()),
         join(w.stride, ","), join(w.padding, ","), join(w.dilation, ","), layer.groups,
-        static_cast<int>(layer.epilogue.kind), threads);
+        static_cast<int>(layer.epilogue.kind),
+        join(layer.epilogue.post_ops, ",", [](const PostOp& op) { return op.index(); }), threads);
   }
 
   /// Runs the tasks backwards, on scratch memory full of rubbish.
-  Tensor run(ConvAlgorithm algorithm, const Kernels& kernels, std::string* name = nullptr) const {
-    const auto packed = pack(algorithm, layer, kernels);
+  Tensor run(const ConvAlgorithm& algorithm, const Kernels& kernels,
+             std::string* name = nullptr) const {
+    WeightPool pool;
+    const auto packed = algorithm.pack(layer, kernels, pool);
+    if (algorithm.unpack && layer.groups == 1 && !layer.is_float())
+      REQUIRE(algorithm.unpack(*packed) == layer.weight);
     const Job job = packed->plan(problem);
     if (name) *name = job.kernel;
     const DType dtype = layer.epilogue.kind == Epilogue::Kind::Float ? DType::F32 : DType::U8;
-    Tensor output = fenced(Tensor(dtype, {problem.out.size()}));
+    Tensor output =
+        fenced(Tensor(dtype, {(problem.out.pixels() - 1) * layer.stride() + layer.outputs()}));
     const Tensor scratch = fenced(Tensor(DType::U8, {round_up(job.scratch, kCacheLine)}));
     std::ranges::fill(scratch.values<uint8_t>(), 0xA5);
     const std::byte* inputs[] = {input.data(), residual.data()};
@@ -45,8 +50,9 @@ struct Case {
   /// Sets the multipliers from the accumulators, so that few results are hidden by the clamp.
   void fit_multipliers(Random& random) {
     const Epilogue wanted = std::exchange(layer.epilogue, {.kind = Epilogue::Kind::Float});
+    const int64_t stride = std::exchange(layer.output_stride, 0);
     layer.multipliers.assign(layer.outputs(), 1);
-    const Tensor sums = run(Reference, scalar_kernels());
+    const Tensor sums = run(kReferenceConv, scalar_kernels());
     std::vector<float> largest(layer.outputs(), 1);
     for (int64_t i = 0; const float sum : sums.values<float>()) {
       float& most = largest[i++ % layer.outputs()];
@@ -60,8 +66,24 @@ struct Case {
       if (random.chance(0.02F)) layer.multipliers[c] = 0x1p80F;
     }
     layer.epilogue = wanted;
+    layer.output_stride = stride;
   }
 };
+
+/// Up to three, of which one at most is an addition.
+std::vector<PostOp> random_post_ops(Random& random, int32_t zero_point) {
+  const auto any_byte = [&] { return static_cast<int32_t>(random.integer(0, 255)); };
+  std::vector<PostOp> ops;
+  if (random.chance(0.3F)) ops.emplace_back(random_table(random));
+  if (random.chance(0.4F)) {
+    ops.emplace_back(Addition{ops.empty() ? zero_point : any_byte(), any_byte(),
+                              random.real(0.1F, 1), random.real(-0.5F, 0.5F),
+                              random_stage(random)});
+  }
+  if (random.chance(0.2F))
+    ops.emplace_back(Rescale{any_byte(), random.real(0.3F, 2), random_stage(random)});
+  return ops;
+}
 
 enum class Family : uint8_t { Any, ThreeByThree, Pointwise, Depthwise };
 
@@ -117,16 +139,12 @@ Case random_case(Random& random, Family family, bool is_float = false) {
   layer.bias = random.integers(DType::I32, {out[1]}, -20000, 20000);
   layer.input_zero_point =
       static_cast<int32_t>(random.pick<int64_t>({0, 255, random.integer(0, 255)}));
-  using Kind = Epilogue::Kind;
-  layer.epilogue = {family == Family::Depthwise
-                        ? random.pick({Kind::Quantized, Kind::Float})
-                        : random.pick({Kind::Quantized, Kind::QuantizedAdd, Kind::Float}),
-                    random_stage(random),
-                    {},
-                    interval};
-  layer.epilogue.addition = {layer.epilogue.stage.zero_point,
-                             static_cast<int32_t>(random.integer(0, 255)), random.real(0.1F, 1),
-                             random.real(-0.5F, 0.5F), random_stage(random)};
+  layer.epilogue = {random.chance(0.25F) ? Epilogue::Kind::Float : Epilogue::Kind::Quantized,
+                    random_stage(random), interval};
+  if (layer.epilogue.kind == Epilogue::Kind::Quantized) {
+    layer.epilogue.post_ops = random_post_ops(random, layer.epilogue.stage.zero_point);
+    if (random.chance(0.2F)) layer.output_stride = out[1] + random.integer(1, 40);
+  }
   made.input = fenced(random.integers(DType::U8, in, random.pick({0, 0, 250}), 255));
   made.residual = fenced(random.integers(DType::U8, out, 0, 255));
   made.fit_multipliers(random);
@@ -136,16 +154,16 @@ Case random_case(Random& random, Family family, bool is_float = false) {
 /// Checks every algorithm that can run a case on every instruction set, and returns their names.
 std::set<std::string> check_all(const Case& each, const std::vector<const Kernels*>& sets) {
   INFO(each.describe());
-  const Tensor expected = each.run(Reference, scalar_kernels());
+  const Tensor expected = each.run(kReferenceConv, scalar_kernels());
   std::set<std::string> names;
   for (const Kernels* kernels : sets) {
-    for (const ConvAlgorithm algorithm : {Direct, Depthwise, Winograd2, Winograd4}) {
-      if (!can_run(algorithm, each.layer, *kernels)) continue;
+    for (const ConvAlgorithm* algorithm : algorithms_for(each.layer, *kernels)) {
       std::string name;
-      const Tensor actual = each.run(algorithm, *kernels, &name);
+      const Tensor actual = each.run(*algorithm, *kernels, &name);
       INFO(kernels->isa << " " << name);
       REQUIRE(actual == expected);
-      names.insert(name);
+      // Which kernels a CPU has must not decide what a test expects.
+      names.insert(name.substr(0, name.find("_paired")));
     }
   }
   return names;
@@ -160,8 +178,12 @@ std::set<std::string> sweep(Family family, int cases, bool is_float = false) {
   return names;
 }
 
+bool any_kernels(bool with_dot_product) {
+  return std::ranges::count(kernels_under_test(), with_dot_product, &Kernels::has_dot_product) > 0;
+}
+
 TEST_CASE("direct convolution has the reference's bits") {
-  CHECK(sweep(Family::Any, 150).contains("direct_widening"));
+  CHECK(sweep(Family::Any, 150).contains("direct_unpadded"));
   CHECK(sweep(Family::Pointwise, 100).contains("direct"));
 }
 
@@ -171,7 +193,9 @@ TEST_CASE("float convolution has the reference's bits") {
 
 TEST_CASE("depthwise convolution has the reference's bits") {
   const auto names = sweep(Family::Depthwise, 150);
-  CHECK((names.contains("depthwise") && names.contains("depthwise_widening")));
+  CHECK(names.contains("depthwise"));
+  CHECK(names.contains("depthwise_widening") == any_kernels(false));
+  CHECK(names.contains("depthwise_sliding") == any_kernels(true));
 }
 
 TEST_CASE("Winograd convolution has the reference's bits") {
@@ -222,12 +246,12 @@ TEST_CASE("F(4,3) is exact up to its bound, and refused past it") {
   constexpr int64_t kLargest = ((1 << 25) - 1) / 255;
   const auto sets = kernels_under_test();
   for (const int64_t sign : {1, -1}) {
-    CHECK(brightest(sign * kLargest).run(Reference, scalar_kernels()).values<float>()[0] == 3);
+    CHECK(brightest(sign * kLargest).run(kReferenceConv, scalar_kernels()).values<float>()[0] == 3);
     CHECK(check_all(brightest(sign * kLargest), sets).contains("winograd4"));
     const Case past = brightest(sign * (kLargest + 1));
     CHECK(!check_all(past, sets).contains("winograd4"));
-    CHECK(past.run(Winograd4, *sets[0]) !=
-          past.run(Reference, scalar_kernels()));  // The bound is tight.
+    CHECK(past.run(kWinograd4Conv, *sets[0]) !=
+          past.run(kReferenceConv, scalar_kernels()));  // The bound is tight.
   }
 }
 
@@ -240,8 +264,8 @@ TEST_CASE("the saturating product is used up to a pair sum of 128, and not past 
         .problem = {{1, 1, 1, 4}, {1, 1, 1, 1}, 1},
         .input = Tensor::of<uint8_t>({4}, {255, 255, 255, 255})};
     each.layer.epilogue.kind = Epilogue::Kind::Float;
-    CHECK(check_all(each, kernels_under_test()) ==
-          std::set<std::string>{second == 1 ? "direct" : "direct_widening"});
+    CHECK(check_all(each, kernels_under_test()).contains("direct_widening") ==
+          (second == 2 && any_kernels(false)));
   }
 }
 

@@ -75,10 +75,9 @@ TEST_CASE("rescale, add and affine have the reference's bits") {
 
 TEST_CASE("a table gives the reference's entries") {
   check_all([](const Kernels& kernels, Random& random, int64_t n) {
-    Tensor out = blank(DType::U8, n);
-    const Tensor in = bytes(random, n);
-    const Tensor table = bytes(random, 256);
-    kernels.look_up(u8(in), n, u8(table), u8(out));
+    Tensor out = blank(DType::U8, 2 * n + 3);
+    const Tensor in = bytes(random, 2 * n);
+    kernels.look_up(u8(in), 2, n, random_table(random), u8(out), n + 3);
     return out;
   });
 }

@@ -21,8 +21,8 @@ Tensor with_extremes(Random& random, int64_t count) {
 }
 
 TEST_CASE("functions of one number have the reference's bits") {
-  for (size_t kind = 0; kind < Unary::kNames.size(); ++kind) {
-    INFO(Unary::kNames[kind]);
+  for (size_t kind = 0; kind < names_of(Unary::Kind{}).size(); ++kind) {
+    INFO(names_of(Unary::Kind{})[kind]);
     check_all([&](const Kernels& kernels, Random& random, int64_t n) {
       const Tensor out = blank(DType::F32, n);
       kernels.map({static_cast<Unary::Kind>(kind), 0.7F, 2}, f32(with_extremes(random, n)), n,
@@ -33,8 +33,8 @@ TEST_CASE("functions of one number have the reference's bits") {
 }
 
 TEST_CASE("functions of two numbers have the reference's bits") {
-  for (size_t kind = 0; kind < Binary::kNames.size(); ++kind) {
-    INFO(Binary::kNames[kind]);
+  for (size_t kind = 0; kind < names_of(Binary::Kind{}).size(); ++kind) {
+    INFO(names_of(Binary::Kind{})[kind]);
     check_all([&](const Kernels& kernels, Random& random, int64_t n) {
       const Tensor out = blank(DType::F32, n);
       const int64_t step = random.integer(0, 2);

@@ -41,4 +41,10 @@ inline OutputStage random_stage(test::Random& random) {
   return {zero_point, random.chance(0.3F) ? zero_point : 0, top};
 }
 
+inline Table random_table(test::Random& random) {
+  Table table;
+  for (uint8_t& entry : table) entry = static_cast<uint8_t>(random.integer(0, 255));
+  return table;
+}
+
 }  // namespace qatc::runtime
