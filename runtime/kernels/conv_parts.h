@@ -38,6 +38,11 @@ class ChannelTerms {
   /// For `channels` of the task's output, from `pixel` on. The first of them is in `slot`.
   Destination destination(const Task& task, int64_t pixel, Range channels, int64_t slot) const;
 
+  void repeat(int64_t from_slot, int64_t to_slot) {
+    bias_[to_slot] = bias_[from_slot];
+    multipliers_[to_slot] = multipliers_[from_slot];
+  }
+
   std::span<const int32_t> bias() const { return bias_; }
 
  private:

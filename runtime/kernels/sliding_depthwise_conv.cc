@@ -23,20 +23,15 @@ class SlidingDepthwiseConv final : public PackedConv {
         rows_(rows_at_once(layer.window)),
         taps_(quads(layer.window) * layer.window.kernel[1]),
         weights_(pool.take(round_up(layer.outputs(), block_) * taps_ * rows_ * 4)),
-        terms_(layer, kernels.input_offset, layer.outputs(), kernels,
+        terms_(layer, kernels.input_offset, round_up(layer.outputs(), block_), kernels,
                [this](int64_t c) { return slot(c); }) {
-    const auto [height, width] = layer.window.kernel;
+    const int64_t whole = sliding_whole_channels(layer.outputs(), kernels.lanes);
     const int8_t* from = layer.weight.values<int8_t>().data();
-    const int64_t lanes = kernels.lanes;
-    for (int64_t c = 0; c < layer.outputs(); ++c) {
-      for (int64_t tap = 0; tap < height * width; ++tap, ++from) {
-        for (int64_t row = 0; row < rows_; ++row) {
-          const int64_t y = tap / width + row;
-          const int64_t vector =
-              (slot(c) / lanes * taps_ + y / 4 * width + tap % width) * rows_ + row;
-          as<int8_t>(weights_.get())[(vector * lanes + slot(c) % lanes) * 4 + y % 4] = *from;
-        }
-      }
+    for (int64_t c = 0; c < layer.outputs(); ++c, from += layer.window.taps()) {
+      pack(from, slot(c));
+      if (c < whole) continue;
+      pack(from, slot(c + block_ / 2));
+      terms_.repeat(slot(c), slot(c + block_ / 2));
     }
   }
 
@@ -94,6 +89,20 @@ class SlidingDepthwiseConv final : public PackedConv {
  private:
   int64_t slot(int64_t channel) const {
     return channel / block_ * block_ + depthwise_slot(channel % block_, kernels_.lanes);
+  }
+
+  /// One channel's weights. Each output row has them one byte further on.
+  void pack(const int8_t* from, int64_t to) {
+    const int64_t width = layer_.window.kernel[1];
+    const int64_t lanes = kernels_.lanes;
+    for (int64_t tap = 0; tap < layer_.window.taps(); ++tap) {
+      for (int64_t row = 0; row < rows_; ++row) {
+        const int64_t y = tap / width + row;
+        const int64_t word = to / block_ * taps_ + y / 4 * width + tap % width;
+        const int64_t vector = (4 * word + to % block_ / lanes) * rows_ + row;
+        as<int8_t>(weights_.get())[(vector * lanes + to % lanes) * 4 + y % 4] = from[tap];
+      }
+    }
   }
 
   ConvLayer layer_;

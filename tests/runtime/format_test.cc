@@ -14,8 +14,8 @@ TEST_CASE("a program comes back from its bytes") {
 TEST_CASE("int8 values take the bits that they need, and come back") {
   test::Random random(1);
   const auto holding = [](const Tensor& values) {
-    return Program{{"constant", {}, {}, {{"value", values}}, {DType::I8, values.shape()}},
-                   {"output"}};
+    return Program{{Op::Constant, {}, {}, {{"value", values}}, {DType::I8, values.shape()}},
+                   {Op::Output}};
   };
   for (int bits = 1; bits <= 8; ++bits) {
     for (const int64_t count : {0, 1, 7, 8, 9, 4001}) {

@@ -50,7 +50,7 @@ def time_peer(peer: str, file: Path, size: int, threads: int) -> float:
 
 @contextmanager
 def peer_timer(peer: str, file: Path, size: int, threads: int) -> Iterator[Timer]:
-    """Runs a peer in a process of its own, since some crash on some networks. That takes forever."""
+    """Runs a peer in a process of its own, since some crash. One that does takes forever."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
 
         def timer() -> float:

@@ -103,7 +103,7 @@ inline void gemm_on_tiles(const GemmArgs& args) {
   if (!of_bytes || !has_every_tap || args.words < kTileWords / 2 || total < 4) return gemm(args);
   static constexpr TileConfig kConfig;
   Tiles::configure(kConfig);
-  const Writer write = writer_for<2>(args.out);
+  const Writer writer(args.out, Order::Plain);
   PixelWalk walk(args, region);
   for (int64_t first = 0; first < total; first += kTilePixels) {
     const int64_t count = std::min(kTilePixels, total - first);
@@ -118,7 +118,7 @@ inline void gemm_on_tiles(const GemmArgs& args) {
       I32 sums[kTilePixels][2];
       count > 16 ? multiply_tiles<true>(args, channel, weights, vectors, sums)
                  : multiply_tiles<false>(args, channel, weights, vectors, sums);
-      write(args.out, sums[0], pixels, count, channel);
+      writer.write<2>(sums[0], pixels, count, channel);
     }
   }
   Tiles::release();  // Or every switch of threads would save them.

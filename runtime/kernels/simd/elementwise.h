@@ -150,50 +150,50 @@ HWY_INLINE U8 look_up_among(const uint8_t* table, U8 index) {
   }
 }
 
-/// VBMI, which AVX-512 has had since Ice Lake and Zen 4.
-inline bool has_byte_permute() {
 #ifdef QATC_AVX512_VNNI
-  return __builtin_cpu_supports("avx512vbmi") != 0;
-#else
-  return false;
-#endif
+
+/// VBMI, which AVX-512 has had since Ice Lake and Zen 4.
+constexpr bool kMayPermuteBytes = true;
+inline bool has_byte_permute() { return __builtin_cpu_supports("avx512vbmi") != 0; }
+
+HWY_INLINE U8 permute_among_128(const uint8_t* table, U8 index) {
+  asm volatile("vpermi2b %2, %1, %0"
+               : "+v"(index.raw)
+               : "v"(hn::LoadU(kU8, table).raw), "vm"(hn::LoadU(kU8, table + kBytes).raw));
+  return index;
 }
 
-class ByteTable {
- public:
-  HWY_INLINE explicit ByteTable(const uint8_t* entries) : entries_(entries) {}
+/// Only if has_byte_permute().
+HWY_INLINE U8 fastest_look_up(const uint8_t* table, U8 index) {
+  return hn::IfThenElse(hn::TestBit(index, hn::Set(kU8, 128)),
+                        permute_among_128(table + 128, index), permute_among_128(table, index));
+}
 
-  HWY_INLINE U8 operator()(U8 index) const {
-#ifdef QATC_AVX512_VNNI
-    if (permutes_) {
-      return hn::IfThenElse(hn::TestBit(index, hn::Set(kU8, 128)), among_128(entries_ + 128, index),
-                            among_128(entries_, index));
-    }
+#else
+
+constexpr bool kMayPermuteBytes = false;
+inline bool has_byte_permute() { return false; }
+
+HWY_INLINE U8 fastest_look_up(const uint8_t* table, U8 index) {
+  return look_up_among<256>(table, index);
+}
+
 #endif
-    return look_up_among<256>(entries_, index);
-  }
 
- private:
-#ifdef QATC_AVX512_VNNI
-  static HWY_INLINE U8 among_128(const uint8_t* entries, U8 index) {
-    asm volatile("vpermi2b %2, %1, %0"
-                 : "+v"(index.raw)
-                 : "v"(hn::LoadU(kU8, entries).raw), "vm"(hn::LoadU(kU8, entries + kBytes).raw));
-    return index;
-  }
+inline bool has_fastest_look_up() { return !kMayPermuteBytes || has_byte_permute(); }
 
-  bool permutes_ = has_byte_permute();
-#endif
-  const uint8_t* entries_;
-};
+HWY_INLINE U8 look_up_vector(const uint8_t* table, U8 index) {
+  return has_fastest_look_up() ? fastest_look_up(table, index) : look_up_among<256>(table, index);
+}
 
 inline void look_up(const uint8_t* in, int64_t rows, int64_t columns, const Table& entries,
                     uint8_t* out, int64_t out_stride) {
-  const ByteTable table(entries.data());
+  const Table table = entries;  // A copy, which no store of bytes can be thought to change.
   for (int64_t r = 0; r < rows; ++r, in += columns) {
-    for (int64_t c = 0; c < columns; c += kBytes)
-      store_some(table(load_some(kU8, in + c, columns - c)), kU8, out + r * out_stride + c,
-                 columns - c);
+    for (int64_t c = 0; c < columns; c += kBytes) {
+      store_some(look_up_vector(table.data(), load_some(kU8, in + c, columns - c)), kU8,
+                 out + r * out_stride + c, columns - c);
+    }
   }
 }
 

@@ -44,11 +44,16 @@ class PixelWalk {
 /// Sweeps the pixels of a region past a panel of blocks, whose weights stay in the cache.
 template <class Step, int Vectors>
 struct GemmPanel {
+  static constexpr int kRows = std::min(most_rows(Vectors), Step::kMostRows);
+  static constexpr int kWritten = written_vectors(Vectors);
   static constexpr int64_t kWordBytes = Vectors * kBytes;
+  /// Whether a whole tile is narrowed in its registers. Where a pixel has few words, storing the
+  /// sums and loading them again would take as long as the multiplications.
+  static constexpr bool kWritesAtOnce = std::is_same_v<Step, PairSafeBytes>;
 
   const GemmArgs& args;
   const Region& region;
-  Writer write;
+  const Writer& writer;
   int64_t first_channel, end_channel;
   Prefetcher& prefetcher;
   PixelWalk walk;
@@ -58,19 +63,61 @@ struct GemmPanel {
     const std::byte* inputs[Rows];
     int64_t pixels[Rows];
     walk.take(Rows, inputs, pixels);
+    if constexpr (Rows == kRows && kWritesAtOnce) {
+      using enum Shortcut;
+      if (writer.shortcut() == Nothing) return multiply_and_write<Nothing>(inputs, pixels);
+      if (writer.shortcut() == OneAddition) return multiply_and_write<OneAddition>(inputs, pixels);
+      if constexpr (kMayPermuteBytes) {
+        if (writer.shortcut() == OneTable) return multiply_and_write<OneTable>(inputs, pixels);
+      }
+    }
     for (int64_t channel = first_channel; channel < end_channel; channel += Vectors * kLanes) {
-      I32 sums[Rows][written_vectors(Vectors)];
-      multiply(inputs, channel, sums);
-      write(args.out, sums[0], pixels, Rows, channel);
+      I32 sums[Rows][kWritten];
+      multiply_and_store(inputs, channel, sums);
+      writer.write<kWritten, std::is_same_v<Step, FloatWords>>(sums[0], pixels, Rows, channel);
     }
   }
 
-  /// Not inlined, so that the registers are this loop's alone.
+  // These two are not inlined, so that the registers are their loop's alone.
+
+  template <Shortcut Ops>
+  HWY_NOINLINE void multiply_and_write(const std::byte* const (&inputs)[kRows],
+                                       const int64_t (&pixels)[kRows]) {
+    for (int64_t channel = first_channel; channel < end_channel; channel += Vectors * kLanes) {
+      if constexpr (Ops == Shortcut::OneAddition) {
+        QATC_UNROLL
+        for (const int64_t pixel : pixels) writer.prefetch_residual(pixel, channel);
+      }
+      I32 sums[kRows][Vectors];
+      multiply(inputs, channel, sums);
+      const Writer own = writer;
+      const Floats multipliers = own.multipliers<kWritten>(channel);
+      QATC_UNROLL
+      for (int first = 0; first < kRows; first += 4 / kWritten) {
+        I32 four[4];
+        QATC_UNROLL
+        for (int i = 0; i < 4; ++i) four[i] = sums[first + i / kWritten][i % kWritten % Vectors];
+        own.write_vector<kWritten, Order::Plain, Ops>(four, multipliers, pixels + first, channel);
+      }
+    }
+  }
+
   template <int Rows>
-  HWY_NOINLINE void multiply(const std::byte* const (&starts)[Rows], int64_t channel,
-                             I32 (&result)[Rows][written_vectors(Vectors)]) {
-    const std::byte* inputs[Rows];
+  HWY_NOINLINE void multiply_and_store(const std::byte* const (&inputs)[Rows], int64_t channel,
+                                       I32 (&result)[Rows][kWritten]) {
     I32 sums[Rows][Vectors];
+    multiply(inputs, channel, sums);
+    QATC_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      QATC_UNROLL
+      for (int v = 0; v < Vectors; ++v) result[r][v] = sums[r][v];
+    }
+  }
+
+  template <int Rows>
+  HWY_INLINE void multiply(const std::byte* const (&starts)[Rows], int64_t channel,
+                           I32 (&sums)[Rows][Vectors]) {
+    const std::byte* inputs[Rows];
     const int32_t* bias = args.out.bias + region.bias + channel;
     QATC_UNROLL
     for (int r = 0; r < Rows; ++r) {
@@ -97,46 +144,44 @@ struct GemmPanel {
     QATC_UNROLL
     for (int r = 0; r < Rows; ++r) {
       QATC_UNROLL
-      for (int v = 0; v < Vectors; ++v) result[r][v] = sums[r][v];
+      for (I32& sum : sums[r]) sum = finished(sum);
     }
   }
 };
 
 template <class Step, int Vectors>
-HWY_NOINLINE void gemm_panel(const GemmArgs& args, int64_t channel, int64_t end) {
-  constexpr int kRows = std::min(most_rows(Vectors), Step::kMostRows);
-  constexpr int kWritten = written_vectors(Vectors);
+HWY_NOINLINE void gemm_panel(const GemmArgs& args, const Writer& writer, int64_t channel, int64_t end) {
+  using Panel = GemmPanel<Step, Vectors>;
   const int64_t blocks = ceil_div(end - channel, Vectors * kLanes);
   const int64_t bytes = blocks * args.words * Vectors * kBytes;
   int64_t steps = 0;
   for (const Region& region : args.regions)
-    steps += ceil_div(region.rows * region.columns, kRows) * blocks * region.words;
+    steps += ceil_div(region.rows * region.columns, Panel::kRows) * blocks * region.words;
   Prefetcher prefetcher(args.weights + channel * args.words * 4 + bytes, bytes, steps);
-  const Writer write = std::is_same_v<Step, FloatWords> ? write_floats<kWritten, true>
-                                                        : writer_for<kWritten>(args.out);
   for (const Region& region : args.regions) {
-    GemmPanel<Step, Vectors> panel{args, region, write, channel, end, prefetcher, {args, region}};
-    for_each_run<kRows>(region.rows * region.columns, panel);
+    Panel panel{args, region, writer, channel, end, prefetcher, {args, region}};
+    for_each_run<Panel::kRows>(region.rows * region.columns, panel);
   }
 }
 
 template <class Step, int Vectors = kBlockVectors - 1>
-HWY_INLINE void gemm_last_block(const GemmArgs& args, int64_t channel) {
+HWY_INLINE void gemm_last_block(const GemmArgs& args, const Writer& writer, int64_t channel) {
   if constexpr (Vectors > 0) {
     if (args.out.channels - channel > (Vectors - 1) * kLanes)
-      return gemm_panel<Step, Vectors>(args, channel, args.out.channels);
-    gemm_last_block<Step, Vectors - 1>(args, channel);
+      return gemm_panel<Step, Vectors>(args, writer, channel, args.out.channels);
+    gemm_last_block<Step, Vectors - 1>(args, writer, channel);
   }
 }
 
 template <class Step>
 void gemm_with(const GemmArgs& args) {
+  const Writer writer(args.out, Order::Plain);
   constexpr int64_t kPanelBytes = 16 << 10;
   const int64_t panel = std::max<int64_t>(kPanelBytes / (args.words * kBlock * 4), 1) * kBlock;
   const int64_t whole = round_up(args.out.channels, kLanes) / kBlock * kBlock;
   for (int64_t channel = 0; channel < whole; channel += panel)
-    gemm_panel<Step, kBlockVectors>(args, channel, std::min(channel + panel, whole));
-  gemm_last_block<Step>(args, whole);
+    gemm_panel<Step, kBlockVectors>(args, writer, channel, std::min(channel + panel, whole));
+  gemm_last_block<Step>(args, writer, whole);
 }
 
 inline void gemm(const GemmArgs& args) {

@@ -1,6 +1,8 @@
 // The kernels that gather or move pixels: pooling, bilinear resizing and transposition.
 #pragma once
 
+#include <utility>
+
 #include "runtime/kernels/simd/elementwise.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -20,27 +22,54 @@ inline void max_pool(const Patch<uint8_t>& patch, uint8_t* out) {
   }
 }
 
-struct SumFormula {
-  const Patch<uint8_t>& patch;
-  I32 start;
-  F32 multiplier;
+/// The sums of one vector of bytes over many pixels, in `depthwise_slot` order. They are taken in
+/// 16 bits for as long as those hold them.
+class ByteSums {
+ public:
+  static constexpr int64_t kMostAtOnce = UINT16_MAX / 255;
 
-  HWY_INLINE F32 operator()(int64_t at, int64_t left) const {
-    I32 sum = start;
-    for (int64_t y = 0; y < patch.rows; ++y) {
-      const uint8_t* pixel = patch.first + y * patch.row_step + at;
-      for (int64_t x = 0; x < patch.columns; ++x, pixel += patch.column_step) {
-        sum = hn::Add(sum, load_widened(pixel, left));
-      }
+  HWY_INLINE explicit ByteSums(I32 start) : totals_{start, start, start, start} {}
+
+  HWY_INLINE void add(const uint8_t* pixel, int64_t pixels, int64_t step, int64_t channels) {
+    I16 halves[2] = {hn::Zero(kI16), hn::Zero(kI16)};
+    for (int64_t i = 0; i < pixels; ++i) {
+      const U8 bytes = load_some(kU8, pixel + i * step, channels);
+      halves[0] = hn::Add(halves[0], hn::BitCast(kI16, hn::InterleaveLower(kU8, bytes, hn::Zero(kU8))));
+      halves[1] = hn::Add(halves[1], hn::BitCast(kI16, hn::InterleaveUpper(kU8, bytes, hn::Zero(kU8))));
     }
-    return hn::Mul(hn::ConvertTo(kF32, sum), multiplier);
+    QATC_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const I16 wide = i % 2 == 0 ? hn::InterleaveLower(kI16, halves[i / 2], hn::Zero(kI16))
+                                  : hn::InterleaveUpper(kI16, halves[i / 2], hn::Zero(kI16));
+      totals_[i] = hn::Add(totals_[i], hn::BitCast(kI32, wide));
+    }
   }
+
+  HWY_INLINE Floats times(F32 multiplier) const {
+    Floats x;
+    QATC_UNROLL
+    for (int i = 0; i < 4; ++i) x.part[i] = hn::Mul(hn::ConvertTo(kF32, totals_[i]), multiplier);
+    return x;
+  }
+
+ private:
+  I32 totals_[4];
 };
 
 inline void sum_pool(const Patch<uint8_t>& patch, const Rescale& rescale, uint8_t* out) {
-  const auto start = static_cast<int32_t>(-rescale.zero_point * patch.rows * patch.columns);
-  const SumFormula formula{patch, hn::Set(kI32, start), hn::Set(kF32, rescale.multiplier)};
-  narrow_all(Narrower(rescale.stage), formula, patch.channels, out);
+  auto [first, rows, columns, row_step, column_step, channels] = patch;
+  const I32 start = hn::Set(kI32, static_cast<int32_t>(-rescale.zero_point * rows * columns));
+  const Narrower narrow(rescale.stage);
+  if (row_step == columns * column_step) columns *= std::exchange(rows, 1);
+  for (int64_t c = 0; c < channels; c += kBytes) {
+    ByteSums sums(start);
+    for (int64_t y = 0; y < rows; ++y) {
+      for (int64_t x = 0; x < columns; x += ByteSums::kMostAtOnce) {
+        sums.add(first + y * row_step + x * column_step + c, std::min(columns - x, ByteSums::kMostAtOnce), column_step, channels - c);
+      }
+    }
+    store_some(narrow.within_lanes(sums.times(hn::Set(kF32, rescale.multiplier))), kU8, out + c, channels - c);
+  }
 }
 
 /// Blend::operator() on vectors.

@@ -32,14 +32,12 @@ struct PixelBytes {
   }
 };
 
-/// The four vectors of residuals that belong to one vector of bytes, centred and scaled.
+/// One of the four vectors of residuals that belong to one vector of bytes, centred.
 template <int Vectors>
-HWY_INLINE F32 scaled_residual(const uint8_t* const (&from)[4 / Vectors], int part, int64_t count,
-                               const Addition& sum) {
+HWY_INLINE F32 centred_residual(const uint8_t* const (&from)[4 / Vectors], int part, int64_t count,
+                                I32 zero_point) {
   const int64_t at = part % Vectors * kLanes;
-  const F32 x =
-      load_centred(from[part / Vectors] + at, count - at, hn::Set(kI32, sum.zero_point_b));
-  return hn::Mul(x, hn::Set(kF32, sum.multiplier_b));
+  return load_centred(from[part / Vectors] + at, count - at, zero_point);
 }
 
 HWY_INLINE Floats scaled(U8 bytes, int32_t zero_point, float multiplier) {
@@ -55,131 +53,166 @@ HWY_INLINE U8 apply_post_ops(const Epilogue& epilogue, U8 bytes,
                              const uint8_t* const (&residuals)[4 / Vectors], int64_t count) {
   for (const PostOp& op : epilogue.post_ops) {
     if (const auto* table = std::get_if<Table>(&op)) {
-      bytes = ByteTable(table->data())(bytes);
+      bytes = look_up_vector(table->data(), bytes);
     } else if (const auto* rescale = std::get_if<Rescale>(&op)) {
       bytes = Narrower(rescale->stage)(scaled(bytes, rescale->zero_point, rescale->multiplier));
     } else if (const auto* sum = std::get_if<Addition>(&op)) {
       Floats x = scaled(bytes, sum->zero_point_a, sum->multiplier_a);
       QATC_UNROLL
-      for (int i = 0; i < 4; ++i)
-        x.part[i] = hn::Add(x.part[i], scaled_residual<Vectors>(residuals, i, count, *sum));
+      for (int i = 0; i < 4; ++i) {
+        const F32 other = centred_residual<Vectors>(residuals, i, count, hn::Set(kI32, sum->zero_point_b));
+        x.part[i] = hn::Add(x.part[i], hn::Mul(other, hn::Set(kF32, sum->multiplier_b)));
+      }
       bytes = Narrower(sum->stage)(x);
     }
   }
   return bytes;
 }
 
-/// The lists of post-ops that have a loop of their own. They need sums that still fit int32 when
-/// they are scaled; `Any` does not.
-enum class Shortcut : uint8_t { Nothing, OneTable, OneAddition, Any };
+/// The epilogues that have code of their own. The first three need sums that still fit int32 when
+/// they are scaled.
+enum class Shortcut : uint8_t { Nothing, OneTable, OneAddition, AnyPostOps, Float };
 
 inline Shortcut shortcut_for(const Destination& out, Order order) {
+  if (out.epilogue->kind == Epilogue::Kind::Float) return Shortcut::Float;
   const std::vector<PostOp>& ops = out.epilogue->post_ops;
-  if (!out.shrinks || ops.size() > 1) return Shortcut::Any;
+  if (!out.shrinks || ops.size() > 1) return Shortcut::AnyPostOps;
   if (ops.empty()) return Shortcut::Nothing;
-  if (std::holds_alternative<Table>(ops[0])) return Shortcut::OneTable;
+  if (std::holds_alternative<Table>(ops[0]) && has_fastest_look_up()) return Shortcut::OneTable;
   const auto* sum = std::get_if<Addition>(ops.data());
   const bool fits = sum && std::abs(sum->multiplier_a) + std::abs(sum->multiplier_b) < 0x1p20F;
-  return fits && order == Order::Plain ? Shortcut::OneAddition : Shortcut::Any;
+  return fits && order == Order::Plain ? Shortcut::OneAddition : Shortcut::AnyPostOps;
 }
 
-/// Writes the block at `channel` of `count` pixels. `sums` is [pixel][Vectors], and has room for a
-/// whole number of vectors of bytes.
-using Writer = void (*)(const Destination& out, const I32* sums, const int64_t* pixels,
-                        int64_t count, int64_t channel);
+/// A Destination with its constants in vectors. A kernel writes through a copy on its own stack,
+/// which no store of bytes can be thought to change, so that they stay in registers.
+class Writer {
+ public:
+  HWY_NOINLINE Writer(const Destination& out, Order order)
+      : out_(out), shortcut_(shortcut_for(out, order)), narrow_(out.epilogue->stage) {
+    const auto& [kind, stage, interval, post_ops] = *out.epilogue;
+    if (shortcut_ == Shortcut::OneTable) table_ = std::get_if<Table>(post_ops.data())->data();
+    if (shortcut_ != Shortcut::OneAddition) return;
+    const Addition& sum = *std::get_if<Addition>(post_ops.data());
+    narrow_ = Narrower(sum.stage);
+    floor_ = hn::Set(kF32, static_cast<float>(stage.low - stage.zero_point));
+    ceiling_ = hn::Set(kF32, static_cast<float>(stage.high - stage.zero_point));
+    multiplier_a_ = hn::Set(kF32, sum.multiplier_a);
+    multiplier_b_ = hn::Set(kF32, sum.multiplier_b);
+    zero_point_b_ = hn::Set(kI32, sum.zero_point_b);
+  }
 
-template <int Vectors, Order Channels, Shortcut Ops>
-HWY_NOINLINE void write_bytes(const Destination& destination, const I32* sums,
-                              const int64_t* pixels, int64_t count, int64_t channel) {
-  constexpr int kPixels = 4 / Vectors;
-  // Copies, which no store of bytes can be thought to change.
-  const Destination out = destination;
-  const Epilogue& epilogue = *out.epilogue;
-  const OutputStage stage = epilogue.stage;
-  Addition sum;
-  if constexpr (Ops == Shortcut::OneAddition)
-    sum = *std::get_if<Addition>(epilogue.post_ops.data());
-  const Narrower narrow(Ops == Shortcut::OneAddition ? sum.stage : stage);
-  const ByteTable table(
-      Ops == Shortcut::OneTable ? std::get_if<Table>(epilogue.post_ops.data())->data() : nullptr);
-  const F32 floor = hn::Set(kF32, static_cast<float>(stage.low - stage.zero_point));
-  const F32 ceiling = hn::Set(kF32, static_cast<float>(stage.high - stage.zero_point));
-  const int64_t channels = out.channels - channel;
-  F32 multipliers[Vectors];
-  QATC_UNROLL
-  for (int v = 0; v < Vectors; ++v)
-    multipliers[v] = hn::LoadU(kF32, out.multipliers + channel + v * kLanes);
+  Shortcut shortcut() const { return shortcut_; }
 
-  // The last vector is filled up with its last pixel, which is then written more than once.
-  for (int64_t first = 0; first < count; first += kPixels) {
+  /// The multipliers for `write_vector`.
+  template <int Vectors, Order Channels = Order::Plain>
+  HWY_INLINE Floats multipliers(int64_t channel) const {
+    constexpr int kDistinct = Channels == Order::Plain ? Vectors : 4;
+    Floats all;
+    QATC_UNROLL
+    for (int i = 0; i < 4; ++i)
+      all.part[i] = hn::LoadU(kF32, out_.multipliers + channel + i % kDistinct * kLanes);
+    return all;
+  }
+
+  /// Writes one vector of bytes: the channels from `channel` on of one, two or four pixels.
+  template <int Vectors, Order Channels, Shortcut Ops>
+  HWY_INLINE void write_vector(const I32 (&sums)[4], const Floats& multipliers,
+                               const int64_t* pixels, int64_t channel) const {
+    constexpr int kPixels = 4 / Vectors;
+    const int64_t channels = out_.channels - channel;
     uint8_t* to[kPixels];
     const uint8_t* residuals[kPixels] = {};
-    Floats x;
     QATC_UNROLL
     for (int p = 0; p < kPixels; ++p) {
-      const int64_t index = p == 0 ? first : std::min(first + p, count - 1);
-      to[p] = as<uint8_t>(out.data) + pixels[index] * out.stride + channel;
-      if (Ops == Shortcut::OneAddition || (Ops == Shortcut::Any && out.residual))
-        residuals[p] = out.residual + pixels[index] * out.residual_stride + channel;
-      QATC_UNROLL
-      for (int v = 0; v < Vectors; ++v)
-        x.part[p * Vectors + v] =
-            hn::Mul(hn::ConvertTo(kF32, sums[index * Vectors + v]), multipliers[v]);
+      to[p] = as<uint8_t>(out_.data) + pixels[p] * out_.stride + channel;
+      if (Ops == Shortcut::OneAddition || (Ops == Shortcut::AnyPostOps && out_.residual))
+        residuals[p] = out_.residual + pixels[p] * out_.residual_stride + channel;
     }
-    if constexpr (Ops == Shortcut::OneAddition) {
-      // Equation (8), with the layer's own result rounded as if it had been stored.
-      QATC_UNROLL
-      for (int i = 0; i < 4; ++i) {
-        const F32 own = hn::Round(hn::Min(hn::Max(x.part[i], floor), ceiling));
-        x.part[i] = hn::Add(hn::Mul(own, hn::Set(kF32, sum.multiplier_a)),
-                            scaled_residual<Vectors>(residuals, i, channels, sum));
+    Floats x;
+    QATC_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      x.part[i] = hn::Mul(hn::ConvertTo(kF32, sums[i]), multipliers.part[i]);
+      if constexpr (Ops == Shortcut::OneAddition) {
+        // Equation (8), with the layer's own result rounded as if it had been stored.
+        const F32 own = hn::Round(hn::Min(hn::Max(x.part[i], floor_), ceiling_));
+        const F32 other = centred_residual<Vectors>(residuals, i, channels, zero_point_b_);
+        x.part[i] = hn::Add(hn::Mul(own, multiplier_a_), hn::Mul(other, multiplier_b_));
       }
     }
-    U8 bytes = Ops == Shortcut::Any ? narrow.within_lanes(x) : narrow.small_within_lanes(x);
+    U8 bytes = Ops == Shortcut::AnyPostOps ? narrow_.within_lanes(x) : narrow_.small_within_lanes(x);
     if constexpr (Channels == Order::Plain) bytes = Narrower::in_order(bytes);
-    if constexpr (Ops == Shortcut::OneTable) bytes = table(bytes);
-    if constexpr (Ops == Shortcut::Any)
-      bytes = apply_post_ops<Vectors>(epilogue, bytes, residuals, channels);
+    if constexpr (Ops == Shortcut::OneTable) bytes = fastest_look_up(table_, bytes);
+    if constexpr (Ops == Shortcut::AnyPostOps)
+      bytes = apply_post_ops<Vectors>(*out_.epilogue, bytes, residuals, channels);
     PixelBytes<Vectors>::store(bytes, to, channels);
   }
-}
 
-/// `OfFloats` says that the sums are the bits of floats already.
-template <int Vectors, bool OfFloats>
-HWY_NOINLINE void write_floats(const Destination& destination, const I32* sums,
-                               const int64_t* pixels, int64_t count, int64_t channel) {
-  const Destination out = destination;
-  const Interval interval = out.epilogue->interval;
-  for (int64_t p = 0; p < count; ++p, sums += Vectors) {
-    QATC_UNROLL
-    for (int v = 0; v < Vectors; ++v) {
-      const int64_t c = channel + v * kLanes;
-      const F32 x =
-          OfFloats ? hn::BitCast(kF32, sums[v])
-                   : hn::Mul(hn::ConvertTo(kF32, sums[v]), hn::LoadU(kF32, out.multipliers + c));
-      if (c < out.channels)
-        store_some(clamp(x, interval), kF32, as<float>(out.data) + pixels[p] * out.stride + c,
-                   out.channels - c);
+  /// Writes the block at `channel` of `count` pixels, from memory. `sums` is [pixel][Vectors].
+  template <int Vectors, bool OfFloats = false>
+  HWY_INLINE void write(const I32* sums, const int64_t* pixels, int64_t count, int64_t channel) const {
+    using enum Shortcut;
+    if (OfFloats || shortcut_ == Float) return write_floats<Vectors, OfFloats>(sums, pixels, count, channel);
+    if (shortcut_ == Nothing) return write_bytes<Vectors, Nothing>(sums, pixels, count, channel);
+    if (shortcut_ == OneTable) return write_bytes<Vectors, OneTable>(sums, pixels, count, channel);
+    if (shortcut_ == OneAddition) return write_bytes<Vectors, OneAddition>(sums, pixels, count, channel);
+    write_bytes<Vectors, AnyPostOps>(sums, pixels, count, channel);
+  }
+
+  /// Asks for the residual of a pixel, which is often no longer in the second-level cache.
+  HWY_INLINE void prefetch_residual(int64_t pixel, int64_t channel) const {
+    __builtin_prefetch(out_.residual + pixel * out_.residual_stride + channel);
+  }
+
+ private:
+  template <int Vectors, Shortcut Ops>
+  HWY_NOINLINE void write_bytes(const I32* sums, const int64_t* pixels, int64_t count,
+                                int64_t channel) const {
+    constexpr int kPixels = 4 / Vectors;
+    const Writer writer = *this;
+    const Floats scales = multipliers<Vectors>(channel);
+    for (int64_t first = 0; first < count; first += kPixels) {
+      I32 four[4];
+      int64_t places[kPixels];
+      QATC_UNROLL
+      for (int p = 0; p < kPixels; ++p) {
+        // The last vector is filled up with its last pixel, which is then written more than once.
+        const int64_t index = p == 0 ? first : std::min(first + p, count - 1);
+        places[p] = pixels[index];
+        QATC_UNROLL
+        for (int v = 0; v < Vectors; ++v) four[p * Vectors + v] = sums[index * Vectors + v];
+      }
+      writer.write_vector<Vectors, Order::Plain, Ops>(four, scales, places, channel);
     }
   }
-}
 
-template <int Vectors, Order Channels = Order::Plain>
-Writer writer_for(const Destination& out) {
-  if constexpr (Channels == Order::Plain) {
-    if (out.epilogue->kind == Epilogue::Kind::Float) return write_floats<Vectors, false>;
-    if (shortcut_for(out, Channels) == Shortcut::OneAddition)
-      return write_bytes<Vectors, Channels, Shortcut::OneAddition>;
+  /// `OfFloats` says that the sums are the bits of floats already.
+  template <int Vectors, bool OfFloats>
+  HWY_NOINLINE void write_floats(const I32* sums, const int64_t* pixels, int64_t count,
+                                 int64_t channel) const {
+    const Destination out = out_;
+    const Interval interval = out.epilogue->interval;
+    for (int64_t p = 0; p < count; ++p, sums += Vectors) {
+      QATC_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        const int64_t c = channel + v * kLanes;
+        const F32 x =
+            OfFloats ? hn::BitCast(kF32, sums[v])
+                     : hn::Mul(hn::ConvertTo(kF32, sums[v]), hn::LoadU(kF32, out.multipliers + c));
+        if (c < out.channels)
+          store_some(clamp(x, interval), kF32, as<float>(out.data) + pixels[p] * out.stride + c,
+                     out.channels - c);
+      }
+    }
   }
-  switch (shortcut_for(out, Channels)) {
-    case Shortcut::Nothing:
-      return write_bytes<Vectors, Channels, Shortcut::Nothing>;
-    case Shortcut::OneTable:
-      return write_bytes<Vectors, Channels, Shortcut::OneTable>;
-    default:
-      return write_bytes<Vectors, Channels, Shortcut::Any>;
-  }
-}
+
+  Destination out_;
+  Shortcut shortcut_;
+  const uint8_t* table_ = nullptr;
+  Narrower narrow_;
+  F32 floor_{}, ceiling_{}, multiplier_a_{}, multiplier_b_{};
+  I32 zero_point_b_{};
+};
 
 /// A Writer takes a block of three vectors as one of four.
 constexpr int written_vectors(int vectors) { return vectors == 3 ? 4 : vectors; }
