@@ -17,7 +17,7 @@ Product product_for(std::span<const int8_t> packed, const Kernels& kernels) {
 
 double cost_of_reading(double bytes, const Kernels& kernels) {
   constexpr double kByteFromMemory = 0.75;  // For each lane, at the speed without a dot product.
-  return bytes * (TUNE("MEM", 100) / 100.0) * kByteFromMemory * static_cast<double>(kernels.lanes) *
+  return bytes * kByteFromMemory * static_cast<double>(kernels.lanes) *
          (kernels.has_dot_product ? 2 : 1);
 }
 

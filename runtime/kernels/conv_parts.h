@@ -3,7 +3,6 @@
 
 #include "runtime/kernels/conv.h"
 
-#define TUNE(name, value) (getenv(name) ? atoll(getenv(name)) : int64_t(value))
 namespace qatc::runtime {
 
 template <class Packed>
@@ -38,6 +37,7 @@ class ChannelTerms {
   /// For `channels` of the task's output, from `pixel` on. The first of them is in `slot`.
   Destination destination(const Task& task, int64_t pixel, Range channels, int64_t slot) const;
 
+  /// Gives a channel a second slot.
   void repeat(int64_t from_slot, int64_t to_slot) {
     bias_[to_slot] = bias_[from_slot];
     multipliers_[to_slot] = multipliers_[from_slot];

@@ -75,14 +75,14 @@ class DepthwiseConv final : public PackedConv {
 };
 
 /// Interleaving a word costs about twice what multiplying it does.
-double cost(const ConvLayer& layer, const Image& out, const Kernels& /*kernels*/) {
+double depthwise_cost(const ConvLayer& layer, const Image& out, const Kernels& /*kernels*/) {
   return static_cast<double>(out.size() * 3 * round_up(layer.window.taps(), 4));
 }
 
 }  // namespace
 
 const ConvAlgorithm kDepthwiseConv = {
-    "depthwise", [](const ConvLayer& layer, const Kernels&) { return is_depthwise(layer); }, cost,
-    pack_as<DepthwiseConv>};
+    "depthwise", [](const ConvLayer& layer, const Kernels&) { return is_depthwise(layer); },
+    depthwise_cost, pack_as<DepthwiseConv>};
 
 }  // namespace qatc::runtime

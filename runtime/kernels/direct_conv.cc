@@ -135,14 +135,12 @@ class DirectConv final : public PackedConv {
 
     // A band's input and output stay in the second-level cache while the weights pass by. Threads
     // share whichever of the input and the weights is smaller.
-    const int64_t band_bytes = weight_bytes() <= TUNE("SMALLW", 16) << 10
-                                   ? TUNE("SMALLB", 192) << 10
-                                   : TUNE("BAND", 192) << 10;
+    constexpr int64_t kBandBytes = 192 << 10;
     constexpr int64_t kLeastPixels = 48;
     const int64_t row_cost =
         window.stride[0] * band.row_bytes() + out.row() * layer_.epilogue.element_size();
-    const int64_t band_rows = std::max(band_bytes / row_cost, ceil_div(kLeastPixels, out.width));
-    const bool by_channel = weight_bytes() > in.size() * TUNE("BYC", 1) && layer_.groups == 1;
+    const int64_t band_rows = std::max(kBandBytes / row_cost, ceil_div(kLeastPixels, out.width));
+    const bool by_channel = weight_bytes() > in.size() && layer_.groups == 1;
     const Split channels(layer_.group_outputs(), by_channel ? threads : 1, kCacheLine);
     const int64_t repeats = out.batch * channels.parts();
     const Split rows(out.height, balance(ceil_div(out.height, band_rows), repeats, threads));
@@ -282,7 +280,8 @@ class DirectConv final : public PackedConv {
       }
       share *= static_cast<double>(taps) / static_cast<double>(stretches->back().outputs.end);
     }
-    if (share > TUNE("SKIP", 96) / 100.0 * static_cast<double>(window.taps())) return false;
+    constexpr double kMostShare = 0.96;  // The narrow areas at the edges fill their tiles badly.
+    if (share > kMostShare * static_cast<double>(window.taps())) return false;
 
     const std::vector<Word> words = words_of(layer_);
     const int64_t pixel_bytes = layout.band.pixel_bytes();
@@ -379,7 +378,7 @@ class DirectConv final : public PackedConv {
   Product product_ = Product::Floats;
 };
 
-double cost(const ConvLayer& layer, const Image& out, const Kernels& kernels) {
+double direct_cost(const ConvLayer& layer, const Image& out, const Kernels& kernels) {
   const auto weights = static_cast<double>(
       layer.groups * round_up(layer.group_outputs(), kernels.lanes) * round_up(layer.depth(), 4));
   return weights * std::max(static_cast<double>(out.pixels()), cost_of_reading(1, kernels));
@@ -388,7 +387,8 @@ double cost(const ConvLayer& layer, const Image& out, const Kernels& kernels) {
 }  // namespace
 
 const ConvAlgorithm kDirectConv = {
-    "direct", [](const ConvLayer&, const Kernels&) { return true; }, cost, pack_as<DirectConv>,
+    "direct", [](const ConvLayer&, const Kernels&) { return true; }, direct_cost,
+    pack_as<DirectConv>,
     [](const PackedConv& packed) { return static_cast<const DirectConv&>(packed).unpack(); }};
 
 }  // namespace qatc::runtime

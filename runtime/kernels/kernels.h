@@ -18,13 +18,9 @@ enum class Product : uint8_t {
   PairSafeBytes,  ///< Four uint8 times four int8; each pair of products fits int16.
   AnyBytes,
   Shorts,        ///< Two int16 times two int16.
-  PairedShorts,  ///< The same, with some multiplications traded for additions.
+  PairedShorts,  ///< The same, with one multiplication in four traded for two additions.
   Floats,
 };
-
-/// In each whole group of PairedShorts, the first few words are paired with those half a group on.
-constexpr int kPairedGroup = 16;
-constexpr int kPairsInGroup = 5;
 
 /// Words of a window that are neighbours, in the input and among the weights.
 struct Segment {
@@ -74,16 +70,6 @@ struct Tile {
 /// The words of a Winograd product: two input channels each, padded with zero weights.
 constexpr int64_t winograd_words(int64_t channels) { return round_up(channels, 8) / 2; }
 
-/// The vectors of output channels in a block of Winograd's weights.
-constexpr int kWinogradVectors = 2;
-
-/// What Winograd's input transform subtracts from each input, for the bias to undo. It halves the
-/// largest coefficient's reach, so that adding a weight to it cannot leave int16.
-constexpr int32_t kWinogradOffset = 128;
-
-/// Room for one for each coefficient, in whole vectors.
-constexpr int64_t kCorrectionsOfTile = 48;
-
 /// F(m, 3) over a run of tiles, with n = (m + 2)^2 coefficients each, column by column.
 struct WinogradArgs {
   int32_t m;        ///< 2 or 4.
@@ -96,12 +82,11 @@ struct WinogradArgs {
   int64_t out_height, out_width;
   /// [block][n][1 + word][channel]. For PairedShorts, the first word is the weights' correction.
   const std::byte* weights;
-  // Scratch. Each has a plane for each of the n coefficients, but the corrections.
-  std::byte* coefficients;  ///< A plane is [vector of inputs][tile].
+  /// Scratch: [n][`plane_bytes`], a plane being [vector of inputs][tile].
+  std::byte* coefficients;
   int64_t plane_bytes;
-  std::byte* products;  ///< A plane is [tile][block].
-  int64_t product_plane_bytes;
-  int32_t* corrections;  ///< For PairedShorts: [tile][kCorrectionsOfTile].
+  int32_t* corrections;  ///< Scratch, for PairedShorts: [tile][n].
+  int32_t* products;     ///< Scratch: [tile][n][block].
   Destination out;
 };
 
@@ -136,7 +121,8 @@ struct SlidingDepthwiseArgs {
 };
 
 /// The channels that sliding_depthwise takes in whole blocks. If no more than half a block is left,
-/// its weights and terms stand twice in the last block, for two rows. Halves need two 128-bit lanes.
+/// its weights and terms stand twice in the last block, for two rows. Halves need two 128-bit
+/// lanes.
 constexpr int64_t sliding_whole_channels(int64_t channels, int64_t lanes) {
   return round_up(channels - (lanes > 4 ? 2 * lanes : 0), 4 * lanes);
 }

@@ -112,13 +112,13 @@ class SlidingDepthwiseConv final : public PackedConv {
   ChannelTerms terms_;
 };
 
-bool can_run(const ConvLayer& layer, const Kernels& kernels) {
+bool can_slide(const ConvLayer& layer, const Kernels& kernels) {
   // Its pairs of weights are not those that the compiler made safe, so it needs the dot product.
   return is_depthwise(layer) && kernels.has_dot_product &&
          layer.epilogue.kind == Epilogue::Kind::Quantized;
 }
 
-double cost(const ConvLayer& layer, const Image& out, const Kernels& /*kernels*/) {
+double sliding_cost(const ConvLayer& layer, const Image& out, const Kernels& /*kernels*/) {
   const Window& window = layer.window;
   const int64_t interleaved = window.stride[1] * 2 / rows_at_once(window);
   return static_cast<double>(out.size() * 4 * quads(window) * (window.kernel[1] + interleaved));
@@ -126,7 +126,7 @@ double cost(const ConvLayer& layer, const Image& out, const Kernels& /*kernels*/
 
 }  // namespace
 
-const ConvAlgorithm kSlidingDepthwiseConv = {"depthwise_sliding", can_run, cost,
+const ConvAlgorithm kSlidingDepthwiseConv = {"depthwise_sliding", can_slide, sliding_cost,
                                              pack_as<SlidingDepthwiseConv>};
 
 }  // namespace qatc::runtime

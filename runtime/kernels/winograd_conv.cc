@@ -20,6 +20,10 @@ inline void combine(const int16_t (&g)[3], const int16_t* __restrict a, int64_t 
   }
 }
 
+/// The largest |coefficient| of a tile of uint8, with any signs.
+template <int M>
+constexpr int kLargestInput = (M == 4 ? 68 : 4) * 255;
+
 template <int M>
 class WinogradConv final : public PackedConv {
  public:
@@ -29,9 +33,9 @@ class WinogradConv final : public PackedConv {
         words_(winograd_words(layer.group_inputs())),
         weights_(pool.take(offset_of(round_up(layer.outputs(), kernels.lanes)))),
         padding_(layer.group_inputs(), layer.input_zero_point),
-        terms_(layer, kWinogradOffset, layer.outputs(), kernels, [](int64_t c) { return c; }),
+        terms_(layer, 0, layer.outputs(), kernels, [](int64_t c) { return c; }),
         product_(kernels.has_spare_adders ? Product::PairedShorts : Product::Shorts) {
-    for (int64_t first = 0; first < layer.outputs(); first += block_width(first))
+    for (int64_t first = 0; first < layer.outputs(); first += kernels.block)
       pack_block(layer, first);
   }
 
@@ -50,19 +54,16 @@ class WinogradConv final : public PackedConv {
     constexpr int64_t kRunBytes = 192 << 10;
     const int64_t count = std::ssize(tiles);
     const int64_t vectors = ceil_div(words_, kernels_.lanes);
-    const int64_t longest =
-        TUNE("RUN", std::clamp<int64_t>(kRunBytes / (kCoefficients * words_ * 4), 32, 48));
+    const int64_t longest = std::clamp<int64_t>(kRunBytes / (kCoefficients * words_ * 4), 30, 36);
     const bool by_channel = count <= longest * (threads - 1) && out.channels > count;
     const Split channels(out.channels, by_channel ? threads : 1, kCacheLine);
     const Split runs(count, balance(ceil_div(count, longest), channels.parts(), threads));
     // An odd number of cache lines apart, the planes do not compete for the sets of the cache.
-    const auto plane_of = [&](int64_t words) {
-      return (ceil_div(runs.largest() * words * 4, kCacheLine) | 1) * kCacheLine;
-    };
-    const int64_t plane_bytes = plane_of(vectors * kernels_.lanes);
-    const int64_t product_plane_bytes = plane_of(block_width(0));
-    const int64_t product_bytes = kCoefficients * product_plane_bytes;
-    const int64_t correction_bytes = runs.largest() * kCorrectionsOfTile * 4;
+    const int64_t plane_bytes =
+        (ceil_div(runs.largest() * vectors * kernels_.lanes * 4, kCacheLine) | 1) * kCacheLine;
+    const int64_t correction_bytes = round_up(runs.largest() * kCoefficients * 4, kCacheLine);
+    const int64_t product_bytes =
+        runs.largest() * kCoefficients * kernels_.block_width(0, out.channels) * 4;
 
     const auto run = [=, this, tiles = std::move(tiles)](const Task& task) {
       const Range range = runs[task.index % runs.parts()];
@@ -83,8 +84,8 @@ class WinogradConv final : public PackedConv {
                          .weights = weights_.get() + offset_of(slice.begin),
                          .coefficients = task.scratch + product_bytes + correction_bytes,
                          .plane_bytes = plane_bytes,
-.products = task.scratch, .product_plane_bytes = product_plane_bytes,
                          .corrections = as<int32_t>(task.scratch + product_bytes),
+                         .products = as<int32_t>(task.scratch),
                          .out = terms_.destination(task, 0, slice, slice.begin)});
     };
     return {sformat("winograd{}{}", M, product_ == Product::PairedShorts ? "_paired" : ""),
@@ -97,14 +98,10 @@ class WinogradConv final : public PackedConv {
  private:
   static constexpr int64_t kCoefficients = int64_t{M + 2} * (M + 2);
 
-  int64_t block_width(int64_t first) const {
-    return std::min(kWinogradVectors * kernels_.lanes, round_up(layer_.outputs() - first, kernels_.lanes));
-  }
-
   int64_t offset_of(int64_t channel) const { return channel * kCoefficients * (1 + words_) * 4; }
 
   void pack_block(const ConvLayer& layer, int64_t first) {
-    const int64_t width = block_width(first);
+    const int64_t width = kernels_.block_width(first, layer.outputs());
     const int64_t plane = 2 * words_ * width;
     const std::vector<int16_t> taps = gather_taps(layer, first, width);
     std::vector<int16_t> columns(3 * plane);
@@ -115,7 +112,7 @@ class WinogradConv final : public PackedConv {
       }
       for (const auto& vertical : kWeightTransform<M>) {
         combine(vertical, columns.data(), plane, plane, to + 2 * width);
-        if (product_ == Product::PairedShorts) write_correction(to, width);
+        if (product_ == Product::PairedShorts && !pair_up(to, width)) product_ = Product::Shorts;
         to += 2 * width + plane;
       }
     }
@@ -141,19 +138,25 @@ class WinogradConv final : public PackedConv {
     return taps;
   }
 
-  /// Writes the correction of PairedShorts ahead of one coefficient's words.
-  void write_correction(int16_t* packed, int64_t width) const {
+  /// Writes the correction of PairedShorts ahead of one coefficient's words. Says whether each
+  /// paired weight can be added to any input within int16.
+  bool pair_up(int16_t* packed, int64_t width) const {
     std::vector<uint32_t> halves(2 * width);
-    for (int64_t word = 0; word < layer_.group_inputs() / (2 * kPairedGroup) * kPairedGroup; ++word) {
-      if (word % kPairedGroup >= kPairsInGroup) continue;
+    int16_t largest = 0;
+    for (int64_t word = 0; word < words_; word += 4) {
       const int16_t* first = packed + (1 + word) * 2 * width;
-      const int16_t* second = first + kPairedGroup * width;
-      for (int64_t i = 0; i < 2 * width; ++i) halves[i] -= static_cast<uint32_t>(first[i] * second[i]);
+      const int16_t* last = first + 6 * width;
+      for (int64_t i = 0; i < 2 * width; ++i) {
+        halves[i] -= static_cast<uint32_t>(first[i] * last[i]);
+        largest = std::max<int16_t>(
+            largest, static_cast<int16_t>(std::max(std::abs(first[i]), std::abs(last[i]))));
+      }
     }
     for (int64_t c = 0; c < width; ++c) {
       const uint32_t correction = halves[2 * c] + halves[2 * c + 1];
       std::memcpy(packed + 2 * c, &correction, sizeof correction);
     }
+    return largest + kLargestInput<M> <= INT16_MAX;
   }
 
   ConvLayer layer_;
@@ -165,37 +168,40 @@ class WinogradConv final : public PackedConv {
   Product product_;
 };
 
-/// A bound on |sum of (input - kWinogradOffset) * weight| for any uint8 input.
+/// The largest |sum of input * weight| that any uint8 input can give.
 int64_t largest_raw_sum(const ConvLayer& layer) {
   const auto weights = layer.weight.values<int8_t>();
-  int32_t largest = 0;
+  int64_t largest = 0;
   for (int64_t c = 0; c < layer.outputs(); ++c) {
+    int32_t sum = 0;
     int32_t magnitude = 0;
-    for (const int8_t weight : weights.subspan(c * layer.depth(), layer.depth()))
+    for (const int8_t weight : weights.subspan(c * layer.depth(), layer.depth())) {
+      sum += weight;
       magnitude += std::abs(weight);
-    largest = std::max(largest, magnitude);
+    }
+    largest = std::max(largest, (int64_t{magnitude} + std::abs(sum)) / 2);
   }
-  return int64_t{kWinogradOffset} * largest;
+  return 255 * largest;
 }
 
 template <int M>
-bool can_run(const ConvLayer& layer, const Kernels& kernels) {
+bool fits_winograd(const ConvLayer& layer, const Kernels& kernels) {
   // The transforms scale a sum by this power of two times an odd number, and int32 keeps the rest.
   constexpr int64_t kLimit = int64_t{1} << (31 - (M == 4 ? 6 : 2));
   const Window& window = layer.window;
   return !layer.is_float() && layer.groups == 1 && window.kernel == Pair{3, 3} &&
          window.stride == Pair{1, 1} && window.dilation == Pair{1, 1} &&
          layer.group_inputs() >= 2 * kernels.lanes && layer.depth() < (1 << 23) &&
-         (layer.depth() * 128 * kWinogradOffset < kLimit || largest_raw_sum(layer) < kLimit);
+         (layer.depth() * 128 * 255 < kLimit || largest_raw_sum(layer) < kLimit);
 }
 
 template <int M>
-double cost(const ConvLayer& layer, const Image& out, const Kernels& kernels) {
+double winograd_cost(const ConvLayer& layer, const Image& out, const Kernels& kernels) {
   if (kernels.has_tiles) return HUGE_VAL;  // Tiles multiply bytes alone, and 8 times as fast.
   // For each coefficient and channel.
   const double input_transform = kernels.has_dot_product ? 8 : 4;
   const double output_transform = kernels.has_dot_product ? 10 : 5;
-  const double product = kernels.has_spare_adders ? 1.45 : (kernels.has_dot_product ? 2 : 1.25);
+  const double product = kernels.has_spare_adders ? 1.6 : (kernels.has_dot_product ? 2 : 1.25);
   const auto inputs = static_cast<double>(layer.group_inputs());
   const auto outputs = static_cast<double>(layer.outputs());
   const auto tiles =
@@ -207,7 +213,9 @@ double cost(const ConvLayer& layer, const Image& out, const Kernels& kernels) {
 
 }  // namespace
 
-const ConvAlgorithm kWinograd2Conv = {"winograd2", can_run<2>, cost<2>, pack_as<WinogradConv<2>>};
-const ConvAlgorithm kWinograd4Conv = {"winograd4", can_run<4>, cost<4>, pack_as<WinogradConv<4>>};
+const ConvAlgorithm kWinograd2Conv = {"winograd2", fits_winograd<2>, winograd_cost<2>,
+                                      pack_as<WinogradConv<2>>};
+const ConvAlgorithm kWinograd4Conv = {"winograd4", fits_winograd<4>, winograd_cost<4>,
+                                      pack_as<WinogradConv<4>>};
 
 }  // namespace qatc::runtime

@@ -28,6 +28,24 @@ TEST_CASE("running allocates nothing") {
   CHECK(before > at_start);
   CHECK(after == before);
 }
+
+TEST_CASE("plans are kept as far as their number and their bytes allow, and the latest always") {
+  using namespace qatc::runtime;
+  const std::vector small = {qatc::test::Random(1).normal({1, 16, 8, 8})};
+  const std::vector large = {qatc::test::Random(1).normal({1, 16, 64, 64})};
+  const auto plans_again = [&](const Options& options, const auto& second) {
+    const Model model(small_program(), options);
+    const std::vector outputs = model.run(small);
+    model.run(second);
+    const int64_t before = allocations;
+    model.run(small, outputs);
+    return allocations > before;
+  };
+  CHECK(!plans_again({.threads = 1}, large));
+  CHECK(plans_again({.threads = 1, .plans = 1}, large));
+  CHECK(plans_again({.threads = 1, .plan_bytes = large[0].size()}, large));
+  CHECK(!plans_again({.threads = 1, .plan_bytes = 1}, small));
+}
 #endif
 
 namespace qatc::runtime {
@@ -58,18 +76,6 @@ TEST_CASE("a batch that is too large for the cache runs in rounds, unless its sa
   mixing.back() = {Op::Cat, {}, {8, 8}, {{"axis", 0}}, mixing[8].type};
   mixing.push_back({Op::Output, {}, {9}});
   CHECK(run(Model(mixing), input).rows(6, 12) == whole);
-}
-
-TEST_CASE("a residual add runs inside its conv, with the bits that it has alone") {
-  const Tensor input = test::Random(1).normal({1, 16, 12, 12});
-  Program apart = small_program();
-  apart.back().operands.push_back(5);  // A second user keeps the conv's own result alive.
-  const auto adds = [&](const Program& program) {
-    return std::ranges::count(Model(program).layers({{input.shape()}}), "add", &Layer::kernel);
-  };
-  CHECK(adds(small_program()) == 0);
-  CHECK(adds(apart) == 1);
-  CHECK(run(Model(small_program()), input) == run(Model(apart), input));
 }
 
 TEST_CASE("callers may share a model, each with shapes of its own") {
@@ -104,6 +110,7 @@ TEST_CASE("wrong inputs and options are named") {
   CHECK_ERROR(model.run({{Tensor(DType::F32, {1, 16, 8, 8})}}, {{Tensor(DType::F32, {1})}}),
               "do not fit the results");
   CHECK_ERROR(Model(small_program(), {.isa = "mmx"}), "no instruction set 'mmx'");
+  CHECK_ERROR(Model(small_program(), {.skipped_rewrites = {"fuse"}}), "no rewrite 'fuse'");
 }
 
 TEST_CASE("without LibTorch, an op that needs it is refused at load, by name") {

@@ -151,6 +151,8 @@ def test_bench_profiles_every_layer(qatc, network, fashion):
     assert result["input_shapes"] == [[3, 1, 28, 28]] and result["threads"] == 2
     assert 0 < result["min_ms"] <= result["median_ms"]
     assert sum(layer["macs"] for layer in result["layers"]) == 3 * report["macs"]
+    assert all(layer["share_of_peak"] > 0 for layer in result["layers"] if layer["macs"])
+    assert "add" in {op for layer in result["layers"] for op in layer["fused"]}
     assert "libtorch" in qatc("bench", "model.pt", "--seconds", 0)
 
 

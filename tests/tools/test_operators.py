@@ -135,6 +135,12 @@ FAMILIES = {
             F.interpolate(x, (5, 19), mode="bicubic", align_corners=True),
             F.interpolate(x, 3, mode="area"),
         ),
+        *(
+            F.grid_sample(x, x[:, :2].permute(0, 3, 2, 1), mode, padding, align_corners)
+            for mode in ("bilinear", "nearest")
+            for padding in ("zeros", "border", "reflection")
+            for align_corners in (False, True)
+        ),
     ],
 }
 

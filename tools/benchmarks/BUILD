@@ -12,9 +12,3 @@ cc_binary(
         "//third_party:benchmark",
     ],
 )
-
-cc_binary(
-    name = "rb",
-    srcs = ["rb.cc"],
-    deps = ["//runtime"],
-)

@@ -150,7 +150,8 @@ struct GemmPanel {
 };
 
 template <class Step, int Vectors>
-HWY_NOINLINE void gemm_panel(const GemmArgs& args, const Writer& writer, int64_t channel, int64_t end) {
+HWY_NOINLINE void gemm_panel(const GemmArgs& args, const Writer& writer, int64_t channel,
+                             int64_t end) {
   using Panel = GemmPanel<Step, Vectors>;
   const int64_t blocks = ceil_div(end - channel, Vectors * kLanes);
   const int64_t bytes = blocks * args.words * Vectors * kBytes;

@@ -134,13 +134,6 @@ HWY_INLINE I32 step_from(I32 sum, I32 a, const std::byte* w) {
   }
 }
 
-/// Pixels that are one vector apart, and so need one address between them.
-struct DensePixels {
-  const std::byte* first;
-
-  HWY_INLINE const std::byte* operator[](int row) const { return first + row * kBytes; }
-};
-
 /// Ends the loop that made a sum. Without it, GCC carries the sum through that loop once for each
 /// type that later code sees it as, and runs out of registers.
 HWY_INLINE I32 finished(I32 sum) {
@@ -151,8 +144,8 @@ HWY_INLINE I32 finished(I32 sum) {
 }
 
 /// Adds one word of each of `Rows` pixels, times one word of each channel of a block, to `sums`.
-template <class Step, int Rows, int Vectors, class Pixels>
-HWY_INLINE void accumulate(I32 (&sums)[Rows][Vectors], const Pixels& pixels,
+template <class Step, int Rows, int Vectors>
+HWY_INLINE void accumulate(I32 (&sums)[Rows][Vectors], const std::byte* const (&pixels)[Rows],
                            int64_t offset, const std::byte* weights) {
   QATC_UNROLL
   for (int r = 0; r < Rows; ++r) {
@@ -161,6 +154,47 @@ HWY_INLINE void accumulate(I32 (&sums)[Rows][Vectors], const Pixels& pixels,
     for (int v = 0; v < Vectors; ++v)
       sums[r][v] = step_from<Step>(sums[r][v], a, weights + v * kBytes);
   }
+}
+
+/// Only with 32 registers is there room for accumulate_paired.
+constexpr bool kCanPair = kHas32Registers;
+
+/// Whether two vector adders stand beside the two multipliers, as in AMD's Zen 4 and 5. Intel's
+/// cores do both on the same two ports.
+inline bool has_spare_adders() {
+#ifdef QATC_AVX512_VNNI
+  return __builtin_cpu_is("amd") != 0;
+#else
+  return false;
+#endif
+}
+
+/// Four words of int16 in three multiplications. For words 0 and 3 it uses
+///   a0 * w0 + a3 * w3 = (a0 + w3) * (a3 + w0) - a0 * a3 - w0 * w3     (Winograd, 1968)
+/// and leaves out the last two terms, of which each depends on one side alone. The caller starts
+/// `sums` with those, and sees to it that no sum of an input and a weight leaves int16.
+template <int Rows, int Vectors>
+HWY_INLINE void accumulate_paired(I32 (&sums)[Rows][Vectors],
+                                  const std::byte* const (&pixels)[Rows], int64_t offset,
+                                  const std::byte* weights) {
+  constexpr int64_t kWord = Vectors * kBytes;
+  const auto plus = [](I32 a, I32 b) HWY_ATTR {
+    I32 sum = hn::BitCast(kI32, hn::Add(hn::BitCast(kI16, a), hn::BitCast(kI16, b)));
+    return sum;
+  };
+  accumulate<Shorts>(sums, pixels, offset + 4, weights + kWord);
+  QATC_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    const I32 first = broadcast_word(pixels[r] + offset);
+    const I32 last = broadcast_word(pixels[r] + offset + 12);
+    QATC_UNROLL
+    for (int v = 0; v < Vectors; ++v) {
+      sums[r][v] =
+          Shorts::step(sums[r][v], plus(first, load_words(weights + 3 * kWord + v * kBytes)),
+                       plus(last, load_words(weights + v * kBytes)));
+    }
+  }
+  accumulate<Shorts>(sums, pixels, offset + 8, weights + 2 * kWord);
 }
 
 /// Calls `tile.run<Rows>(first)` over [0, count), in runs as equal as `Most` rows allow: a short

@@ -16,8 +16,8 @@ class RowReader {
  public:
   HWY_INLINE RowReader() = default;
   /// A row outside the image is the one pixel `blank`, again and again.
-  HWY_INLINE RowReader(const SlidingDepthwiseArgs& args, const int64_t (&tops)[Halves], int64_t below,
-                       int64_t x, int64_t channel, const uint8_t* blank) {
+  HWY_INLINE RowReader(const SlidingDepthwiseArgs& args, const int64_t (&tops)[Halves],
+                       int64_t below, int64_t x, int64_t channel, const uint8_t* blank) {
     QATC_UNROLL
     for (int h = 0; h < Halves; ++h) {
       const int64_t y = tops[h] + below;
@@ -52,7 +52,11 @@ HWY_INLINE void interleave_rows(const SlidingDepthwiseArgs& args, const int64_t 
   RowReader<Halves> rows[4];
   QATC_UNROLL
   for (int r = 0; r < 4; ++r) {
-    rows[r] = {args, tops, (4 * quad + r) * args.dilation[0], inside > 0 ? x + before : 0, channel,
+    rows[r] = {args,
+               tops,
+               (4 * quad + r) * args.dilation[0],
+               inside > 0 ? x + before : 0,
+               channel,
                reinterpret_cast<const uint8_t*>(&padding)};
   }
   for (int64_t i = 0; i < 4 * before; ++i) *out++ = padding;
@@ -74,8 +78,9 @@ HWY_INLINE void interleave_rows(const SlidingDepthwiseArgs& args, const int64_t 
 
 /// The sums of one block for the windows that start at `words` in the strip.
 template <int Columns, int Rows>
-HWY_INLINE void multiply_windows(const SlidingDepthwiseArgs& args, const std::byte* const (&words)[Columns],
-                                 int64_t channel, I32 (&sums)[Columns][Rows][4]) {
+HWY_INLINE void multiply_windows(const SlidingDepthwiseArgs& args,
+                                 const std::byte* const (&words)[Columns], int64_t channel,
+                                 I32 (&sums)[Columns][Rows][4]) {
   QATC_UNROLL
   for (int i = 0; i < Columns * Rows * 4; ++i)
     sums[i / 4 / Rows][i / 4 % Rows][i % 4] = load_words(args.out.bias + channel + i % 4 * kLanes);
@@ -92,7 +97,8 @@ HWY_INLINE void multiply_windows(const SlidingDepthwiseArgs& args, const std::by
       for (int x = 0; x < Columns; ++x) {
         const I32 a = load_words(words[x] + *offset + part * kBytes);
         QATC_UNROLL
-        for (int r = 0; r < Rows; ++r) sums[x][r][part] = AnyBytes::step(sums[x][r][part], a, taps[r]);
+        for (int r = 0; r < Rows; ++r)
+          sums[x][r][part] = AnyBytes::step(sums[x][r][part], a, taps[r]);
       }
     }
   } while (++offset != end);
@@ -103,8 +109,8 @@ HWY_INLINE void multiply_windows(const SlidingDepthwiseArgs& args, const std::by
   }
 }
 
-/// One block of channels of `Rows` output rows from `y` on, and of `count` columns from `x` on. With
-/// two `Halves`, it also does the next `Rows` rows.
+/// One block of channels of `Rows` output rows from `y` on, and of `count` columns from `x` on.
+/// With two `Halves`, it also does the next `Rows` rows.
 template <int Rows, int Halves, Shortcut Ops>
 HWY_NOINLINE void slide_block(const SlidingDepthwiseArgs& args, const Writer& writer, int64_t y,
                               int64_t x, int64_t count, int64_t channel) {
@@ -142,7 +148,8 @@ HWY_NOINLINE void slide_block(const SlidingDepthwiseArgs& args, const Writer& wr
       int64_t pixels[Halves];
       QATC_UNROLL
       for (int h = 0; h < Halves; ++h) pixels[h] = corners[h] + r * out_width + first + column;
-      own.write_vector<4 / Halves, Order::Interleaved, Ops>(sums[column][r], multipliers, pixels, channel);
+      own.write_vector<4 / Halves, Order::Interleaved, Ops>(sums[column][r], multipliers, pixels,
+                                                            channel);
     }
   }
 }

@@ -34,8 +34,10 @@ class ByteSums {
     I16 halves[2] = {hn::Zero(kI16), hn::Zero(kI16)};
     for (int64_t i = 0; i < pixels; ++i) {
       const U8 bytes = load_some(kU8, pixel + i * step, channels);
-      halves[0] = hn::Add(halves[0], hn::BitCast(kI16, hn::InterleaveLower(kU8, bytes, hn::Zero(kU8))));
-      halves[1] = hn::Add(halves[1], hn::BitCast(kI16, hn::InterleaveUpper(kU8, bytes, hn::Zero(kU8))));
+      halves[0] =
+          hn::Add(halves[0], hn::BitCast(kI16, hn::InterleaveLower(kU8, bytes, hn::Zero(kU8))));
+      halves[1] =
+          hn::Add(halves[1], hn::BitCast(kI16, hn::InterleaveUpper(kU8, bytes, hn::Zero(kU8))));
     }
     QATC_UNROLL
     for (int i = 0; i < 4; ++i) {
@@ -65,10 +67,12 @@ inline void sum_pool(const Patch<uint8_t>& patch, const Rescale& rescale, uint8_
     ByteSums sums(start);
     for (int64_t y = 0; y < rows; ++y) {
       for (int64_t x = 0; x < columns; x += ByteSums::kMostAtOnce) {
-        sums.add(first + y * row_step + x * column_step + c, std::min(columns - x, ByteSums::kMostAtOnce), column_step, channels - c);
+        sums.add(first + y * row_step + x * column_step + c,
+                 std::min(columns - x, ByteSums::kMostAtOnce), column_step, channels - c);
       }
     }
-    store_some(narrow.within_lanes(sums.times(hn::Set(kF32, rescale.multiplier))), kU8, out + c, channels - c);
+    store_some(narrow.within_lanes(sums.times(hn::Set(kF32, rescale.multiplier))), kU8, out + c,
+               channels - c);
   }
 }
 

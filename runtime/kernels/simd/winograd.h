@@ -2,7 +2,7 @@
 // winograd_conv.cc.
 #pragma once
 
-#include "runtime/kernels/simd/paired.h"
+#include "runtime/kernels/simd/products.h"
 #include "runtime/kernels/simd/writer.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -13,8 +13,6 @@ struct Transform;
 
 template <>
 struct Transform<2> {
-  static constexpr int16_t kFlatGain = 4;  ///< Coefficient (1, 1) of a tile of ones; the rest are 0.
-
   static HWY_INLINE void input(I16 (&d)[4]) {
     const I16 d1 = d[1];
     d[0] = hn::Sub(d[0], d[2]);
@@ -34,8 +32,6 @@ struct Transform<2> {
 
 template <>
 struct Transform<4> {
-  static constexpr int16_t kFlatGain = 36;
-
   static HWY_INLINE void input(I16 (&d)[6]) {
     const I16 even = hn::Sub(d[4], d[2]);
     const I16 odd = hn::Sub(d[3], d[1]);
@@ -73,11 +69,31 @@ struct Transform<4> {
 /// The input channels in one vector of coefficients.
 constexpr int64_t kShorts = 2 * kLanes;
 
-/// Transforms one vector of channels of a tile.
+/// Each of `sums` has a part of its total in the first word of each 128 bits. Stores minus those
+/// totals.
+template <int Count>
+HWY_INLINE void store_corrections(const I32 (&sums)[Count], int32_t* out) {
+  constexpr hn::Repartition<int64_t, decltype(kI32)> kI64;
+  constexpr hn::FixedTag<int32_t, 4> kFour;
+  QATC_UNROLL
+  for (int i = 0; i < Count; i += 4) {
+    const auto front = hn::BitCast(kI64, hn::InterleaveLower(kI32, sums[i], sums[i + 1]));
+    const auto back = hn::BitCast(kI64, hn::InterleaveLower(kI32, sums[i + 2], sums[i + 3]));
+    alignas(kBytes) int32_t parts[kLanes];
+    hn::Store(hn::BitCast(kI32, hn::InterleaveLower(kI64, front, back)), kI32, parts);
+    auto total = hn::Zero(kFour);
+    QATC_UNROLL
+    for (int part = 0; part < kLanes; part += 4)
+      total = hn::Sub(total, hn::Load(kFour, parts + part));
+    hn::StoreU(total, kFour, out + i);
+  }
+}
+
+/// Transforms one vector of channels of a tile. If `Paired`, it adds to `pairs` the products of
+/// words 0 and 3 of every four, which accumulate_paired leaves out.
 template <int M, bool Paired>
 HWY_INLINE void transform_vector(const uint8_t* const (&pixels)[M + 2][M + 2], int64_t channel,
-                                 int64_t count, std::byte* to, int64_t plane_bytes,
-                                 PairCorrections<(M + 2) * (M + 2)>& corrections) {
+                                 int64_t count, std::byte* to, int64_t plane_bytes, I32* pairs) {
   constexpr int kSide = M + 2;
   I16 rows[kSide][kSide];
   QATC_UNROLL
@@ -93,12 +109,14 @@ HWY_INLINE void transform_vector(const uint8_t* const (&pixels)[M + 2][M + 2], i
     QATC_UNROLL
     for (int i = 0; i < kSide; ++i) column[i] = rows[i][j];
     Transform<M>::input(column);
-    if (j == 1) column[1] = hn::Sub(column[1], hn::Set(kI16, Transform<M>::kFlatGain * kWinogradOffset));
     QATC_UNROLL
     for (int i = 0; i < kSide; ++i, to += plane_bytes) {
       hn::Store(column[i], kI16, as<int16_t>(to));
-      if (Paired && i % 2 == 1)
-        corrections.add(j * kSide + i - 1, hn::BitCast(kI32, column[i - 1]), hn::BitCast(kI32, column[i]));
+      if constexpr (Paired) {
+        const I32 words = hn::BitCast(kI32, column[i]);
+        I32& sum = pairs[j * kSide + i];
+        sum = Shorts::step(sum, words, hn::ShiftRightBytes<12>(kI32, words));
+      }
     }
   }
 }
@@ -122,74 +140,86 @@ HWY_NOINLINE void transform_input(const WinogradArgs& args, int64_t index) {
       pixels[i][j] = inside ? args.input + (first + (i * args.width + j) * channels) : args.padding;
     }
   }
-  PairCorrections<kSide * kSide> corrections;
+  I32 pairs[kSide * kSide];
+  if constexpr (Paired) {
+    QATC_UNROLL
+    for (I32& sum : pairs) sum = hn::Zero(kI32);
+  }
   const int64_t plane_bytes = args.plane_bytes;
   const int64_t vector_bytes = args.tile_count * kBytes;
   std::byte* to = args.coefficients + index * kBytes;
   int64_t c = 0;
   for (; c + kShorts <= channels; c += kShorts, to += vector_bytes)
-    transform_vector<M, Paired>(pixels, c, kShorts, to, plane_bytes, corrections);
-  if (c < channels) transform_vector<M, false>(pixels, c, channels - c, to, plane_bytes, corrections);
-  if constexpr (Paired) corrections.store(args.corrections + index * kCorrectionsOfTile);
+    transform_vector<M, Paired>(pixels, c, kShorts, to, plane_bytes, pairs);
+  if (c < channels) transform_vector<M, Paired>(pixels, c, channels - c, to, plane_bytes, pairs);
+  if constexpr (Paired) store_corrections(pairs, args.corrections + index * kSide * kSide);
 }
 
 /// The products of one coefficient of every tile with one block of channels.
 template <int Vectors, bool Paired>
 struct WinogradProduct {
   static constexpr int64_t kWordBytes = Vectors * kBytes;
-  /// For four plain words. With them, a few runs of tiles fetch every line of the next weights.
-  static constexpr int kPrefetches = kWordBytes > kCacheLine ? 4 : 2;
 
-  const std::byte* plane;
-  int64_t vector_bytes;  ///< In the plane, from one vector of inputs to the next.
-  const int32_t* corrections;
+  const WinogradArgs& args;
+  int64_t coefficients;  ///< Of a tile.
+  int64_t index;         ///< Of this one.
   const std::byte* weights;
-  int64_t paired_words, words;
-  I32* products;
   Prefetcher prefetcher;
 
   template <int Rows>
   HWY_NOINLINE void run(int64_t first) {
     I32 sums[Rows][Vectors];
+    const std::byte* tiles[Rows];
+    const std::byte* const plane = args.coefficients + index * args.plane_bytes + first * kBytes;
     QATC_UNROLL
     for (int r = 0; r < Rows; ++r) {
+      tiles[r] = plane + r * kBytes;
       QATC_UNROLL
       for (int v = 0; v < Vectors; ++v) {
-        sums[r][v] = Paired ? hn::Add(broadcast_word(corrections + (first + r) * kCorrectionsOfTile), load_words(weights + v * kBytes))
-                            : hn::Zero(kI32);
+        sums[r][v] =
+            Paired ? hn::Add(broadcast_word(args.corrections + (first + r) * coefficients + index),
+                             load_words(weights + v * kBytes))
+                   : hn::Zero(kI32);
       }
     }
     Prefetcher ahead = prefetcher;
-    DensePixels tiles{plane + first * kBytes};
     const std::byte* w = weights + kWordBytes;
-    const std::byte* const end = w + words * kWordBytes;
-    if constexpr (Paired) {
-      const std::byte* const whole = w + paired_words * kWordBytes;
-      for (; w != whole; w += kLanes * kWordBytes, tiles.first += vector_bytes)
-        accumulate_paired(sums, tiles, w, ahead);
-    }
-    for (size_t done = 16; w != end; w += 4 * kWordBytes, done += 16) {
-      QATC_UNROLL
-      for (int word = 0; word < 4; ++word)
-        accumulate<Shorts>(sums, tiles, 4 * word, w + word * kWordBytes);
+    const std::byte* const end = w + winograd_words(args.channels) * kWordBytes;
+    const int64_t to_next_vector = (args.tile_count - 1) * kBytes;
+    int64_t offset = 0;
+    do {
+      if constexpr (Paired) {
+        accumulate_paired(sums, tiles, offset, w);
+      } else {
+        QATC_UNROLL
+        for (int word = 0; word < 4; ++word)
+          accumulate<Shorts>(sums, tiles, offset + 4 * word, w + word * kWordBytes);
+      }
       ahead.step<kPrefetches>();
-      tiles.first += done % kBytes == 0 ? vector_bytes - kBytes + 16 : 16;
-    }
+      w += 4 * kWordBytes;
+      offset += 16;
+      offset += offset % kBytes == 0 ? to_next_vector : 0;
+    } while (w != end);
     prefetcher = ahead;
+    I32* to = reinterpret_cast<I32*>(args.products) + (first * coefficients + index) * Vectors;
+    const int64_t step = coefficients * Vectors;
     QATC_UNROLL
-    for (int r = 0; r < Rows; ++r) {
+    for (int r = 0; r < Rows; ++r, to += step) {
       QATC_UNROLL
-      for (int v = 0; v < Vectors; ++v) products[(first + r) * Vectors + v] = finished(sums[r][v]);
+      for (int v = 0; v < Vectors; ++v) to[v] = sums[r][v];
     }
   }
+
+  /// In each turn of the loop. With them, a few runs of tiles fetch every line of the next weights.
+  static constexpr int kPrefetches = kWordBytes > kCacheLine ? Vectors : 2;
 };
 
 template <int M, int Vectors>
 HWY_NOINLINE void transform_output(const WinogradArgs& args, const Writer& writer, const Tile& tile,
                                    const I32* products, int64_t channel) {
   constexpr int kSide = M + 2;
-  const int64_t plane = args.product_plane_bytes / kBytes;
-  I32 sums[M * M][Vectors];
+  constexpr int kWritten = written_vectors(Vectors);
+  I32 sums[M * M][kWritten];
   for (int v = 0; v < Vectors; ++v) {
     I32 rows[M][kSide];
     QATC_UNROLL
@@ -197,7 +227,7 @@ HWY_NOINLINE void transform_output(const WinogradArgs& args, const Writer& write
       I32 column[kSide];
       I32 reduced[M];
       QATC_UNROLL
-      for (int i = 0; i < kSide; ++i) column[i] = products[(j * kSide + i) * plane + v];
+      for (int i = 0; i < kSide; ++i) column[i] = products[(j * kSide + i) * Vectors + v];
       Transform<M>::output(column, reduced);
       QATC_UNROLL
       for (int i = 0; i < M; ++i) rows[i][j] = reduced[i];
@@ -217,40 +247,42 @@ HWY_NOINLINE void transform_output(const WinogradArgs& args, const Writer& write
   int64_t pixels[M * M];
   QATC_UNROLL
   for (int i = 0; i < M * M; ++i) pixels[i] = corner + i / M * args.out_width + i % M;
-  if (width == M) return writer.write<Vectors>(sums[0], pixels, height * M, channel);
-  for (int64_t i = 0; i < height; ++i) writer.write<Vectors>(sums[i * M], pixels + i * M, width, channel);
+  if (width == M) return writer.write<kWritten>(sums[0], pixels, height * M, channel);
+  for (int64_t i = 0; i < height; ++i)
+    writer.write<kWritten>(sums[i * M], pixels + i * M, width, channel);
 }
 
 template <int Vectors, bool Paired>
 HWY_NOINLINE void multiply_block(const WinogradArgs& args, int64_t channel) {
   using Product = WinogradProduct<Vectors, Paired>;
-  constexpr int kRows = most_rows(Vectors);
+  // Pairing needs the registers of one row for its sums of inputs and weights.
+  constexpr int kRows =
+      Paired && Vectors >= kBlockVectors - 1 ? most_rows(Vectors) - 1 : most_rows(Vectors);
   constexpr int64_t kLookAhead = 8 << 10;
   const int64_t coefficients = int64_t{args.m + 2} * (args.m + 2);
   const int64_t words = winograd_words(args.channels);
   const int64_t weight_bytes = (words + 1) * Product::kWordBytes;
-  const int64_t steps = ceil_div(args.tile_count, kRows) * (Paired ? words / kLanes * kPairsInGroup * 2 * Vectors : words / 4 * Product::kPrefetches);
+  const int64_t steps = ceil_div(args.tile_count, kRows) * words / 4 * Product::kPrefetches;
   const std::byte* weights = args.weights + channel * coefficients * (words + 1) * 4;
   const Prefetcher first(weights, weight_bytes, steps);
   for (int64_t i = 0; i < coefficients; ++i) {
-    Product product{.plane = args.coefficients + i * args.plane_bytes,
-                    .vector_bytes = args.tile_count * kBytes,
-                    .corrections = args.corrections + i,
-                    .weights = weights + i * weight_bytes,
-                    .paired_words = args.channels / kShorts * kLanes,
-                    .words = words,
-                    .products = as<I32>(args.products + i * args.product_plane_bytes),
-                    .prefetcher = first.skip(i * weight_bytes + std::max(weight_bytes, kLookAhead))};
+    Product product{args, coefficients, i, weights + i * weight_bytes,
+                    first.skip(i * weight_bytes + std::max(weight_bytes, kLookAhead))};
     for_each_run<kRows>(args.tile_count, product);
   }
 }
 
-template <int M, int Vectors>
+/// One block of channels, which has up to `Vectors` vectors.
+template <int M, int Vectors = kBlockVectors>
 HWY_INLINE void winograd_block(const WinogradArgs& args, const Writer& writer, int64_t channel) {
+  if constexpr (Vectors > 1) {
+    if (args.out.channels - channel <= (Vectors - 1) * kLanes)
+      return winograd_block<M, Vectors - 1>(args, writer, channel);
+  }
   args.product == Product::PairedShorts ? multiply_block<Vectors, kCanPair>(args, channel)
                                         : multiply_block<Vectors, false>(args, channel);
-  const auto* products = as<I32>(args.products);
-  for (int64_t t = 0; t < args.tile_count; ++t, products += Vectors)
+  const auto* products = reinterpret_cast<const I32*>(args.products);
+  for (int64_t t = 0; t < args.tile_count; ++t, products += (M + 2) * (M + 2) * Vectors)
     transform_output<M, Vectors>(args, writer, args.tiles[t], products, channel);
 }
 
@@ -261,9 +293,8 @@ void winograd_with(const WinogradArgs& args) {
                                           : transform_input<M, false>(args, t);
   }
   const Writer writer(args.out, Order::Plain);
-  for (int64_t channel = 0; channel < args.out.channels; channel += kWinogradVectors * kLanes) {
-    args.out.channels - channel > kLanes ? winograd_block<M, kWinogradVectors>(args, writer, channel) : winograd_block<M, 1>(args, writer, channel);
-  }
+  for (int64_t channel = 0; channel < args.out.channels; channel += kBlock)
+    winograd_block<M>(args, writer, channel);
 }
 
 inline void winograd(const WinogradArgs& args) {

@@ -60,7 +60,8 @@ HWY_INLINE U8 apply_post_ops(const Epilogue& epilogue, U8 bytes,
       Floats x = scaled(bytes, sum->zero_point_a, sum->multiplier_a);
       QATC_UNROLL
       for (int i = 0; i < 4; ++i) {
-        const F32 other = centred_residual<Vectors>(residuals, i, count, hn::Set(kI32, sum->zero_point_b));
+        const F32 other =
+            centred_residual<Vectors>(residuals, i, count, hn::Set(kI32, sum->zero_point_b));
         x.part[i] = hn::Add(x.part[i], hn::Mul(other, hn::Set(kF32, sum->multiplier_b)));
       }
       bytes = Narrower(sum->stage)(x);
@@ -140,7 +141,8 @@ class Writer {
         x.part[i] = hn::Add(hn::Mul(own, multiplier_a_), hn::Mul(other, multiplier_b_));
       }
     }
-    U8 bytes = Ops == Shortcut::AnyPostOps ? narrow_.within_lanes(x) : narrow_.small_within_lanes(x);
+    U8 bytes =
+        Ops == Shortcut::AnyPostOps ? narrow_.within_lanes(x) : narrow_.small_within_lanes(x);
     if constexpr (Channels == Order::Plain) bytes = Narrower::in_order(bytes);
     if constexpr (Ops == Shortcut::OneTable) bytes = fastest_look_up(table_, bytes);
     if constexpr (Ops == Shortcut::AnyPostOps)
@@ -150,12 +152,15 @@ class Writer {
 
   /// Writes the block at `channel` of `count` pixels, from memory. `sums` is [pixel][Vectors].
   template <int Vectors, bool OfFloats = false>
-  HWY_INLINE void write(const I32* sums, const int64_t* pixels, int64_t count, int64_t channel) const {
+  HWY_INLINE void write(const I32* sums, const int64_t* pixels, int64_t count,
+                        int64_t channel) const {
     using enum Shortcut;
-    if (OfFloats || shortcut_ == Float) return write_floats<Vectors, OfFloats>(sums, pixels, count, channel);
+    if (OfFloats || shortcut_ == Float)
+      return write_floats<Vectors, OfFloats>(sums, pixels, count, channel);
     if (shortcut_ == Nothing) return write_bytes<Vectors, Nothing>(sums, pixels, count, channel);
     if (shortcut_ == OneTable) return write_bytes<Vectors, OneTable>(sums, pixels, count, channel);
-    if (shortcut_ == OneAddition) return write_bytes<Vectors, OneAddition>(sums, pixels, count, channel);
+    if (shortcut_ == OneAddition)
+      return write_bytes<Vectors, OneAddition>(sums, pixels, count, channel);
     write_bytes<Vectors, AnyPostOps>(sums, pixels, count, channel);
   }
 

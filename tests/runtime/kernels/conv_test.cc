@@ -221,6 +221,24 @@ TEST_CASE("large images are cut into bands and runs without a seam") {
   }
 }
 
+TEST_CASE("the cost model gives typical layers the algorithm that is fastest on them") {
+  const auto chosen = [](const Kernels& kernels, const Shape& weight, int64_t groups,
+                         int64_t side) {
+    const ConvLayer layer{.weight = Tensor(DType::I8, weight),
+                          .window = {.kernel = {weight[2], weight[3]}},
+                          .groups = groups};
+    const Image out{1, side, side, weight[0]};
+    return choose_algorithm(algorithms_for(layer, kernels), layer, out, kernels).name;
+  };
+  for (const Kernels* kernels : kernels_under_test()) {
+    INFO(kernels->isa);
+    CHECK(chosen(*kernels, {64, 64, 3, 3}, 1, 56) == (kernels->has_tiles ? "direct" : "winograd4"));
+    CHECK(chosen(*kernels, {512, 512, 3, 3}, 1, 1) == "direct");
+    CHECK(chosen(*kernels, {96, 1, 3, 3}, 96, 28) ==
+          (kernels->has_dot_product ? "depthwise_sliding" : "depthwise"));
+  }
+}
+
 /// One output whose weights have one sign and add up to `sum`, on an image of 255s.
 Case brightest(int64_t sum) {
   const Shape in = {1, 128, 6, 6};

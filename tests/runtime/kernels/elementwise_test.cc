@@ -98,6 +98,18 @@ TEST_CASE("pooling has the reference's bits") {
   }
 }
 
+TEST_CASE("a pool of more bright pixels than 16 bits can sum has the reference's bits") {
+  check_all([](const Kernels& kernels, Random& random, int64_t n) {
+    Tensor out = blank(DType::U8, n);
+    const int64_t columns = random.pick({128, 129, 257, 258});
+    const int64_t row_step = (columns + random.integer(0, 1)) * n;
+    const Tensor in = fenced(random.integers(DType::U8, {row_step + columns * n}, 254, 255));
+    const Rescale mean{250, 10 / static_cast<float>(columns), random_stage(random)};
+    kernels.sum_pool({u8(in), 2, columns, row_step, n, n}, mean, u8(out));
+    return out;
+  });
+}
+
 TEST_CASE("bilinear blending has the reference's bits") {
   check_all([](const Kernels& kernels, Random& random, int64_t n) {
     Tensor out = blank(DType::F32, 2 * n);
