@@ -60,7 +60,7 @@ def prepare(
         if example is None or inplace:
             raise Error(
                 "this model has to be traced, which takes example_inputs and makes a copy. Use "
-                "prepare_fx or prepare_qat_fx so, or give an nn.Module on PyTorch 2.12 or later"
+                "prepare_fx or prepare_qat_fx so, or give an nn.Module on PyTorch 2.13 or later"
             )
         return _traced.prepare(model, settings, example, for_training)
 

@@ -42,7 +42,7 @@ def save_float(model: nn.Module, example: Arguments, file: Path) -> list[str]:
     if not given or not all(isinstance(x, torch.Tensor) for x in given.values()):
         raise Error(
             "a model that is traced takes tensors alone; wrap it so that it takes nothing else, or "
-            "give its nn.Module on PyTorch 2.12 or later"
+            "give its nn.Module on PyTorch 2.13 or later"
         )
     if not isinstance(model, torch.jit.ScriptModule):
         by_name = example.positional < len(given)

@@ -15,6 +15,12 @@ cc_library(
     ],
 )
 
+# Instrumenting each instruction set would take minutes. The tester's guard pages cover the others.
+config_setting(
+    name = "sanitized",
+    define_values = {"sanitized": "true"},
+)
+
 cc_library(
     name = "kernels",
     srcs = glob(["*.cc"]),
@@ -23,14 +29,22 @@ cc_library(
         exclude = INTERFACE,
     ),
     copts = ["-O3"],  # Vectorizes the packing of weights.
+    local_defines = select({
+        ":sanitized": ["QATC_AVX2_ALONE"],
+        "//conditions:default": [],
+    }),
     visibility = ["//:sees_runtime"],
     deps = [
         ":interface",
         "//runtime/base",
-        "//runtime/kernels/simd:amx",
         "//runtime/kernels/simd:avx2",
-        "//runtime/kernels/simd:avx512_vnni",
-        "//runtime/kernels/simd:avx_vnni",
-        "//runtime/kernels/simd:sse4",
-    ],
+    ] + select({
+        ":sanitized": [],
+        "//conditions:default": [
+            "//runtime/kernels/simd:amx",
+            "//runtime/kernels/simd:avx512_vnni",
+            "//runtime/kernels/simd:avx_vnni",
+            "//runtime/kernels/simd:sse4",
+        ],
+    }),
 )

@@ -27,7 +27,7 @@ namespace {
 
 #ifdef __x86_64__
 /// Linux lets a process use the tiles only once it has asked, because they enlarge signal frames.
-bool may_use_tiles() {
+[[maybe_unused]] bool may_use_tiles() {
   constexpr int kRequestPermission = 0x1023;
   constexpr int kTileData = 18;
   return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
@@ -37,7 +37,9 @@ bool may_use_tiles() {
 /// Each test covers all that Highway's target of that name lets the compiler use.
 std::vector<Isa> detect() {
   std::vector<Isa> sets = {{"scalar", true, scalar_kernels}};
-#if defined(__x86_64__)
+#if defined(QATC_AVX2_ALONE)
+  sets.push_back({"avx2", __builtin_cpu_supports("x86-64-v3") != 0, avx2::kernels});
+#elif defined(__x86_64__)
 #define QATC_HAS(feature) (__builtin_cpu_supports(feature) != 0)
   const bool has_avx2 = QATC_HAS("x86-64-v3");
   const bool has_avx512 = QATC_HAS("x86-64-v4") && QATC_HAS("avx512vnni");

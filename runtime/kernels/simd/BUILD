@@ -5,17 +5,11 @@ package(default_visibility = [
     "//tests:__subpackages__",
 ])
 
-config_setting(
-    name = "sanitized",
-    define_values = {"sanitized": "true"},
-)
+exports_files(glob(["*.cc"]))
 
 filegroup(
-    name = "sources",
-    srcs = glob([
-        "*.cc",
-        "*.h",
-    ]),
+    name = "headers",
+    srcs = glob(["*.h"]),
 )
 
 isa_kernels(
@@ -42,9 +36,7 @@ isa_kernels(
 
 isa_kernels(
     name = "amx",
-    defines = [
-        "QATC_AMX",
-        "QATC_AVX512_VNNI",
-    ],
+    defines = ["QATC_AVX512_VNNI"],
     target = "HWY_AVX3",
+    without_tiles = "avx512_vnni",
 )

@@ -17,12 +17,6 @@ constexpr int64_t kBlock = kBlockVectors * kLanes;
 /// The most pixels of a tile that is `vectors` wide. Past 8, their addresses are what runs out.
 constexpr int most_rows(int vectors) { return vectors < kBlockVectors ? 8 : 6; }
 
-#ifdef QATC_AMX
-constexpr bool kHasTiles = true;
-#else
-constexpr bool kHasTiles = false;
-#endif
-
 /// Adds in place and in order. Left alone, the compiler gathers the products of a whole tile before
 /// it adds any, and spills them.
 HWY_INLINE I32 add_now(I32 sum, I32 product) {

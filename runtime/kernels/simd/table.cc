@@ -15,16 +15,6 @@
 #include "runtime/kernels/simd/spatial.h"
 #include "runtime/kernels/simd/winograd.h"
 
-#ifdef QATC_AMX
-#include "runtime/kernels/simd/amx.h"
-#define QATC_GEMM gemm_on_tiles
-#else
-#define QATC_GEMM gemm
-#endif
-
-#define QATC_QUOTE(name) #name
-#define QATC_NAME_OF(isa) QATC_QUOTE(isa)
-
 namespace qatc::runtime::QATC_ISA {
 
 const Kernels& kernels() {
@@ -32,11 +22,11 @@ const Kernels& kernels() {
                                    .lanes = kLanes,
                                    .block = kBlock,
                                    .has_dot_product = kHasDotProduct,
-                                   .has_tiles = kHasTiles,
+                                   .has_tiles = false,
                                    .has_spare_adders = has_spare_adders(),
                                    .has_byte_permute = has_byte_permute(),
                                    .input_offset = kInputOffset,
-                                   .gemm = QATC_GEMM,
+                                   .gemm = gemm,
                                    .winograd = winograd,
                                    .depthwise = depthwise,
                                    .sliding_depthwise = sliding_depthwise,

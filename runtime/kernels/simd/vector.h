@@ -14,6 +14,8 @@
 #include "runtime/kernels/kernels.h"
 
 #define QATC_UNROLL _Pragma("GCC unroll 16")
+#define QATC_QUOTE(name) #name
+#define QATC_NAME_OF(isa) QATC_QUOTE(isa)
 
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {

@@ -58,8 +58,8 @@ cc_library(
             "-include",
             "tests/runtime/kernels/emulate_x86.h",
         ],
-        defines = ["QATC_AMX"] if name == "emulated_amx" else [],
         target = target,
+        without_tiles = "emulated_avx512_vnni" if name == "emulated_amx" else None,
         deps = [":emulate_x86"],
     )
     for name, target in {

@@ -1,8 +1,13 @@
 // Matrix products on AMX tiles. A tile of weights is 16 words of 16 channels, which is how they are
 // packed for AVX-512 already. The pixels' words are gathered into rows first.
-#pragma once
+// All else is left to the AVX-512 kernels, which QATC_WITHOUT_TILES names.
+#include "runtime/kernels/simd/pixel_walk.h"
+#include "runtime/kernels/simd/products.h"
+#include "runtime/kernels/simd/writer.h"
 
-#include "runtime/kernels/simd/gemm.h"
+namespace qatc::runtime::QATC_WITHOUT_TILES {
+const Kernels& kernels();
+}
 
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
@@ -100,7 +105,8 @@ inline void gemm_on_tiles(const GemmArgs& args) {
   const int64_t total = region.rows * region.columns;
   const bool has_every_tap =
       args.regions.size() == 1 && region.words == args.words && region.bias == 0;
-  if (!of_bytes || !has_every_tap || args.words < kTileWords / 2 || total < 4) return gemm(args);
+  if (!of_bytes || !has_every_tap || args.words < kTileWords / 2 || total < 4)
+    return QATC_WITHOUT_TILES::kernels().gemm(args);
   static constexpr TileConfig kConfig;
   Tiles::configure(kConfig);
   const Writer writer(args.out, Order::Plain);
@@ -126,3 +132,18 @@ inline void gemm_on_tiles(const GemmArgs& args) {
 
 }  // namespace qatc::runtime::QATC_ISA
 HWY_AFTER_NAMESPACE();
+
+namespace qatc::runtime::QATC_ISA {
+
+const Kernels& kernels() {
+  static const Kernels kKernels = [] {
+    Kernels all = QATC_WITHOUT_TILES::kernels();
+    all.isa = QATC_NAME_OF(QATC_ISA);
+    all.has_tiles = true;
+    all.gemm = gemm_on_tiles;
+    return all;
+  }();
+  return kKernels;
+}
+
+}  // namespace qatc::runtime::QATC_ISA
