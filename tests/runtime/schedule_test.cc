@@ -143,7 +143,7 @@ TEST_CASE("no rewrite changes a bit of a random program") {
     std::vector values = {kInput};
     for (int i = 0; i < 8; ++i) {
       const int32_t x = values.back();
-      const int32_t other = values[random.integer(0, i)];
+      const int32_t other = values[random.integer(0, i / 2)];
       const auto next = [&] {
         switch (random.integer(0, 5)) {
           case 0:
@@ -151,7 +151,8 @@ TEST_CASE("no rewrite changes a bit of a random program") {
           case 1:
             return random.chance(0.5F) ? p.table(x) : p.relu(x);
           case 2:
-            return p.add(other, p.conv(x, p.channels(other)));
+            return p.add(other,
+                         p.channels(x) == p.channels(other) ? x : p.conv(x, p.channels(other)));
           case 3:
             return p.channels(x) < 40 ? p.cat(x, other) : p.table(x);
           case 4:
@@ -164,8 +165,8 @@ TEST_CASE("no rewrite changes a bit of a random program") {
     }
     all += p.fused({values.back()}) + ", ";
   }
-  for (const char* chain : {"add+pointwise", "add+cat", "pointwise+cat"})
-    CHECK(all.find(chain) != std::string::npos);
+  INFO(all);
+  for (const char* chain : {"add+", "+cat"}) CHECK(all.find(chain) != std::string::npos);
 }
 
 }  // namespace

@@ -86,8 +86,10 @@ inline __mmask16 nan_lanes(__m512 v, int /*classes*/) {
 }
 
 #undef _mm512_alignr_epi8
+#undef _mm512_bsrli_epi128
 #undef _mm512_fpclass_ps_mask
 #define _mm512_alignr_epi8 align_bytes
+#define _mm512_bsrli_epi128(v, shift) align_bytes(__m512i{}, v, shift)
 #define _mm512_fpclass_ps_mask nan_lanes
 #define _mm512_cvtepu8_epi16 widen_bytes<uint16_t>
 #define _mm512_cvtepu8_epi32 widen_bytes<uint32_t>
