@@ -12,7 +12,7 @@ namespace {
 
 namespace jit = torch::jit;
 
-const c10::QualifiedName kNamespace("__torch__.qatc");
+constexpr const char* kNamespace = "__torch__.qatc";
 
 /// What a name in the source stands for: a namespace of ops, or one of the unit's functions.
 struct Names final : jit::Resolver {

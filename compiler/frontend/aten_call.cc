@@ -47,8 +47,8 @@ Node* import_call(Builder& builder, const AtenCall& call) {
   }
   try {
     return import_natively(builder, call);
-  } catch (Arguments::Unsupported& unsupported) {
-    spec.attributes.set(&attrs::KeptFloat::reason, std::move(unsupported.reason));
+  } catch (const Arguments::Unsupported& unsupported) {
+    spec.attributes.set(&attrs::KeptFloat::reason, unsupported.reason);
   }
   std::ranges::fill(spec.type.shape, kDynamic);
   return builder.add(std::move(spec));

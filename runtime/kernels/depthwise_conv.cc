@@ -81,7 +81,7 @@ double depthwise_cost(const ConvLayer& layer, const Image& out, const Kernels& /
 
 }  // namespace
 
-const ConvAlgorithm kDepthwiseConv = {
+constexpr ConvAlgorithm kDepthwiseConv = {
     "depthwise", [](const ConvLayer& layer, const Kernels&) { return is_depthwise(layer); },
     depthwise_cost, pack_as<DepthwiseConv>};
 

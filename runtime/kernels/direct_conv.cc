@@ -386,7 +386,7 @@ double direct_cost(const ConvLayer& layer, const Image& out, const Kernels& kern
 
 }  // namespace
 
-const ConvAlgorithm kDirectConv = {
+constexpr ConvAlgorithm kDirectConv = {
     "direct", [](const ConvLayer&, const Kernels&) { return true; }, direct_cost,
     pack_as<DirectConv>,
     [](const PackedConv& packed) { return static_cast<const DirectConv&>(packed).unpack(); }};

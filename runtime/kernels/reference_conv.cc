@@ -80,7 +80,7 @@ std::unique_ptr<PackedConv> pack(const ConvLayer& layer, const Kernels& /*kernel
 
 }  // namespace
 
-const ConvAlgorithm kReferenceConv = {
+constexpr ConvAlgorithm kReferenceConv = {
     "reference", [](const ConvLayer&, const Kernels&) { return true; },
     [](const ConvLayer&, const Image&, const Kernels&) { return 0.0; }, pack};
 

@@ -126,7 +126,7 @@ double sliding_cost(const ConvLayer& layer, const Image& out, const Kernels& /*k
 
 }  // namespace
 
-const ConvAlgorithm kSlidingDepthwiseConv = {"depthwise_sliding", can_slide, sliding_cost,
-                                             pack_as<SlidingDepthwiseConv>};
+constexpr ConvAlgorithm kSlidingDepthwiseConv = {"depthwise_sliding", can_slide, sliding_cost,
+                                                 pack_as<SlidingDepthwiseConv>};
 
 }  // namespace qatc::runtime

@@ -213,9 +213,9 @@ double winograd_cost(const ConvLayer& layer, const Image& out, const Kernels& ke
 
 }  // namespace
 
-const ConvAlgorithm kWinograd2Conv = {"winograd2", fits_winograd<2>, winograd_cost<2>,
-                                      pack_as<WinogradConv<2>>};
-const ConvAlgorithm kWinograd4Conv = {"winograd4", fits_winograd<4>, winograd_cost<4>,
-                                      pack_as<WinogradConv<4>>};
+constexpr ConvAlgorithm kWinograd2Conv = {"winograd2", fits_winograd<2>, winograd_cost<2>,
+                                          pack_as<WinogradConv<2>>};
+constexpr ConvAlgorithm kWinograd4Conv = {"winograd4", fits_winograd<4>, winograd_cost<4>,
+                                          pack_as<WinogradConv<4>>};
 
 }  // namespace qatc::runtime

@@ -11,7 +11,7 @@ namespace {
 /// plan first needs it. The plain weights are let go once a packed form can give them back.
 class Convolution {
  public:
-  Convolution(ConvLayer layer, const Binder& op)
+  Convolution(const ConvLayer& layer, const Binder& op)
       : kernels_(op.kernels()),
         pool_(op.pool()),
         candidates_(algorithms_for(layer, kernels_)),
@@ -88,7 +88,7 @@ Planner bind_conv2d(Binder& op) {
   attributes.shape(Shape(4, kDynamic), weight);  // Checks the attributes.
   layer.window = attributes.window(weight);
   layer.groups = attributes.groups;
-  const auto conv = std::make_shared<Convolution>(std::move(layer), op);
+  const auto conv = std::make_shared<Convolution>(layer, op);
   return [=](std::span<const Planned> in, int64_t threads) {
     const Shape shape = attributes.shape(in[0].shape, weight);
     common_shape(shape, in.size() > 1 ? in[1].shape : shape);
@@ -101,7 +101,7 @@ Planner bind_linear(Binder& op) {
   ConvLayer layer = read_layer(op, 2);
   const Shape weight = layer.weight.shape();
   layer.weight = layer.weight.reshaped({weight[0], weight[1], 1, 1});
-  const auto conv = std::make_shared<Convolution>(std::move(layer), op);
+  const auto conv = std::make_shared<Convolution>(layer, op);
   return [=](std::span<const Planned> in, int64_t threads) {
     const Shape shape = linear_shape(in[0].shape, weight);
     common_shape(shape, in.size() > 1 ? in[1].shape : shape);

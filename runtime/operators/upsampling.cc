@@ -41,7 +41,7 @@ Resize resize_of(std::span<const Planned> in, const attrs::Resize& attributes) {
 /// for it after the buffers.
 template <class T, class BlendColumns, class Finish>
 Step plan_bilinear(const char* kernel, const Resize& resize, int64_t threads, int32_t zero_point,
-                   BlendColumns blend_columns, Finish finish) {
+                   BlendColumns blend_columns, const Finish& finish) {
   std::vector<Blend> columns(resize.out.width);
   for (int64_t x = 0; x < resize.out.width; ++x) columns[x] = resize.horizontal.linear(x);
   const auto rows = [=](const Task& task, Range range) {

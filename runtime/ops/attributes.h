@@ -53,7 +53,8 @@ std::string spelled(Enum value) {
 template <class Member>
 struct Codec {
   using Stored = Member;
-  static const Member& encode(const Member& value) { return value; }
+  static Stored encode(const Member& value) { return value; }
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): `stored` lives in the Attributes.
   static const Member& decode(const Stored& stored) { return stored; }
 };
 
