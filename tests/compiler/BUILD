@@ -2,6 +2,7 @@ cc_test(
     name = "compiler_test",
     size = "small",
     srcs = glob(["*.cc"]),
+    copts = ["-O1"],
     data = ["//:docs/operators.md"],
     deps = [
         "//compiler/backend",

@@ -4,6 +4,7 @@ cc_test(
         "*.cc",
         "*.h",
     ]),
+    copts = ["-O1"],
     deps = [
         "//compiler/backend",
         "//passes",

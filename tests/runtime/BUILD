@@ -5,6 +5,7 @@ cc_test(
         "*.cc",
         "*.h",
     ]),
+    copts = ["-O1"],
     deps = [
         "//runtime",
         "//runtime/api",

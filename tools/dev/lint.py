@@ -6,11 +6,15 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from clang import CLANG_FLAGS, ENVIRONMENT, TRIPLE, compile_actions
 
 CLEAN_FILES = ENVIRONMENT.parent / "clang-tidy"
 GENERATED = ["//runtime/format:schema", "//compiler/backend:fake_quant_literal"]
+STANDARD_HEADERS = "third_party/toolchain/standard.h"
+# Templates that a file does not use are most of what LibTorch's headers cost.
+PARSE_FLAGS = [*CLANG_FLAGS, "-w", "-fdelayed-template-parsing"]
 # Bazel 7 has the C++ rules built in, and loading them would download them.
 NATIVE_RULES = ["binary", "library", "test", "toolchain", "toolchain-suite"]
 STARLARK_WARNINGS = "--warnings=" + ",".join(f"-native-cc-{rule}" for rule in NATIVE_RULES)
@@ -29,7 +33,7 @@ def succeeds(*command: str) -> bool:
     return subprocess.run(command, check=False).returncode == 0
 
 
-def tidy(source: str, flags: list[str]) -> bool:
+def tidy(source: str, flags: list[str], precompiled: Path) -> bool:
     """Runs clang-tidy, unless it found nothing in these very bytes and settings before."""
     rule = subprocess.check_output([f"{TRIPLE}-g++", "-MM", *flags, source], text=True)
     digest = hashlib.sha256(repr([os.environ["QATC_TOOLS"], flags]).encode())
@@ -38,17 +42,8 @@ def tidy(source: str, flags: list[str]) -> bool:
     stamp = CLEAN_FILES / digest.hexdigest()
     if stamp.exists():
         return True
-    # Templates that a file does not use are most of what LibTorch's headers cost.
-    command = [
-        "clang-tidy",
-        "--quiet",
-        source,
-        "--",
-        *CLANG_FLAGS,
-        "-w",
-        "-fdelayed-template-parsing",
-        *flags,
-    ]
+    command = ["clang-tidy", "--quiet", source, "--", *PARSE_FLAGS, *flags]
+    command += ["-include-pch", str(precompiled)]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode != 0:
         print(done.stdout + done.stderr, end="", flush=True)
@@ -62,8 +57,12 @@ def clang_tidy(sources: list[str]) -> bool:
         return False
     CLEAN_FILES.mkdir(exist_ok=True)
     commands = dict(reversed(compile_actions("//...")))  # Of several builds, the first.
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        return all(list(pool.map(lambda source: tidy(source, commands[source]), sources)))
+    with TemporaryDirectory() as folder, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        precompiled = Path(folder, "standard.pch")
+        header = ["-std=c++20", "-fpch-instantiate-templates", "-xc++-header", STANDARD_HEADERS]
+        if not succeeds("clang-22", *PARSE_FLAGS, *header, "-o", str(precompiled)):
+            return False
+        return all(list(pool.map(lambda name: tidy(name, commands[name], precompiled), sources)))
 
 
 def main(arguments: list[str]) -> int:
