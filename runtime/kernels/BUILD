@@ -42,6 +42,7 @@ cc_library(
         ":sanitized": [],
         "//conditions:default": [
             "//runtime/kernels/simd:amx",
+            "//runtime/kernels/simd:avx512",
             "//runtime/kernels/simd:avx512_vnni",
             "//runtime/kernels/simd:avx_vnni",
             "//runtime/kernels/simd:sse4",

@@ -18,6 +18,7 @@ namespace qatc::runtime {
 
 QATC_DECLARE_ISA(sse4)
 QATC_DECLARE_ISA(avx2)
+QATC_DECLARE_ISA(avx512)
 QATC_DECLARE_ISA(avx_vnni)
 QATC_DECLARE_ISA(avx512_vnni)
 QATC_DECLARE_ISA(amx)
@@ -42,12 +43,14 @@ std::vector<Isa> detect() {
 #elif defined(__x86_64__)
 #define QATC_HAS(feature) (__builtin_cpu_supports(feature) != 0)
   const bool has_avx2 = QATC_HAS("x86-64-v3");
-  const bool has_avx512 = QATC_HAS("x86-64-v4") && QATC_HAS("avx512vnni");
+  const bool has_avx512 = QATC_HAS("x86-64-v4");
+  const bool has_vnni = has_avx512 && QATC_HAS("avx512vnni");
   sets.push_back({"sse4", QATC_HAS("x86-64-v2"), sse4::kernels});
   sets.push_back({"avx2", has_avx2, avx2::kernels});
+  sets.push_back({"avx512", has_avx512, avx512::kernels});
   sets.push_back({"avx_vnni", has_avx2 && QATC_HAS("avxvnni"), avx_vnni::kernels});
-  sets.push_back({"avx512_vnni", has_avx512, avx512_vnni::kernels});
-  sets.push_back({"amx", has_avx512 && QATC_HAS("amx-int8") && may_use_tiles(), amx::kernels});
+  sets.push_back({"avx512_vnni", has_vnni, avx512_vnni::kernels});
+  sets.push_back({"amx", has_vnni && QATC_HAS("amx-int8") && may_use_tiles(), amx::kernels});
 #undef QATC_HAS
 #elif defined(__aarch64__)
   sets.push_back({"neon_dot", (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0, neon_dot::kernels});

@@ -29,6 +29,12 @@ isa_kernels(
 )
 
 isa_kernels(
+    name = "avx512",
+    defines = ["QATC_AVX512"],
+    target = "HWY_AVX3",
+)
+
+isa_kernels(
     name = "avx512_vnni",
     defines = ["QATC_AVX512_VNNI"],
     target = "HWY_AVX3",

@@ -20,8 +20,8 @@ constexpr int most_rows(int vectors) { return vectors < kBlockVectors ? 8 : 6; }
 /// Adds in place and in order. Left alone, the compiler gathers the products of a whole tile before
 /// it adds any, and spills them.
 HWY_INLINE I32 add_now(I32 sum, I32 product) {
-#if HWY_TARGET == HWY_AVX2
-  asm volatile("vpaddd %1, %0, %0" : "+x"(sum.raw) : "x"(product.raw));
+#if HWY_TARGET == HWY_AVX2 || defined(QATC_AVX512)
+  asm volatile("vpaddd %1, %0, %0" : "+v"(sum.raw) : "v"(product.raw));
   return sum;
 #else
   return hn::Add(sum, product);
