@@ -13,8 +13,6 @@ from clang import CLANG_FLAGS, ENVIRONMENT, TRIPLE, compile_actions
 CLEAN_FILES = ENVIRONMENT.parent / "clang-tidy"
 GENERATED = ["//runtime/format:schema", "//compiler/backend:fake_quant_literal"]
 STANDARD_HEADERS = "third_party/toolchain/standard.h"
-# Templates that a file does not use are most of what LibTorch's headers cost.
-PARSE_FLAGS = [*CLANG_FLAGS, "-w", "-fdelayed-template-parsing"]
 # Bazel 7 has the C++ rules built in, and loading them would download them.
 NATIVE_RULES = ["binary", "library", "test", "toolchain", "toolchain-suite"]
 STARLARK_WARNINGS = "--warnings=" + ",".join(f"-native-cc-{rule}" for rule in NATIVE_RULES)
@@ -42,8 +40,9 @@ def tidy(source: str, flags: list[str], precompiled: Path) -> bool:
     stamp = CLEAN_FILES / digest.hexdigest()
     if stamp.exists():
         return True
-    command = ["clang-tidy", "--quiet", source, "--", *PARSE_FLAGS, *flags]
-    command += ["-include-pch", str(precompiled)]
+    command = ["clang-tidy", "--quiet", source, "--", *CLANG_FLAGS, "-w", *flags]
+    # Templates that a file does not use are most of what LibTorch's headers cost.
+    command += ["-fdelayed-template-parsing", "-include-pch", str(precompiled)]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode != 0:
         print(done.stdout + done.stderr, end="", flush=True)
@@ -60,7 +59,7 @@ def clang_tidy(sources: list[str]) -> bool:
     with TemporaryDirectory() as folder, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         precompiled = Path(folder, "standard.pch")
         header = ["-std=c++20", "-fpch-instantiate-templates", "-xc++-header", STANDARD_HEADERS]
-        if not succeeds("clang-22", *PARSE_FLAGS, *header, "-o", str(precompiled)):
+        if not succeeds("clang-22", *CLANG_FLAGS, "-w", *header, "-o", str(precompiled)):
             return False
         return all(list(pool.map(lambda name: tidy(name, commands[name], precompiled), sources)))
 

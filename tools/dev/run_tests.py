@@ -16,6 +16,7 @@ from xml.etree import ElementTree
 PROGRAMS = ["//tools:qatc", "//examples/...", "//tools/benchmarks/..."]
 # These need nothing of torch.jit, which PyPI's PyTorch lacks.
 ON_ANY_PYTORCH = ["tests/python", "tests/tools/test_export_meaning.py"]
+IN_PARALLEL = ["--numprocesses=logical", "--maxprocesses=4", "--dist=loadfile"]
 # The configurations of .bazelrc, and what runs in each.
 SANITIZED = {
     "asan": ["//tests/runtime:all", "//tests/runtime/kernels:native_test", "//tests/fuzz:all"],
@@ -76,8 +77,10 @@ def command_tests(arguments: list[str]) -> Counter[str]:
         if subprocess.run(["./dev", "wheel", folder], check=False).returncode != 0:
             return Counter(failed=1)
         os.environ["QATC_WHEEL"] = str(next(Path(folder).iterdir()))
-        beside = pool.submit(pypi_tests, [])  # Each run keeps about one core busy.
-        return pytest(Path(sys.executable), []) + beside.result()
+        # The runs share the cores, so PyTorch's idle threads must not spin on them.
+        os.environ["OMP_WAIT_POLICY"] = "passive"
+        beside = pool.submit(pypi_tests, [])
+        return pytest(Path(sys.executable), IN_PARALLEL) + beside.result()
 
 
 def main(arguments: list[str]) -> int:
