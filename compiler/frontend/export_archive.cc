@@ -50,7 +50,8 @@ std::shared_ptr<jit::Operator> overload_of(const std::string& name, const Json& 
   });
   const bool of_tensor =
       !node["inputs"].empty() && node["inputs"][0].at("arg").contains("as_tensor");
-  if (by_number && of_tensor) {
+  const bool wants_tensor = overload.empty() || overload.starts_with("Tensor");
+  if (by_number && of_tensor && wants_tensor) {
     const std::string twin = overload == "Tensor_mode" ? "Scalar_mode" : "Scalar";
     if (auto found = jit::findOperatorFor({name, twin})) return found;
   }

@@ -46,6 +46,8 @@ FAMILIES = {
         *(
             torch.addcdiv(x, x, x.abs() + 1),
             torch.where(x > 0, x, -1.0),
+            torch.where(x > 0, 2.0, x),
+            torch.where(x > 0, 2.0, -1.0),
             x.masked_fill(x <= x[:1], 9),
         ),
         *((x > 0) & (x < 1), ~(x >= 0) | (x == x[:1]), (x != 0) ^ (x > 1), (x * 9).long() * 3 - 1),
