@@ -6,7 +6,11 @@ HELPERS = {
     "config": [],
     "histogram": [],
     "parameters": [],
-    "plan": [":config"],
+    "plan": [
+        ":config",
+        ":purpose",
+    ],
+    "split_at_inputs": [],
     "weight_scales": [],
 }
 
@@ -15,11 +19,13 @@ PASSES = {
         ":config",
         ":histogram",
     ],
+    "expose_fusions": [],
     "fold_affine": [":bare_layer"],
     "fold_bn": [],
     "fold_constants": ["//compiler/eval"],
     "freeze_bn": [],
     "fuse": [":bare_layer"],
+    "fuse_attention": [":plan"],
     "insert_observers": [
         ":histogram",
         ":plan",
@@ -28,12 +34,19 @@ PASSES = {
         ":int8_form",
         "//compiler/eval",
     ],
+    "merge_projections": [":weight_scales"],
     "place_quantize": [],
+    "quantize_tokens": [":weight_scales"],
     "quantize_weights": [":weight_scales"],
     "remove_rounding": [":weight_scales"],
     "rewrite_adds": [":int8_form"],
     "simplify": [],
+    "split_attention": [],
     "split_transposed": [],
+    "unfold_convolutions": [
+        ":weight_scales",
+        "//compiler/eval",
+    ],
 }
 
 [
@@ -55,6 +68,7 @@ PASSES = {
     for name in [
         "bare_layer",
         "int8_form",
+        "purpose",
     ]
 ]
 
@@ -62,5 +76,8 @@ cc_library(
     name = "passes",
     srcs = ["pipelines.cc"],
     hdrs = ["pipelines.h"],
-    deps = PASSES.keys() + [":config"],
+    deps = PASSES.keys() + [
+        ":config",
+        ":purpose",
+    ],
 )

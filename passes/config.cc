@@ -11,6 +11,8 @@ namespace {
 constexpr std::array<std::string_view, 6> kObserverNames = {
     "default", "min_max", "moving_average", "percentile", "histogram", "learned"};
 
+constexpr std::array<std::string_view, 3> kActivationsNames = {"default", "static", "per-token"};
+
 }  // namespace
 
 std::string_view name_of(Observer observer) {
@@ -26,6 +28,17 @@ Observer parse_observer(std::string_view name) {
   return static_cast<Observer>(found - kObserverNames.begin());
 }
 
+std::string_view name_of(Activations activations) {
+  return kActivationsNames.at(static_cast<size_t>(activations));
+}
+
+Activations parse_activations(std::string_view name) {
+  const auto* found = std::ranges::find(kActivationsNames, name);
+  if (found == kActivationsNames.end())
+    fail("activations is '{}', not 'default', 'static' or 'per-token'", name);
+  return static_cast<Activations>(found - kActivationsNames.begin());
+}
+
 std::string_view name_of(Effort effort) { return effort == Effort::High ? "high" : "normal"; }
 
 Effort parse_effort(std::string_view name) {
@@ -39,6 +52,8 @@ void QConfig::validate() const {
     fail("activation_bits is {}, not from 2 to 8", activation_bits);
   if (!(percentile > 50 && percentile <= 100))
     fail("percentile is {}, not above 50 and up to 100", percentile);
+  if (activations == Activations::PerToken && power_of_two_scales)
+    fail("scales that are found for each token are no powers of two; use static activations");
 }
 
 }  // namespace qatc

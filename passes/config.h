@@ -21,6 +21,17 @@ enum class Observer : unsigned char {
 std::string_view name_of(Observer observer);
 Observer parse_observer(std::string_view name);
 
+/// Where the scales of a layer's input come from. See docs/transformers.md.
+enum class Activations : unsigned char {
+  Default,   ///< In calibration at 8 bits, per token for the layers of a transformer; else static.
+  Static,    ///< One range for the tensor, found beforehand: for integer-only hardware.
+  PerToken,  ///< Each token's own range, found at run time, for every layer that can.
+};
+
+/// "default", "static" or "per-token".
+std::string_view name_of(Activations activations);
+Activations parse_activations(std::string_view name);
+
 /// How a layer is quantized.
 struct QConfig {
   int weight_bits = 8;
@@ -31,6 +42,7 @@ struct QConfig {
   bool pair_safe_weights = true;  ///< See docs/arithmetic.md.
   bool keep_float = false;
   bool power_of_two_scales = false;  ///< So that every requantization is a shift.
+  Activations activations = Activations::Default;
 
   /// Throws Error for a value out of its range.
   void validate() const;

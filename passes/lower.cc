@@ -21,7 +21,7 @@ bool can_give_float(const Node& node) {
 /// Equation (14): what dequantize, some pointwise functions and quantize make of each byte.
 void lower_to_table(Node& quantize, Rewriter& rewriter) {
   const rewrite::Matcher is_function = rewrite::op(Op::Pointwise);
-  if (!rewrite::op(Op::Quantize).of(is_function).matches(quantize)) return;
+  if (!static_quantize().of(is_function).matches(quantize)) return;
   std::vector<Node*> chain = {&quantize};
   ir::Expr call = ir::Expr::parse("$0");
   constexpr size_t kLongest = 16;  // An Expr nests only so deep.
@@ -55,10 +55,9 @@ void leave_to_libtorch(Node& node, Rewriter& rewriter) {
 
 void lower_with_quantize(Node& quantize, Rewriter& rewriter) {
   Node* layer = nullptr;
-  if (!rewrite::op(ir::Op::Quantize).of(on_dequantized_operands().as(layer)).matches(quantize))
-    return;
+  if (!static_quantize().of(on_dequantized_operands().as(layer)).matches(quantize)) return;
   if (layer->has(&attrs::BatchNorm::eps)) return rewriter.refuse("its batch norm is not folded");
-  if (layer->def().rule == ir::QuantRule::Stored) return;
+  if (layer->def().rule == ir::QuantRule::Stored || reads_tokens(*layer)) return;
   if (layer->def().accumulates() && layer->users().size() > 1) return;  // Too costly to run twice.
   rewriter.replace(int8_form(*layer, quantize.type()));
 }

@@ -2,18 +2,24 @@
 
 #include "compiler/support/names.h"
 #include "passes/choose_ranges.h"
+#include "passes/expose_fusions.h"
 #include "passes/fold_affine.h"
 #include "passes/fold_bn.h"
 #include "passes/fold_constants.h"
 #include "passes/freeze_bn.h"
 #include "passes/fuse.h"
+#include "passes/fuse_attention.h"
 #include "passes/insert_observers.h"
 #include "passes/lower.h"
+#include "passes/merge_projections.h"
 #include "passes/place_quantize.h"
+#include "passes/quantize_tokens.h"
 #include "passes/quantize_weights.h"
 #include "passes/rewrite_adds.h"
 #include "passes/simplify.h"
+#include "passes/split_attention.h"
 #include "passes/split_transposed.h"
+#include "passes/unfold_convolutions.h"
 
 namespace qatc::passes {
 namespace {
@@ -39,6 +45,7 @@ PassManager prepare_pipeline(const QConfigMapping& mapping, Purpose purpose) {
       {"simplify", simplify},
       {"fold-affine", fold_affine},
       {"fuse", fuse},
+      {"fuse-attention", [=](ir::Graph& graph) { fuse_attention(graph, mapping, purpose); }},
       purpose == Purpose::Training ? fake_quant : observers,
   });
 }
@@ -55,10 +62,15 @@ PassManager fold_pipeline() {
 PassManager lower_pipeline() {
   return PassManager({
       {"place-quantize", place_quantize},
+      {"unfold-convolutions", unfold_convolutions},
+      {"quantize-tokens", quantize_tokens},
       {"quantize-weights", quantize_weights},
       {"rewrite-adds", rewrite_adds},
       {"lower", lower},
       {"split-transposed", split_transposed},
+      {"split-attention", split_attention},
+      {"merge-projections", merge_projections},
+      {"expose-fusions", expose_fusions},
   });
 }
 

@@ -2,10 +2,9 @@
 
 #include "compiler/rewrite/pass_manager.h"
 #include "passes/config.h"
+#include "passes/purpose.h"
 
 namespace qatc::passes {
-
-enum class Purpose : uint8_t { Calibration, Training };
 
 /// From an imported graph to the one that a prepared module carries.
 rewrite::PassManager prepare_pipeline(const QConfigMapping& mapping, Purpose purpose);

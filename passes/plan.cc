@@ -1,5 +1,7 @@
 #include "passes/plan.h"
 
+#include <llvm/ADT/DenseSet.h>
+
 #include "compiler/support/names.h"
 
 namespace qatc::passes {
@@ -8,8 +10,9 @@ namespace {
 using ir::Node;
 using ir::QuantRule;
 
-/// The name by which rules know an op: a fused batch norm does not change it.
+/// The name by which rules know an op: fusing a batch norm, or attention, does not change it.
 std::string rule_name(const Node& node) {
+  if (node.is(ir::Op::Attention)) return std::string(ir::definition(ir::Op::MatMul).name);
   return std::string(ir::definition(node.def().without_batch_norm().value_or(node.op())).name);
 }
 
@@ -33,7 +36,18 @@ std::string rule_name(const Node& node) {
 }
 
 /// The ops that are int8 for their own sake.
-bool is_wanted(const Node& node) { return node.def().accumulates() || node.def().has_weights(); }
+bool is_wanted(const Node& node) {
+  return node.def().accumulates() || node.def().has_weights() ||
+         node.def().rule == QuantRule::Internal;
+}
+
+/// A convolution along one axis, which is a linear layer on its windows.
+bool slides_along_a_line(const Node& node) {
+  if (!node.is(ir::Op::Conv2d)) return false;
+  const auto conv = node.as<attrs::Conv>();
+  return !conv.transposed && conv.groups == 1 && conv.padding[0] == 0 &&
+         node.input().type().shape[2] == 1 && node.operand(1)->type().shape[2] == 1;
+}
 
 /// The users that need the elements of `node`, and not just its shape.
 auto readers(const Node& node) {
@@ -49,12 +63,29 @@ bool matches(const QConfigMapping::Rule& rule, const Node& node) {
          (rule.module.empty() || in_module("") || llvm::any_of(node.source().modules, in_module));
 }
 
+const QConfig& config_for(const Node& node, const QConfigMapping& mapping) {
+  for (const auto& rule : llvm::reverse(mapping.rules())) {
+    if (matches(rule, node)) return rule.config;
+  }
+  return mapping.global();
+}
+
+bool allows_tokens(const QConfig& config, Purpose purpose) {
+  if (config.keep_float) return false;
+  if (config.activations != Activations::Default)
+    return config.activations == Activations::PerToken;
+  // Training, fewer bits and shifts are all ways to a model for integer-only hardware.
+  return purpose == Purpose::Calibration && config.activation_bits == 8 &&
+         !config.power_of_two_scales;
+}
+
 QConfigMapping::Rule rule_for(const Node& node, const QConfig& config) {
   return {literal_pattern(node.source().module()), rule_name(node), config};
 }
 
-Plan::Plan(const ir::Graph& graph, const QConfigMapping& mapping) : graph_(graph) {
+Plan::Plan(const ir::Graph& graph, const QConfigMapping& mapping, Purpose purpose) : graph_(graph) {
   configure(mapping);
+  choose_tokens(purpose);
   follow_demand();
   drop_lone_ops();
 }
@@ -69,14 +100,40 @@ void Plan::configure(const QConfigMapping& mapping) {
   }
   for (const Node& node : graph_) {
     Choice& choice = choices_[&node];
-    choice.config = mapping.global();
-    for (const auto& rule : mapping.rules()) {
-      if (matches(rule, node)) choice.config = rule.config;
-    }
+    choice.config = config_for(node, mapping);
     if (node.def().rule == QuantRule::None || !node.type().is_float()) continue;
     choice.reason = choice.config.keep_float ? "the configuration keeps it in float"
                                              : node.get(&attrs::KeptFloat::reason);
     choice.int8 = choice.reason.empty();
+  }
+}
+
+/// One range does not suit a sequence, in which a few tokens are far larger than the rest. Unasked,
+/// the layers of an image network stay static, and so does the classifier behind them.
+void Plan::choose_tokens(Purpose purpose) {
+  using ir::Op;
+  const bool attends =
+      llvm::any_of(graph_, [](const Node& node) { return node.is(Op::Attention); });
+  llvm::DenseSet<const Node*> stream;  // The values that come from tokens.
+  for (const Node& node : graph_) {
+    Choice& choice = choices_[&node];
+    const bool follows_tokens = llvm::any_of(
+        node.operands(), [&](const Node* operand) { return stream.contains(operand); });
+    const bool is_asked = choice.config.activations == Activations::PerToken;
+    const int64_t rank = node.type().rank();
+    const bool suits =
+        node.is(Op::Attention) ||
+        (node.is(Op::Linear) && rank > 1 && (is_asked || rank > 2 || follows_tokens)) ||
+        (slides_along_a_line(node) && (is_asked || attends));
+    choice.per_token = choice.int8 && suits && allows_tokens(choice.config, purpose);
+    if (choice.int8 && node.is(Op::Attention) && !choice.per_token) {
+      choice.int8 = false;
+      choice.reason = "the configuration makes a part of it static";
+    }
+    const bool is_image_layer = node.def().accumulates() && rank == 4 && !suits;
+    if (node.type().is_float() && (suits || node.is(Op::LayerNorm) || node.is(Op::Embedding) ||
+                                   (follows_tokens && !is_image_layer)))
+      stream.insert(&node);
   }
 }
 
@@ -86,7 +143,7 @@ void Plan::follow_demand() {
   for (const Node& node : llvm::reverse(graph_)) {
     Choice& choice = choices_[&node];
     if (!choice.int8 || is_wanted(node)) continue;
-    const auto in_int8 = [&](const Node* user) { return is_int8(*user); };
+    const auto in_int8 = [&](const Node* user) { return is_static(*user); };
     choice.int8 = llvm::any_of(readers(node), in_int8);
     if (!choice.int8) choice.reason = "what follows it is float";
     // An op with a range of its own can run twice, once for each kind of user. This kind cannot.
@@ -104,22 +161,22 @@ void Plan::drop_lone_ops() {
     Choice& choice = choices_[&node];
     if (!choice.int8 || is_wanted(node)) continue;
     choice.int8 = llvm::any_of(node.data_operands(), [&](const Node* operand) {
-      return is_int8(*operand) && operand->def().rule != QuantRule::Stored;
+      return is_static(*operand) && operand->def().rule != QuantRule::Stored;
     });
     if (!choice.int8) choice.reason = "its input is float";
   }
 }
 
 const QConfig* Plan::rounding(const Node& node) const {
-  if (is_int8(node) && node.def().rule == QuantRule::Inherited) return nullptr;  // It is rounded.
+  if (is_static(node) && node.def().rule == QuantRule::Inherited) return nullptr;  // It is rounded.
   const auto is_table = [&](const Node* each) {
-    return each->is(ir::Op::Pointwise) && is_int8(*each);
+    return each->is(ir::Op::Pointwise) && is_static(*each);
   };
   if (is_table(&node) && llvm::all_of(node.users(), is_table))
     return nullptr;  // One table does both.
   for (const Node* user : node.users()) {
-    if (is_int8(*user) && llvm::is_contained(user->data_operands(), &node)) {
-      return &of(is_int8(node) ? node : *user).config;
+    if (is_static(*user) && llvm::is_contained(user->data_operands(), &node)) {
+      return &of(is_static(node) ? node : *user).config;
     }
   }
   return nullptr;
@@ -129,9 +186,10 @@ std::string Plan::print() const {
   std::vector<std::string> lines;
   for (const Node& node : graph_) {
     if (node.def().rule == QuantRule::None || !node.type().is_float()) continue;
-    const auto& [int8, config, reason] = of(node);
+    const auto& [int8, config, reason, per_token] = of(node);
     std::string line = sformat("  {}: {}", node.describe(), int8 ? "int8" : "float, as " + reason);
     if (int8 && node.def().has_weights()) line += sformat(", {}-bit weights", config.weight_bits);
+    if (per_token) line += ", a scale for each token";
     if (const QConfig* rounded = rounding(node))
       line += sformat(", {}-bit result", rounded->activation_bits);
     lines.push_back(std::move(line));

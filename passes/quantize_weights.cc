@@ -37,21 +37,22 @@ class WeightQuantizer {
     const auto dequantized = [&](const Tensor& integers, const Quantization& q) {
       return rewriter.create({Op::Dequantize, {rewriter.create(NodeSpec::constant(integers, q))}});
     };
-    auto& [original, rounded] = done_[weight.data()];
-    if (!rounded || original.shape() != weight.shape() ||
-        rounded->input().type().quant() != weight_q) {
-      original = weight;
-      rounded = dequantized(round_weights(weight, weight_q), weight_q);
-    }
+    auto found = llvm::find_if(done_, [&](const auto& entry) {
+      return entry.second->input().type().quant() == weight_q && entry.first == weight;
+    });
+    if (found == done_.end())
+      found = done_.emplace(found, weight, dequantized(round_weights(weight, weight_q), weight_q));
     NodeSpec spec = without_weight_scheme(layer);
-    spec.operands = {&layer.input(), rounded,
-                     sums ? dequantized(round_bias(bias_of(layer), bias_q), bias_q) : nullptr};
+    spec.operands = {&layer.input(), found->second,
+                     has_integer_bias(layer)
+                         ? dequantized(round_bias(bias_of(layer), bias_q), bias_q)
+                         : layer.operand(2)};
     rewriter.replace(std::move(spec));
   }
 
  private:
   // A weight that several layers share is stored once, if they agree on its scales.
-  std::map<const std::byte*, std::pair<Tensor, Node*>> done_;
+  std::vector<std::pair<Tensor, Node*>> done_;
 };
 
 }  // namespace

@@ -9,7 +9,10 @@ namespace {
 
 void remove(ir::Node& node, rewrite::Rewriter& rewriter) {
   if (node.is(ir::Op::FakeQuant) || node.is(ir::Op::Observe)) return rewriter.replace(node.input());
-  if (node.has(&attrs::WeightScheme::bits)) rewriter.replace(without_weight_scheme(node));
+  if (!node.has(&attrs::WeightScheme::bits) && !ir::rounds_tokens(node)) return;
+  ir::NodeSpec spec = without_weight_scheme(node);
+  spec.attributes.erase<attrs::TokenScheme>();
+  rewriter.replace(std::move(spec));
 }
 
 }  // namespace
@@ -24,7 +27,7 @@ std::vector<std::string> remove_unobserved(ir::Graph& graph) {
       return rewriter.replace(node.input());
     }
     if (!node.has(&attrs::WeightScheme::bits) || !node.def().accumulates() ||
-        ir::marker_of(node.input()))
+        ir::marker_of(node.input()) || ir::rounds_tokens(node))
       return;
     ir::NodeSpec spec = without_weight_scheme(node);
     spec.attributes.set(&attrs::KeptFloat::reason, "training never reached its input");

@@ -11,7 +11,7 @@ using rewrite::op;
 
 void rewrite_add(ir::Node& quantize, rewrite::Rewriter& rewriter) {
   ir::Node* sum = nullptr;
-  if (op(Op::Quantize).of(op(Op::Add).of_all(op(Op::Dequantize)).as(sum)).matches(quantize)) {
+  if (static_quantize().of(op(Op::Add).of_all(op(Op::Dequantize)).as(sum)).matches(quantize)) {
     rewriter.replace(int8_form(*sum, quantize.type()));
   }
 }

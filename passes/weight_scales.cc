@@ -53,8 +53,14 @@ std::vector<float> weight_scales(const Tensor& weight, const Tensor& bias, float
   return scheme.per_channel ? scales : std::vector{std::ranges::max(scales)};
 }
 
+bool has_integer_bias(const ir::Node& layer) {
+  const ir::Node& input = layer.input();
+  return layer.def().accumulates() && !ir::rounds_tokens(layer) &&
+         !(input.is(ir::Op::Dequantize) && input.input().type().is_per_token());
+}
+
 float input_scale(const ir::Node& layer) {
-  if (!layer.def().accumulates()) return 1;
+  if (!has_integer_bias(layer)) return 1;
   const ir::Node* marker = ir::marker_of(layer.input());
   return marker ? ir::quantization_of(*marker).scale()
                 : layer.input().input().type().quant().scale();
@@ -63,7 +69,10 @@ float input_scale(const ir::Node& layer) {
 Quantization weight_quantization(const ir::Node& layer) {
   const WeightScheme scheme = layer.as<attrs::WeightScheme>();
   std::vector<float> scales = at_place(layer.describe(), [&] {
-    return weight_scales(layer.operand(1)->value(), bias_of(layer), input_scale(layer), scheme);
+    const Tensor& weight = layer.operand(1)->value();
+    const Tensor bias =
+        has_integer_bias(layer) ? bias_of(layer) : Tensor(DType::F32, {weight.shape()[0]});
+    return weight_scales(weight, bias, input_scale(layer), scheme);
   });
   if (layer.has(&attrs::FittedScales::scales)) {
     const Tensor fitted = layer.get(&attrs::FittedScales::scales).cast(DType::F32);

@@ -18,7 +18,10 @@ std::vector<float> weight_scales(const Tensor& weight, const Tensor& bias, float
 /// The scales for a layer with `weight_bits`: those that it was fitted to, where they are enough.
 Quantization weight_quantization(const ir::Node& layer);
 
-/// Of a layer whose input is rounded; 1 for an embedding.
+/// An embedding has no bias, and a layer on tokens adds its own in float.
+bool has_integer_bias(const ir::Node& layer);
+
+/// Of a layer whose input is rounded; 1 if it has no integer bias.
 float input_scale(const ir::Node& layer);
 
 /// To the nearest.

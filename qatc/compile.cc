@@ -84,6 +84,14 @@ void save_int8(const ir::Graph& graph, const Path& path) {
   if (path.extension() == ".pt") return backend::to_int8_module(graph).save(path);
   if (path.extension() == ".onnx") return write_file(path, backend::to_onnx(graph));
   if (path.extension() == ".npz") {
+    const auto is_dynamic = [](const ir::Node& node) {
+      return node.type().is_per_token() || node.is(ir::Op::Attention);
+    };
+    if (llvm::any_of(graph, is_dynamic)) {
+      log_warning(
+          "some layers find their scales at run time, so the arrays have none for them. For "
+          "integer-only hardware, quantize the model with --activations static");
+    }
     data::NpzWriter writer;
     for (const backend::NamedArray& array : backend::to_arrays(graph))
       std::visit([&](const auto& value) { writer.add(array.name, value); }, array.value);

@@ -13,6 +13,7 @@ template <class Visit>
 void each_setting(QConfig& config, const Visit& visit) {
   visit("weight_bits", config.weight_bits);
   visit("activation_bits", config.activation_bits);
+  visit("activations", config.activations);
   visit("observer", config.observer);
   visit("percentile", config.percentile);
   visit("per_channel_weights", config.per_channel_weights);
@@ -24,7 +25,7 @@ void each_setting(QConfig& config, const Visit& visit) {
 Json to_json(QConfig config) {
   Json json;
   each_setting(config, [&]<class T>(const std::string& key, const T& value) {
-    if constexpr (std::is_same_v<T, Observer>) {
+    if constexpr (std::is_enum_v<T>) {
       json[key] = name_of(value);
     } else {
       json[key] = value;
@@ -66,6 +67,11 @@ class Object {
     std::string name(name_of(value));
     read(key, name);
     value = parse_observer(name);
+  }
+  void read(const std::string& key, Activations& value) {
+    std::string name(name_of(value));
+    read(key, name);
+    value = parse_activations(name);
   }
 
   QConfig settings(QConfig config) {

@@ -5,7 +5,9 @@
 #include "compiler/backend/layer_names.h"
 #include "compiler/backend/program.h"
 #include "compiler/eval/aten.h"
+#include "compiler/eval/evaluator.h"
 #include "compiler/eval/integer_ops.h"
+#include "compiler/eval/token_ops.h"
 #include "compiler/ir/text.h"
 
 namespace qatc {
@@ -17,6 +19,8 @@ std::vector<const Node*> integers_of(const ir::Graph& graph) {
   std::vector<const Node*> found;
   for (const Node& node : graph) {
     if (node.type().is_quantized_activation()) found.push_back(&node);
+    // The runtime gives no tokens out. They follow from this to the bit.
+    if (node.type().is_per_token()) found.push_back(&node.input());
   }
   return found;
 }
@@ -47,8 +51,22 @@ std::vector<std::pair<std::string, Tensor>> Intermediates::run(
   llvm::DenseMap<const Node*, Tensor> values;
   for (const auto [index, node] : llvm::enumerate(integers_))
     values[node] = results[outputs + index];
+  const auto tokens = [&](const Node& quantize) {
+    std::vector operands = {values.at(&quantize.input())};
+    if (quantize.operand(1)) operands.push_back(quantize.operand(1)->value());
+    return eval::Tokens::of(eval::evaluate(quantize, operands),
+                            quantize.type().quantization.value().bits);
+  };
   for (const auto& [node, name] : backend::name_layers(graph_)) {
-    if (values.contains(node)) {
+    if (node->type().is_per_token()) {
+      const eval::Tokens found = tokens(*node);
+      arrays.emplace_back(name + "/output", found.integers);
+      arrays.emplace_back(name + "/scale", found.scales);
+      arrays.emplace_back(name + "/zero_point", found.zero_points);
+    } else if (node->is(ir::Op::Linear) && node->input().type().is_per_token()) {
+      arrays.emplace_back(name + "/accumulator",
+                          eval::token_sums(tokens(node->input()), node->operand(1)->value()));
+    } else if (node->type().is_quantized_activation()) {
       arrays.emplace_back(name + "/output", values.at(node));
     } else if (node->is_quantized() && node->def().accumulates()) {
       std::vector<Tensor> operands;

@@ -76,8 +76,9 @@ void Plan::plan_steps() {
       if (std::holds_alternative<Mover>(stage.how)) {
         views.push_back(plan_view(stage, operands, views, place));
       } else {
+        if (stage.takes_views) look_through_views(operands, views, place);
         steps_.push_back(plan_step(stage, operands));
-        require_memory(element_count(steps_.back().result.shape) * size_of(type.dtype));
+        require_memory(bytes_of(steps_.size() - 1));
         views.emplace_back();
       }
       const Shape& shape = steps_.back().result.shape;
@@ -121,6 +122,21 @@ View Plan::plan_view(const Stage& stage, std::span<const Planned> operands,
   return *view;
 }
 
+/// Where an operand is a view whose rows are whole, the stage reads the stored value behind it.
+void Plan::look_through_views(std::span<Planned> operands, std::span<const View> views,
+                              Place& place) const {
+  for (size_t k = 0; size_t& input : place.inputs) {
+    Planned& operand = operands[k++];
+    if (std::holds_alternative<Mover>(stages_[input].how) && views[input].has_dense_rows()) {
+      operand.view = views[input];
+      input = places_[input].reads[0];
+    } else {
+      operand.view = View::dense(operand.shape, Layout::Plain);
+    }
+  }
+  place.reads = place.inputs;
+}
+
 void Plan::drop_unread_steps() {
   for (size_t i = stages_.size(); i-- > 0;) {
     places_[i].is_read |= stages_[i].home == Stage::Home::Output;
@@ -130,6 +146,13 @@ void Plan::drop_unread_steps() {
     }
     for (const size_t value : places_[i].reads) places_[value].is_read = true;
   }
+}
+
+int64_t Plan::bytes_of(size_t index) const {
+  const Type& type = *stages_[index].type;
+  Shape stored = steps_[index].result.shape;
+  if (type.is_per_token()) stored.back() = token_bytes(stored.back());
+  return element_count(stored) * size_of(type.dtype);
 }
 
 bool Plan::has_own_room(size_t index) const {
@@ -153,8 +176,7 @@ void Plan::place_values() {
   for (size_t i = 0; i < stages_.size(); ++i) {
     // A concatenation needs its room as soon as the first of its parts is written.
     if (const size_t room = owner[i]; has_own_room(room) && !is_placed[room]) {
-      places_[room].offset =
-          arena.take(element_count(steps_[room].result.shape) * size_of(stages_[room].type->dtype));
+      places_[room].offset = arena.take(bytes_of(room));
       is_placed[room] = true;
       dying[last_read[room]].push_back(room);
     }

@@ -53,7 +53,10 @@ class Plan {
   Step plan_step(const Stage& stage, std::span<const Planned> operands) const;
   View plan_view(const Stage& stage, std::span<const Planned> operands, std::span<const View> views,
                  Place& place);
+  void look_through_views(std::span<Planned> operands, std::span<const View> views,
+                          Place& place) const;
   void drop_unread_steps();
+  int64_t bytes_of(size_t index) const;
   bool has_own_room(size_t index) const;
   void place_values();
   std::unique_ptr<Workspace> acquire_workspace() const;

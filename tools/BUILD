@@ -9,6 +9,7 @@ cc_binary(
     visibility = ["//visibility:public"],
     deps = [
         "//passes",
+        "//passes:split_at_inputs",
         "//qatc:calibrate",
         "//qatc:check_data",
         "//qatc:compile",

@@ -90,5 +90,6 @@ std::unique_ptr<Command> settings_command();
 std::unique_ptr<Command> plan_command();
 std::unique_ptr<Command> pack_command();
 std::unique_ptr<Command> unpack_command();
+std::unique_ptr<Command> split_command();
 
 }  // namespace qatc::tools

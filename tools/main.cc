@@ -42,7 +42,8 @@ int run(int argc, char** argv) {
   if (argc > 1 && argv[1] == std::string_view("--json-lines")) {
     --argc, ++argv;
     print_json_lines();
-    for (const auto make : {settings_command, plan_command, pack_command, unpack_command})
+    for (const auto make :
+         {settings_command, plan_command, pack_command, unpack_command, split_command})
       commands.push_back(make());
   }
   bool verbose = false;

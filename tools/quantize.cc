@@ -40,7 +40,9 @@ class Quantize final : public Command {
                                                 quantization_.config_file()};
     output_.check(inputs);
     bound_.check(output_, !validation_.empty(), inputs);
-    QConfigMapping config = quantization_.mapping();
+    // Those who ask for the integers have hardware in mind, which takes fixed scales.
+    QConfigMapping config = quantization_.mapping(
+        output_.output().ends_with(".npz") ? Activations::Static : Activations::Default);
     if (!effort_.empty()) config.set_effort(parse_effort(effort_));
     const frontend::ModelFile file = frontend::load_model(model_);
     const auto all =

@@ -16,6 +16,11 @@ void QuantizationFlags::declare(const Flags& all) {
   flags.add("--weight-bits", weight_bits_, "From 2 to 8 (default 8)").within(2, 8);
   flags.add("--activation-bits", activation_bits_, "From 2 to 8 (default 8)").within(2, 8);
   flags
+      .add("--activations", activations_,
+           "static: ranges are found beforehand. per-token: at run time, which is the default for "
+           "the layers of a transformer in calibration")
+      .one_of({"static", "per-token"});
+  flags
       .add("--observer", observer_,
            "How ranges are found. Calibration: histogram (default), percentile, min_max, "
            "moving_average. "
@@ -33,10 +38,12 @@ void QuantizationFlags::declare(const Flags& all) {
   flags.add("--config", config_, "Settings, and rules by module or op").value_name("FILE.json");
 }
 
-QConfigMapping QuantizationFlags::mapping() const {
+QConfigMapping QuantizationFlags::mapping(Activations activations) const {
   const auto adjust = [&](QConfig& config) {
     if (weight_bits_) config.weight_bits = static_cast<int>(weight_bits_);
     if (activation_bits_) config.activation_bits = static_cast<int>(activation_bits_);
+    if (!activations_.empty()) config.activations = parse_activations(activations_);
+    if (config.activations == Activations::Default) config.activations = activations;
     if (!observer_.empty()) config.observer = parse_observer(observer_);
     if (per_tensor_) config.per_channel_weights = false;
     if (power_of_two_) config.power_of_two_scales = true;

@@ -11,7 +11,8 @@ namespace qatc::tools {
 class QuantizationFlags {
  public:
   void declare(const Flags& flags);
-  QConfigMapping mapping() const;
+  /// `activations` holds where neither a flag nor the file chooses.
+  QConfigMapping mapping(Activations activations = Activations::Default) const;
   const std::string& config_file() const { return config_; }
   bool any_given() const { return *this != QuantizationFlags(); }
   bool operator==(const QuantizationFlags&) const = default;
@@ -19,6 +20,7 @@ class QuantizationFlags {
  private:
   int64_t weight_bits_ = 0;
   int64_t activation_bits_ = 0;
+  std::string activations_;
   std::string observer_;
   bool per_tensor_ = false;
   bool power_of_two_ = false;

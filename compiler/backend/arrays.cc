@@ -30,6 +30,8 @@ std::vector<float> scales_of(const Node& constant) {
 
 /// The `m` in the op's equation: one for each output channel, for each operand, or just one.
 std::vector<float> multipliers_of(const Node& node) {
+  if (node.type().is_per_token() || node.is(Op::Attention)) return {};
+  if (node.is(Op::Linear) && node.input().type().is_per_token()) return {};
   if (node.is(Op::Quantize)) return {inverse_scale(node.type().quant())};
   if (!node.is_quantized() || node.is(Op::Embedding) || node.is(Op::Pointwise)) return {};
   const auto scale = [&](size_t operand) { return node.operand(operand)->type().quant().scale(); };
@@ -136,6 +138,8 @@ class Writer {
       add("scale", scalar(node.type().quant().scale()));
       add("zero_point", scalar(stage.zero_point));
       add("clamp", list<int32_t>({stage.low, stage.high}));
+    } else if (const auto& per_token = node.type().quantization; node.type().is_per_token()) {
+      add("clamp", list<int32_t>({0, (1 << per_token.value().bits) - 1}));
     } else if (node.type().is_float()) {
       add("clamp", list<float>({interval_of(activation).low, interval_of(activation).high}));
     }

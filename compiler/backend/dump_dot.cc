@@ -17,6 +17,7 @@ bool is_inlined(const Node& node) {
 
 std::string brief(const Type& type) {
   std::string text = to_string(Type{type.dtype, type.shape});
+  if (type.is_per_token()) return text + " scale for each token";
   if (const auto& q = type.quantization) {
     const auto [least, most] = std::ranges::minmax(q->scales);
     text += least == most ? sformat(" scale {:.4g}", least)

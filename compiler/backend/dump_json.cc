@@ -16,6 +16,7 @@ Json describe_type(const Type& type) {
   if (const auto& q = type.quantization) {
     json["scale"] = q->scales.size() == 1 ? Json(q->scale()) : Json(q->scales);
     json["zero_point"] = q->zero_point;
+    if (type.is_per_token()) json["scale"] = json["zero_point"] = "per_token";
     json["bits"] = q->bits;
   }
   return json;

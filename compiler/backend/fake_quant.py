@@ -60,6 +60,12 @@ def count_values(bounds: Tensor, x: Tensor, counts: Tensor) -> Tensor:
     return wider
 
 
+def sum_tokens(x: Tensor) -> Tensor:
+    """The sum of each channel of the last axis, and then the number of tokens."""
+    rows = x.detach().flatten(0, -2).float()
+    return torch.cat([rows.sum(0), rows.new_full([1], rows.size(0))])
+
+
 def to_power_of_two(scale: Tensor) -> Tensor:
     """The twin of power_of_two_from, with a straight-through gradient. Both steps are exact."""
     plain = scale.detach()
@@ -97,6 +103,58 @@ def fake_quant(x: Tensor, bounds: Tensor, top: int, power_of_two: bool) -> Tenso
         clipped = torch.where(clipped == plain, x.float(), clipped)
     clipped.detach().mul_(step.reciprocal()).round_().mul_(step)
     return clipped.to(x.dtype)
+
+
+def passing_gradient(x: Tensor, rounded: Tensor) -> Tensor:
+    return x + (rounded - x.detach().float()).to(x.dtype)
+
+
+def token_range(x: Tensor, top: int) -> tuple[Tensor, Tensor]:
+    """The low end and the scale of each row along the last axis: TokenScale::covering."""
+    low = x.amin(-1, True).clamp_max(0.0)
+    return low, ((x.amax(-1, True).clamp_min(0.0) - low) / top).clamp_min(2.0**-40)
+
+
+def fake_quant_tokens(x: Tensor, top: int) -> Tensor:
+    plain = x.detach().float()
+    low, scale = token_range(plain, top)
+    zero_point = (-low / scale).round()
+    levels = torch.clamp((plain * scale.reciprocal()).round(), -zero_point, top - zero_point)
+    return passing_gradient(x, levels * scale)
+
+
+def round_symmetric(x: Tensor, largest: Tensor) -> Tensor:
+    scale = (largest / 127).clamp_min(2.0**-40)
+    return passing_gradient(x, (x.detach().float() * scale.reciprocal()).round() * scale)
+
+
+def fake_quant_keys(x: Tensor, axis: int) -> Tensor:
+    """Each key, whose values lie along `axis`, has a scale at which it is pair-safe."""
+    plain = x.detach().float().movedim(axis, -1)
+    pairs = plain[..., 0 : plain.size(-1) - 1 : 2] + plain[..., 1::2]
+    return round_symmetric(x, torch.cat([plain, pairs], -1).abs().amax(-1, True).movedim(-1, axis))
+
+
+def fake_quant_values(x: Tensor) -> Tensor:
+    """Each channel of a head's values has a scale."""
+    return round_symmetric(x, x.detach().float().abs().amax(-2, True))
+
+
+def convolve_windows(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: int,
+    padding: int,
+    dilation: int,
+    top: int,
+) -> Tensor:
+    """A convolution on an image of one row, which rounds each window as a token."""
+    reach = (weight.size(3) - 1) * dilation + 1
+    windows = torch.constant_pad_nd(x, [padding, padding]).unfold(3, reach, stride)[..., ::dilation]
+    tokens = fake_quant_tokens(windows.movedim(1, 3).flatten(3), top)
+    result = torch.matmul(tokens, weight.flatten(1).t())
+    return (result if bias is None else result + bias).movedim(3, 1)
 
 
 def fit_range(x: Tensor, top: int, power_of_two: bool) -> Tensor:

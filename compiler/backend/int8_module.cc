@@ -1,6 +1,7 @@
 #include "compiler/backend/int8_module.h"
 
 #include "compiler/backend/script_writer.h"
+#include "compiler/eval/aten.h"
 #include "compiler/eval/aten_form.h"
 #include "compiler/eval/integer_ops.h"
 #include "compiler/eval/module_spec.h"
@@ -48,6 +49,10 @@ class Int8Writer {
       // A layer stores its own quantized weights and bias, in the form that it needs.
       if (!node.type().quantization)
         out_.line("{} = {}", out_.name(&node), store(node, "constant", node.value()));
+    } else if (node.type().is_per_token()) {
+      spread_tokens(node);
+    } else if (node.is(Op::Linear) && node.input().type().is_per_token()) {
+      token_linear(node);
     } else if (node.is(Op::Dequantize)) {
       out_.line("{} = {}", out_.name(&node), dequantized(node.input()));
     } else if (node.is(Op::Quantize)) {
@@ -63,6 +68,34 @@ class Int8Writer {
     }
   }
 
+  /// PyTorch's dynamic linear finds one scale for its whole input. So each token is first stretched
+  /// over [0, 255], where that scale is 1.
+  void spread_tokens(const Node& node) {
+    const std::string tokens = out_.name(&node);
+    const std::string low = out_.name(&node, "low");
+    const std::string scale = out_.name(&node, "scale");
+    out_.line("{} = {}", tokens, join(out_.operands(node), " - "));
+    out_.line("{} = {}.amin(-1, True).clamp_max(0.0)", low, tokens);
+    out_.line("{} = (({}.amax(-1, True).clamp_min(0.0) - {}) / 255).clamp_min({})", scale, tokens,
+              low, ir::float_text(kMinScale));
+    out_.line("{0} = ({0} - {1}) / {2}", tokens, low, scale);
+  }
+
+  void token_linear(const Node& node) {
+    const Node& tokens = node.input();
+    const Node& weight = *node.operand(1);
+    const Tensor sums = eval::aten("aten::sum.dim_IntList($0, [1])",
+                                   {eval::dequantize(weight.value(), weight.type().quant())});
+    const std::string result = out_.name(&node);
+    out_.line("{} = quantized.linear_dynamic({}, {}, False) * {} + {} * {}", result,
+              out_.name(&tokens), pack(node, /*bias=*/nullptr), out_.name(&tokens, "scale"),
+              out_.name(&tokens, "low"), store(node, "sums", sums));
+    if (node.operand(2)) out_.line("{0} = {0} + {1}", result, out_.name(node.operand(2)));
+    if (node.activation() != Activation::None)
+      out_.line("{0} = aten.relu{1}({0})", result,
+                node.activation() == Activation::Relu ? "" : "6");
+  }
+
   /// The call of PyTorch's quantized op for a node, if it has one.
   std::optional<std::string> stock_op(const Node& node) {
     if (node.type().is_float()) return std::nullopt;
@@ -71,7 +104,7 @@ class Int8Writer {
     const std::string operands = join(out_.operands(node), ", ");
     if (node.is(Op::Conv2d) || node.is(Op::Linear)) {
       return sformat("quantized.{}{}({}, {}, {})", node.def().name, relu, out_.name(&node.input()),
-                     pack(node), result);
+                     pack(node, node.operand(2)), result);
     }
     if (node.is(Op::Add) && !node.has(&attrs::Add::alpha)) {
       return sformat("quantized.add{}({}, {})", relu, operands, result);
@@ -95,7 +128,7 @@ class Int8Writer {
               real(stage.high));
   }
 
-  std::string pack(const Node& layer) {
+  std::string pack(const Node& layer, const Node* bias) {
     const Node& weight = *layer.operand(1);
     const Quantization& q = weight.type().quant();
     const int64_t outputs = weight.type().shape[0];
@@ -109,7 +142,6 @@ class Int8Writer {
             ? ""
             : sformat(", [{}], [{}], [{}], {}", join(conv.stride, ", "), join(conv.padding, ", "),
                       join(conv.dilation, ", "), conv.groups);
-    const Node* bias = layer.operand(2);
     const std::string name = out_.name(&layer, "packed");
     spec_.computed.push_back(
         {name,

@@ -3,6 +3,7 @@
 #include <llvm/ADT/DenseMap.h>
 
 #include "compiler/backend/onnx_forms.h"
+#include "compiler/eval/aten.h"
 #include "runtime/base/arithmetic.h"
 #include "runtime/format/program.h"
 
@@ -43,7 +44,9 @@ class Exporter {
     if (node.is(Op::Input)) return write_input(node);
     if (node.is(Op::SizeCheck) && takes_tokens_) return write_check(node);
     if (node.is(Op::Embedding)) return embedding(node);
-    if (node.is(Op::Linear)) return linear(node);
+    if (node.type().is_per_token()) return quantize_tokens(node);
+    if (node.is(Op::Linear))
+      return node.input().type().is_per_token() ? token_linear(node) : linear(node);
     if (node.is(Op::SizeOf)) return *onnx_form(node, {stored(node.input())}, out_);
     if (node.is(Op::Pointwise) && !node.has(&attrs::Pointwise::function)) {
       return out_.op("Gather", {out_.constant(node.get(&attrs::Pointwise::table)),
@@ -156,6 +159,41 @@ class Exporter {
                : result;
   }
 
+  /// ONNX's own dynamic quantization has one scale for the tensor, so equation (2) is spelled out.
+  Value quantize_tokens(const Node& node) {
+    const Value x = node.operand(1) ? out_.op("Sub", reals(node)) : real(node.input());
+    const Value zero = out_.real(0);
+    const Value top = out_.real((1 << node.type().quantization.value().bits) - 1);
+    const Value low = out_.op("Min", {out_.op("ReduceMin", {x, out_.integers({-1})}), zero});
+    const Value high = out_.op("Max", {out_.op("ReduceMax", {x, out_.integers({-1})}), zero});
+    const Value scale =
+        out_.op("Max", {out_.op("Div", {out_.op("Sub", {high, low}), top}), out_.real(kMinScale)});
+    const auto in_steps = [&](const Value& value) {
+      return out_.op("Round", {out_.op("Div", {value, scale})});
+    };
+    const Value zero_point = in_steps(out_.op("Neg", {low}));
+    token_scales_[&node] = {scale, out_.cast(zero_point, DType::I32)};
+    return out_.cast(out_.op("Clip", {out_.op("Add", {in_steps(x), zero_point}), zero, top}),
+                     DType::U8);
+  }
+
+  /// Equation (16).
+  Value token_linear(const Node& node) {
+    const auto [scale, zero_point] = token_scales_.at(&node.input());
+    const Node& weight = *node.operand(1);
+    const std::vector<float>& scales = weight.type().quant().scales;
+    const Tensor weight_sums =
+        eval::aten("aten::sum.dim_IntList($0, [1])", {weight.value()}).cast(DType::I32);
+    Value y =
+        out_.op("MatMulInteger", {stored(node.input()), out_.op("Transpose", {stored(weight)})});
+    y = out_.cast(out_.op("Sub", {y, out_.op("Mul", {zero_point, out_.constant(weight_sums)})}),
+                  DType::F32);
+    y = out_.op(
+        "Mul",
+        {out_.op("Mul", {y, out_.constant(Tensor::of({std::ssize(scales)}, scales))}), scale});
+    return finish(node, node.operand(2) ? out_.op("Add", {y, real(*node.operand(2))}) : y);
+  }
+
   /// Says that `value`, which has only been moved, is still on the steps of `type`.
   Value moved(const Type& type, const Value& value) {
     return type.quantization
@@ -180,6 +218,7 @@ class Exporter {
   const ir::Graph& graph_;
   OnnxWriter out_;
   llvm::DenseMap<const Node*, Value> values_;
+  llvm::DenseMap<const Node*, std::pair<Value, Value>> token_scales_;  // And zero points.
   std::vector<std::string> missing_;
   bool takes_tokens_ = false;
   Value failed_checks_;

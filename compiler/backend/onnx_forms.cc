@@ -46,6 +46,8 @@ class Form {
       }
       case Op::MatMul:
         return op("MatMul", in_);
+      case Op::Attention:
+        return attention();
       case Op::Affine:
         return op("Add", {op("Mul", {in_[0], by_channel(1)}), by_channel(2)});
       case Op::Relu:
@@ -251,7 +253,28 @@ class Form {
   Value softmax() const {
     const auto softmax = node_.as<attrs::Softmax>();
     const Value result = op(softmax.log ? "LogSoftmax" : "Softmax", in_, along_axis());
-    return softmax.safe ? op("Where", {op("IsNaN", {result}), out_.real(0), result}) : result;
+    return softmax.safe ? without_nan(result) : result;
+  }
+
+  /// In float: no runtime has a form of it that rounds as qatc does.
+  Value attention() const {
+    Ints order;
+    llvm::append_range(order, llvm::seq(node_.operand(1)->type().rank()));
+    std::iter_swap(order.end() - 2, order.end() - 1);
+    Value scores =
+        op("Mul", {op("MatMul", {in_[0], op("Transpose", {in_[1]}, {{"perm", order}})}), in_[3]});
+    if (in_.size() > 4) scores = op("Add", {scores, in_[4]});
+    if (node_.get(&attrs::Attention::causal)) {
+      const Value keys = op("Shape", {scores}, {{"start", int64_t{-1}}});
+      const Value seen = op("LessOrEqual", {count_to(keys), column(count_to(extent(rank() - 2)))});
+      scores = op("Where", {seen, scores, out_.real(-INFINITY)});
+    }
+    const Value weights = op("Softmax", {scores}, {{"axis", int64_t{-1}}});
+    return op("MatMul", {in_.size() > 4 ? without_nan(weights) : weights, in_[2]});
+  }
+
+  Value without_nan(const Value& x) const {
+    return op("Where", {op("IsNaN", {x}), out_.real(0), x});
   }
 
   Value layer_norm() const {

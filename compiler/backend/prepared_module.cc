@@ -35,7 +35,10 @@ class ForwardWriter {
               training_ ? "self.training and " : "");
     if (training_) {
       out_.line("_live = self.training and not bool(self.qatc.bn_frozen)");
-      out_.line("_simulate = bool(self.qatc.fake_quant_enabled) and (_observe or _batches > 0)");
+      const bool has_ranges =
+          llvm::any_of(graph_, [](const Node& node) { return node.is(Op::FakeQuant); });
+      out_.line("_simulate = bool(self.qatc.fake_quant_enabled){}",
+                has_ranges ? " and (_observe or _batches > 0)" : "");
     }
     for (const Node& node : graph_) write(node);
     return out_.finish();
@@ -53,6 +56,7 @@ class ForwardWriter {
     }
     if (node.is(Op::Observe) || node.is(Op::FakeQuant)) return marker(node);
     if (training_ && node.is(Op::Dropout)) return dropout(node);
+    if (training_ && node.is(Op::Attention)) return attention(node);
     if (training_ && node.is(Op::BatchNorm)) {
       out_.line("{} = {}", out_.name(&node), batch_norm(node, out_.name(&node.input()), "_live"));
       return activate(node);
@@ -80,8 +84,9 @@ class ForwardWriter {
       out_.line("    {}.copy_({}.detach())", range, bounds);
       out_.line("else:");
       out_.line("    {} = held_range({}, {})", bounds, range, operands[3]);
-    } else if (observer == "min_max") {
+    } else if (observer == "min_max" || ir::observes_mean(node)) {
       out_.line("    {0}.copy_(union({0}, extremes({1})))", range, input);
+      if (ir::observes_mean(node)) out_.line("    {}.add_(sum_tokens({}))", operands.at(2), input);
     } else if (observer == "moving_average") {
       out_.line("    {0}.copy_(moving_average({0}, {1}, _batches))", range, input);
     } else {
@@ -99,6 +104,27 @@ class ForwardWriter {
     out_.line("{} = aten.{}dropout({}, {}, self.training)", out_.name(&node),
               node.get(&attrs::Dropout::whole_channels) ? "feature_" : "", out_.name(&node.input()),
               ir::float_text(node.get(&attrs::Dropout::p)));
+  }
+
+  /// Its weights have 15 bits, whose rounding is left out.
+  void attention(const Node& node) {
+    std::vector<std::string> operands = out_.operands(node);
+    const std::array roles = {"query", "key", "value"};
+    for (const auto [index, role] : llvm::enumerate(roles))
+      out_.line("{} = {}", out_.name(&node, role),
+                std::exchange(operands[index], out_.name(&node, role)));
+    if (ir::rounds_tokens(node)) {
+      out_.line("if _simulate:");
+      out_.line("    {0} = fake_quant_tokens({0}, 255)", operands[0]);
+      out_.line("    {0} = fake_quant_keys({0}, -1)", operands[1]);
+      out_.line("    {0} = fake_quant_values({0})", operands[2]);
+    }
+    out_.line("if self.training:");
+    out_.line("    {} = {}", out_.name(&node),
+              ScriptWriter::spell(eval::attention_with_dropout(node.spec()), operands));
+    out_.line("else:");
+    out_.line("    {} = {}", out_.name(&node),
+              ScriptWriter::spell(eval::aten_form(node.spec()), operands));
   }
 
   /// Gamma, beta, mean and variance are the last four operands.
@@ -148,13 +174,30 @@ class ForwardWriter {
     bare.activation = Activation::None;
     bare.operands = {&node.input(), node.operand(1),
                      node.operand(1)};  // The bias is never left out.
-    const std::string apply =
-        ScriptWriter::spell(eval::aten_form(bare), {{out_.name(&node.input()), weight, bias}});
+    const auto applied_to = [&](const std::string& input) {
+      return ScriptWriter::spell(eval::aten_form(bare), {{input, weight, bias}});
+    };
+    const std::string input = out_.name(&node.input());
+    const std::string apply = applied_to(input);
 
     out_.line("{} = {}", weight, out_.name(node.operand(1)));
     out_.line("{} = {}", bias,
               node.operand(2) ? out_.name(node.operand(2))
                               : sformat("{0}.new_zeros([{0}.size(0)])", weight));
+    if (ir::rounds_tokens(node)) {
+      const auto conv = node.as<attrs::Conv>();
+      const int32_t top = node.as<attrs::TokenScheme>().top();
+      out_.line("if _simulate:");
+      out_.line("    {0} = quantize_table({0}, {1})", weight, scheme);
+      out_.line("    {} = {}", result,
+                node.is(Op::Linear)
+                    ? applied_to(sformat("fake_quant_tokens({}, {})", input, top))
+                    : sformat("convolve_windows({}, {}, {}, {}, {}, {}, {})", input, weight, bias,
+                              conv.stride[1], conv.padding[1], conv.dilation[1], top));
+      out_.line("else:");
+      out_.line("    {} = {}", result, apply);
+      return activate(node);
+    }
     const std::string_view indent = unfused ? "    " : "";
     if (unfused) {
       const std::string gain =

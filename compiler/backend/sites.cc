@@ -24,16 +24,26 @@ bool commutes_with_rounding(const Node& node) {
   return node.def().rule == QuantRule::Inherited && !node.is(Op::Dropout);
 }
 
+Json tokens(int32_t top) { return Json::array({"fake_quant_tokens", top}); }
+Json queries() { return tokens(UINT8_MAX); }
+Json keys(int64_t axis) { return Json::array({"fake_quant_keys", axis}); }
+Json values() { return Json::array({"fake_quant_values"}); }
+
 /// What preparing has decided, looked up by the nodes of the imported graph.
 class Decisions {
  public:
   explicit Decisions(const ir::Graph& prepared) {
     for (const Node& node : prepared) {
       if (!node.spec().origins.empty()) twins_[node.spec().origins.front()] = &node;
+      if (node.is(Op::Attention) && ir::rounds_tokens(node)) {
+        scores_.insert(node.spec().origins.front());
+        mixes_.insert(node.spec().origins.back());
+      }
       if (!is_marker(node)) continue;
       numbers_[&node] = std::ssize(markers);
       markers.push_back(&node);
-      if (const auto& origins = node.input().spec().origins; !origins.empty())
+      if (const auto& origins = node.input().spec().origins;
+          !origins.empty() && !ir::observes_mean(node))
         after_[origins.back()] = &node;
     }
   }
@@ -41,8 +51,19 @@ class Decisions {
   /// The prepared node that starts with the work of `node`, or null.
   const Node* twin(const Node& node) const { return twins_.lookup(&node); }
 
-  /// The observer that must round an operand of `node` there, or null.
+  /// Whether `node` is one of the two products of an attention that rounds its own operands.
+  bool attends(const Node& node) const { return scores_.contains(&node) || mixes_.contains(&node); }
+
+  /// What must see an operand of `node` there: the number of an observer; a function of
+  /// fake_quant.py that needs none, with its other arguments; or null.
   Json observer_before(const Node& node, size_t index) const {
+    if (scores_.contains(&node)) return index == 0 ? queries() : keys(-2);
+    if (mixes_.contains(&node)) return index == 1 ? values() : Json();
+    if (const Node* layer = twin(node); layer && ir::rounds_tokens(*layer)) {
+      if (index > 0 || !layer->is(Op::Linear)) return nullptr;
+      if (ir::observes_mean(layer->input())) return numbers_.at(&layer->input());
+      return tokens(layer->as<attrs::TokenScheme>().top());
+    }
     const Node* at = twin(node) ? twin(node)->operand(index) : nullptr;
     if (!at || node.def().rule == QuantRule::None || commutes_with_rounding(node)) return nullptr;
     while (commutes_with_rounding(*at)) at = &at->input();
@@ -58,7 +79,8 @@ class Decisions {
 
   /// The observer whose scale a layer's input has, or null.
   Json observer_of_input(const Node& layer) const {
-    const Node* marker = layer.def().accumulates() ? ir::marker_of(layer.input()) : nullptr;
+    const bool has_scale = layer.def().accumulates() && !ir::rounds_tokens(layer);
+    const Node* marker = has_scale ? ir::marker_of(layer.input()) : nullptr;
     return marker ? Json(numbers_.at(marker)) : nullptr;
   }
 
@@ -67,6 +89,7 @@ class Decisions {
  private:
   llvm::DenseMap<const Node*, const Node*> twins_, after_;
   llvm::DenseMap<const Node*, int64_t> numbers_;
+  llvm::DenseSet<const Node*> scores_, mixes_;
 };
 
 /// Describes one ATen call. Most are one op on their own arguments, and the package calls the
@@ -93,8 +116,14 @@ class SiteWriter {
     });
     if (rounding.empty()) return Json::object();
     Json site = {{"name", rounding[0]->describe()}, {"in_place", call_.in_place}};
-    if (call_.aten.expr.function() == "aten::scaled_dot_product_attention" &&
-        llvm::all_of(rounding, [](const Node* node) { return node->is(Op::MatMul); })) {
+    const bool is_attention = call_.aten.expr.function() == "aten::scaled_dot_product_attention";
+    if (is_attention && decisions_.attends(*rounding[0])) {
+      site["operands"] = Json::array();
+      for (const auto& [position, rounder] :
+           llvm::enumerate(std::array{queries(), keys(-1), values()}))
+        site["operands"].push_back({{position, call_.aten.names.at(position), nullptr}, rounder});
+    } else if (is_attention &&
+               llvm::all_of(rounding, [](const Node* node) { return node->is(Op::MatMul); })) {
       site["attention"] = attention();
     } else if (const auto direct = rounding.size() == 1 ? as_direct(*rounding[0]) : std::nullopt) {
       site.update(*direct);
@@ -152,11 +181,15 @@ class SiteWriter {
              other->type().is_float() && !other->is(Op::Constant);
     });
     if (has_other_work && node.def().accumulates()) return std::nullopt;
+    // Rounding along an axis does not commute with rearranging, and a window is no argument.
+    const bool by_token = decisions_.attends(node) || ir::rounds_tokens(*decisions_.twin(node));
+    if (by_token && node.is(Op::Conv2d)) return std::nullopt;
     std::map<Json, Json> observers;
     for (size_t i = 0; i < node.operands().size(); ++i) {
       const Json observer = decisions_.observer_before(node, i);
       if (observer.is_null()) continue;
-      const std::vector<Json> places = places_behind(node.operand(i));
+      const std::vector<Json> places =
+          by_token ? places_of(node.operand(i)) : places_behind(node.operand(i));
       if (places.empty()) return std::nullopt;
       for (const Json& place : places) {
         if (observers.try_emplace(place, observer).first->second != observer) return std::nullopt;
@@ -200,7 +233,14 @@ class SiteWriter {
                        {"module", next->source().module()}});
     }
     const auto scheme = twin.as<attrs::WeightScheme>();
+    Json windows;
+    if (twin.is(Op::Conv2d) && ir::rounds_tokens(twin)) {
+      const auto conv = twin.as<attrs::Conv>();
+      windows = {conv.stride[1], conv.padding[1], conv.dilation[1],
+                 twin.as<attrs::TokenScheme>().top()};
+    }
     return {{"input", decisions_.observer_of_input(twin)},
+            {"windows", std::move(windows)},
             {"scheme", {scheme.top(), scheme.per_channel, scheme.pair_safe, scheme.power_of_two}},
             {"folds", std::move(folds)}};
   }
@@ -262,7 +302,8 @@ Json describe_observer(const Node& marker) {
           {"top", (1 << bits) - 1},
           {"power_of_two", power_of_two},
           {"meets_ties", power_of_two && follows_fold},
-          {"bins", counts ? marker.operand(2)->type().shape.at(0) : 0}};
+          {"bins", counts ? marker.operand(2)->type().shape.at(0) : 0},
+          {"totals", ir::observes_mean(marker) ? marker.operand(2)->type().shape.at(0) : 0}};
 }
 
 }  // namespace

@@ -13,7 +13,7 @@ using ir::Op;
 /// Spells the operands and attributes of a node as arguments.
 class Form {
  public:
-  explicit Form(const ir::NodeSpec& node) : node_(node) {}
+  Form(const ir::NodeSpec& node, bool training) : node_(node), training_(training) {}
 
   std::string of(Op op) const {
     switch (op) {
@@ -33,6 +33,8 @@ class Form {
         return batch_norm(of(Op::Linear), 3);
       case Op::MatMul:
         return "aten::matmul($0, $1)";
+      case Op::Attention:
+        return attention();
       case Op::Embedding:
         return sformat("aten::embedding($1, $0, {})", as<attrs::Embedding>().padding_index);
       case Op::BatchNorm:
@@ -167,6 +169,24 @@ class Form {
                    pair(conv.output_padding.value_or(Pair{})), conv.groups, pair(conv.dilation));
   }
 
+  /// LibTorch keeps its memory linear in the length only for operands of four axes.
+  std::string attention() const {
+    const auto rank_of = [&](size_t index) { return node_.operands[index]->type().rank(); };
+    const int64_t result_rank = std::max({rank_of(0), rank_of(1), rank_of(2)});
+    const int64_t full_rank = std::max<int64_t>(result_rank, 4);
+    const auto in_full = [&](size_t index) {
+      const int64_t missing = full_rank - rank_of(index);
+      return repeated("aten::unsqueeze(", missing) + operand(index) + repeated(", 0)", missing);
+    };
+    const auto [causal, dropout] = as<attrs::Attention>();
+    return sformat(
+        "{}aten::scaled_dot_product_attention(aten::mul.Tensor({}, $3), {}, {}, {}, {}, {}, "
+        "scale=1.0){}",
+        repeated("aten::squeeze.dim(", full_rank - result_rank), in_full(0), in_full(1), in_full(2),
+        node_.operands.size() > 4 ? in_full(4) : "none", ir::float_text(training_ ? dropout : 0.0),
+        flag(causal), repeated(", 0)", full_rank - result_rank));
+  }
+
   std::string binary() const {
     using enum ops::Binary;
     const auto function = as<attrs::Binary>().function;
@@ -248,6 +268,7 @@ class Form {
   }
 
   const ir::NodeSpec& node_;
+  bool training_;
 };
 
 }  // namespace
@@ -260,7 +281,11 @@ ir::Expr swap_channel_axes(int64_t groups) {
 }
 
 ir::Expr aten_form(const ir::NodeSpec& node) {
-  return ir::Expr::parse(Form::activated(Form(node).of(node.op), node.activation));
+  return ir::Expr::parse(Form::activated(Form(node, false).of(node.op), node.activation));
+}
+
+ir::Expr attention_with_dropout(const ir::NodeSpec& node) {
+  return ir::Expr::parse(Form(node, true).of(Op::Attention));
 }
 
 }  // namespace qatc::eval

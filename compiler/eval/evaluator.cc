@@ -5,6 +5,7 @@
 #include "compiler/eval/aten.h"
 #include "compiler/eval/aten_form.h"
 #include "compiler/eval/integer_ops.h"
+#include "compiler/eval/token_ops.h"
 #include "compiler/ir/rounding.h"
 #include "runtime/base/arithmetic.h"
 #include "runtime/base/geometry.h"
@@ -26,8 +27,12 @@ Tensor evaluate(const ir::Node& node, std::span<const Tensor> operands) {
     if (node.is_quantized()) return evaluate_quantized(node, operands);
     switch (node.op()) {
       case Op::Quantize:
+        if (node.type().is_per_token())
+          return node.operand(1) ? centred_tokens(operands[0], operands[1]) : operands[0];
         return quantize(operands[0], node.type().quant());
       case Op::Dequantize:
+        if (const Type& type = node.input().type(); type.is_per_token())
+          return Tokens::of(operands[0], type.quantization.value().bits).dequantized();
         return dequantize(operands[0], node.input().type().quant());
       case Op::FakeQuant:
         return fake_quantize(node, operands[0]);
@@ -64,7 +69,8 @@ std::vector<Tensor> Interpreter::run_to(const ir::Node& stop, const Visitor& vis
   for (; next_ != &stop; next_ = &*std::next(next_->getIterator())) {
     const ir::Node& node = *next_;
     Tensor value = compute(node);
-    if (value.dtype() != node.type().dtype || !node.type().admits(value.shape())) {
+    const DType held = node.type().is_per_token() ? DType::F32 : node.type().dtype;
+    if (value.dtype() != held || !node.type().admits(value.shape())) {
       fail("{} is {}{}, not {}", node.describe(), name_of(value.dtype()), to_string(value.shape()),
            to_string(node.type()));
     }
@@ -99,7 +105,11 @@ std::vector<Tensor> Interpreter::operands_of(const ir::Node& node) const {
 
 Tensor Interpreter::compute(const ir::Node& node) {
   if (node.is(Op::Input)) return live_.at(&node).value;
-  const std::vector<Tensor> operands = operands_of(node);
+  std::vector<Tensor> operands = operands_of(node);
+  if (ir::rounds_tokens(node) && markers_ == Markers::On) {
+    for (const auto& [index, operand] : llvm::enumerate(operands))
+      operand = round_operand(node, index, operand);
+  }
   return node.is(Op::FakeQuant) && markers_ == Markers::Off ? operands[0]
                                                             : evaluate(node, operands);
 }

@@ -19,7 +19,7 @@ using Visitor = std::function<void(const ir::Node&, const Tensor&)>;
 std::vector<Tensor> evaluate(const ir::Graph& graph, std::span<const Tensor> inputs,
                              const Visitor& visit = {});
 
-/// Whether `fake_quant` rounds, or passes its input on.
+/// Whether `fake_quant`, and the layers that round tokens, do round.
 enum class Markers : uint8_t { On, Off };
 
 /// One run through a graph, which can pause. Meanwhile the node that it waits at, and those after

@@ -4,6 +4,7 @@
 
 #include "compiler/eval/aten.h"
 #include "compiler/eval/aten_form.h"
+#include "compiler/eval/token_ops.h"
 #include "compiler/ir/lexer.h"
 #include "runtime/base/arithmetic.h"
 #include "runtime/base/geometry.h"
@@ -226,8 +227,11 @@ Tensor accumulators(const ir::Node& node, std::span<const Tensor> operands) {
 }
 
 Tensor evaluate_quantized(const ir::Node& node, std::span<const Tensor> operands) {
+  if (node.input().type().is_per_token()) return evaluate_token_linear(node, operands);
   const QuantizedOp op(node, operands);
   switch (node.op()) {
+    case Op::Attention:
+      return evaluate_attention(node, operands);
     case Op::Conv2d:
     case Op::Linear:
       return op.weighted();

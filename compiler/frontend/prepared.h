@@ -9,7 +9,7 @@ namespace qatc::frontend {
 /// Extra files would not survive `torch.jit.save`.
 constexpr const char* kGraphAttribute = "qatc_graph";
 constexpr std::string_view kGraphHeader = "# qatc prepared graph, version ";
-constexpr int kGraphVersion = 3;
+constexpr int kGraphVersion = 4;
 
 /// A prepared graph under its header, without the values of the constants that have names.
 std::string to_text(const ir::Graph& graph);

@@ -45,6 +45,10 @@ llvm::SmallVector<Node*, 2> Node::data_operands() const {
   return data;
 }
 
+bool Node::has_one_reader() const {
+  return llvm::count_if(users_, [](const Node* user) { return !user->is(Op::SizeOf); }) == 1;
+}
+
 const Tensor& Node::value() const {
   if (!is(Op::Constant)) fail("{} is no constant; run fold-constants first", describe());
   if (!has(&attrs::Constant::value)) {

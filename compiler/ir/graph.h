@@ -77,6 +77,9 @@ class Node : public llvm::ilist_node<Node> {
   /// One entry for each use.
   llvm::ArrayRef<Node*> users() const { return users_; }
 
+  /// Whether just one use needs its elements, and not only its shape.
+  bool has_one_reader() const;
+
   /// The tensor of a constant. It is an Error if the node is none, or lacks its value.
   const Tensor& value() const;
 

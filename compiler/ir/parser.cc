@@ -124,6 +124,7 @@ class Parser {
       const std::string_view key = lexer_.word();
       lexer_.expect("=");
       if (key == "scale") {
+        if (lexer_.accept("per_token")) return;
         q.scales = lexer_.accept("[") ? numbers<float>("]") : std::vector{lexer_.number<float>()};
       } else if (key == "zero_point" || key == "bits") {
         (key == "bits" ? q.bits : q.zero_point) = lexer_.number<int32_t>();

@@ -36,4 +36,8 @@ const Node* marker_of(const Node& value) {
   return at->is(Op::FakeQuant) ? at : nullptr;
 }
 
+bool observes_mean(const Node& node) {
+  return node.is(Op::Observe) && node.get(&attrs::Marker::observer) == attrs::kMeanObserver;
+}
+
 }  // namespace qatc::ir

@@ -31,4 +31,10 @@ Quantization quantization_of(const Node& marker);
 /// The `fake_quant` whose scale `value` has, or null if it is not rounded.
 const Node* marker_of(const Node& value);
 
+/// Whether a layer that is not lowered yet is to round each token by its own range.
+inline bool rounds_tokens(const Node& layer) { return layer.has(&attrs::TokenScheme::bits); }
+
+/// Whether a marker gathers the centre for such layers, and rounds nothing itself.
+bool observes_mean(const Node& node);
+
 }  // namespace qatc::ir

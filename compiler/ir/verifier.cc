@@ -10,7 +10,13 @@ namespace {
 using ops::Count;
 using ops::ResultType;
 
+bool reads_tokens(const NodeSpec& spec) {
+  return spec.op == Op::Linear && spec.quantized && spec.operands[0]->type().is_per_token();
+}
+
 bool fits(const Type& type, Role role, const NodeSpec& spec) {
+  if (type.is_per_token())
+    return spec.op == Op::Dequantize || (role == Role::Data && reads_tokens(spec));
   const auto quantized_as = [&](DType dtype) {
     return spec.quantized ? type.dtype == dtype && type.quantization : type.is_float();
   };
@@ -26,7 +32,7 @@ bool fits(const Type& type, Role role, const NodeSpec& spec) {
     case Role::Weight:
       return quantized_as(DType::I8);
     case Role::Bias:
-      return quantized_as(DType::I32);
+      return reads_tokens(spec) ? type.is_float() : quantized_as(DType::I32);
     case Role::Parameter:
       return type.dtype != DType::Size && !type.quantization;
     case Role::Size:
@@ -74,6 +80,7 @@ void check_attributes(const NodeSpec& spec, const OpDef& def) {
   if (attributes.has(&attrs::Marker::bits))
     check_bits("bits", attributes.get(&attrs::Marker::bits));
   check_bits("weight_bits", attributes.get(&attrs::WeightScheme::bits));
+  check_bits("token_bits", attributes.get(&attrs::TokenScheme::bits));
   const auto check_expr = [&](std::string_view name, auto member) {
     if (attributes.has(member) &&
         Expr::parse(attributes.get(member)).operand_count() > spec.operands.size())
@@ -94,17 +101,27 @@ Shape infer_shape(const NodeSpec& spec) {
 /// What holds for single ops, beyond their rows in the table.
 void check_result(const NodeSpec& spec, const Type& type) {
   const OpDef& def = definition(spec.op);
-  if (spec.quantized || spec.op == Op::Quantize) {
-    const bool fits_form = type.is_float()
-                               ? def.accumulates() || def.rule == QuantRule::Stored
-                               : type.is_quantized_activation() && def.rule != QuantRule::Stored;
+  if (spec.quantized || spec.op == Op::Quantize || type.is_per_token()) {
+    const bool gives_float_alone =
+        def.rule == QuantRule::Stored || def.rule == QuantRule::Internal || reads_tokens(spec);
+    const bool fits_form = type.is_float() ? gives_float_alone || def.accumulates()
+                           : type.is_per_token()
+                               ? spec.op == Op::Quantize
+                               : type.is_quantized_activation() && !gives_float_alone;
     if (!fits_form) fail("it cannot give {}", to_string(type));
   }
+  const auto is_float = [](const Node* operand) { return operand->type().is_float(); };
+  if ((spec.op == Op::Attention || spec.op == Op::Quantize) &&
+      !llvm::all_of(spec.operands, is_float))
+    fail("its operands must be float32");
+  if (spec.op == Op::Quantize && spec.operands.size() > 1 && !type.is_per_token())
+    fail("only tokens can have a centre");
   if (spec.op == Op::Pointwise && spec.quantized &&
       spec.attributes.get(&attrs::Pointwise::table).shape() != Shape{256}) {
     fail("its table does not have 256 entries");
   }
-  if (spec.op == Op::Dequantize) spec.operands[0]->type().quant();
+  if (spec.op == Op::Dequantize && !spec.operands[0]->type().is_per_token())
+    spec.operands[0]->type().quant();
   if (spec.op == Op::Constant) element_count(type.shape);
   if (spec.op == Op::Constant && spec.attributes.has(&attrs::Constant::value)) {
     const auto& value = spec.attributes.get(&attrs::Constant::value);

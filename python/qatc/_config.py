@@ -22,6 +22,7 @@ class QConfig:
     pair_safe_weights: bool = True
     keep_float: bool = False
     power_of_two_scales: bool = False
+    activations: Literal["default", "static", "per-token"] = "default"
 
 
 FLOAT = QConfig(keep_float=True)
@@ -100,3 +101,14 @@ def get_default_qat_qconfig_mapping(backend: str = "x86", version: int = 1) -> Q
 def as_config_file(mapping: QConfigMapping) -> dict[str, Any]:
     rules = [{key: name, **asdict(qconfig or FLOAT)} for key, name, qconfig in mapping.rules]
     return {**asdict(mapping.global_qconfig or FLOAT), "outputs": mapping.outputs, "rules": rules}
+
+
+def with_static_default(config: dict[str, Any]) -> dict[str, Any]:
+    """A config file in which whatever has not chosen its activations has static ones."""
+
+    def chosen(settings: dict[str, Any]) -> dict[str, Any]:
+        is_open = settings.get("activations") == "default"
+        return {**settings, "activations": "static"} if is_open else settings
+
+    rules = [chosen(rule) for rule in config["rules"]]
+    return {**chosen({"activations": "default", **config}), "rules": rules}

@@ -61,15 +61,19 @@ class QuantizedModule(nn.Module):
             raise Error(
                 "a trace cannot hold qatc's runtime; save this module as .pt, and load that"
             )
-        if not self._model:
-            self._model = load(self._data, threads=torch.get_num_threads())
+        model = self._loaded()
         if not self._interface:
-            return self._model.nest(self._run(self._model, *inputs, **named))
+            return model.nest(self._run(model, *inputs, **named))
         tensors = self._interface.inputs(self._interface.signature.bind(inputs, named))
         if all(x.dim() and len(x) == 0 for x in tensors):  # As a detector's heads get for no boxes.
             one = [x.new_zeros(1, *x.shape[1:]) for x in tensors]
-            return fill(self._interface.result, [y[:0] for y in self._run(self._model, *one)])
-        return fill(self._interface.result, self._run(self._model, *tensors))
+            return fill(self._interface.result, [y[:0] for y in self._run(model, *one)])
+        return fill(self._interface.result, self._run(model, *tensors))
+
+    def _loaded(self) -> Model:
+        if not self._model:
+            self._model = load(self._data, threads=torch.get_num_threads())
+        return self._model
 
     @staticmethod
     def _run(model: Model, /, *inputs: torch.Tensor, **named: torch.Tensor) -> list[torch.Tensor]:

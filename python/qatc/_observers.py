@@ -14,7 +14,7 @@ from qatc._bundle import Error
 
 
 class Observer(nn.Module):
-    """Finds the range of one activation.
+    """Finds the range of one activation, or the mean of its tokens.
 
     A prepared file marks a range that has seen no data by infinities, which a moving average of the
     model would turn into NaN. Here such a range is 0, and so is `seen`, which otherwise is 1. An
@@ -31,6 +31,8 @@ class Observer(nn.Module):
         self.register_buffer("seen", torch.zeros(()))
         if description["bins"]:
             self.register_buffer("histogram", torch.zeros(description["bins"], dtype=torch.int64))
+        if self.kind == "mean":
+            self.register_buffer("totals", torch.zeros(description["totals"]))
         if self.kind == "learned":
             self.register_buffer("start", torch.zeros(2))
             self.stretch = nn.Parameter(torch.zeros(2))
@@ -71,15 +73,21 @@ class Observer(nn.Module):
             bounds = formulas.learned_range(start, self.stretch)
         elif self.kind == "moving_average":
             bounds = formulas.moving_average(bounds, x, self.batches)
-        elif self.kind == "min_max":
+        elif self.kind in ("min_max", "mean"):
             bounds = formulas.union(bounds, formulas.extremes(x))
         else:
             bounds = formulas.count_values(bounds, x, self.histogram)
         if not for_training and not bounds.isfinite().all():
             place = self.description["place"]
             raise Error(f"{place}: it gave NaN or infinity; check the data and the float model")
+        if self.kind == "mean":
+            self.totals.add_(formulas.sum_tokens(x).to(self.totals.device))
         self.store(bounds, start)
         self.batches += 1
+
+    def sums(self) -> Tensor | None:
+        """The state that the ranks of a distributed run add up."""
+        return self._buffers.get("histogram", self._buffers.get("totals"))
 
     def to_undo(self) -> Callable[[], None]:
         """Gives a function that brings the present state back."""
@@ -123,10 +131,10 @@ class Observer(nn.Module):
 
 
 def begin_shared_step(observers: Sequence[Observer], group: Any) -> None:
-    """The ranks' histograms will be added up, so only the first keeps the counts so far."""
+    """The ranks' sums will be added up, so only the first keeps those so far."""
     for observer in observers if distributed.get_rank(group) else ():
-        if hasattr(observer, "histogram"):
-            observer.histogram.zero_()
+        if (sums := observer.sums()) is not None:
+            sums.zero_()
 
 
 @torch.no_grad()  # type: ignore[untyped-decorator]
@@ -146,4 +154,5 @@ def end_shared_step(observers: Sequence[Observer], group: Any) -> None:
         observer.store(after, start if observer.kind == "learned" else None)
         if hasattr(observer, "histogram"):
             formulas.widen_histogram(observer.histogram, before, after)
-            distributed.all_reduce(observer.histogram, group=group)
+        if (sums := observer.sums()) is not None:
+            distributed.all_reduce(sums, group=group)

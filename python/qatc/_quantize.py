@@ -15,6 +15,7 @@ from qatc import _compiler, _steps, _traced
 from qatc._arguments import Arguments, Interface, Signature
 from qatc._bundle import Error, File
 from qatc._config import QConfig
+from qatc._generation import with_decoder_inputs, without_cache
 from qatc._modules import QuantizedModule, int8_parts
 from qatc._prepared import PreparedModule
 from qatc._state import device_of
@@ -24,7 +25,7 @@ def _batches(model: nn.Module, loader: Iterable[Any]) -> Iterator[Arguments]:
     signature, is_empty = Signature.of(model), True
     for batch in loader:
         is_empty = False
-        yield signature.bind_batch(batch)
+        yield signature.bind_batch(with_decoder_inputs(model, batch))
     if is_empty:
         raise Error("the loader has no batches to calibrate on")
 
@@ -43,7 +44,8 @@ def _save_float(
 
     cut = Cut.of(model, config["outputs"], example) if config.get("outputs") else None
     settings = Settings({**config, "outputs": [], "effort": "normal"}, False, cut=cut)
-    interface = capture_whole(model, example, settings, folder).interface
+    with without_cache(model):
+        interface = capture_whole(model, example, settings, folder).interface
     (folder / "qconfig").write_text(json.dumps({**config, "outputs": []}))
     return [ARCHIVE], interface
 
@@ -53,7 +55,10 @@ def _calibrate_here(model: nn.Module, loader: Iterable[Any], config: Any) -> nn.
     prepared, device = None, device_of(model)
     for batch in _batches(model, loader):
         if prepared is None:
-            prepared = _steps.prepare(model, config, batch, for_training=False, inplace=False)
+            with without_cache(model):
+                prepared = _steps.prepare(
+                    model, config, batch, for_training=False, inplace=False, is_private=True
+                )
         with torch.no_grad():
             batch.with_each(lambda x: x.to(device, copy=True)).apply(prepared)
     return _steps.convert(prepared, inplace=False)
@@ -107,7 +112,11 @@ def quantize(
 
         def load(name: str) -> QuantizedModule:
             int8 = QuantizedModule((folder / name).read_bytes())
-            return int8._stand_in_for(model, interface) if interface else int8
+            return (
+                _steps.with_generate(int8._stand_in_for(model, interface), model)
+                if interface
+                else int8
+            )
 
         _compiler.run(
             folder,

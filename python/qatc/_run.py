@@ -18,7 +18,7 @@ from qatc import _fake_quant as formulas
 from qatc._bundle import Error
 from qatc._calls import Line, Visit, calling_line
 from qatc._observers import Observer
-from qatc._sites import Fields, Site
+from qatc._sites import Fields, Site, Watcher
 
 
 @dataclass(eq=False)
@@ -99,9 +99,12 @@ class Run:
         self._rounded_by_maker.add(observer)
         return self._round(observer, result)
 
-    def operand(self, observer: int | None, x: Any) -> Any:
+    def operand(self, observer: Watcher | None, x: Any) -> Any:
         if observer is None or not _is_float(x):
             return x
+        if isinstance(observer, list):
+            name, *arguments = observer
+            return getattr(formulas, name)(x, *arguments) if self.rounding and x.numel() else x
         self._observe(observer, x, self.certainty)
         if not self.rounding or observer in self._rounded_by_maker:
             return x

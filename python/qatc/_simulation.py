@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack
 from typing import Any
 
@@ -14,6 +14,7 @@ from qatc import _calls, _compiler
 from qatc._arguments import Arguments
 from qatc._bundle import Error
 from qatc._capture import Capture, Settings, capture
+from qatc._config import with_static_default
 from qatc._export import NotCaptured
 from qatc._observers import Observer, begin_shared_step, end_shared_step
 from qatc._parts import Part, find_parts
@@ -45,17 +46,39 @@ class Simulation(nn.Module):
             self.settings.cut = Cut.of(self.model, self.outputs, example)
         with torch.inference_mode(False):
             for part in find_parts(self.model, example, self.settings):
-                assert part.capture
-                device = device_of(self.model.get_submodule(part.path))
-                observers = [Observer(each).to(device) for each in part.capture.observers]
-                for observer in observers:
-                    self.add_module(f"observer_{len(self._modules)}", observer)
-                self.parts[part.path], self.observers[part.path] = part, observers
-                self.methods |= set() if part.path else part.capture.methods
+                self._add(part)
         if self.early_state:
             self.load_state_dict(self.early_state)
             self.early_state = {}
         self.listen()
+
+    def _add(self, part: Part) -> None:
+        assert part.capture
+        device = device_of(self.model.get_submodule(part.path))
+        observers = [Observer(each).to(device) for each in part.capture.observers]
+        for observer in observers:
+            self.add_module(f"observer_{len(self._modules)}", observer)
+        self.parts[part.path], self.observers[part.path] = part, observers
+        self.methods |= set() if part.path else part.capture.methods
+
+    def _follow_static_state(self, names: Collection[str]) -> None:
+        """0.3.0 had static ranges alone. A model that has not chosen takes them from its state."""
+        has_means = any(each.kind == "mean" for each in self.children())
+        stored = {name.rpartition(".")[2] for name in names}
+        static = with_static_default(self.settings.config)
+        if (
+            not has_means
+            or "range" not in stored
+            or "totals" in stored
+            or static == self.settings.config
+        ):
+            return
+        self.settings.config = static
+        self._modules.clear()
+        with _compiler.scratch() as folder, torch.inference_mode(False):
+            for path, part in self.parts.items():
+                part.capture = capture(self.model, path, part.examples, self.settings, folder)
+                self._add(part)
 
     def listen(self) -> bool:
         """Hooks the submodules, new ones such as a SyncBatchNorm too. Says if any is compiled."""
@@ -177,6 +200,7 @@ class Simulation(nn.Module):
         missing: list[str],
         *rest: Any,
     ) -> None:
+        self._follow_static_state(state.keys())
         if not self.parts:
             self.early_state = {name.removeprefix(prefix): x.clone() for name, x in state.items()}
         for name in ("batches", *self.flags):

@@ -17,6 +17,9 @@ from qatc import _fake_quant as formulas
 # An argument of an ATen op: its position, its name, and the index into it if it is a list.
 Place: TypeAlias = tuple[int, str, int | None]
 Fields: TypeAlias = dict[str, Any]
+# What sees an operand: the number of an observer, or else a function of _fake_quant.py that needs
+# none, by its name and with its other arguments.
+Watcher: TypeAlias = int | list[Any]
 
 
 class Rounder(Protocol):
@@ -24,7 +27,7 @@ class Rounder(Protocol):
 
     rounding: bool
 
-    def operand(self, observer: int | None, x: Any) -> Any: ...
+    def operand(self, observer: Watcher | None, x: Any) -> Any: ...
     def input_scale(self, observer: int) -> Tensor: ...
     def once_seen(self, observer: int, rounded: Tensor, plain: Tensor) -> Tensor: ...
     def state(self, name: str) -> Tensor: ...
@@ -41,11 +44,11 @@ class Site:
     steps: list[Fields] = field(default_factory=list)
 
     # The operands are rounded in one of three ways. Most sites round the function's arguments:
-    operands: list[tuple[Place, int]] = field(default_factory=list)
+    operands: list[tuple[Place, Watcher]] = field(default_factory=list)
     layer: Fields | None = None
     weight: Place | None = None
     bias: Place | None = None
-    # Attention has observers for its query, key, probabilities and value:
+    # Static attention has observers for its query, key, probabilities and value:
     attention: list[int | None] | None = None
     # Any other call that rounds inside, or rearranges its weight, is this step in the end:
     replay: int | None = None
@@ -110,7 +113,7 @@ class _Call:
             return self.value(self.site.replay)
         for step in self.site.steps:
             for operand, observer in zip(step.get("operands", ()), step.get("observers", ())):
-                if observer is not None:
+                if isinstance(observer, int):
                     self.rounder.operand(observer, self.value(operand))
         return None
 
@@ -139,6 +142,8 @@ class _Call:
         if "layer" in step and self.rounder.rounding:
             weight, bias = (*operands, None)[1:3]
             operands[1:] = self.rounded_layer(step["layer"], weight, bias)
+            if step["layer"]["windows"]:
+                return formulas.convolve_windows(*operands, *step["layer"]["windows"])
         return _expr.evaluate(step["call"], operands, _expr.in_pytorch(self._device()))
 
     def rounded_layer(

@@ -12,7 +12,8 @@ from torch import nn
 from qatc import _compiler, _traced
 from qatc._arguments import Arguments, Signature
 from qatc._bundle import Error
-from qatc._config import as_config_file
+from qatc._config import as_config_file, with_static_default
+from qatc._generation import GeneratingModule, can_generate
 from qatc._modules import PartlyQuantized, QuantizedModule
 from qatc._prepared import PreparedModule, Snapshot
 from qatc._subclass import extend
@@ -49,7 +50,9 @@ def prepare(
     for_training: bool,
     inplace: bool,
     spare_rules: bool = False,
+    is_private: bool = False,
 ) -> PreparedModule:
+    """The result `is_private` if it is converted before the user could load a state into it."""
     given, model = model, unwrapped(model)
     if any(isinstance(each, PreparedModule) for each in model.modules()):
         raise Error("the model is prepared already; convert it, or start from the float model")
@@ -62,6 +65,8 @@ def prepare(
                 "this model has to be traced, which takes example_inputs and makes a copy. Use "
                 "prepare_fx or prepare_qat_fx so, or give an nn.Module on PyTorch 2.13 or later"
             )
+        if not is_private:  # A graph cannot change its observers for those of a stored state.
+            settings = with_static_default(settings)
         return _traced.prepare(model, settings, example, for_training)
 
     from qatc import _own_module  # An older PyTorch lacks what this imports.
@@ -78,6 +83,10 @@ def _int8(snapshot: Snapshot) -> QuantizedModule:
     with _compiler.scratch() as folder:
         snapshot.pack(folder, "int8.qatc")
         return QuantizedModule((folder / "int8.qatc").read_bytes())
+
+
+def with_generate(int8: QuantizedModule, model: nn.Module) -> QuantizedModule:
+    return GeneratingModule.of(int8, model) if int8._interface and can_generate(model) else int8
 
 
 def convert(prepared: nn.Module, inplace: bool) -> nn.Module:
@@ -102,8 +111,9 @@ def convert(prepared: nn.Module, inplace: bool) -> nn.Module:
         model = prepared._qatc_with_parts(parts, inplace)
         extend(model, PartlyQuantized)
         return model.eval()
+    whole = with_generate(parts[""], prepared)
     if not inplace:
-        return parts[""]
-    prepared.__class__ = QuantizedModule
-    prepared.__dict__ = dict(vars(parts[""]))
+        return whole
+    prepared.__class__ = type(whole)
+    prepared.__dict__ = dict(vars(whole))
     return prepared

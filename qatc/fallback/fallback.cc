@@ -20,7 +20,8 @@ constexpr int64_t kRankedOn = 32;  // Samples.
 std::vector<measure::Harm> suspects(const ir::Graph& folded, const measure::Batches& batches) {
   std::vector<measure::Harm> layers = measure::Sensitivity::of(folded, batches).layers;
   for (const ir::Node& node : folded) {
-    if (!node.def().accumulates() || !ir::marker_of(node.input())) continue;
+    if (!ir::rounds_tokens(node) && !(node.def().accumulates() && ir::marker_of(node.input())))
+      continue;
     if (std::ranges::find(layers, &node, &measure::Harm::layer) != layers.end()) continue;
     layers.push_back(
         {.layer = &node, .work = node.def().has_weights() ? node.operand(1)->value().size() : 0});
@@ -53,8 +54,9 @@ struct Options {
 };
 
 bool multiplies_in_int8(const ir::Graph& graph) {
-  return llvm::any_of(
-      graph, [](const ir::Node& node) { return node.is_quantized() && node.def().accumulates(); });
+  return llvm::any_of(graph, [](const ir::Node& node) {
+    return node.is_quantized() && (node.def().accumulates() || node.is(ir::Op::Attention));
+  });
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "compiler/eval/aten.h"
 #include "compiler/eval/aten_form.h"
 #include "compiler/eval/integer_ops.h"
+#include "compiler/eval/token_ops.h"
 #include "compiler/ir/rounding.h"
 #include "compiler/support/log.h"
 #include "passes/weight_scales.h"
@@ -36,12 +37,21 @@ double squared_effect(const Tensor& error, const Tensor& gradient) {
 int64_t work_of(const Node& layer, const eval::Derivatives& found) {
   const Tensor& input = found.operands[0];
   if (layer.is(ir::Op::MatMul)) return found.by_result.size() * input.shape().back();
+  if (layer.is(ir::Op::Attention))
+    return (input.size() + found.by_result.size()) * *(found.operands[1].shape().end() - 2);
   if (!layer.def().has_weights()) return input.size();
   const Tensor& weight = found.operands[1];
   if (!layer.def().accumulates()) return weight.size();  // A table in float costs room, not time.
   const bool transposed = layer.get(&attrs::Conv::transposed);
   return weight.size() * (transposed ? input.size() / input.shape()[1]
                                      : found.by_result.size() / weight.shape()[0]);
+}
+
+/// Nothing, if the layer takes that operand as it is.
+std::optional<Tensor> as_rounded(const Node& layer, size_t index, const Tensor& value) {
+  if (ir::rounds_tokens(layer)) return eval::round_operand(layer, index, value);
+  const Node* marker = ir::marker_of(*layer.operand(index));
+  return marker ? std::optional(eval::round_to(value, ir::quantization_of(*marker))) : std::nullopt;
 }
 
 Distribution empty_distribution(const Node& marker) {
@@ -80,12 +90,10 @@ class Study {
       return layers_.try_emplace(&node, Harm{.layer = &node, .work = work_of(node, found)})
           .first->second;
     };
-    for (const auto& [operand, value, gradient] :
-         llvm::zip_equal(node.operands(), found.operands, found.by_operand)) {
-      const Node* marker = operand ? ir::marker_of(*operand) : nullptr;
-      if (!marker || gradient.size() == 0) continue;
-      harm().from_inputs += squared_effect(
-          minus(eval::round_to(value, ir::quantization_of(*marker)), value), gradient);
+    for (const auto& [index, value, gradient] : llvm::enumerate(found.operands, found.by_operand)) {
+      if (gradient.size() == 0) continue;
+      if (const std::optional<Tensor> rounded = as_rounded(node, index, value))
+        harm().from_inputs += squared_effect(minus(*rounded, value), gradient);
     }
     if (node.has(&attrs::WeightScheme::bits))
       harm().from_weights +=
@@ -113,7 +121,9 @@ class Study {
     ir::NodeSpec bare = layer.spec();
     bare.activation = Activation::None;
     bare.operands.resize(2);
-    return eval::call_aten(eval::aten_form(bare), {{input, entry->second}});
+    return eval::call_aten(
+        eval::aten_form(bare),
+        {{eval::centred_tokens(input, layer.as<attrs::TokenScheme>().centre), entry->second}});
   }
 
   llvm::MapVector<const Node*, Harm> layers_;

@@ -86,7 +86,9 @@ Html text_of(const Node& node) {
       node.is(Op::Output) ? "" : to_string(Type{node.type().dtype, node.type().shape});
   std::string note = is_reported(node) && !is_int8(node) ? float_reason(node) : "";
   if (const auto& q = node.type().quantization)
-    note = sformat("scale {:.3g}, zero point {}", q->scale(), q->zero_point);
+    note = node.type().is_per_token()
+               ? "a scale for each token"
+               : sformat("scale {:.3g}, zero point {}", q->scale(), q->zero_point);
   const std::string modules =
       node.is(Op::Input) ? node.get(&attrs::Input::name) : join(node.source().modules, " + ");
   return Html(R"(<b>{}</b><span title="{} {}">{}</span><i>{}</i><i>{}</i>)", op_name(node), modules,

@@ -3,6 +3,7 @@
 #include <llvm/ADT/STLExtras.h>
 
 #include "compiler/eval/evaluator.h"
+#include "compiler/ir/rounding.h"
 #include "compiler/support/log.h"
 #include "qatc/compile.h"
 #include "qatc/measure/accuracy.h"
@@ -10,6 +11,7 @@
 #include "qatc/tuning/balance.h"
 #include "qatc/tuning/learn_rounding.h"
 #include "qatc/tuning/search_ranges.h"
+#include "qatc/tuning/smooth_tokens.h"
 
 namespace qatc::tuning {
 namespace {
@@ -28,6 +30,8 @@ class Tuner {
         samples_(std::move(samples)),
         best_{folded.clone(), folded.clone()},
         least_(error(folded)) {
+    if (llvm::none_of(folded, [](const ir::Node& node) { return node.is(ir::Op::FakeQuant); }))
+      return;
     try {
       survey_ = survey(best_.exact);
     } catch (const Error& error) {
@@ -50,6 +54,14 @@ class Tuner {
     if (!accepts(name, rounder_ ? refit(exact, samples_, *rounder_) : exact.clone())) return;
     std::swap(best_.exact, exact);
     survey_ = std::move(found);
+  }
+
+  void try_smoothing_tokens(const char* name) {
+    ir::Graph exact = best_.exact.clone();
+    if (!smooth_tokens(exact, samples_.fit)) return note({name, least_});
+    if (!accepts(name, rounder_ ? refit(exact, samples_, *rounder_) : exact.clone())) return;
+    std::swap(best_.exact, exact);
+    survey_ = {};  // It is of the nodes of the graph that has gone.
   }
 
   void try_weights(const char* name, const Rounder& rounder) {
@@ -117,6 +129,7 @@ Tuned tune(const ir::Graph& folded, const measure::Batches& batches) {
   const auto balance = [&] {
     tuner.try_ranges("equalize", equalize);
     tuner.try_ranges("smooth", smooth);
+    if (llvm::any_of(folded, ir::rounds_tokens)) tuner.try_smoothing_tokens("smooth-tokens");
   };
   const auto round = [&] {
     tuner.try_weights("correct-bias", {});

@@ -5,7 +5,8 @@
 namespace qatc {
 
 const Quantization& Type::quant() const {
-  if (!quantization) fail("expected a quantized value, not {}", to_string(*this));
+  if (!quantization || is_per_token())
+    fail("expected a quantized value with fixed scales, not {}", to_string(*this));
   return *quantization;
 }
 
@@ -26,7 +27,8 @@ void Type::validate() const {
     fail("{} cannot be quantized", name_of(dtype));
   }
   const bool per_channel = dtype != DType::U8 && !shape.empty() && std::ssize(scales) == shape[0];
-  if (scales.empty() || (scales.size() != 1 && !per_channel)) {
+  const bool per_token = dtype == DType::U8 && rank() > 1 && zero_point == 0;
+  if (scales.empty() ? !per_token : scales.size() != 1 && !per_channel) {
     fail("{} scales do not fit {}{}", scales.size(), name_of(dtype), to_string(shape));
   }
   for (const float scale : scales) {
@@ -44,6 +46,7 @@ std::string to_string(const Type& type) {
   if (type.dtype == DType::Size) return "size";
   std::string text = sformat("{}{}", name_of(type.dtype), to_string(type.shape));
   if (const auto& q = type.quantization) {
+    if (type.is_per_token()) return text + sformat("<scale=per_token, bits={}>", q->bits);
     const std::string scales = join(q->scales, ", ");
     text += sformat("<scale={}, zero_point={}, bits={}>",
                     q->scales.size() == 1 ? scales : "[" + scales + "]", q->zero_point, q->bits);

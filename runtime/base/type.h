@@ -10,7 +10,9 @@ namespace qatc {
 
 /// How integers stand for real numbers: real = scale * (q - zero_point).
 struct Quantization {
-  std::vector<float> scales;  ///< One for the tensor, or one for each index of the first axis.
+  /// One for the tensor, or one for each index of the first axis. With none, each token (a row
+  /// along the last axis) has its own scale and zero point, which are found when the model runs.
+  std::vector<float> scales;
   int32_t zero_point = 0;
   int32_t bits = 8;
 
@@ -26,9 +28,13 @@ struct Type {
 
   int64_t rank() const { return std::ssize(shape); }
   bool is_float() const { return dtype == DType::F32; }
-  bool is_quantized_activation() const { return quantization && dtype == DType::U8; }
+  bool is_per_token() const { return quantization && quantization->scales.empty(); }
+  /// With one scale, which the compiler chose.
+  bool is_quantized_activation() const {
+    return quantization && dtype == DType::U8 && !is_per_token();
+  }
 
-  /// The quantization of a type that must have one.
+  /// The quantization of a type that must have fixed scales.
   const Quantization& quant() const;
 
   /// Whether a tensor of this type can have these extents.

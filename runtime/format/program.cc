@@ -168,6 +168,8 @@ void validate(const Program& program) {
   for (int32_t index = 0; const Instruction& instruction : program) {
     at_place(instruction.describe(), [&] {
       instruction.type.validate();
+      if (instruction.type.is_per_token() && instruction.op != Op::Quantize)
+        fail("it cannot give {}", to_string(instruction.type));
       for (const int32_t operand : instruction.operands) {
         if (operand < kNoOperand || operand >= index) fail("it uses a value before that exists");
       }

@@ -10,7 +10,7 @@ namespace qatc::runtime {
 
 using ops::Op;
 
-constexpr uint32_t kFormatVersion = 3;
+constexpr uint32_t kFormatVersion = 4;
 constexpr std::string_view kMagic = "QATC";
 constexpr int32_t kNoOperand = -1;
 

@@ -1,4 +1,5 @@
 INTERFACE = [
+    "attention_loops.h",
     "epilogue.h",
     "float_loops.h",
     "functions.h",

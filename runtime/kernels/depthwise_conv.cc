@@ -1,8 +1,19 @@
 // A convolution with one input and one output in each group.
+#include <numeric>
+
 #include "runtime/kernels/conv_parts.h"
 
 namespace qatc::runtime {
 namespace {
+
+/// How many neighbouring pixels fill whole blocks. Where their windows are neighbours too, the
+/// kernel takes them as one pixel with that many times the channels.
+int64_t pixels_at_once(const ConvLayer& layer, int64_t block) {
+  constexpr int64_t kMost = 4;
+  const int64_t pixels = block / std::gcd(block, layer.outputs());
+  const bool are_dense = layer.window.stride[1] == 1 && layer.stride() == layer.outputs();
+  return are_dense && pixels <= kMost ? pixels : 1;
+}
 
 class DepthwiseConv final : public PackedConv {
  public:
@@ -11,17 +22,19 @@ class DepthwiseConv final : public PackedConv {
         kernels_(kernels),
         block_(4 * kernels.lanes),
         quads_(ceil_div(layer.window.taps(), 4)),
-        weights_(DType::I8, {round_up(layer.outputs(), block_), quads_, 4},
-                 pool.take(round_up(layer.outputs(), block_) * quads_ * 4)),
-        terms_(layer, kernels.input_offset, layer.outputs(), kernels,
-               [this](int64_t c) { return c / block_ * block_ + lane(c); }) {
+        pixels_(pixels_at_once(layer, block_)),
+        weights_(DType::I8, {round_up(pixels_ * layer.outputs(), block_), quads_, 4},
+                 pool.take(round_up(pixels_ * layer.outputs(), block_) * quads_ * 4)),
+        terms_(layer, kernels.input_offset, pixels_ * layer.outputs(), kernels,
+               [this](int64_t c) { return slot(c); }) {
     const auto from = layer.weight.values<int8_t>();
     const auto to = weights_.values<int8_t>();
     const int64_t taps = layer.window.taps();
-    for (int64_t c = 0; c < layer.outputs(); ++c) {
-      for (int64_t t = 0; t < taps; ++t) {
-        to[((c / block_ * quads_ + t / 4) * block_ + lane(c)) * 4 + t % 4] = from[c * taps + t];
-      }
+    for (int64_t c = 0; c < pixels_ * layer.outputs(); ++c) {
+      const int64_t own = c % layer.outputs();
+      terms_.repeat(slot(own), slot(c));
+      for (int64_t t = 0; t < taps; ++t)
+        to[((c / block_ * quads_ + t / 4) * block_ + lane(c)) * 4 + t % 4] = from[own * taps + t];
     }
     product_ = product_for(to, kernels);
   }
@@ -39,21 +52,25 @@ class DepthwiseConv final : public PackedConv {
     for (int64_t t = 0; t < window.taps(); ++t) {
       offsets[t] = band.offset(t / window.kernel[1], t % window.kernel[1]);
     }
+    const int64_t together = out.width % pixels_ == 0 ? pixels_ : 1;
     const auto run = [=, this](const Task& task) {
       const int64_t image = task.index / rows.parts();
       const Range range = rows[task.index % rows.parts()];
       const int64_t pixel = (image * out.height + range.begin) * out.width;
       band.copy(task.inputs[0], image, range, task.scratch);
+      Destination to = terms_.destination(task, pixel, {0, together * out.channels}, 0);
+      to.stride *= together;
+      to.residual_stride *= together;
       kernels_.depthwise({.product = product_,
                           .input = as<uint8_t>(task.scratch),
                           .rows = range.size(),
-                          .columns = out.width,
+                          .columns = out.width / together,
                           .row_step = window.stride[0] * band.row_bytes(),
-                          .column_step = window.stride[1] * band.pixel_bytes(),
+                          .column_step = together * window.stride[1] * band.pixel_bytes(),
                           .offsets = offsets.data(),
                           .taps = window.taps(),
                           .weights = weights_.data(),
-                          .out = terms_.destination(task, pixel, {0, out.channels}, 0)});
+                          .out = to});
     };
     return {widens(product_, kernels_) ? "depthwise_widening" : "depthwise",
             out.batch * rows.parts(),
@@ -64,11 +81,13 @@ class DepthwiseConv final : public PackedConv {
 
  private:
   int64_t lane(int64_t channel) const { return depthwise_slot(channel % block_, kernels_.lanes); }
+  int64_t slot(int64_t channel) const { return channel / block_ * block_ + lane(channel); }
 
   ConvLayer layer_;
   const Kernels& kernels_;
   int64_t block_;
   int64_t quads_;
+  int64_t pixels_;
   Tensor weights_;
   ChannelTerms terms_;
   Product product_;

@@ -5,7 +5,8 @@
 #include <variant>
 #include <vector>
 
-#include "runtime/base/arithmetic.h"
+#include "runtime/base/tokens.h"
+#include "runtime/kernels/functions.h"
 
 namespace qatc::runtime {
 
@@ -42,6 +43,23 @@ struct Epilogue {
   }
 };
 
+/// What takes the sums of tokens to float: equation (16), the epilogue's interval, `function`, and
+/// then the residual. The arrays start at the Destination's first channel and pixel.
+struct TokenTerms {
+  const std::byte* scales;  ///< TokenScales, `scale_stride` bytes apart.
+  int64_t scale_stride;
+  const int32_t* weight_sums;
+  const float* bias;
+  std::optional<Unary> function;
+  const float* residual = nullptr;  ///< With the Destination's stride.
+
+  TokenScale scale_of(int64_t token) const {
+    TokenScale found{};
+    std::memcpy(&found, scales + token * scale_stride, sizeof found);
+    return found;
+  }
+};
+
 /// A range of output channels of a channels-last image, and what is applied on the way there.
 struct Destination {
   const Epilogue* epilogue;
@@ -55,6 +73,7 @@ struct Destination {
   int64_t stride;   ///< Elements from one pixel to the next.
   const uint8_t* residual = nullptr;
   int64_t residual_stride = 0;
+  const TokenTerms* tokens = nullptr;  ///< For a Float epilogue, if the pixels are tokens.
 };
 
 }  // namespace qatc::runtime

@@ -76,6 +76,14 @@ class Split {
   int64_t total_, unit_, units_, parts_;
 };
 
+/// Where the dense rows of some matrices are, in elements.
+struct Matrices {
+  Ints starts;
+  int64_t row_stride = 0;
+
+  int64_t place(int64_t matrix, int64_t row) const { return starts[matrix] + row * row_stride; }
+};
+
 /// The extents of a channels-last batch of images.
 struct Image {
   int64_t batch, height, width, channels;

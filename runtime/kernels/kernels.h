@@ -151,7 +151,7 @@ struct Kernels {
   bool has_byte_permute;  ///< Looks bytes up faster than it rescales them.
   int32_t input_offset;   ///< What byte products subtract from each input, for the bias to undo.
 
-  // The scalar reference has none of these four: see reference_conv.cc.
+  // The scalar reference has none of these four: see reference_conv.cc and row_product.cc.
   void (*gemm)(const GemmArgs&);
   void (*winograd)(const WinogradArgs&);
   void (*depthwise)(const DepthwiseArgs&);
@@ -194,13 +194,27 @@ struct Kernels {
   void (*normalize)(const float* in, int64_t count, float eps, const float* gamma,
                     const float* beta, float* out);
 
+  /// Writes `token_bytes(width)` bytes, for `in` less `centre`, which may be null.
+  void (*quantize_token)(const float* in, const float* centre, int64_t width, int32_t top,
+                         uint8_t* out);
+  /// Equation (19) for one query. `bias` may be null. Returns the sum of the weights, or NaN if the
+  /// softmax is NaN. It may write to `scores`, and to both arrays up to a multiple of 32 elements.
+  float (*attention_weights)(float* scores, const float* bias, int64_t count, int16_t* weights);
+  // See attention_loops.h.
+  void (*pack_keys)(const float* transposed, int64_t depth, int64_t width, uint32_t* words,
+                    float* scales, int32_t* sums);
+  void (*find_value_scales)(const float* rows, int64_t count, int64_t stride, int64_t channels,
+                            float* scales);
+  void (*pack_values)(const float* rows, int64_t count, int64_t stride, int64_t channels,
+                      const float* scales, int64_t width, uint32_t* words);
+
   /// For profiles: does nothing but multiply and add. Returns how many products.
   int64_t (*peak)(Product, int64_t rounds);
 
   /// Packed weights come in blocks of `block` channels. The last has only the vectors that it
   /// needs.
   int64_t block_width(int64_t first_channel, int64_t channels) const {
-    return std::min(block, round_up(channels - first_channel, lanes));
+    return std::min(block, round_up(channels - first_channel, std::max<int64_t>(lanes, 1)));
   }
 };
 

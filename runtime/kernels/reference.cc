@@ -2,6 +2,7 @@
 // must give its bits.
 #include "runtime/kernels/reference.h"
 
+#include "runtime/kernels/attention_loops.h"
 #include "runtime/kernels/float_loops.h"
 #include "runtime/kernels/isa.h"
 
@@ -61,10 +62,38 @@ void blend_rows(const float* top, const float* bottom, int64_t count, Blend blen
   for (int64_t i = 0; i < count; ++i) out[i] = stage.narrow(blend(top[i], bottom[i]) * multiplier);
 }
 
+void quantize_token(const float* in, const float* centre, int64_t width, int32_t top,
+                    uint8_t* out) {
+  const auto value = [&](int64_t i) { return centre ? in[i] - centre[i] : in[i]; };
+  Interval range{0, 0};
+  for (int64_t i = 0; i < width; ++i)
+    range = {formula::min(value(i), range.low), formula::max(value(i), range.high)};
+  const TokenScale scale = TokenScale::covering(range, top);
+  const OutputStage stage{scale.zero_point, 0, top};
+  std::fill_n(out, token_scale_offset(width), 0);
+  for (int64_t i = 0; i < width; ++i) out[i] = stage.narrow(value(i) * (1 / scale.scale));
+  std::memcpy(out + token_scale_offset(width), &scale, sizeof scale);
+}
+
+float attention_weights(float* scores, const float* bias, int64_t count, int16_t* weights) {
+  constexpr float kNone = -std::numeric_limits<float>::infinity();
+  float most = kNone;
+  for (int64_t i = 0; i < count; ++i) {
+    if (bias) scores[i] += bias[i];
+    most = formula::max(scores[i], most);
+  }
+  std::fill_n(weights, count, 0);
+  if (!std::isfinite(most)) return most == kNone ? 0 : std::numeric_limits<float>::quiet_NaN();
+  int64_t total = 0;
+  for (int64_t i = 0; i < count; ++i) total += weights[i] = AttentionWeight::of(scores[i], most);
+  return static_cast<float>(total);
+}
+
 }  // namespace
 
 const Kernels& scalar_kernels() {
   static constexpr Kernels kKernels = {.isa = "scalar",
+                                       .block = 1,
                                        .quantize = quantize,
                                        .quantize_rgb = quantize_rgb,
                                        .dequantize = dequantize,
@@ -81,7 +110,12 @@ const Kernels& scalar_kernels() {
                                        .map = loops::map,
                                        .combine = loops::combine,
                                        .softmax = loops::softmax,
-                                       .normalize = loops::normalize};
+                                       .normalize = loops::normalize,
+                                       .quantize_token = quantize_token,
+                                       .attention_weights = attention_weights,
+                                       .pack_keys = loops::pack_keys,
+                                       .find_value_scales = loops::find_value_scales,
+                                       .pack_values = loops::pack_values};
   return kKernels;
 }
 

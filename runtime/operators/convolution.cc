@@ -97,6 +97,7 @@ Planner bind_conv2d(Binder& op) {
 }
 
 Planner bind_linear(Binder& op) {
+  if (op.type(0).is_per_token()) return bind_token_linear(op);
   if (op.read_plain(0).rank() < 2) op.mix_samples();
   ConvLayer layer = read_layer(op, 2);
   const Shape weight = layer.weight.shape();

@@ -44,6 +44,8 @@ Planner map_floats(const Kernels& kernels, Unary function) {
 }  // namespace
 
 Planner bind_quantize(Binder& op) {
+  if (op.result().is_per_token()) return bind_quantize_tokens(op);
+  if (op.operand_count() > 1) fail("only tokens can have a centre");
   const Layout layout = op.read_as_is(0);
   if (!op.type(0).is_float() || !op.result().is_quantized_activation()) fail("it has wrong types");
   const float inverse = inverse_scale(op.result().quant());
@@ -102,6 +104,12 @@ PostOp activation_of(const Type& input, const Instruction& activation) {
   return table;
 }
 
+Unary function_of(const Instruction& pointwise) {
+  const auto terms = pointwise.attributes.as<attrs::Pointwise>();
+  return {pointwise.attributes.get(&attrs::Pointwise::function), static_cast<float>(terms.a),
+          static_cast<float>(terms.b)};
+}
+
 PostOp fastest_form(const Rescale& formula, const Kernels& kernels) {
   if (!kernels.has_byte_permute) return formula;
   Table table;
@@ -131,9 +139,7 @@ Planner bind_activation(Binder& op) {
     const auto [low, high] = interval_of(ops::definition(op.instruction().op).is_activation);
     return map_floats(kernels, {Unary::Kind::Clamp, low, high});
   }
-  const auto pointwise = op.as<attrs::Pointwise>();
-  return map_floats(kernels, {op.attributes().get(&attrs::Pointwise::function),
-                              static_cast<float>(pointwise.a), static_cast<float>(pointwise.b)});
+  return map_floats(kernels, function_of(op.instruction()));
 }
 
 }  // namespace qatc::runtime

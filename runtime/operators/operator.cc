@@ -49,6 +49,7 @@ bool Binder::on_quantized(size_t count, bool any_result) const {
 const Type& Binder::read_value(int32_t value, Layout layout, bool broadcasts) {
   const Type& type = program_[value].type;
   if (type.dtype == DType::Size) fail("it takes a tensor, not a size");
+  if (type.is_per_token()) fail("it cannot take {}", to_string(type));
   if (program_[value].op == Op::Constant && !broadcasts) mix_samples();
   reads_.push_back({value, type.rank() > 2 ? layout : Layout::Plain});
   return type;
@@ -59,9 +60,15 @@ const Type& Binder::read_channels_last(size_t operand) {
   return read_value(value(operand), layout_);
 }
 
-const Type& Binder::read_plain(size_t operand) {
+const Type& Binder::read_plain(size_t operand, bool broadcasts) {
   layout_ = Layout::Plain;
-  return read_value(value(operand), Layout::Plain);
+  return read_value(value(operand), Layout::Plain, broadcasts);
+}
+
+const Type& Binder::read_tokens(size_t operand) {
+  layout_ = Layout::Plain;
+  reads_.push_back({value(operand), layout_});
+  return type(operand);
 }
 
 Layout Binder::read_as_is(size_t operand) {
@@ -111,7 +118,31 @@ const Type& Binder::read_shape(size_t operand) {
   return type(operand);
 }
 
+const Instruction* Binder::post_op(Op op) const {
+  for (const int32_t index : std::span(chain_.instructions).subspan(1)) {
+    if (program_[index].op == op) return &program_[index];
+  }
+  return nullptr;
+}
+
+bool Binder::read_residual() {
+  const Instruction* add = post_op(Op::Add);
+  if (!add) return false;
+  const bool is_first = std::ranges::count(chain_.instructions, add->operands[0]) > 0;
+  read_value(add->operands[is_first ? 1 : 0], layout_);
+  return true;
+}
+
+std::optional<Tensor> Binder::floats(const Instruction& user, size_t operand) const {
+  if (operand >= user.operands.size() || user.operands[operand] == kNoOperand) return std::nullopt;
+  const Instruction& source = program_[user.operands[operand]];
+  if (source.op != Op::Constant || !source.type.is_float())
+    fail("operand {} is no float32 constant", operand);
+  return source.attributes.get(&attrs::Constant::value);
+}
+
 std::vector<PostOp> Binder::read_post_ops() {
+  read_residual();
   std::vector<PostOp> post_ops;
   for (size_t i = 1; i < chain_.instructions.size(); ++i) {
     const Instruction& next = program_[chain_.instructions[i]];
@@ -119,7 +150,6 @@ std::vector<PostOp> Binder::read_post_ops() {
     at_place(next.describe(), [&] {
       if (next.op != Op::Add) return post_ops.push_back(activation_of(input, next));
       const bool is_first = next.operands[0] == chain_.instructions[i - 1];
-      read_value(next.operands[is_first ? 1 : 0], layout_);
       const Addition sum =
           addition_of(program_[next.operands[0]].type, program_[next.operands[1]].type, next);
       post_ops.emplace_back(is_first ? sum : sum.swapped());

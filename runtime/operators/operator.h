@@ -19,6 +19,9 @@ namespace qatc::runtime {
 struct Planned {
   Shape shape;       ///< In PyTorch's order of axes, whatever the layout.
   int64_t size = 0;  ///< The value itself, for DType::Size.
+  /// For an op that `takes_views`: where its elements are. The last axis is dense, and the one
+  /// before it steps evenly.
+  std::optional<View> view;
 };
 
 struct Step {
@@ -85,7 +88,10 @@ class Binder {
   /// Reads an operand with its channels innermost, as the result then has them too.
   const Type& read_channels_last(size_t operand);
   /// Reads an operand in PyTorch's order, which the result then has too.
-  const Type& read_plain(size_t operand);
+  /// A constant that `broadcasts` over the batch is the same for every sample.
+  const Type& read_plain(size_t operand, bool broadcasts = false);
+  /// Reads an operand that has a scale for each token. No other way of reading takes one.
+  const Type& read_tokens(size_t operand);
   /// Reads an operand in the layout that it has, and returns that.
   Layout read_as_is(size_t operand);
   /// Reads the first `count` operands, and returns the result's layout: channels-last if one of
@@ -98,6 +104,12 @@ class Binder {
 
   /// The rest of the chain. If it has an add, this reads the residual, in the result's layout.
   std::vector<PostOp> read_post_ops();
+  /// The instruction of this op in the rest of the chain, or null.
+  const Instruction* post_op(Op op) const;
+  /// If the rest of the chain has an add, this reads the residual, in the result's layout.
+  bool read_residual();
+  /// The value of a constant operand of a post-op, which may have been left out.
+  std::optional<Tensor> floats(const Instruction& user, size_t operand) const;
   /// If the result is a part of a concatenation: the channels of that, or else 0.
   int64_t output_stride() const;
   /// Whether the operand's kernel writes it into this op's result.
@@ -107,6 +119,10 @@ class Binder {
   void mix_samples() { mixes_samples_ = true; }
   bool mixes_samples() const { return mixes_samples_ || batch_sizes_ != 0; }
 
+  /// Says that the op reads rows wherever they lie, which spares copying a slice or a permutation.
+  void take_views() { takes_views_ = true; }
+  bool takes_views() const { return takes_views_; }
+
   void set_result_layout(Layout layout) { layout_ = layout; }
   Layout result_layout() const { return result().rank() > 2 ? layout_ : Layout::Plain; }
   const std::vector<Read>& reads() const { return reads_; }
@@ -114,7 +130,6 @@ class Binder {
  private:
   int32_t value(size_t operand) const;
   bool is_batch_size(size_t operand) const;
-  /// A constant that `broadcasts` over the batch is the same for every sample.
   const Type& read_value(int32_t value, Layout layout, bool broadcasts = false);
 
   const Program& program_;
@@ -124,6 +139,7 @@ class Binder {
   std::vector<Read> reads_;
   Layout layout_ = Layout::ChannelsLast;
   bool mixes_samples_ = false;
+  bool takes_views_ = false;
   int batch_sizes_ = 0;  // That are read, and not accounted for.
 };
 

@@ -10,6 +10,26 @@ namespace qatc::runtime {
 Planner bind_conv2d(Binder& op);
 Planner bind_linear(Binder& op);
 
+// tokens.cc
+/// Rounds rows of floats, as a `quantize` with a scale for each token does.
+class TokenQuantizer {
+ public:
+  TokenQuantizer(const Binder& op, const Instruction& quantize);
+  /// Throws Error unless the rows of this shape fit the centre.
+  void check(const Shape& shape) const;
+  void operator()(const float* in, int64_t width, std::byte* out) const;
+
+ private:
+  const Kernels& kernels_;
+  int32_t top_;
+  std::optional<Tensor> centre_;
+};
+Planner bind_quantize_tokens(Binder& op);
+Planner bind_token_linear(Binder& op);
+
+// attention.cc
+Planner bind_attention(Binder& op);
+
 // elementwise.cc
 Planner bind_quantize(Binder& op);
 Planner bind_dequantize(Binder& op);
@@ -18,6 +38,8 @@ Planner bind_activation(Binder& op);
 Addition addition_of(const Type& a, const Type& b, const Instruction& sum);
 /// Of an int8 pointwise op or ReLU.
 PostOp activation_of(const Type& input, const Instruction& activation);
+/// Of a float pointwise op.
+Unary function_of(const Instruction& pointwise);
 /// The formula, or its table.
 PostOp fastest_form(const Rescale& formula, const Kernels& kernels);
 /// Applies a Rescale or a Table to dense rows, and writes them `out_stride` apart.
@@ -96,6 +118,7 @@ inline Operator bind(Op op, Binder& binder) {
       {Op::Affine, bind_affine},
       {Op::Arange, bind_arange},
       {Op::Aten, bind_aten},
+      {Op::Attention, bind_attention},
       {Op::AvgPool2d, bind_avg_pool},
       {Op::Binary, bind_binary},
       {Op::Cast, bind_cast},

@@ -168,13 +168,25 @@ Planner bind_layer_norm(Binder& op) {
     kernels.normalize(in, count, *as<float>(eps.data()), as<float>(gamma.data()),
                       as<float>(beta.data()), out);
   };
+  std::optional<TokenQuantizer> quantize;
+  if (const Instruction* next = op.post_op(Op::Quantize)) quantize.emplace(op, *next);
   return [=](std::span<const Planned> in, int64_t threads) -> Step {
     const Shape& shape = in[0].shape;
     if (scaled && gamma.shape() != Shape(shape.begin() + axis, shape.end())) {
       fail("it normalizes {}, but its input is {}", to_string(gamma.shape()), to_string(shape));
     }
-    return {in[0], plan_rows("layer_norm", Around::axes(shape, Layout::Plain, axis, rank - 1),
-                             threads, row)};
+    const Around around = Around::axes(shape, Layout::Plain, axis, rank - 1);
+    if (!quantize) return {in[0], plan_rows("layer_norm", around, threads, row)};
+    quantize->check(shape);
+    const int64_t width = around.extent;
+    const auto tokens = [=, quantize = *quantize](const Task& task, Range range) {
+      for (int64_t token = range.begin; token < range.end; ++token) {
+        row(task.in<float>() + token * width, width, as<float>(task.scratch));
+        quantize(as<float>(task.scratch), width, task.output + token * token_bytes(width));
+      }
+    };
+    return {in[0], ranged_job("layer_norm", Split::among(threads, around.outer, 8 * width), tokens,
+                              4 * width)};
   };
 }
 

@@ -87,6 +87,31 @@ bool View::is_dense(Layout layout) const {
   return whole && (whole->stride == 1 || whole->extent == 1);
 }
 
+bool View::has_dense_rows() const {
+  if (fill_ || axes_.empty()) return !fill_;
+  const auto row = as_even(axes_.back());
+  return row && (row->stride == 1 || row->extent == 1) &&
+         (axes_.size() < 2 || as_even(*(axes_.end() - 2)));
+}
+
+Matrices View::matrices(Shape leading) const {
+  const size_t rows_axis = leading.size();
+  require_memory(element_count(leading) * int64_t{sizeof(int64_t)});
+  const int64_t rank = std::ssize(axes_);
+  for (const int64_t axis : {rank - 2, rank - 1}) leading.push_back(axis < 0 ? 1 : extent(axis));
+  const View all = expanded(leading);
+  Ints starts = {origin_};
+  for (size_t axis = 0; axis < rows_axis; ++axis) {
+    Ints longer;
+    for (const int64_t start : starts) {
+      for (int64_t i = 0; i < leading[axis]; ++i)
+        longer.push_back(start + offset_of(all.axes_[axis], i));
+    }
+    starts = std::move(longer);
+  }
+  return {std::move(starts), offset_of(all.axes_[rows_axis], 1)};
+}
+
 View View::permuted(const Ints& order) const {
   attrs::Permute{order}.shape(shape());  // Checks the order.
   View view = *this;

@@ -43,6 +43,11 @@ class View {
   /// Whether the elements lie from the origin on just as `layout` would store them.
   bool is_dense(Layout layout) const;
 
+  /// Whether nothing is filled in, the last axis is dense, and the one before it steps evenly.
+  bool has_dense_rows() const;
+  /// Of a view with dense rows, broadcast to these extents before its last two axes.
+  Matrices matrices(Shape leading) const;
+
   View permuted(const Ints& order) const;
   View sliced(int64_t axis, const Slice& slice) const;
   /// `shape` is what the view's own broadcasts to.

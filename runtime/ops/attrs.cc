@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "runtime/base/indexing.h"
+
 namespace qatc::attrs {
 namespace {
 
@@ -42,6 +44,15 @@ Shape Conv::shape(const Shape& input, const Shape& weight) const {
   }
   output[1] = weight[0];
   return output;
+}
+
+Shape Attention::shape(const Shape& query, const Shape& key, const Shape& value,
+                       const Shape* bias) {
+  if (key.size() < 2) fail("its key {} is no matrix", to_string(key));
+  Shape transposed = key;
+  std::iter_swap(transposed.end() - 2, transposed.end() - 1);
+  const Shape scores = matmul_shape(query, transposed);
+  return matmul_shape(bias ? common_shape(scores, broadcast_shape(scores, *bias)) : scores, value);
 }
 
 Shape Reduce::shape(const Shape& input) const {

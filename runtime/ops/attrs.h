@@ -119,6 +119,30 @@ struct FittedScales {
   static auto fields() { return std::tuple{Field{"scales", &FittedScales::scales}}; }
 };
 
+/// How the input of a layer gets a scale for each token. The layer has `bits` from when it is
+/// chosen for that until it is lowered; `centre` is then an operand of its `quantize`.
+struct TokenScheme {
+  int32_t bits = 8;
+  std::optional<Tensor> centre;
+
+  int32_t top() const { return (1 << bits) - 1; }
+  static auto fields() {
+    return std::tuple{Field{"token_bits", &TokenScheme::bits, Written},
+                      Field{"token_centre", &TokenScheme::centre}};
+  }
+};
+
+struct Attention {
+  bool causal = false;  ///< Query `i` sees the keys up to `i`.
+  double dropout = 0;   ///< Of the weights, in training.
+
+  /// The axes before the last two broadcast. `bias` may be null.
+  static Shape shape(const Shape& query, const Shape& key, const Shape& value, const Shape* bias);
+  static auto fields() {
+    return std::tuple{Field{"causal", &Attention::causal}, Field{"dropout", &Attention::dropout}};
+  }
+};
+
 struct Embedding {
   int64_t padding_index = -1;
 
@@ -341,11 +365,14 @@ struct Unfold {
   }
 };
 
+/// The observer of a value that is rounded for each token. It sums each channel, and counts tokens.
+constexpr std::string_view kMeanObserver = "mean";
+
 /// Of a place where the int8 model rounds.
 struct Marker {
   int32_t bits = 8;
   bool power_of_two = false;
-  std::string observer = "min_max";  ///< As a config spells it.
+  std::string observer = "min_max";  ///< As a config spells it, or kMeanObserver.
   std::optional<double> percentile;
 
   static auto fields() {

@@ -25,6 +25,7 @@ enum class Op : uint8_t {
   Conv2dBn,
   LinearBn,
   MatMul,
+  Attention,
   Embedding,
   BatchNorm,
   Affine,
@@ -105,6 +106,7 @@ enum class QuantRule : uint8_t {
   Weighted,   ///< Has weights and an observed range, and can give float straight from int32.
   Product,    ///< The same, but what it multiplies by is an activation too.
   Stored,     ///< Keeps its weights in 8 bits, and gives float.
+  Internal,   ///< Takes and gives float, and rounds its operands by their own ranges.
   Observed,   ///< Requantizes to an observed range.
   Inherited,  ///< Picks or moves elements, so the one op serves float and uint8 alike.
 };

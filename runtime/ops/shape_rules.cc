@@ -42,6 +42,11 @@ Shape same(const ShapeQuery& use) { return shape(use); }
 
 Shape per_channel(const ShapeQuery& use) { return with_channel_operands(use, 1, shape(use)); }
 
+Shape per_last_axis(const ShapeQuery& use) {
+  if (use.operands.size() == 1) return shape(use);
+  return with_channel_operands(use, 1, shape(use), shape(use).size() - 1);
+}
+
 Shape convolved(const ShapeQuery& use) {
   return with_channel_operands(use, 2,
                                use.attributes.as<attrs::Conv>().shape(shape(use), shape(use, 1)));
@@ -91,6 +96,12 @@ Shape along_axis(const ShapeQuery& use) {
 }
 
 Shape multiplied(const ShapeQuery& use) { return matmul_shape(shape(use), shape(use, 1)); }
+
+Shape attended(const ShapeQuery& use) {
+  if (!shape(use, 3).empty()) fail("its scale {} is no scalar", to_string(shape(use, 3)));
+  return attrs::Attention::shape(shape(use), shape(use, 1), shape(use, 2),
+                                 use.operands.size() > 4 ? use.operands[4].shape : nullptr);
+}
 
 Shape embedded(const ShapeQuery& use) {
   if (shape(use, 1).size() != 2) fail("its table {} is no matrix", to_string(shape(use, 1)));

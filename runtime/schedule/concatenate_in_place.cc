@@ -22,7 +22,9 @@ bool concatenate_in_place(Draft& draft) {
   bool changed = false;
   for (const int32_t index : draft.lone(Op::Cat, 1)) {
     const Instruction& cat = program[index];
-    const auto is_known = [&](int32_t value) { return has_known_channels(program[value].type); };
+    const auto is_known = [&](int32_t value) {
+      return value != kNoOperand && has_known_channels(program[value].type);
+    };
     if (!is_known(index) || !std::ranges::all_of(cat.operands, is_known) ||
         cat.attributes.get(&attrs::Axis::axis) != 1) {
       continue;

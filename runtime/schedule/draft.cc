@@ -13,13 +13,14 @@ Draft::Draft(const Program& program) : program_(program), uses_(program.size()) 
   }
 }
 
-std::vector<int32_t> Draft::lone(Op op, size_t operands) const {
+std::vector<int32_t> Draft::lone(Op op, size_t operands, bool quantized) const {
   std::vector<int32_t> found;
   for (const Chain& chain : chains_) {
     if (chain.instructions.size() != 1) continue;
     const Instruction& instruction = program_[chain.head()];
-    if (instruction.op == op && instruction.quantized && instruction.operands.size() >= operands &&
-        std::ranges::count(instruction.operands, kNoOperand) == 0) {
+    if (instruction.op == op && instruction.quantized == quantized &&
+        instruction.operands.size() >= operands &&
+        std::ranges::count(std::span(instruction.operands).first(operands), kNoOperand) == 0) {
       found.push_back(chain.head());
     }
   }
@@ -30,11 +31,14 @@ bool Draft::is_private(int32_t value) const {
   return uses_[value] == 1 && chain_of(value) && !chains_[value].part;
 }
 
+const Instruction* Draft::private_maker(int32_t value) const {
+  return is_private(value) ? &program_[chains_[value].head()] : nullptr;
+}
+
 bool Draft::takes_post_op(int32_t value) const {
-  if (!is_private(value)) return false;
-  const Instruction& head = program_[chains_[value].head()];
-  return ops::definition(head.op).rule == ops::QuantRule::Weighted && head.quantized &&
-         head.type.is_quantized_activation();
+  const Instruction* head = private_maker(value);
+  return head && ops::definition(head->op).rule == ops::QuantRule::Weighted && head->quantized &&
+         head->type.is_quantized_activation();
 }
 
 void Draft::append(int32_t value, int32_t post_op) {

@@ -17,8 +17,11 @@ class Draft {
     return chains_[value].instructions.empty() ? nullptr : &chains_[value];
   }
 
-  /// The int8 instructions of this op that are still chains of their own.
-  std::vector<int32_t> lone(Op op, size_t operands) const;
+  /// The instructions of this op, in this form, that are still chains of their own.
+  std::vector<int32_t> lone(Op op, size_t operands, bool quantized = true) const;
+
+  /// The first instruction of the chain that gives a private value; null for any other value.
+  const Instruction* private_maker(int32_t value) const;
 
   /// Whether one instruction alone reads the value, and nothing says yet where it is written.
   bool is_private(int32_t value) const;

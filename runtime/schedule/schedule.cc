@@ -59,6 +59,7 @@ class Scheduler {
     Binder binder(program_, chain, around_);
     stage.how = bind_operator(binder);
     stage.mixes_samples = binder.mixes_samples();
+    stage.takes_views = binder.takes_views();
     around_.layouts[chain.result()] = binder.result_layout();
     around_.is_part[chain.result()] = chain.part.has_value();
     for (const auto& [value, layout] : binder.reads()) {
@@ -82,7 +83,8 @@ class Scheduler {
   void add_outputs(int32_t index) {
     if (index + 1 != std::ssize(program_)) fail("it is not the last instruction");
     for (size_t port = 0; const int32_t value : program_[index].operands) {
-      if (value == kNoOperand || program_[value].type.dtype == DType::Size) {
+      if (value == kNoOperand || program_[value].type.dtype == DType::Size ||
+          program_[value].type.is_per_token()) {
         fail("an output must be a tensor");
       }
       Stage stage = conversion(value, Layout::Plain);

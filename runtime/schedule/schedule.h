@@ -26,6 +26,7 @@ struct Stage {
   std::vector<size_t> inputs;
   std::vector<size_t> reads;  ///< Those of `inputs` whose elements it needs.
   bool mixes_samples = false;
+  bool takes_views = false;
 
   std::string describe() const { return qatc::describe(instruction->source, op); }
 };

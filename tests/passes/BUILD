@@ -12,6 +12,7 @@ cc_test(
         "//passes:histogram",
         "//passes:plan",
         "//passes:remove_rounding",
+        "//passes:split_at_inputs",
         "//passes:weight_scales",
         "//runtime",
         "//tests/support:graphs",

@@ -108,11 +108,14 @@ Node* einsum(const Arguments& args) {
           args->size_of(args.data(tensors[side]), static_cast<int64_t>(letters[side].find(c))));
     return found;
   };
+  // Without reshapes, the passes can see the products of an attention that is spelled so.
+  const bool is_plain = rows.size() == 1 && columns.size() == 1 && summed.size() == 1;
   const auto matrices = [&](size_t side, const std::string& down, const std::string& across) {
+    Node* x = arranged(args.data(tensors[side]), letters[side], batch + down + across);
+    if (is_plain) return x;
     Nodes all = sizes(side, batch);
     all.insert(all.end(), {args->product(sizes(side, down)), args->product(sizes(side, across))});
-    return args->reshape(arranged(args.data(tensors[side]), letters[side], batch + down + across),
-                         all);
+    return args->reshape(x, all);
   };
   int64_t depth = 1;
   for (const char c : summed) {
@@ -124,7 +127,8 @@ Node* einsum(const Arguments& args) {
   Arguments::require(!summed.empty(), "it is no matrix product");
   Node* x = multiply(args, matrices(0, rows, summed), matrices(1, summed, columns), depth);
   const int64_t axis = std::ssize(batch);
-  x = args->unflatten(args->unflatten(x, axis + 1, sizes(1, columns)), axis, sizes(0, rows));
+  if (!is_plain)
+    x = args->unflatten(args->unflatten(x, axis + 1, sizes(1, columns)), axis, sizes(0, rows));
   return arranged(x, batch + rows + columns, letters[2]);
 }
 
@@ -136,23 +140,37 @@ Node* as_offsets(const Arguments& args, Node* flags, bool attends) {
 }
 
 /// The share of each value in each query's result. `scale` and `offsets` may be null.
-Node* attention_weights(const Arguments& args, Node* query, Node* key, Node* scale, Node* offsets) {
+Node* attention_weights(const Arguments& args, Node* query, Node* key, Node* scale, Node* offsets,
+                        const Attributes& of_product = {}) {
   const int64_t last = key->type().rank() - 1;
   if (!scale)
     scale = args->pointwise(args->boxed(args->size_of(key, last), DType::F32), "aten::rsqrt($0)",
                             Unary::Rsqrt);
-  Node* scores = args->binary(
-      Binary::Mul, args->add({Op::MatMul, {query, args->transpose(key, last - 1, last)}}), scale);
+  Node* scores = args->add({Op::MatMul, {query, args->transpose(key, last - 1, last)}, of_product});
+  scores = args->binary(Binary::Mul, scores, scale);
   if (offsets) scores = args->binary(Binary::Add, scores, offsets);
   return args->add({Op::Softmax,
                     {scores},
                     attrs::Softmax{.axis = scores->type().rank() - 1, .safe = offsets != nullptr}});
 }
 
+/// Repeats each head of the keys or the values for its group of the heads of `query`.
+Node* for_each_query_head(const Arguments& args, Node* x, Node* query) {
+  const int64_t axis = x->type().rank() - 3;
+  Nodes sizes = args->sizes_of(x);
+  Node* heads = args->size_of(query, query->type().rank() - 3);
+  sizes.insert(sizes.begin() + axis + 1,
+               args->arithmetic(SizeFunction::FloorDiv, heads, sizes[axis]));
+  return args->flatten(args->expand(args->unsqueeze(x, axis + 1), sizes), axis, axis + 1);
+}
+
 Node* scaled_dot_product_attention(const Arguments& args) {
-  Arguments::require(!args.flag("enable_gqa"), "its queries are grouped");
+  const bool is_grouped = args.flag("enable_gqa");
+  const auto by_head = [&](Node* x) {
+    return is_grouped ? for_each_query_head(args, x, args.data()) : x;
+  };
   Node* query = args.data();
-  Node* key = args.data(args["key"]);
+  Node* key = by_head(args.data(args["key"]));
   Node* offsets = args.has("attn_mask") ? args.tensor(args["attn_mask"]) : nullptr;
   if (args.flag("is_causal")) {
     const auto length = [&](Node* x) { return args->size_of(x, x->type().rank() - 2); };
@@ -161,6 +179,15 @@ Node* scaled_dot_product_attention(const Arguments& args) {
   }
   if (offsets && !offsets->type().is_float()) offsets = as_offsets(args, offsets, true);
   Node* scale = args.has("scale") ? args->scalar(args.real("scale")) : nullptr;
+  if (is_grouped) {
+    // The state of a model that 0.3.0 prepared has no ranges for these two products.
+    const Attributes in_float =
+        attrs::KeptFloat{"grouped queries are int8 with per-token scales alone"};
+    return args->add({Op::MatMul,
+                      {attention_weights(args, query, key, scale, offsets, in_float),
+                       by_head(args.data(args["value"]))},
+                      in_float});
+  }
   const Shape values = args.example(args["value"]);
   return multiply(args, attention_weights(args, query, key, scale, offsets),
                   args.data(args["value"]), values[values.size() - 2]);

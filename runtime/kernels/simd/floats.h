@@ -1,10 +1,11 @@
-// The loops of float_loops.h, inlined whole into functions that may use this instruction set.
+// The plain loops, inlined whole into functions that may use this instruction set.
 #pragma once
 
+#include "runtime/kernels/attention_loops.h"
 #include "runtime/kernels/float_loops.h"
 #include "runtime/kernels/simd/vector.h"
 
-#define QATC_VECTORIZED __attribute__((flatten)) inline
+#define QATC_VECTORIZED __attribute__((flatten, noinline)) inline
 
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
@@ -26,6 +27,21 @@ QATC_VECTORIZED void softmax(const float* in, int64_t count, bool logarithm, boo
 QATC_VECTORIZED void normalize(const float* in, int64_t count, float eps, const float* gamma,
                                const float* beta, float* out) {
   loops::normalize(in, count, eps, gamma, beta, out);
+}
+
+QATC_VECTORIZED void pack_keys(const float* transposed, int64_t depth, int64_t width,
+                               uint32_t* words, float* scales, int32_t* sums) {
+  loops::pack_keys(transposed, depth, width, words, scales, sums);
+}
+
+QATC_VECTORIZED void find_value_scales(const float* rows, int64_t count, int64_t stride,
+                                       int64_t channels, float* scales) {
+  loops::find_value_scales(rows, count, stride, channels, scales);
+}
+
+QATC_VECTORIZED void pack_values(const float* rows, int64_t count, int64_t stride, int64_t channels,
+                                 const float* scales, int64_t width, uint32_t* words) {
+  loops::pack_values(rows, count, stride, channels, scales, width, words);
 }
 
 }  // namespace qatc::runtime::QATC_ISA

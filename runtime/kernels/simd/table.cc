@@ -13,6 +13,7 @@
 #include "runtime/kernels/simd/peak.h"
 #include "runtime/kernels/simd/sliding_depthwise.h"
 #include "runtime/kernels/simd/spatial.h"
+#include "runtime/kernels/simd/tokens.h"
 #include "runtime/kernels/simd/winograd.h"
 
 namespace qatc::runtime::QATC_ISA {
@@ -47,6 +48,11 @@ const Kernels& kernels() {
                                    .combine = combine,
                                    .softmax = softmax,
                                    .normalize = normalize,
+                                   .quantize_token = quantize_token,
+                                   .attention_weights = attention_weights,
+                                   .pack_keys = pack_keys,
+                                   .find_value_scales = find_value_scales,
+                                   .pack_values = pack_values,
                                    .peak = peak};
   return kKernels;
 }

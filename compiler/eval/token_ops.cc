@@ -1,0 +1,190 @@
+#include "compiler/eval/token_ops.h"
+
+#include "compiler/eval/aten.h"
+#include "runtime/base/indexing.h"
+#include "runtime/base/tokens.h"
+
+namespace qatc::eval {
+namespace {
+
+constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
+
+Shape with_last(Shape shape, int64_t extent) {
+  shape.back() = extent;
+  return shape;
+}
+
+template <class T>
+std::span<T> row_of(const Tensor& tensor, int64_t index) {
+  const int64_t width = tensor.shape().back();
+  return tensor.values<T>().subspan(index * width, width);
+}
+
+Tensor transposed(const Tensor& x) { return aten("aten::transpose.int($0, -1, -2)", {x}); }
+
+/// Equation (18), for each row along the last axis. The integers are held in floats.
+struct SymmetricRows {
+  SymmetricRows(const Tensor& values, bool pair_safe)
+      : integers(DType::F32, values.shape()), scales(DType::F32, with_last(values.shape(), 1)) {
+    for (int64_t r = 0; r < scales.size(); ++r) {
+      const auto row = row_of<float>(values, r);
+      float largest = 0;
+      const auto hold = [&](float x) {
+        largest = std::isnan(x) ? x : std::max(largest, std::abs(x));
+      };
+      std::ranges::for_each(row, hold);
+      for (size_t i = 0; pair_safe && i + 1 < row.size(); i += 2) hold(row[i] + row[i + 1]);
+      const float scale = scales.values<float>()[r] = symmetric_scale(largest);
+      std::ranges::transform(row, row_of<float>(integers, r).begin(), [&](float x) {
+        return std::isnan(scale) ? 0 : std::nearbyint(x * (1 / scale));
+      });
+    }
+  }
+
+  Tensor dequantized() const { return aten("aten::mul.Tensor($0, $1)", {integers, scales}); }
+
+  Tensor integers, scales;
+};
+
+/// Equations (17) to (20) for one head. The channels of the values are rows here.
+class Head {
+ public:
+  Head(const Tensor& query, const Tensor& key, const Tensor& value, float scale)
+      : queries_(Tokens::of(query, 8)),
+        keys_(key, /*pair_safe=*/true),
+        channels_(transposed(value), /*pair_safe=*/false),
+        sums_(token_sums(queries_, keys_.integers)),
+        scale_(scale) {}
+
+  /// `bias` has a number for each key that the query sees.
+  void attend(int64_t query, std::span<const float> bias, std::span<float> result) const {
+    std::vector<float> scores;
+    float most = -INFINITY;
+    for (size_t k = 0; k < bias.size(); ++k) {
+      const TokenScale token{queries_.scales.values<float>()[query], 0};
+      const float key_scale = keys_.scales.values<float>()[k] * scale_;
+      scores.push_back(token.result(row_of<int32_t>(sums_, query)[k], 0, key_scale, 0) + bias[k]);
+      most = std::isnan(scores[k]) ? kNaN : std::max(most, scores[k]);
+    }
+    std::vector<int64_t> weights(scores.size());
+    int64_t total = 0;
+    for (size_t k = 0; std::isfinite(most) && k < scores.size(); ++k)
+      total += weights[k] = AttentionWeight::of(scores[k], most);
+    const float inverse = total > 0 ? 1 / static_cast<float>(total) : (most < 0 ? 0 : kNaN);
+    for (int64_t c = 0; float& out : result) out = inverse * mixed(weights, c++) + 0.0F;
+  }
+
+ private:
+  float mixed(std::span<const int64_t> weights, int64_t channel) const {
+    const auto values = row_of<float>(channels_.integers, channel);
+    float total = 0;
+    for (size_t k = 0; k < weights.size();) {
+      int64_t sum = 0;
+      for (const size_t end = std::min(k + AttentionWeight::kKeysInSum, weights.size()); k < end;
+           ++k)
+        sum += weights[k] * static_cast<int64_t>(values[k]);
+      total += static_cast<float>(sum) * channels_.scales.values<float>()[channel];
+    }
+    return total;
+  }
+
+  Tokens queries_;
+  SymmetricRows keys_, channels_;
+  Tensor sums_;
+  float scale_;
+};
+
+}  // namespace
+
+Tokens Tokens::of(const Tensor& values, int32_t bits) {
+  const Shape column = with_last(values.shape(), 1);
+  Tokens tokens{{DType::U8, values.shape()}, {DType::F32, column}, {DType::I32, column}};
+  const int32_t top = (1 << bits) - 1;
+  for (int64_t r = 0; r < tokens.scales.size(); ++r) {
+    const auto row = row_of<float>(values, r);
+    Interval range{0, 0};
+    for (const float x : row)
+      range = {std::isnan(x) ? x : std::min(range.low, x), std::max(range.high, x)};
+    const TokenScale found = TokenScale::covering(range, top);
+    tokens.scales.values<float>()[r] = found.scale;
+    tokens.zero_points.values<int32_t>()[r] = found.zero_point;
+    const OutputStage stage{found.zero_point, 0, top};
+    std::ranges::transform(row, row_of<uint8_t>(tokens.integers, r).begin(),
+                           [&](float x) { return stage.narrow(x * (1 / found.scale)); });
+  }
+  return tokens;
+}
+
+Tensor Tokens::dequantized() const {
+  return aten("aten::mul.Tensor(aten::sub.Tensor($0, $1), $2)", {integers, zero_points, scales});
+}
+
+Tensor centred_tokens(const Tensor& values, const std::optional<Tensor>& centre) {
+  return centre ? aten("aten::sub.Tensor($0, $1)", {values, *centre}) : values;
+}
+
+Tensor round_operand(const ir::Node& layer, size_t index, const Tensor& values) {
+  const auto [bits, centre] = layer.as<attrs::TokenScheme>();
+  if (index == 0 && !layer.is(ir::Op::Conv2d)) {
+    const Tensor rounded = Tokens::of(centred_tokens(values, centre), bits).dequantized();
+    return centre ? aten("aten::add.Tensor($0, $1)", {rounded, *centre}) : rounded;
+  }
+  if (!layer.is(ir::Op::Attention) || index > 2) return values;
+  return index == 1 ? SymmetricRows(values, true).dequantized()
+                    : transposed(SymmetricRows(transposed(values), false).dequantized());
+}
+
+Tensor token_sums(const Tokens& tokens, const Tensor& weight) {
+  return aten("aten::linear(aten::sub.Tensor($0, $1), $2)",
+              {tokens.integers.cast(DType::F64), tokens.zero_points, weight.cast(DType::F64)})
+      .cast(DType::I32);
+}
+
+Tensor evaluate_token_linear(const ir::Node& node, std::span<const Tensor> operands) {
+  const Tokens tokens = Tokens::of(operands[0], node.input().type().quantization.value().bits);
+  const Tensor sums = token_sums(tokens, operands[1]);
+  const Quantization& weights = node.operand(1)->type().quant();
+  const Interval interval = interval_of(node.activation());
+  Tensor result(DType::F32, sums.shape());
+  for (int64_t r = 0; r < tokens.scales.size(); ++r) {
+    const TokenScale token{tokens.scales.values<float>()[r], 0};
+    for (int64_t c = 0; float& out : row_of<float>(result, r)) {
+      const float bias = node.operand(2) ? operands[2].values<float>()[c] : 0;
+      out = interval.clamp(token.result(row_of<int32_t>(sums, r)[c], 0, weights.scale(c), bias));
+      ++c;
+    }
+  }
+  return result;
+}
+
+Tensor evaluate_attention(const ir::Node& node, std::span<const Tensor> operands) {
+  const Tensor bias = node.operand(4) ? operands[4] : Tensor(DType::F32, {});
+  const Shape shape = attrs::Attention::shape(operands[0].shape(), operands[1].shape(),
+                                              operands[2].shape(), &bias.shape());
+  const int64_t queries = *(shape.end() - 2);
+  const int64_t keys = *(operands[1].shape().end() - 2);
+  const auto by_head = [&](const Tensor& x, int64_t rows, int64_t columns) {
+    Shape whole = with_last(shape, columns);
+    *(whole.end() - 2) = rows;
+    return aten(sformat("aten::reshape(aten::expand($0, [{}]), [-1, {}, {}])", join(whole, ", "),
+                        rows, columns),
+                {x});
+  };
+  const Tensor query = by_head(operands[0], queries, operands[0].shape().back());
+  const Tensor key = by_head(operands[1], keys, operands[1].shape().back());
+  const Tensor value = by_head(operands[2], keys, shape.back());
+  const Tensor biases = by_head(bias, queries, keys);
+  Tensor result(DType::F32, shape);
+  for (int64_t h = 0; h < query.shape()[0]; ++h) {
+    const Head head(query.rows(h, h + 1), key.rows(h, h + 1).reshaped({keys, key.shape()[2]}),
+                    value.rows(h, h + 1), operands[3].values<float>()[0]);
+    for (int64_t q = 0; q < queries; ++q) {
+      const int64_t seen = node.get(&attrs::Attention::causal) ? std::min(q + 1, keys) : keys;
+      head.attend(q, row_of<float>(biases, h * queries + q).first(seen),
+                  row_of<float>(result, h * queries + q));
+    }
+  }
+  return result;
+}
+
+}  // namespace qatc::eval

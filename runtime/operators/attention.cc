@@ -1,0 +1,74 @@
+#include "runtime/kernels/attention.h"
+
+#include "runtime/operators/operators.h"
+
+namespace qatc::runtime {
+namespace {
+
+/// The result of a permutation, seen in the order of its input.
+View before_permuting(const Shape& shape, const attrs::Permute& permute) {
+  Ints inverse(shape.size());
+  const Shape permuted = permute.shape(shape);
+  for (int64_t axis = 0; const int64_t from : permute.order) inverse[from] = axis++;
+  return View::dense(permuted, Layout::Plain).permuted(inverse);
+}
+
+void read_operands(Binder& op) {
+  if (!op.is_quantized()) fail("it has no float kernel; convert the model");
+  require_types(op, {DType::F32, DType::F32, DType::F32, DType::F32}, DType::F32);
+  const int64_t rank = op.result().rank();
+  for (const size_t operand : {0, 1, 2}) {
+    if (op.read_plain(operand).rank() != rank || rank < 3) op.mix_samples();
+  }
+  if (op.read_plain(3, /*broadcasts=*/true).rank() != 0) fail("its scale is no scalar");
+  if (!op.has(4)) return;
+  const Type& bias = op.type(4);
+  if (!bias.is_float()) fail("it cannot take {}", to_string(bias));
+  const bool is_shared = bias.rank() < rank || bias.rank() == 0 || bias.shape[0] == 1;
+  // The first axis of a shorter bias is not the batch, whatever its extent.
+  if (bias.rank() > 0 && bias.rank() < rank && bias.shape[0] == kDynamic) op.mix_samples();
+  op.read_plain(4, is_shared);
+}
+
+}  // namespace
+
+Planner bind_attention(Binder& op) {
+  read_operands(op);
+  op.take_views();
+  std::optional<attrs::Permute> permute;
+  if (const Instruction* next = op.post_op(Op::Permute)) {
+    permute = next->attributes.as<attrs::Permute>();
+    if (permute->order[0] != 0) op.mix_samples();
+  }
+  return [permute, causal = op.as<attrs::Attention>().causal, &kernels = op.kernels()](
+             std::span<const Planned> in, int64_t threads) -> Step {
+    const Shape* bias = in.size() > 4 ? &in[4].shape : nullptr;
+    const Shape shape = attrs::Attention::shape(in[0].shape, in[1].shape, in[2].shape, bias);
+    const Shape heads(shape.begin(), shape.end() - 2);
+    const auto operand = [&](size_t index) { return in[index].view.value().matrices(heads); };
+    const int64_t outputs = element_count(shape);
+    require_memory(4 * outputs);
+    Attention attention{
+        .queries = *(shape.end() - 2),
+        .keys = *(in[1].shape.end() - 2),
+        .depth = in[0].shape.back(),
+        .value_depth = shape.back(),
+        .causal = causal,
+        .query = operand(0),
+        .key = operand(1),
+        .value = operand(2),
+        .result = (permute ? before_permuting(shape, *permute) : View::dense(shape, Layout::Plain))
+                      .matrices(heads),
+        .scale_at = in[3].view.value().origin(),
+        .bias = bias ? std::optional(operand(4)) : std::nullopt,
+        .bias_is_one_column = bias && (bias->empty() || bias->back() == 1)};
+    const int64_t macs =
+        outputs / attention.value_depth *
+        std::min(attention.keys * (attention.depth + attention.value_depth), int64_t{1} << 26);
+    return {{permute ? permute->shape(shape) : shape},
+            plan_attention(std::move(attention), kernels, threads),
+            macs};
+  };
+}
+
+}  // namespace qatc::runtime
