@@ -224,8 +224,9 @@ class Form {
     if (name == Clamp) return op("Clip", {x, out_.real(a), out_.real(b)});
     if (name == Divide) return op("Div", {x, out_.real(a)});
     if (name == Elu) return op("Selu", in_, {{"alpha", a / b}, {"gamma", b}});
-    if (name == Gelu) return gated(op("Erf", {op("Div", {x, out_.real(std::sqrt(2.0))})}));
-    if (name == GeluTanh)
+    if (name == Gelu || name == GeluPolynomial)
+      return gated(op("Erf", {op("Div", {x, out_.real(std::sqrt(2.0))})}));
+    if (name == GeluTanh || name == GeluTanhPolynomial)
       return gated(
           op("Tanh", {op("Mul", {x, plus(times(op("Mul", {x, x}), 0.0356774081), 0.797884561)})}));
     if (name == HardSigmoid) return op("HardSigmoid", in_, {{"alpha", 1.0 / 6}, {"beta", 0.5}});

@@ -128,8 +128,8 @@ class GeneratingModule(QuantizedModule):
 def refuse_call(layer: nn.Module, _args: Any) -> None:
     """Pickles name this function."""
     raise Error(
-        f"generate calls a {type(layer).__name__} by itself, but the int8 model runs only as a whole. "
-        "Quantize the modules that generate calls, each by itself, and put them in their places"
+        f"generate calls one {type(layer).__name__} by itself, but the int8 model runs only as a "
+        "whole. Quantize the modules that generate calls, each by itself, and put them in their places"
     )
 
 

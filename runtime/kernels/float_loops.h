@@ -36,6 +36,8 @@ inline void map(Unary function, const float* in, int64_t count, float* out) {
     case GeluTanh:    return each([](float x) {
                         return x * formula::sigmoid(x * (1.59576912F + 0.07135482F * x * x));
                       });
+    case GeluPolynomial:     return each([](float x) { return formula::kGelu(x); });
+    case GeluTanhPolynomial: return each([](float x) { return formula::kGeluTanh(x); });
     case HardSigmoid: return each([](float x) { return formula::hard_sigmoid(x); });
     case HardSwish:   return each([](float x) { return x * formula::hard_sigmoid(x); });
     case LeakyRelu:   return each([=](float x) { return x > 0 ? x : a * x; });

@@ -3,6 +3,7 @@
 // them vectorizes.
 #pragma once
 
+#include <array>
 #include <bit>
 
 #include "runtime/base/arithmetic.h"
@@ -67,6 +68,32 @@ inline float gelu(float x) {
   const float tail = 0.5F * erf_tail(x * 0.70710678F);
   return x * (x > 0 ? 1 - tail : tail);
 }
+
+/// Either GELU is max(x, 0) - |x| tail(|x|). The eighth root of that tail is smooth enough for a
+/// short polynomial, which needs no exponential and no division. These two are minimax fits, to
+/// 3e-6.
+template <size_t Terms>
+struct GeluPolynomial {
+  std::array<float, Terms> coefficients;  ///< The highest power's is first.
+  float limit;                            ///< Past this |x|, the second term is within that error.
+
+  float operator()(float x) const {
+    const float distance = std::abs(x) < limit ? std::abs(x) : limit;
+    float root = coefficients[0];
+    for (size_t i = 1; i < Terms; ++i) root = root * distance + coefficients[i];
+    const float square = root * root;
+    const float fourth = square * square;
+    return (x < 0 ? 0 : x) - fourth * fourth * distance;
+  }
+};
+
+constexpr GeluPolynomial<6> kGelu = {{-0.000187412181F, 0.00191669608F, -0.00105836126F,
+                                      -0.0317620784F, -0.0914828852F, 0.917004645F},
+                                     5.75F};
+constexpr GeluPolynomial<7> kGeluTanh = {
+    {3.24045141e-05F, -0.00042914605F, 0.00232358952F, -0.00121439144F, -0.0317033306F,
+     -0.0914866552F, 0.917004645F},
+    5.5F};
 
 inline float sigmoid(float x) { return 1 / (1 + exp(-x)); }
 

@@ -22,8 +22,10 @@ enum class Unary : uint8_t {
   Erf,
   Exp,
   Floor,
-  Gelu,
+  Gelu,  ///< Files before version 4 have this and the next, and keep their bits.
   GeluTanh,
+  GeluPolynomial,  ///< This and the next are the same functions, in a third of the time.
+  GeluTanhPolynomial,
   HardSigmoid,
   HardSwish,
   LeakyRelu,  ///< With the slope a.
@@ -45,12 +47,13 @@ enum class Unary : uint8_t {
   Trunc,
 };
 
-constexpr Names<30> names_of(Unary /*kind*/) {
-  return {"abs",        "ceil",       "clamp", "cos",     "divide",    "elu",
-          "erf",        "exp",        "floor", "gelu",    "gelu_tanh", "hardsigmoid",
-          "hardswish",  "leaky_relu", "line",  "log",     "mish",      "power",
-          "reciprocal", "round",      "rsqrt", "sigmoid", "sign",      "silu",
-          "sin",        "softplus",   "sqrt",  "square",  "tanh",      "trunc"};
+constexpr Names<32> names_of(Unary /*kind*/) {
+  // clang-format off
+  return {"abs", "ceil", "clamp", "cos", "divide", "elu", "erf", "exp", "floor", "gelu",
+          "gelu_tanh", "gelu_polynomial", "gelu_tanh_polynomial", "hardsigmoid", "hardswish",
+          "leaky_relu", "line", "log", "mish", "power", "reciprocal", "round", "rsqrt", "sigmoid",
+          "sign", "silu", "sin", "softplus", "sqrt", "square", "tanh", "trunc"};
+  // clang-format on
 }
 
 /// Add, Max, Min and Mul take int64 too. For Prelu, the second operand is the slope below 0.

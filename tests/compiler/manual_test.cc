@@ -25,7 +25,8 @@ std::string section(std::string_view heading) {
 }
 
 TEST_CASE("the manual has each op of the table once, with its rule") {
-  constexpr std::array kRules = {"No", "Weights", "Product", "Table", "Own range", "Input's range"};
+  constexpr std::array kRules = {"No",        "Weights",   "Product",      "Table",
+                                 "Per token", "Own range", "Input's range"};
   std::multiset<std::string> expected;
   for (const ir::OpDef& def : ops::op_table())
     expected.insert(sformat("{}: {}", def.name, kRules.at(static_cast<size_t>(def.rule))));

@@ -60,7 +60,9 @@ def main(folder, scratch):
         "per_channel_weights": True,
         "effort": "normal",
         "rules": [
-            {"module": "stem", "op": "conv2d", "weight_bits": 6, "power_of_two_scales": True}
+            {"module": "stem", "op": "conv2d", "weight_bits": 6, "power_of_two_scales": True},
+            {"op": "matmul", "activations": "per-token"},
+            {"module": "head", "activations": "per-token"},
         ],
     }
     (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")

@@ -15,6 +15,7 @@ cc_test(
         "//passes:split_at_inputs",
         "//passes:weight_scales",
         "//runtime",
+        "//runtime/schedule",
         "//tests/support:graphs",
     ],
 )

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "compiler/eval/evaluator.h"
+#include "compiler/ir/rounding.h"
 #include "passes/pipelines.h"
 
 namespace qatc::test {
@@ -70,16 +71,26 @@ double closeness(const ir::Graph& expected, const ir::Graph& actual) {
 }
 
 ir::Graph calibrated(const ir::Graph& graph, const QConfigMapping& config) {
-  ir::Graph observed = after(graph, "simplify,fuse,insert-observers", config);
-  std::map<const ir::Node*, Tensor> ranges;
+  ir::Graph observed = after(graph, "simplify,fuse,fuse-attention,insert-observers", config);
+  std::map<const ir::Node*, Tensor> ranges, totals;
   eval::evaluate(observed, inputs_for(observed), [&](const ir::Node& node, const Tensor& value) {
     if (!node.is(Op::Observe)) return;
     const auto [low, high] = std::ranges::minmax(value.values<float>());
     ranges[&node] = Tensor::of<float>({2}, {low, high});
+    if (!ir::observes_mean(node)) return;
+    const int64_t channels = value.shape().back();
+    const auto sums = (totals[&node] = Tensor(DType::F32, {channels + 1})).values<float>();
+    for (int64_t i = 0; const float x : value.values<float>()) sums[i++ % channels] += x;
+    const int64_t tokens = value.size() / channels;
+    sums.back() = static_cast<float>(tokens);
   });
   for (ir::Node& node : observed) {
     if (!node.is(Op::Observe)) continue;
-    observed.set_attribute(node, &attrs::Marker::observer, "min_max");
+    if (ir::observes_mean(node)) {
+      observed.set_attribute(*node.operand(2), &attrs::Constant::value, totals[&node]);
+    } else {
+      observed.set_attribute(node, &attrs::Marker::observer, "min_max");
+    }
     observed.set_attribute(*node.operand(1), &attrs::Constant::value, ranges[&node]);
   }
   return observed;

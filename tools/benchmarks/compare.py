@@ -28,20 +28,27 @@ from timing import SECONDS, Timer, best_of, median_ms, peer_timer
 
 QATC, FIRST_RESULT = "bazel-bin/tools/qatc", "bazel-bin/tools/benchmarks/first_result"
 HEADLINE = ["resnet18:224", "unet++:128", "resnet50:224", "mobilenet_v2:224", "efficientnet_b0:224"]
+HEADLINE += ["minilm:128", "bert:128", "vit:224", "whisper:3000"]
 
 
 def output_of(*command: object) -> str:
     return subprocess.check_output([str(word) for word in command], text=True)
 
 
+def is_transformer(spec: str) -> bool:
+    return spec.partition(":")[0] in networks.TRANSFORMERS
+
+
 class Subject:
-    """One network at one image size, quantized by qatc and by its peers."""
+    """One network at one size of input, quantized by qatc and by its peers."""
 
     def __init__(self, spec: str, folder: Path, rounds: int) -> None:
         self.name, size = spec.split(":")
         self.size, self.folder, self.rounds = int(size), folder, rounds
-        images = torch.randn(4, 3, self.size, self.size)
-        self.model, self.image = networks.build(self.name, images), images[:1]
+        images = networks.samples(self.name, 4, self.size)
+        self.model, self.image = networks.build(self.name, images), images[:1].clone()
+        self.peers = peers.TRANSFORMER_PEERS if is_transformer(spec) else peers.PEERS
+        torch.save(self.image, folder / "sample.pt")
         torch.jit.trace(self.model, self.image, check_trace=False).save(folder / "model.pt")
         self.file = folder / "model.qatc"
         self.quantize_ms(images)
@@ -53,7 +60,7 @@ class Subject:
     @cached_property
     def peer_files(self) -> dict[str, Path]:
         files = {}
-        for name, peer in peers.PEERS.items():
+        for name, peer in self.peers.items():
             try:
                 with redirect_stdout(sys.stderr):
                     files[name] = peer.quantize(self.model, self.image, self.folder)
@@ -79,7 +86,7 @@ class Subject:
     def bench(self, threads: int, batch: int, size: int, seconds: float) -> dict[str, float]:
         flags = [
             "--input-shape",
-            f"{batch},3,{size},{size}",
+            ",".join(map(str, networks.samples(self.name, batch, size).shape)),
             "--threads",
             threads,
             "--seconds",
@@ -105,9 +112,9 @@ class Subject:
         timers: dict[str, Timer] = {"qatc ms": partial(self.run_ms, threads)}
         with ExitStack() as stack:
             for name, file in self.peer_files.items():
-                timers[name] = stack.enter_context(peer_timer(name, file, self.size, threads))
+                timers[name] = stack.enter_context(peer_timer(name, file, threads))
             times = best_of(self.rounds, timers)
-        theirs = {name: times.get(name, math.inf) for name in peers.PEERS}
+        theirs = {name: times.get(name, math.inf) for name in self.peers}
         ours = times["qatc ms"]
         return {"qatc ms": ours, **theirs, "speed-up": min(theirs.values()) / ours}
 
@@ -146,7 +153,7 @@ class Subject:
 
     def quantize(self, threads: int) -> dict[str, float]:
         torch.set_num_threads(threads)
-        images = torch.randn(100, 3, self.size, self.size)
+        images = networks.samples(self.name, 100, self.size)
         theirs = timeit.timeit(lambda: peers.quantize_with_fx(self.model, images, "x86"), number=1)
         return {"qatc s": self.quantize_ms(images) / 1e3, "PyTorch FX s": theirs}
 
@@ -166,13 +173,17 @@ def main() -> None:
         nargs="+",
         default=HEADLINE,
         metavar="NAME:SIZE",
-        help="unet++, or torchvision's",
+        help="unet++, minilm, bert, vit, whisper, or torchvision's",
     )
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the speed-ups")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
+    if arguments.what not in ("latency", "float"):
+        if arguments.networks is not HEADLINE and any(map(is_transformer, arguments.networks)):
+            parser.error(f"{arguments.what} is for convolutional networks")
+        arguments.networks = [spec for spec in arguments.networks if not is_transformer(spec)]
 
     rows: dict[str, dict[str, float]] = {}
     for spec in arguments.networks:
@@ -180,7 +191,7 @@ def main() -> None:
             subject = Subject(spec, Path(folder), arguments.rounds)
             for threads in arguments.threads:
                 row = getattr(subject, arguments.what.replace("float", "against_float"))(threads)
-                if not rows:
+                if not rows or list(row) != list(next(reversed(rows.values()))):
                     print(
                         "| Network | Threads |",
                         " | ".join(row),

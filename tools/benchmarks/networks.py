@@ -52,6 +52,45 @@ class MainOutput(nn.Module):
         return self.model(x)["out"]
 
 
+class OneOutput(nn.Module):
+    """A Hugging Face model that takes tensors in order, and gives its first output."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        return (self.model(x) if mask is None else self.model(x, attention_mask=mask))[0]
+
+
+TRANSFORMERS = ("minilm", "bert", "vit", "whisper")
+
+
+def transformer(name: str, size: int) -> nn.Module:
+    """Hugging Face's classes, whose graphs the peers have patterns for."""
+    import transformers
+
+    if name == "vit":
+        return OneOutput(
+            transformers.ViTForImageClassification(
+                transformers.ViTConfig(image_size=size, num_labels=1000)
+            )
+        )
+    if name == "whisper":  # The encoder of Whisper-tiny.
+        config = transformers.WhisperConfig(max_source_positions=size // 2)
+        return OneOutput(transformers.WhisperModel(config).encoder)
+    small = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
+    config = transformers.BertConfig(**small if name == "minilm" else {})
+    return OneOutput(transformers.BertModel(config, add_pooling_layer=False))
+
+
+def samples(name: str, count: int, size: int) -> Tensor:
+    """`size` counts the tokens of a text, the frames of speech, or the side of an image."""
+    if name in ("minilm", "bert"):
+        return torch.randint(30000, (count, size))
+    return torch.randn((count, 80, size) if name == "whisper" else (count, 3, size, size))
+
+
 def construct(name: str) -> nn.Module:
     if name == "unet++":
         return UNetPlusPlus()
@@ -63,8 +102,10 @@ def construct(name: str) -> nn.Module:
 
 
 def build(name: str, images: Tensor) -> nn.Module:
-    """`unet++` or a torchvision model, in eval mode, with the batch norm statistics of `images`."""
+    """A network in eval mode, with the batch norm statistics of `images`."""
     torch.manual_seed(0)
+    if name in TRANSFORMERS:
+        return transformer(name, images.size(-1)).eval()
     model = construct(name)
     for module in model.modules():
         if isinstance(module, nn.BatchNorm2d):

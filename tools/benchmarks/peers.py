@@ -48,6 +48,13 @@ def quantize_for_pytorch(engine: str, model: nn.Module, images: Tensor, folder: 
     return file
 
 
+def quantize_linears(engine: str, model: nn.Module, inputs: Tensor, folder: Path) -> Path:
+    torch.backends.quantized.engine = engine
+    int8 = torch.ao.quantization.quantize_dynamic(model, {nn.Linear})
+    torch.jit.trace(int8, inputs[:1], check_trace=False).save(file := folder / f"{engine}.pt")
+    return file
+
+
 def open_in_pytorch(engine: str, file: Path, image: Tensor, threads: int) -> Run:
     torch.backends.quantized.engine = engine
     torch.set_num_threads(threads)
@@ -89,6 +96,45 @@ def quantize_to_onnx(
     return file
 
 
+def to_dynamic_onnx(source: Path, file: Path) -> None:
+    """One scale for each activation, found at run time."""
+    from onnxruntime import quantization
+
+    logging.getLogger().setLevel(logging.ERROR)
+    quantization.quantize_dynamic(
+        source,
+        file,
+        per_channel=True,
+        op_types_to_quantize=["MatMul", "Gemm", "Attention"],
+        extra_options={"DefaultTensorType": 1},
+    )
+
+
+def to_blockwise_onnx(source: Path, file: Path) -> None:
+    """MatMulNBits: int8 weights and activations with a scale for each 128, and float attention."""
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    logging.disable(logging.INFO)
+    quantizer = MatMulNBitsQuantizer(
+        str(source), bits=8, block_size=128, is_symmetric=True, accuracy_level=4
+    )
+    quantizer.process()
+    quantizer.model.save_model_to_file(str(file))
+
+
+def quantize_fused_onnx(
+    convert: Callable[[Path, Path], None], model: nn.Module, inputs: Tensor, folder: Path
+) -> Path:
+    from onnxruntime.transformers import optimizer
+
+    fused, file = folder / "fused.onnx", folder / f"{convert.__name__}.onnx"
+    if not fused.exists():
+        source = export_float_onnx(model, inputs, folder)
+        optimizer.optimize_model(str(source), "bert").save_model_to_file(str(fused))
+    convert(fused, file)
+    return file
+
+
 def open_in_onnx_runtime(file: Path, image: Tensor, threads: int) -> Run:
     import onnxruntime
 
@@ -99,7 +145,9 @@ def open_in_onnx_runtime(file: Path, image: Tensor, threads: int) -> Run:
     return partial(session.run, None, {"image": image.numpy()})
 
 
-def quantize_with_nncf(model: nn.Module, images: Tensor, folder: Path) -> Path:
+def quantize_with_nncf(
+    model: nn.Module, images: Tensor, folder: Path, is_transformer: bool = False
+) -> Path:
     import nncf
     import openvino
 
@@ -107,7 +155,9 @@ def quantize_with_nncf(model: nn.Module, images: Tensor, folder: Path) -> Path:
     source = openvino.convert_model(export_float_onnx(model, images, folder))
     samples = nncf.Dataset(images.split(1), Tensor.numpy)
     file = folder / "int8.xml"
-    openvino.save_model(nncf.quantize(source, samples, subset_size=len(images)), file, False)
+    kind = nncf.ModelType.TRANSFORMER if is_transformer else None
+    int8 = nncf.quantize(source, samples, subset_size=len(images), model_type=kind)
+    openvino.save_model(int8, file, False)
     return file
 
 
@@ -119,7 +169,9 @@ def open_in_openvino(file: Path, image: Tensor, threads: int) -> Run:
     return partial(request.infer, image.numpy(), share_inputs=True, share_outputs=True)
 
 
-def quantize_for_xnnpack(model: nn.Module, images: Tensor, folder: Path) -> Path:
+def quantize_for_xnnpack(
+    model: nn.Module, images: Tensor, folder: Path, is_dynamic: bool = False
+) -> Path:
     """Through ExecuTorch, which is how a PyTorch model gets there."""
     from executorch import exir
     from executorch.backends.xnnpack.partition import xnnpack_partitioner
@@ -130,7 +182,11 @@ def quantize_for_xnnpack(model: nn.Module, images: Tensor, folder: Path) -> Path
         return torch.export.export(module, (images[:1].clone(),))
 
     quantizer = xnnpack_quantizer.XNNPACKQuantizer()
-    quantizer.set_global(xnnpack_quantizer.get_symmetric_quantization_config(is_per_channel=True))
+    quantizer.set_global(
+        xnnpack_quantizer.get_symmetric_quantization_config(
+            is_per_channel=True, is_dynamic=is_dynamic
+        )
+    )
     observed = quantize_pt2e.prepare_pt2e(export(model).module(), quantizer)
     for image in images.split(1):
         observed(image)
@@ -158,4 +214,12 @@ PEERS = {
     "XNNPACK": Peer(quantize_for_xnnpack, open_in_executorch),
     "ONNX Runtime": Peer(quantize_to_onnx, open_in_onnx_runtime),
     "OpenVINO": Peer(quantize_with_nncf, open_in_openvino),
+}
+TRANSFORMER_PEERS = {
+    "PyTorch x86": Peer(partial(quantize_linears, "x86"), partial(open_in_pytorch, "x86")),
+    "PyTorch oneDNN": Peer(partial(quantize_linears, "onednn"), partial(open_in_pytorch, "onednn")),
+    "XNNPACK": Peer(partial(quantize_for_xnnpack, is_dynamic=True), open_in_executorch),
+    "ONNX Runtime": Peer(partial(quantize_fused_onnx, to_dynamic_onnx), open_in_onnx_runtime),
+    "MatMulNBits": Peer(partial(quantize_fused_onnx, to_blockwise_onnx), open_in_onnx_runtime),
+    "OpenVINO": Peer(partial(quantize_with_nncf, is_transformer=True), open_in_openvino),
 }

@@ -14,7 +14,7 @@ from functools import cache
 from pathlib import Path
 
 import torch
-from peers import PEERS, Run
+from peers import PEERS, TRANSFORMER_PEERS, Run
 
 SECONDS = 0.4
 
@@ -39,23 +39,26 @@ def best_of(rounds: int, timers: dict[str, Timer]) -> dict[str, float]:
 
 
 @cache
-def opened(peer: str, file: Path, size: int, threads: int) -> Run:
+def opened(peer: str, file: Path, threads: int) -> Run:
     warnings.simplefilter("ignore")
-    return PEERS[peer].open(file, torch.randn(1, 3, size, size), threads)
+    return (PEERS | TRANSFORMER_PEERS)[peer].open(
+        file, torch.load(file.with_name("sample.pt")), threads
+    )
 
 
-def time_peer(peer: str, file: Path, size: int, threads: int) -> float:
-    return median_ms(opened(peer, file, size, threads))
+def time_peer(peer: str, file: Path, threads: int) -> float:
+    return median_ms(opened(peer, file, threads))
 
 
 @contextmanager
-def peer_timer(peer: str, file: Path, size: int, threads: int) -> Iterator[Timer]:
-    """Runs a peer in a process of its own, since some crash. One that does takes forever."""
+def peer_timer(peer: str, file: Path, threads: int) -> Iterator[Timer]:
+    """Runs a peer on the `sample.pt` beside its file, in a process of its own, since some crash.
+    One that does takes forever."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
 
         def timer() -> float:
             try:
-                return process.submit(time_peer, peer, file, size, threads).result()
+                return process.submit(time_peer, peer, file, threads).result()
             except RuntimeError as error:
                 print(f"{peer} did not run: {error}", file=sys.stderr)
                 return math.inf

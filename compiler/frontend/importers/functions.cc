@@ -104,8 +104,8 @@ Importers function_importers() {
       {{"dropout", "feature_dropout"}, dropout},
       {{"gelu"},
        [](Args args) {
-         return as_function(args,
-                            args["approximate"].text == "tanh" ? Unary::GeluTanh : Unary::Gelu);
+         return as_function(args, args["approximate"].text == "tanh" ? Unary::GeluTanhPolynomial
+                                                                     : Unary::GeluPolynomial);
        }},
       {{"glu"}, glu},
       {{"leaky_relu"},

@@ -10,6 +10,7 @@ cc_library(
         "fence.cc",
         "float_test.cc",
         "matmul_test.cc",
+        "token_test.cc",
     ],
     hdrs = ["tester.h"],
     deps = [

@@ -42,6 +42,7 @@ def test_the_neon_kernels_have_the_references_bits(tmp_path):
             "float_test",
             "matmul_test",
             "native",
+            "token_test",
         )
     ]
     # One file for each group spares reading the standard library's headers twenty times.

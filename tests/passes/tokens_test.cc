@@ -1,0 +1,187 @@
+// The passes that lower layers with a scale for each token, and the runtime on what they give.
+#include "compiler/backend/program.h"
+#include "compiler/eval/evaluator.h"
+#include "compiler/ir/rounding.h"
+#include "passes/pipelines.h"
+#include "passes/split_at_inputs.h"
+#include "runtime/model.h"
+#include "runtime/schedule/rewrites.h"
+#include "tests/support/graphs.h"
+
+namespace qatc::test {
+namespace {
+
+using ir::Op;
+
+/// Two heads of `%x` attend to `%memory`, which is `%x` itself or another input. No op of it is
+/// left to a float kernel that LibTorch rounds in another way.
+std::string attention_on(const std::string& memory) {
+  std::string text = R"(%x = input() {name="x"} : float32[?,?,12]
+                        %other = input() {name="other"} : float32[?,?,12]
+                        %batch = size::of(%x) {axis=0}
+                        %rest = size::constant() {value=-1}
+                        %2 = size::constant() {value=2}
+                        %6 = size::constant() {value=6}
+                        %b = constant() : float32[12]
+                        %wo = constant() : float32[12,12]
+                     )";
+  for (const auto& [name, input] :
+       {std::pair{"q", "%x"}, {"k", memory.c_str()}, {"v", memory.c_str()}}) {
+    text += sformat(R"(%w{0} = constant() : float32[12,12]
+                       %l{0} = linear({1}, %w{0}, %b) at ["{0}"]
+                       %h{0} = reshape(%l{0}, %batch, %rest, %2, %6)
+                       %{0} = permute(%h{0}) {{order=[0,2,1,3]}}
+                    )",
+                    name, input);
+  }
+  return text + R"(%s = constant() {value=float32[](0.1)}
+                   %a = attention(%q, %k, %v, %s) {causal=1}
+                   %p = permute(%a) {order=[0,2,1,3]}
+                   %f = flatten(%p) {first=2, last=3}
+                   %o = linear(%f, %wo) at ["o"]
+                   %y = add(%o, %x)
+                   output(%y))";
+}
+
+ir::Graph converted(const ir::Graph& graph, const QConfigMapping& config = {}) {
+  ir::Graph result = calibrated(graph, config);
+  passes::convert_pipeline().run(result);
+  return result;
+}
+
+std::vector<Tensor> run(const ir::Graph& graph, std::span<const Tensor> inputs,
+                        const runtime::Options& options = {}) {
+  return runtime::Model(backend::to_program(graph), options).run(inputs);
+}
+
+/// The kernels that run, each with its post-ops. It also holds their bits to those of the scalar
+/// kernels without any rewrite.
+std::string kernels_of(const ir::Graph& int8) {
+  const std::vector<Tensor> inputs = inputs_for(int8);
+  runtime::Options apart{.threads = 1, .isa = "scalar"};
+  for (const auto& rewrite : runtime::kRewrites) apart.skipped_rewrites.emplace_back(rewrite.name);
+  CHECK(run(int8, inputs, {.threads = 3}) == run(int8, inputs, apart));
+  const auto layers = runtime::Model(backend::to_program(int8)).layers(shapes_of(inputs));
+  return join(layers, " ", [](const runtime::Layer& layer) {
+    return layer.kernel + join(layer.post_ops, "", [](const std::string& op) { return "+" + op; });
+  });
+}
+
+int64_t count(const ir::Graph& graph, Op op) {
+  return llvm::count_if(graph, [&](const ir::Node& node) { return node.is(op); });
+}
+
+TEST_CASE(
+    "self-attention is one product, one kernel and one more product, with the evaluator's bits") {
+  const ir::Graph graph = graph_of(attention_on("%x"));
+  const ir::Graph int8 = converted(graph);
+  CHECK(closeness(graph, int8) > 33);
+  CHECK(kernels_of(int8) ==
+        "quantize_tokens per_token attention+permute quantize_tokens per_token+add copy");
+  CHECK(run(int8, inputs_for(int8)) == eval::evaluate(int8, inputs_for(int8)));
+  CHECK(join(find(int8, "quantized::linear").source().modules, " ") == "q k v");
+}
+
+TEST_CASE("merge-projections changes no bit, and joins only what reads the same tokens") {
+  ir::Graph apart = calibrated(
+      graph_of(attention_on("%other")),
+      QConfigMapping().set_module_name("k", {.weight_bits = 4, .per_channel_weights = false}));
+  passes::convert_pipeline().run(apart, "lower");
+  const ir::Graph merged = after(apart, "merge-projections");
+  CHECK(count(apart, Op::Linear) == 4);
+  CHECK(count(merged, Op::Linear) == 3);
+  CHECK(std::isinf(closeness(apart, merged)));
+}
+
+TEST_CASE("a sample's bits do not depend on its batch") {
+  const ir::Graph int8 = converted(graph_of(attention_on("%other")));
+  const std::vector<Tensor> all = inputs_for(int8);
+  CHECK(run(int8, {{all[0].rows(1, 2), all[1].rows(1, 2)}})[0] == run(int8, all)[0].rows(1, 2));
+}
+
+TEST_CASE("a graph that is split at its inputs gives the same bits") {
+  const ir::Graph int8 = converted(graph_of(attention_on("%other")));
+  const std::vector<Tensor> inputs = inputs_for(int8);
+  const auto [first, second] = passes::split_at_inputs(int8, Ints{1});
+  CHECK(count(first, Op::Linear) == 1);
+  CHECK(count(second, Op::Linear) == 2);
+  std::vector<Tensor> rest = {inputs[0]};
+  llvm::append_range(rest, run(first, {&inputs[1], 1}));
+  CHECK(run(second, rest) == run(int8, inputs));
+  CHECK_ERROR(passes::split_at_inputs(int8, Ints{0, 1}), "not all");
+}
+
+ir::Graph with_norm(const std::string& body) {
+  return graph_of(R"(%x = input() {name="x"} : float32[?,?,12]
+                     %w = constant() : float32[12,12]
+                     %n = layer_norm(%x) {axis=2, eps=1e-5}
+                     %l = linear(%n, %w)
+                  )" +
+                  body);
+}
+
+TEST_CASE("the float work between the products joins their kernels, where nothing else reads it") {
+  const std::string gelu = R"ir({call="aten::gelu($0)", function="gelu"})ir";
+  const auto kernels = [](const std::string& body) {
+    return kernels_of(converted(with_norm(body)));
+  };
+  CHECK(kernels("%g = pointwise(%l) " + gelu + "\n%y = add(%x, %g)\noutput(%y)") ==
+        "layer_norm+quantize per_token+pointwise+add copy");
+  CHECK(kernels("%s = size::of(%n) {axis=0}\n%m = size::constant() {value=-1}\n"
+                "%r = reshape(%l, %s, %m)\n%y = pointwise(%r) " +
+                gelu + "\noutput(%y)") == "layer_norm+quantize per_token+pointwise copy");
+  CHECK(kernels("%a = add(%l, %n)\n%y = pointwise(%a) " + gelu + "\noutput(%y)") ==
+        "layer_norm quantize_tokens per_token+add pointwise_float copy");
+  CHECK(kernels("%y = add(%l, %x) {alpha=2.0}\noutput(%y)") ==
+        "layer_norm+quantize per_token binary_float copy");
+}
+
+TEST_CASE("the centre takes a channel's offset out of the range, and the bias puts it back") {
+  const ir::Graph graph = graph_of(R"(%x = input() {name="x"} : float32[?,?,4]
+                                      %far = constant() {value=float32[4](300, 0, 0, 0)}
+                                      %w = constant() {value=float32[2,4](0.001, 1, -1, 0.5, 0, 0.3, 1, 1)}
+                                      %a = binary(%x, %far) {function="add"}
+                                      %y = linear(%a, %w)
+                                      output(%y))");
+  CHECK(closeness(graph, converted(graph)) > 40);
+  CHECK(closeness(graph, converted(graph, QConfig{.activations = Activations::Static})) < 15);
+}
+
+TEST_CASE("a convolution along a line becomes a linear layer on its windows") {
+  const QConfig per_token{.activations = Activations::PerToken};
+  for (const char* window :
+       {"padding=[0,1]", "stride=[1,2]", "padding=[0,3], dilation=[1,2], stride=[1,3]"}) {
+    INFO(window);
+    const ir::Graph graph = graph_of(sformat(R"(%x = input() {{name="x"}} : float32[?,3,1,?]
+                                                %w = constant() : float32[5,3,1,3]
+                                                %b = constant() : float32[5]
+                                                %y = conv2d_relu(%x, %w, %b) {{{}}}
+                                                output(%y))",
+                                             window));
+    const ir::Graph int8 = converted(graph, per_token);
+    CHECK(count(int8, Op::Conv2d) == 0);
+    CHECK(closeness(graph, int8) > 38);
+    CHECK(run(int8, inputs_for(int8)) == eval::evaluate(int8, inputs_for(int8)));
+    CHECK(count(converted(graph), Op::Conv2d) == 1);
+  }
+}
+
+TEST_CASE("unasked, only calibration at 8 bits rounds tokens, and only in a sequence") {
+  const auto has_tokens = [](const ir::Graph& graph, std::string_view pass,
+                             const QConfig& config = {}) {
+    return llvm::any_of(after(graph, pass, config), ir::rounds_tokens);
+  };
+  const ir::Graph sequence = with_norm("output(%l)");
+  const ir::Graph images = after(graph_of(kResidualNet), "fuse");
+  const QConfig asked{.activations = Activations::PerToken};
+  CHECK(has_tokens(sequence, "insert-observers"));
+  CHECK_FALSE(has_tokens(sequence, "insert-observers", {.power_of_two_scales = true}));
+  CHECK_FALSE(has_tokens(sequence, "insert-fake-quant"));
+  CHECK(has_tokens(sequence, "insert-fake-quant", asked));
+  CHECK_FALSE(has_tokens(images, "insert-observers"));
+  CHECK(has_tokens(images, "insert-observers", asked));
+  CHECK(closeness(images, converted(images, asked)) > 25);
+}
+
+}  // namespace
+}  // namespace qatc::test

@@ -1,0 +1,132 @@
+"""Scales for each token in the user's own module, and Hugging Face's models as they load."""
+
+import copy
+import io
+
+import pytest
+import torch
+import torch.nn.functional as F
+from conftest import outputs, sqnr
+from support import train
+from torch import nn
+
+
+class Speech(nn.Module):
+    """A 1-D convolution, and attention in three spellings."""
+
+    def __init__(self):
+        super().__init__()
+        self.front = nn.Conv1d(1, 16, 4, padding="same")
+        self.stock = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
+        self.qkv, self.head = nn.Linear(16, 48), nn.Linear(16, 4)
+
+    def forward(self, x):
+        q, k, v = self.qkv(self.stock(F.gelu(self.front(x)).mT)).chunk(3, -1)
+        by_hand = (q @ k.mT / 4).softmax(-1) @ v
+        return self.head(by_hand + F.scaled_dot_product_attention(k, q, v, is_causal=True))
+
+
+def test_training_simulates_each_token(package):
+    model, waves = Speech().eval(), torch.randn(64, 1, 6)
+    prepared = package.prepare_qat_fx(model, package.QConfig(activations="per-token"), waves)
+    int8 = package.convert_fx(train(prepared, waves).eval())
+    assert package.dump(int8).count("quantized::attention") == 3
+    errors = (outputs(prepared, waves)[0] - int8(waves)).abs().amax((1, 2))
+    prepared.disable_fake_quant()
+    rounding = (outputs(prepared, waves)[0] - int8(waves)).abs().amax((1, 2))
+    assert errors.median() < rounding.median() / 3
+
+
+@pytest.mark.parametrize("has_example", [True, False])
+def test_a_state_with_static_ranges_loads_into_the_default(package, has_example):
+    model, waves = Speech().eval(), torch.randn(8, 1, 6)
+    for scheme, word in (("static", "quantized::matmul"), ("default", "per_token")):
+        saved = package.prepare_fx(model, package.QConfig(activations=scheme), waves)
+        saved(waves)
+        resumed = package.prepare_fx(model, package.QConfig(), waves if has_example else None)
+        resumed.load_state_dict(saved.state_dict())
+        resumed(waves)
+        int8 = package.convert_fx(resumed)
+        assert word in package.dump(int8)
+        assert sqnr(package.convert_fx(saved)(waves), int8(waves)) > 35
+
+
+@pytest.fixture
+def transformers():
+    return pytest.importorskip("transformers")
+
+
+def agreement(first, second):
+    return (first == second).float().mean()
+
+
+def test_a_decoder_generates_and_stores_its_table_once(package, transformers):
+    config = transformers.GPT2Config(
+        vocab_size=900,
+        n_embd=32,
+        n_layer=1,
+        n_head=2,
+        n_positions=32,
+        initializer_range=0.3,
+        bos_token_id=0,
+        eos_token_id=0,
+        pad_token_id=0,
+    )
+    model, ids = transformers.GPT2LMHeadModel(config).eval(), torch.randint(1, 900, (16, 6))
+    batch = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+    int8 = package.quantize(model, [{**batch, "labels": ids}])
+    assert model.config.use_cache and package.dump(int8).count("int8[900,32]") == 1
+    assert sqnr(model(**batch).logits, int8(**batch).logits) > 25
+
+    torch.save(copy.deepcopy(int8), buffer := io.BytesIO())
+    int8 = torch.load(io.BytesIO(buffer.getvalue()), weights_only=False)
+    batch["attention_mask"][:8, :3] = 0
+    batch["attention_mask"][0, :5] = 0
+    found, expected = (each.generate(**batch, max_new_tokens=2)[:, 6:] for each in (int8, model))
+    assert agreement(found[:8], expected[:8]) > 0.6 and agreement(found[8:], expected[8:]) > 0.6
+    with pytest.raises(package.Error, match="output_hidden_states"):
+        int8.generate(ids, max_new_tokens=1, output_hidden_states=True)
+
+
+def test_an_encoder_and_decoder_generate(package, transformers):
+    config = transformers.WhisperConfig(
+        vocab_size=60,
+        num_mel_bins=8,
+        d_model=32,
+        encoder_layers=1,
+        decoder_layers=1,
+        encoder_attention_heads=2,
+        decoder_attention_heads=2,
+        encoder_ffn_dim=32,
+        decoder_ffn_dim=32,
+        max_source_positions=10,
+        max_target_positions=40,
+        pad_token_id=0,
+        bos_token_id=1,
+        eos_token_id=2,
+        decoder_start_token_id=1,
+        begin_suppress_tokens=None,
+        init_std=0.3,
+    )
+    model, features = (
+        transformers.WhisperForConditionalGeneration(config).eval(),
+        torch.randn(16, 8, 20),
+    )
+    int8 = package.quantize(model, [{"input_features": features}])
+    for beams in (1, 2):
+        found, expected = (
+            each.generate(features, max_new_tokens=3, num_beams=beams) for each in (int8, model)
+        )
+        assert len(expected.unique(dim=0)) > 3 and agreement(found, expected) > 0.6
+
+
+def test_a_generate_that_calls_a_layer_by_itself_is_refused(package):
+    class Writer(nn.Sequential):
+        def generate(self, x, whole):
+            return (self(x) if whole else self[1](self[0](x))).argmax(-1)
+
+    model, ids = Writer(nn.Embedding(9, 8), nn.Linear(8, 9)), torch.randint(9, (4, 5))
+    int8 = package.quantize(model, [ids])
+    assert torch.equal(int8.generate(ids, whole=True), int8(ids).argmax(-1))
+    with pytest.raises(package.Error, match="calls one Embedding by itself"):
+        int8.generate(ids, whole=False)

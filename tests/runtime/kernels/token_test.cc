@@ -1,0 +1,129 @@
+#include "runtime/kernels/attention.h"
+#include "runtime/kernels/token_linear.h"
+#include "tests/runtime/kernels/tester.h"
+
+namespace qatc::runtime {
+namespace {
+
+using test::Random;
+
+Tensor run(const Job& job, const std::vector<Tensor>& inputs, int64_t outputs) {
+  Tensor out = blank(DType::F32, outputs);
+  const Tensor scratch = blank(DType::U8, round_up(job.scratch, kCacheLine));
+  std::ranges::fill(scratch.values<uint8_t>(), 0xFF);
+  std::vector<const std::byte*> pointers;
+  for (const Tensor& input : inputs) pointers.push_back(input.data());
+  for (int64_t task = 0; task < job.tasks; ++task)
+    job.run({task, pointers.data(), out.data(), scratch.data()});
+  // Which NaN an operation gives is the CPU's choice.
+  for (float& value : out.values<float>()) value = std::isnan(value) ? NAN : value;
+  return out;
+}
+
+Tensor with_one(float value, Tensor values, Random& random) {
+  f32(values)[random.integer(0, values.size() - 1)] = value;
+  return values;
+}
+
+Tensor tokens_of(const Tensor& rows, const Kernels& kernels, const float* centre = nullptr,
+                 int32_t top = 255) {
+  const int64_t width = rows.shape()[1];
+  Tensor tokens = blank(DType::U8, rows.shape()[0] * token_bytes(width));
+  std::ranges::fill(tokens.values<uint8_t>(), 0xFF);
+  for (int64_t r = 0; r < rows.shape()[0]; ++r)
+    kernels.quantize_token(f32(rows) + r * width, centre, width, top,
+                           u8(tokens) + r * token_bytes(width));
+  return tokens;
+}
+
+TEST_CASE("a token is rounded as the reference rounds it") {
+  check_all([](const Kernels& kernels, Random& random, int64_t n) {
+    const float odd = random.pick<float>({1, 1, 900, -3e38F, INFINITY, NAN});
+    const Tensor rows =
+        fenced(with_one(odd, random.normal({4, n}, random.pick({1e-20F, 3.0F})), random));
+    const Tensor centre = fenced(random.normal({n}, 5));
+    return tokens_of(rows, kernels, n % 2 ? f32(centre) : nullptr, random.pick({255, 255, 15}));
+  });
+}
+
+TEST_CASE("a linear layer on tokens has the reference's bits") {
+  check_all([](const Kernels& kernels, Random& random, int64_t n) {
+    const int64_t tokens = random.pick({1, 5, 13, 40});
+    const int64_t inputs = random.integer(1, 70);
+    const int64_t largest = random.pick({64, 64, 127});  // The last is not pair-safe.
+    const auto floats = [&](const Tensor& x) { return std::vector(f32(x), f32(x) + n); };
+    const TokenLayer layer{.weight = random.integers(DType::I8, {n, inputs}, -largest, largest),
+                           .scales = floats(random.uniform({n}, 0.001F, 0.01F)),
+                           .bias = floats(random.normal({n})),
+                           .interval = random.chance(0.2F) ? Interval{0, 6} : Interval{},
+                           .function = random.chance(0.3F)
+                                           ? std::optional(Unary{Unary::Kind::GeluPolynomial})
+                                           : std::nullopt,
+                           .has_residual = random.chance(0.5F)};
+    WeightPool pool;
+    const PackedTokenLayer packed(layer, kernels, pool);
+    const Tensor rows = with_one(n % 9 == 0 ? NAN : 50, random.normal({tokens, inputs}), random);
+    return run(packed.plan(tokens, 3),
+               {tokens_of(rows, kernels), fenced(random.normal({tokens, n}))}, tokens * n);
+  });
+}
+
+/// Two heads, which lie side by side in each row.
+Attention two_heads(int64_t queries, int64_t keys, int64_t depth, int64_t value_depth) {
+  const auto side_by_side = [](int64_t width) { return Matrices{{0, width}, 2 * width}; };
+  return {queries,
+          keys,
+          depth,
+          value_depth,
+          false,
+          side_by_side(depth),
+          side_by_side(depth),
+          side_by_side(value_depth),
+          side_by_side(value_depth)};
+}
+
+TEST_CASE("attention has the reference's bits") {
+  check_all([](const Kernels& kernels, Random& random, int64_t n) {
+    const int64_t keys = n % 20 == 0 ? 500 + 5 * n : n;
+    Attention a = two_heads(n % 7 == 0 ? 70 : random.integer(1, 9), keys,
+                            random.pick({1, 7, 8, 32, 64}), random.pick({1, 5, 16, 40, 70}));
+    a.causal = random.chance(0.4F);
+    a.bias_is_one_column = random.chance(0.1F);
+    const int64_t columns = a.bias_is_one_column ? 1 : keys;
+    if (random.chance(0.6F)) a.bias = Matrices{{0, 0}, random.pick<int64_t>({0, columns})};
+    Tensor bias = random.normal({a.queries, columns});
+    const float hidden = random.pick({0.3F, 0.95F});
+    for (float& term : bias.values<float>())
+      term = random.chance(hidden) ? random.pick({-INFINITY, -3e38F}) : term;
+    std::vector inputs = {
+        random.normal({a.queries, 2 * a.depth}, 2), random.normal({keys, 2 * a.depth}),
+        random.normal({keys, 2 * a.value_depth}), random.uniform({1}, -0.2F, 1), bias};
+    if (n % 5 == 0)
+      with_one(random.pick({NAN, INFINITY}), inputs[random.pick({0, 1, 2, 4})], random);
+    for (Tensor& input : inputs) input = fenced(input);
+    return run(plan_attention(a, kernels, 3), inputs, a.queries * 2 * a.value_depth);
+  });
+}
+
+TEST_CASE("the largest weights on the largest values do not leave int32") {
+  constexpr int64_t kKeys = 3 * AttentionWeight::kKeysInSum;
+  const Tensor zeros(DType::F32, {kKeys, 2});
+  const Tensor values = Tensor::of({kKeys, 2}, std::vector(2 * kKeys, -5.0F));
+  for (const Kernels* kernels : kernels_under_test()) {
+    const Job job = plan_attention(two_heads(1, kKeys, 1, 1), *kernels, 1);
+    CHECK(std::abs(f32(run(job, {zeros, zeros, values, zeros}, 2))[0] + 5) < 1e-5);
+  }
+}
+
+TEST_CASE("an attention weight is the exponential, to its last bits") {
+  for (int i = 0; i < 13'000; ++i) {
+    const float score = static_cast<float>(-i) / 1000;
+    const double exact = 32500 * std::exp(double{score});
+    REQUIRE(std::abs(AttentionWeight::of(score, 0) - exact) < 1 + 3e-4 * exact);
+  }
+  CHECK(AttentionWeight::of(7, 7) == AttentionWeight::kLargest);
+  CHECK(AttentionWeight::of(-INFINITY, 0) == 0);
+}
+
+}  // namespace
+}  // namespace qatc::runtime

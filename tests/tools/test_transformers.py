@@ -1,0 +1,193 @@
+"""Scales for each token and fused attention, through the command."""
+
+import math
+import os
+from pathlib import Path
+
+import numpy as np
+import openvino
+import torch
+import torch.nn.functional as F
+from conftest import Lambda, outputs, save, sqnr, trace
+from test_onnx import in_onnx_runtime
+from torch import nn
+
+WIDTH, HEADS = 32, 4
+sdpa = F.scaled_dot_product_attention
+
+
+def distances(q):
+    positions = torch.arange(q.size(2))
+    return positions[:, None] - positions
+
+
+def by_hand(q, k, v):
+    scores = (q @ k.mT / math.sqrt(8) - distances(q).abs() / 4).masked_fill(distances(q) < 0, -1e9)
+    return F.dropout(scores.softmax(-1), 0.1, False) @ v
+
+
+def by_einsum(q, k, v):
+    weights = torch.einsum("bhid,bhjd->bhij", q * 0.3, k).softmax(-1)
+    return torch.einsum("bhij,bhjd->bhid", weights, v)
+
+
+SPELLINGS = {
+    "causal": lambda q, k, v: sdpa(q, k, v, is_causal=True),
+    "boolean": lambda q, k, v: sdpa(q, k, v, distances(q).abs() < 3),
+    "grouped": lambda q, k, v: sdpa(q, k[:, :2], v[:, :2], enable_gqa=True),
+    "cross": lambda q, k, v: sdpa(q, k[:, :, 1::2], v[:, :, 1::2], scale=0.5),
+    "by_hand": by_hand,
+    "einsum": by_einsum,
+}
+
+
+class Block(nn.Module):
+    """It has one attention of each spelling, and one of nn.MultiheadAttention."""
+
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.LayerNorm(WIDTH)
+        self.qkv = nn.ModuleList(nn.Linear(WIDTH, WIDTH) for _ in range(3))
+        self.stock = nn.MultiheadAttention(WIDTH, HEADS, batch_first=True)
+        self.out = nn.Sequential(nn.Linear(WIDTH, 64), nn.GELU(), nn.Linear(64, WIDTH))
+
+    def forward(self, x):
+        y = self.norm(x)
+        heads = [f(y).unflatten(2, (HEADS, -1)).transpose(1, 2) for f in self.qkv]
+        mixed = [f(*heads).transpose(1, 2).flatten(2) for f in SPELLINGS.values()]
+        mixed.append(self.stock(y, y, y, key_padding_mask=x[..., 0] > 2)[0])
+        return *mixed, self.out(sum(mixed)) + y
+
+
+def tokens(count=8, length=10):
+    """A few are far larger than the rest, as in real transformers."""
+    return torch.randn(count, length, WIDTH) * (1 + 30 * (torch.rand(count, length, 1) < 0.1))
+
+
+def least_sqnr(expected, actual):
+    return min(sqnr(a, b) for a, b in zip(expected, actual, strict=True))
+
+
+def test_each_spelling_of_attention_is_fused_and_exports(qatc):
+    model, test = Block().eval(), tokens(3, 17)
+    assert qatc.quantize(model, tokens(), flags=["--standalone"])["int8_mac_fraction"] == 1
+    graph = qatc("dump", "int8.qatc")
+    assert graph.count("quantized::attention") == len(SPELLINGS) + 1 and "softmax" not in graph
+    found = qatc.run("int8.qatc", test)
+    assert least_sqnr(outputs(model, test), found) > 34
+    plain = qatc.run(
+        "int8.qatc", test, flags=["--isa", "scalar", "--threads", 1, "--batch-size", 1]
+    )
+    assert all(map(torch.equal, plain, found))
+
+    for suffix in ("onnx", "pt"):
+        qatc("convert", "int8.qatc", "-o", f"int8.{suffix}")
+    assert least_sqnr(found, outputs(torch.jit.load("int8.pt"), test)) > 34
+    test = tokens(3)  # ONNX has the example's length.
+    found = qatc.run("int8.qatc", test)
+    assert least_sqnr(found, in_onnx_runtime(test)) > 36
+    compiled = openvino.Core().compile_model(
+        "int8.onnx", "CPU", {"INFERENCE_PRECISION_HINT": "f32"}
+    )
+    assert least_sqnr(found, map(torch.tensor, compiled(test.numpy()).values())) > 36
+
+
+def test_nan_spoils_its_own_token_alone(qatc):
+    model = Lambda(lambda m, x: m.a(x / x[..., :1]), a=nn.Linear(WIDTH, 4))
+    qatc.quantize(model, test := tokens())
+    test[1, 2] = 0
+    is_nan = qatc.run("int8.qatc", test)[0].isnan()
+    assert is_nan[1, 2].all() and is_nan.sum() == 4
+
+
+def test_a_scale_for_each_token_keeps_the_small_ones(qatc):
+    model, data = nn.Sequential(nn.Linear(WIDTH, 8, bias=False)), tokens(32)
+    small = data.abs().amax(2) < 5
+    closeness = {}
+    for scheme in ("static", "per-token"):
+        qatc.quantize(model, data, flags=["--activations", scheme])
+        closeness[scheme] = sqnr(
+            outputs(model, data)[0][small], qatc.run("int8.qatc", data)[0][small]
+        )
+    assert closeness["per-token"] > 38 > closeness["static"] + 15
+
+
+def test_the_integers_are_static_where_they_are_asked_for(qatc):
+    model = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 8))
+    qatc.quantize(model, data := tokens(), output="int8.npz")
+    assert np.load("int8.npz")["1/bias"].dtype == np.int32
+    qatc.quantize(model, data, flags=["--power-of-two-scales"])
+    assert "per_token" not in qatc("dump", "int8.qatc")
+    both = ["--power-of-two-scales", "--activations", "per-token"]
+    assert "static" in qatc.refuses("prepare", "model.pt", "-o", "prepared.pt", *both)
+
+    qatc.quantize(model, data)
+    assert "--activations static" in qatc.call("convert", "int8.qatc", "-o", "int8.npz").stderr
+    qatc("run", "int8.qatc", "--input", save(data), "-o", "seen.npz", "--intermediates")
+    arrays, seen = np.load("int8.npz"), np.load("seen.npz")
+    centred = seen["0.quantize/output"].astype(np.int32) - seen["0.quantize/zero_point"]
+    sums = centred @ arrays["1/weight"].T
+    assert np.array_equal(sums, seen["1/accumulator"])
+    scaled = sums.astype(np.float32) * arrays["1/weight_scale"] * seen["0.quantize/scale"]
+    assert np.array_equal(scaled + arrays["1/bias"], seen["output0"])
+
+
+def test_a_tied_table_is_stored_once(qatc):
+    model = nn.Sequential(nn.Embedding(2000, 64), nn.LayerNorm(64), nn.Linear(64, 2000, bias=False))
+    model[2].weight = model[0].weight
+    qatc.quantize(model, ids := torch.randint(2000, (16, 9)))
+    assert os.path.getsize("int8.qatc") < 1.25 * 2000 * 64
+    assert sqnr(outputs(model, ids)[0], qatc.run("int8.qatc", ids)[0]) > 35
+
+
+def speech():
+    def forward(m, x):
+        x = F.gelu(m.b(F.gelu(m.a(x)))).mT
+        return m.head(sdpa(x, x, x, dropout_p=0.0))
+
+    return Lambda(
+        forward,
+        a=nn.Conv1d(1, 16, 5, 2),
+        b=nn.Conv1d(16, 16, 3, padding=2, dilation=2),
+        head=nn.Linear(16, 4),
+    )
+
+
+def test_training_simulates_each_token_and_window(qatc):
+    model, waves = speech().eval(), torch.randn(32, 1, 21)
+    qatc("prepare", trace(model, waves), "--qat", "--activations", "per-token", "-o", "prepared.pt")
+    prepared = torch.jit.load("prepared.pt")
+    prepared(waves).sum().backward()
+    assert all(x.grad.any() for x in prepared.parameters())
+    qatc("convert", "prepared.pt", "-o", "int8.qatc")
+    assert "conv2d" not in qatc("dump", "int8.qatc")
+    (found,) = qatc.run("int8.qatc", waves)
+    assert (
+        sqnr(found, outputs(prepared.eval(), waves)[0]) > sqnr(found, outputs(model, waves)[0]) + 15
+    )
+
+
+def test_high_effort_smooths_tokens(qatc):
+    model = nn.Sequential(
+        nn.LayerNorm(WIDTH), nn.Linear(WIDTH, WIDTH), nn.Tanh(), nn.Linear(WIDTH, 8)
+    )
+    with torch.no_grad():
+        model[0].weight[:2] *= 40
+        model[1].weight[:, :2] /= 40
+    data, closeness = torch.randn(60, 10, WIDTH), {}
+    for effort in ("normal", "high"):
+        qatc.quantize(model, data, flags=["--effort", effort])
+        closeness[effort] = sqnr(outputs(model, data)[0], qatc.run("int8.qatc", data)[0])
+    assert closeness["high"] > closeness["normal"] + 6
+
+
+def test_attention_runs_in_float_for_a_rule_and_for_the_comparison(qatc):
+    Path("config.json").write_text('{"rules": [{"op": "matmul", "keep_float": true}]}')
+    model, waves = speech().eval(), torch.randn(8, 1, 21)
+    assert (
+        "quantized::attention"
+        not in qatc.quantize(model, waves, flags=["--config", "config.json"])["int8_ops"]
+    )
+    qatc.quantize(model, waves, flags=["--val", save(waves, path="val.npz")])
+    qatc("quantize", "model.pt", "--calib", "val.npz", "-o", "int8.qatc", "--report", "page.html")
+    assert "a scale for each token" in Path("page.html").read_text()
