@@ -40,6 +40,7 @@ PASSES = {
     "quantize_weights": [":weight_scales"],
     "remove_rounding": [":weight_scales"],
     "rewrite_adds": [":int8_form"],
+    "share_masks": [],
     "simplify": [],
     "split_attention": [],
     "split_transposed": [],

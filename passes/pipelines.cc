@@ -16,6 +16,7 @@
 #include "passes/quantize_tokens.h"
 #include "passes/quantize_weights.h"
 #include "passes/rewrite_adds.h"
+#include "passes/share_masks.h"
 #include "passes/simplify.h"
 #include "passes/split_attention.h"
 #include "passes/split_transposed.h"
@@ -68,6 +69,7 @@ PassManager lower_pipeline() {
       {"rewrite-adds", rewrite_adds},
       {"lower", lower},
       {"split-transposed", split_transposed},
+      {"share-masks", share_masks},
       {"split-attention", split_attention},
       {"merge-projections", merge_projections},
       {"expose-fusions", expose_fusions},

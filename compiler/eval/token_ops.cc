@@ -67,23 +67,25 @@ class Head {
       most = std::isnan(scores[k]) ? kNaN : std::max(most, scores[k]);
     }
     std::vector<int64_t> weights(scores.size());
-    int64_t total = 0;
     for (size_t k = 0; std::isfinite(most) && k < scores.size(); ++k)
-      total += weights[k] = AttentionWeight::of(scores[k], most);
-    const float inverse = total > 0 ? 1 / static_cast<float>(total) : (most < 0 ? 0 : kNaN);
-    for (int64_t c = 0; float& out : result) out = inverse * mixed(weights, c++) + 0.0F;
+      weights[k] = AttentionWeight::of(scores[k], most);
+    const float inverse =
+        AttentionWeight::inverse_of(mixed(weights, std::vector(weights.size(), 1.0F)), most);
+    for (int64_t c = 0; c < std::ssize(result); ++c) {
+      result[c] = mixed(weights, row_of<float>(channels_.integers, c)) *
+                  channels_.scales.values<float>()[c] * inverse;
+    }
   }
 
  private:
-  float mixed(std::span<const int64_t> weights, int64_t channel) const {
-    const auto values = row_of<float>(channels_.integers, channel);
+  static float mixed(std::span<const int64_t> weights, std::span<const float> values) {
     float total = 0;
     for (size_t k = 0; k < weights.size();) {
       int64_t sum = 0;
       for (const size_t end = std::min(k + AttentionWeight::kKeysInSum, weights.size()); k < end;
            ++k)
         sum += weights[k] * static_cast<int64_t>(values[k]);
-      total += static_cast<float>(sum) * channels_.scales.values<float>()[channel];
+      total += static_cast<float>(sum);
     }
     return total;
   }
@@ -102,15 +104,11 @@ Tokens Tokens::of(const Tensor& values, int32_t bits) {
   const int32_t top = (1 << bits) - 1;
   for (int64_t r = 0; r < tokens.scales.size(); ++r) {
     const auto row = row_of<float>(values, r);
-    Interval range{0, 0};
-    for (const float x : row)
-      range = {std::isnan(x) ? x : std::min(range.low, x), std::max(range.high, x)};
-    const TokenScale found = TokenScale::covering(range, top);
+    const TokenScale found = token_scale_of(row.data(), nullptr, std::ssize(row), top);
     tokens.scales.values<float>()[r] = found.scale;
     tokens.zero_points.values<int32_t>()[r] = found.zero_point;
-    const OutputStage stage{found.zero_point, 0, top};
     std::ranges::transform(row, row_of<uint8_t>(tokens.integers, r).begin(),
-                           [&](float x) { return stage.narrow(x * (1 / found.scale)); });
+                           [&](float x) { return found.narrow(x, top); });
   }
   return tokens;
 }

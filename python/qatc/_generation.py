@@ -129,7 +129,7 @@ def refuse_call(layer: nn.Module, _args: Any) -> None:
     """Pickles name this function."""
     raise Error(
         f"generate calls one {type(layer).__name__} by itself, but the int8 model runs only as a "
-        "whole. Quantize the modules that generate calls, each by itself, and put them in their places"
+        "whole. Quantize the modules that generate calls, one by one, and put them in their places"
     )
 
 

@@ -23,6 +23,10 @@ struct TokenScale {
     return {step, static_cast<int32_t>(std::nearbyint(-range.low / step))};
   }
 
+  uint8_t narrow(float x, int32_t top) const {
+    return OutputStage{zero_point, 0, top}.narrow(x * (1 / scale));
+  }
+
   /// (16) `sum` is that of the products of the token's bytes with one channel's weights.
   float result(uint32_t sum, int32_t weight_sum, float weight_scale, float bias) const {
     const auto centred_sum =
@@ -30,6 +34,16 @@ struct TokenScale {
     return static_cast<float>(centred_sum) * weight_scale * scale + bias;
   }
 };
+
+/// The scale of `width` values, less `centre`, which may be null.
+inline TokenScale token_scale_of(const float* in, const float* centre, int64_t width, int32_t top) {
+  Interval range{0, 0};
+  for (int64_t i = 0; i < width; ++i) {
+    const float x = centre ? in[i] - centre[i] : in[i];
+    range = {std::isnan(x) ? x : std::min(range.low, x), std::max(range.high, x)};
+  }
+  return TokenScale::covering(range, top);
+}
 
 /// Where the scale of a token of `width` values is: its bytes are padded with zeros to whole words.
 constexpr int64_t token_scale_offset(int64_t width) { return round_up(width, 4); }
@@ -65,6 +79,13 @@ struct AttentionWeight {
     uint32_t power = kPolynomial[3];
     for (int i = 2; i >= 0; --i) power = kPolynomial[i] - (power * fraction >> 16);
     return static_cast<int16_t>(((power >> (steps >> kFractionBits)) + 1) / 2);
+  }
+
+  /// (20) What a query's mix is multiplied by. It is 0 if the query sees no key, and NaN if its
+  /// softmax is.
+  static float inverse_of(float total, float most) {
+    if (std::isfinite(most)) return 1 / total;
+    return most < 0 ? 0 : std::numeric_limits<float>::quiet_NaN();
   }
 };
 

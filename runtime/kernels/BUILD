@@ -1,5 +1,5 @@
 INTERFACE = [
-    "attention_loops.h",
+    "attention_args.h",
     "epilogue.h",
     "float_loops.h",
     "functions.h",

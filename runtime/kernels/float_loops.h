@@ -94,35 +94,49 @@ inline void combine(const Binary& function, Strided<float> x, Strided<float> y, 
   // clang-format on
 }
 
-/// Folds `step` over a row in 16 strands, as many as the widest vector has lanes, and then `join`
-/// over those.
-template <class Step, class Join>
-float fold_row(const float* in, int64_t count, float start, const Step& step, const Join& join) {
+/// Folds `step(total, x, row)` over each of `Rows` rows in 16 strands, as many as the widest vector
+/// has lanes, and then `join` over those. Several rows at once hide the latency of each step.
+template <int Rows, class Step, class Join>
+std::array<float, Rows> fold_rows(const float* in, int64_t count, float start, const Step& step,
+                                  const Join& join) {
   constexpr int kStrands = 16;
-  float strands[kStrands];
-  for (float& strand : strands) strand = start;
-  for (; count >= kStrands; count -= kStrands, in += kStrands) {
-    _Pragma("GCC unroll 1") for (int i = 0; i < kStrands; ++i) strands[i] = step(strands[i], in[i]);
+  const int64_t whole = count / kStrands * kStrands;
+  float all[Rows][kStrands];
+  for (auto& strands : all) {
+    for (float& strand : strands) strand = start;
   }
-  float total = start;
-  for (int64_t i = 0; i < count; ++i) total = step(total, in[i]);
-  for (int i = 0; i < 8; ++i) strands[i] = join(strands[i], strands[i + 8]);
-  for (int i = 0; i < 4; ++i) strands[i] = join(strands[i], strands[i + 4]);
-  return join(total, join(join(strands[0], strands[2]), join(strands[1], strands[3])));
+  for (int64_t at = 0; at < whole; at += kStrands) {
+    _Pragma("GCC unroll 8") for (int r = 0; r < Rows; ++r) {
+      _Pragma("GCC unroll 1") for (int i = 0; i < kStrands; ++i) all[r][i] =
+          step(all[r][i], in[r * count + at + i], r);
+    }
+  }
+  std::array<float, Rows> totals;
+  for (int r = 0; r < Rows; ++r) {
+    auto& strands = all[r];
+    float rest = start;
+    for (int64_t i = whole; i < count; ++i) rest = step(rest, in[r * count + i], r);
+    for (int i = 0; i < 8; ++i) strands[i] = join(strands[i], strands[i + 8]);
+    for (int i = 0; i < 4; ++i) strands[i] = join(strands[i], strands[i + 4]);
+    totals[r] = join(rest, join(join(strands[0], strands[2]), join(strands[1], strands[3])));
+  }
+  return totals;
 }
 
-inline float sum_row(const float* in, int64_t count) {
-  return fold_row(in, count, 0, std::plus<float>(), std::plus<float>());
+template <int Rows>
+std::array<float, Rows> sum_rows(const float* in, int64_t count) {
+  const auto add = [](float sum, float x, int /*row*/) { return sum + x; };
+  return fold_rows<Rows>(in, count, 0, add, std::plus<float>());
 }
 
 /// With `safe`, a row of nothing but minus infinity gives zeros, not NaN.
 inline void softmax(const float* in, int64_t count, bool logarithm, bool safe, float* out) {
   constexpr float kNone = -std::numeric_limits<float>::infinity();
-  const auto larger = [](float a, float b) { return a > b ? a : b; };
-  const float most = fold_row(in, count, kNone, larger, larger);
+  const auto larger = [](float a, float b, int /*row*/ = 0) { return a > b ? a : b; };
+  const auto [most] = fold_rows<1>(in, count, kNone, larger, larger);
   if (safe && most == kNone) return std::fill(out, out + count, 0.0F);
   for (int64_t i = 0; i < count; ++i) out[i] = formula::exp(in[i] - most);
-  const float sum = sum_row(out, count);
+  const auto [sum] = sum_rows<1>(out, count);
   if (logarithm) {
     const auto offset = static_cast<float>(std::log(double{sum}));
     for (int64_t i = 0; i < count; ++i) out[i] = (in[i] - most) - offset;
@@ -132,19 +146,35 @@ inline void softmax(const float* in, int64_t count, bool logarithm, bool safe, f
   }
 }
 
-/// A layer norm. `gamma` and `beta` are both null, or neither is.
-inline void normalize(const float* in, int64_t count, float eps, const float* gamma,
-                      const float* beta, float* out) {
-  const float mean = sum_row(in, count) / static_cast<float>(count);
-  const auto add_square = [=](float sum, float x) { return sum + (x - mean) * (x - mean); };
-  const float variance =
-      fold_row(in, count, 0, add_square, std::plus<float>()) / static_cast<float>(count);
-  const float gain = 1 / std::sqrt(variance + eps);
-  if (gamma) {
-    for (int64_t i = 0; i < count; ++i) out[i] = (in[i] - mean) * gain * gamma[i] + beta[i];
-  } else {
-    for (int64_t i = 0; i < count; ++i) out[i] = (in[i] - mean) * gain;
+template <int Rows>
+void normalize_rows(const float* in, int64_t count, float eps, const float* gamma,
+                    const float* beta, float* out) {
+  auto means = sum_rows<Rows>(in, count);
+  for (float& mean : means) mean /= static_cast<float>(count);
+  const auto add_square = [=](float sum, float x, int r) {
+    return sum + (x - means[r]) * (x - means[r]);
+  };
+  auto gains = fold_rows<Rows>(in, count, 0, add_square, std::plus<float>());
+  for (float& gain : gains) gain = 1 / std::sqrt(gain / static_cast<float>(count) + eps);
+  for (int r = 0; r < Rows; ++r, in += count, out += count) {
+    const float mean = means[r];
+    const float gain = gains[r];
+    if (gamma) {
+      for (int64_t i = 0; i < count; ++i) out[i] = (in[i] - mean) * gain * gamma[i] + beta[i];
+    } else {
+      for (int64_t i = 0; i < count; ++i) out[i] = (in[i] - mean) * gain;
+    }
   }
+}
+
+/// A layer norm of dense rows. `gamma` and `beta` are both null, or neither is.
+inline void normalize(const float* in, int64_t rows, int64_t count, float eps, const float* gamma,
+                      const float* beta, float* out) {
+  for (; rows >= kRowsInNorm;
+       rows -= kRowsInNorm, in += kRowsInNorm * count, out += kRowsInNorm * count)
+    normalize_rows<kRowsInNorm>(in, count, eps, gamma, beta, out);
+  for (; rows > 0; --rows, in += count, out += count)
+    normalize_rows<1>(in, count, eps, gamma, beta, out);
 }
 
 }  // namespace qatc::runtime::loops

@@ -38,6 +38,9 @@ struct Strided {
   T operator[](int64_t index) const { return first[index * step]; }
 };
 
+/// The rows that a layer norm takes at a time.
+constexpr int64_t kRowsInNorm = 4;
+
 namespace formula {
 
 /// To a relative 3e-7. Results below 3e-38 are 0, which spares the CPU its subnormal numbers.
@@ -80,7 +83,8 @@ struct GeluPolynomial {
   float operator()(float x) const {
     const float distance = std::abs(x) < limit ? std::abs(x) : limit;
     float root = coefficients[0];
-    for (size_t i = 1; i < Terms; ++i) root = root * distance + coefficients[i];
+    _Pragma("GCC unroll 8") for (size_t i = 1; i < Terms; ++i) root =
+        root * distance + coefficients[i];
     const float square = root * root;
     const float fourth = square * square;
     return (x < 0 ? 0 : x) - fourth * fourth * distance;

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "runtime/base/geometry.h"
+#include "runtime/kernels/attention_args.h"
 #include "runtime/kernels/epilogue.h"
 #include "runtime/kernels/functions.h"
 
@@ -191,22 +192,13 @@ struct Kernels {
   void (*map)(Unary, const float* in, int64_t count, float* out);
   void (*combine)(const Binary&, Strided<float> x, Strided<float> y, int64_t count, float* out);
   void (*softmax)(const float* in, int64_t count, bool logarithm, bool safe, float* out);
-  void (*normalize)(const float* in, int64_t count, float eps, const float* gamma,
+  void (*normalize)(const float* in, int64_t rows, int64_t count, float eps, const float* gamma,
                     const float* beta, float* out);
 
-  /// Writes `token_bytes(width)` bytes, for `in` less `centre`, which may be null.
-  void (*quantize_token)(const float* in, const float* centre, int64_t width, int32_t top,
-                         uint8_t* out);
-  /// Equation (19) for one query. `bias` may be null. Returns the sum of the weights, or NaN if the
-  /// softmax is NaN. It may write to `scores`, and to both arrays up to a multiple of 32 elements.
-  float (*attention_weights)(float* scores, const float* bias, int64_t count, int16_t* weights);
-  // See attention_loops.h.
-  void (*pack_keys)(const float* transposed, int64_t depth, int64_t width, uint32_t* words,
-                    float* scales, int32_t* sums);
-  void (*find_value_scales)(const float* rows, int64_t count, int64_t stride, int64_t channels,
-                            float* scales);
-  void (*pack_values)(const float* rows, int64_t count, int64_t stride, int64_t channels,
-                      const float* scales, int64_t width, uint32_t* words);
+  /// Writes `token_bytes(width)` bytes for each of `count` rows, less `centre`, which may be null.
+  void (*quantize_tokens)(Rows<const float> in, int64_t count, const float* centre, int64_t width,
+                          int32_t top, uint8_t* out);
+  void (*attend)(const AttentionArgs&);
 
   /// For profiles: does nothing but multiply and add. Returns how many products.
   int64_t (*peak)(Product, int64_t rounds);

@@ -2,7 +2,6 @@
 // must give its bits.
 #include "runtime/kernels/reference.h"
 
-#include "runtime/kernels/attention_loops.h"
 #include "runtime/kernels/float_loops.h"
 #include "runtime/kernels/isa.h"
 
@@ -62,31 +61,15 @@ void blend_rows(const float* top, const float* bottom, int64_t count, Blend blen
   for (int64_t i = 0; i < count; ++i) out[i] = stage.narrow(blend(top[i], bottom[i]) * multiplier);
 }
 
-void quantize_token(const float* in, const float* centre, int64_t width, int32_t top,
-                    uint8_t* out) {
-  const auto value = [&](int64_t i) { return centre ? in[i] - centre[i] : in[i]; };
-  Interval range{0, 0};
-  for (int64_t i = 0; i < width; ++i)
-    range = {formula::min(value(i), range.low), formula::max(value(i), range.high)};
-  const TokenScale scale = TokenScale::covering(range, top);
-  const OutputStage stage{scale.zero_point, 0, top};
-  std::fill_n(out, token_scale_offset(width), 0);
-  for (int64_t i = 0; i < width; ++i) out[i] = stage.narrow(value(i) * (1 / scale.scale));
-  std::memcpy(out + token_scale_offset(width), &scale, sizeof scale);
-}
-
-float attention_weights(float* scores, const float* bias, int64_t count, int16_t* weights) {
-  constexpr float kNone = -std::numeric_limits<float>::infinity();
-  float most = kNone;
-  for (int64_t i = 0; i < count; ++i) {
-    if (bias) scores[i] += bias[i];
-    most = formula::max(scores[i], most);
+void quantize_tokens(Rows<const float> in, int64_t count, const float* centre, int64_t width,
+                     int32_t top, uint8_t* out) {
+  for (int64_t row = 0; row < count; ++row, out += token_bytes(width)) {
+    const TokenScale scale = token_scale_of(in[row], centre, width, top);
+    std::fill_n(out, token_scale_offset(width), 0);
+    for (int64_t i = 0; i < width; ++i)
+      out[i] = scale.narrow(centre ? in[row][i] - centre[i] : in[row][i], top);
+    std::memcpy(out + token_scale_offset(width), &scale, sizeof scale);
   }
-  std::fill_n(weights, count, 0);
-  if (!std::isfinite(most)) return most == kNone ? 0 : std::numeric_limits<float>::quiet_NaN();
-  int64_t total = 0;
-  for (int64_t i = 0; i < count; ++i) total += weights[i] = AttentionWeight::of(scores[i], most);
-  return static_cast<float>(total);
 }
 
 }  // namespace
@@ -111,11 +94,8 @@ const Kernels& scalar_kernels() {
                                        .combine = loops::combine,
                                        .softmax = loops::softmax,
                                        .normalize = loops::normalize,
-                                       .quantize_token = quantize_token,
-                                       .attention_weights = attention_weights,
-                                       .pack_keys = loops::pack_keys,
-                                       .find_value_scales = loops::find_value_scales,
-                                       .pack_values = loops::pack_values};
+                                       .quantize_tokens = quantize_tokens,
+                                       .attend = reference::attend};
   return kKernels;
 }
 

@@ -46,4 +46,6 @@ void transpose(const T* in, int64_t rows, int64_t columns, int64_t in_stride, T*
   }
 }
 
+void attend(const AttentionArgs& args);
+
 }  // namespace qatc::runtime::reference

@@ -1,16 +1,21 @@
 #include "runtime/kernels/attention.h"
 
+#include <numeric>
+
 #include "runtime/operators/operators.h"
 
 namespace qatc::runtime {
 namespace {
 
-/// The result of a permutation, seen in the order of its input.
-View before_permuting(const Shape& shape, const attrs::Permute& permute) {
-  Ints inverse(shape.size());
-  const Shape permuted = permute.shape(shape);
-  for (int64_t axis = 0; const int64_t from : permute.order) inverse[from] = axis++;
-  return View::dense(permuted, Layout::Plain).permuted(inverse);
+/// The heads of a query lie side by side, which is how the layer after attention reads them.
+View stored_result(Shape shape) {
+  const size_t rank = shape.size();
+  if (rank < 4) return View::dense(shape, Layout::Plain);
+  Ints order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order[rank - 3], order[rank - 2]);
+  std::swap(shape[rank - 3], shape[rank - 2]);
+  return View::dense(shape, Layout::Plain).permuted(order);
 }
 
 void read_operands(Binder& op) {
@@ -35,12 +40,8 @@ void read_operands(Binder& op) {
 Planner bind_attention(Binder& op) {
   read_operands(op);
   op.take_views();
-  std::optional<attrs::Permute> permute;
-  if (const Instruction* next = op.post_op(Op::Permute)) {
-    permute = next->attributes.as<attrs::Permute>();
-    if (permute->order[0] != 0) op.mix_samples();
-  }
-  return [permute, causal = op.as<attrs::Attention>().causal, &kernels = op.kernels()](
+  op.store_as(stored_result);
+  return [causal = op.as<attrs::Attention>().causal, &kernels = op.kernels()](
              std::span<const Planned> in, int64_t threads) -> Step {
     const Shape* bias = in.size() > 4 ? &in[4].shape : nullptr;
     const Shape shape = attrs::Attention::shape(in[0].shape, in[1].shape, in[2].shape, bias);
@@ -48,26 +49,22 @@ Planner bind_attention(Binder& op) {
     const auto operand = [&](size_t index) { return in[index].view.value().matrices(heads); };
     const int64_t outputs = element_count(shape);
     require_memory(4 * outputs);
-    Attention attention{
-        .queries = *(shape.end() - 2),
-        .keys = *(in[1].shape.end() - 2),
-        .depth = in[0].shape.back(),
-        .value_depth = shape.back(),
-        .causal = causal,
-        .query = operand(0),
-        .key = operand(1),
-        .value = operand(2),
-        .result = (permute ? before_permuting(shape, *permute) : View::dense(shape, Layout::Plain))
-                      .matrices(heads),
-        .scale_at = in[3].view.value().origin(),
-        .bias = bias ? std::optional(operand(4)) : std::nullopt,
-        .bias_is_one_column = bias && (bias->empty() || bias->back() == 1)};
+    Attention attention{.queries = *(shape.end() - 2),
+                        .keys = *(in[1].shape.end() - 2),
+                        .depth = in[0].shape.back(),
+                        .value_depth = shape.back(),
+                        .causal = causal,
+                        .query = operand(0),
+                        .key = operand(1),
+                        .value = operand(2),
+                        .result = stored_result(shape).matrices(heads),
+                        .scale_at = in[3].view.value().origin(),
+                        .bias = bias ? std::optional(operand(4)) : std::nullopt,
+                        .bias_is_one_column = bias && (bias->empty() || bias->back() == 1)};
     const int64_t macs =
         outputs / attention.value_depth *
         std::min(attention.keys * (attention.depth + attention.value_depth), int64_t{1} << 26);
-    return {{permute ? permute->shape(shape) : shape},
-            plan_attention(std::move(attention), kernels, threads),
-            macs};
+    return {{shape}, plan_attention(std::move(attention), kernels, threads), macs};
   };
 }
 

@@ -123,6 +123,12 @@ class Binder {
   void take_views() { takes_views_ = true; }
   bool takes_views() const { return takes_views_; }
 
+  /// Says that the kernel writes its result in an order of its own, where this view finds it. That
+  /// costs no copy if it is the order into which the result's users rearrange it.
+  using Storage = View (*)(Shape);
+  void store_as(Storage view) { storage_ = view; }
+  Storage storage() const { return storage_; }
+
   void set_result_layout(Layout layout) { layout_ = layout; }
   Layout result_layout() const { return result().rank() > 2 ? layout_ : Layout::Plain; }
   const std::vector<Read>& reads() const { return reads_; }
@@ -140,6 +146,7 @@ class Binder {
   Layout layout_ = Layout::ChannelsLast;
   bool mixes_samples_ = false;
   bool takes_views_ = false;
+  Storage storage_ = nullptr;
   int batch_sizes_ = 0;  // That are read, and not accounted for.
 };
 

@@ -17,7 +17,7 @@ class TokenQuantizer {
   TokenQuantizer(const Binder& op, const Instruction& quantize);
   /// Throws Error unless the rows of this shape fit the centre.
   void check(const Shape& shape) const;
-  void operator()(const float* in, int64_t width, std::byte* out) const;
+  void operator()(Rows<const float> in, int64_t count, int64_t width, std::byte* out) const;
 
  private:
   const Kernels& kernels_;

@@ -164,8 +164,9 @@ Planner bind_layer_norm(Binder& op) {
   const Tensor gamma = scaled ? op.constant(1, DType::F32) : Tensor();
   const Tensor beta = op.has(2) ? op.constant(2, DType::F32) : Tensor(DType::F32, gamma.shape());
   if (gamma.shape() != beta.shape()) fail("its gamma and beta differ in shape");
-  const auto row = [=, &kernels = op.kernels()](const float* in, int64_t count, float* out) {
-    kernels.normalize(in, count, *as<float>(eps.data()), as<float>(gamma.data()),
+  const auto normalize = [=, &kernels = op.kernels()](const float* in, int64_t rows, int64_t width,
+                                                      float* out) {
+    kernels.normalize(in, rows, width, *as<float>(eps.data()), as<float>(gamma.data()),
                       as<float>(beta.data()), out);
   };
   std::optional<TokenQuantizer> quantize;
@@ -176,17 +177,25 @@ Planner bind_layer_norm(Binder& op) {
       fail("it normalizes {}, but its input is {}", to_string(gamma.shape()), to_string(shape));
     }
     const Around around = Around::axes(shape, Layout::Plain, axis, rank - 1);
-    if (!quantize) return {in[0], plan_rows("layer_norm", around, threads, row)};
-    quantize->check(shape);
     const int64_t width = around.extent;
-    const auto tokens = [=, quantize = *quantize](const Task& task, Range range) {
-      for (int64_t token = range.begin; token < range.end; ++token) {
-        row(task.in<float>() + token * width, width, as<float>(task.scratch));
-        quantize(as<float>(task.scratch), width, task.output + token * token_bytes(width));
+    const Split split = Split::among(threads, around.outer, 8 * width);
+    if (!quantize) {
+      const auto floats = [=](const Task& task, Range rows) {
+        normalize(task.in<float>() + rows.begin * width, rows.size(), width,
+                  task.out<float>() + rows.begin * width);
+      };
+      return {in[0], ranged_job("layer_norm", split, floats)};
+    }
+    quantize->check(shape);
+    const auto tokens = [=, quantize = *quantize](const Task& task, Range rows) {
+      for (int64_t row = rows.begin; row < rows.end; row += kRowsInNorm) {
+        const int64_t count = std::min(kRowsInNorm, rows.end - row);
+        normalize(task.in<float>() + row * width, count, width, as<float>(task.scratch));
+        quantize({as<float>(task.scratch), width}, count, width,
+                 task.output + row * token_bytes(width));
       }
     };
-    return {in[0], ranged_job("layer_norm", Split::among(threads, around.outer, 8 * width), tokens,
-                              4 * width)};
+    return {in[0], ranged_job("layer_norm", split, tokens, 4 * kRowsInNorm * width)};
   };
 }
 

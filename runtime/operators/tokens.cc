@@ -61,9 +61,10 @@ void TokenQuantizer::check(const Shape& shape) const {
     fail("expected {} channels, but its input is {}", centre_->size(), to_string(shape));
 }
 
-void TokenQuantizer::operator()(const float* in, int64_t width, std::byte* out) const {
+void TokenQuantizer::operator()(Rows<const float> in, int64_t count, int64_t width,
+                                std::byte* out) const {
   const float* centre = centre_ ? as<float>(centre_->data()) : nullptr;
-  kernels_.quantize_token(in, centre, width, top_, as<uint8_t>(out));
+  kernels_.quantize_tokens(in, count, centre, width, top_, as<uint8_t>(out));
 }
 
 Planner bind_quantize_tokens(Binder& op) {
@@ -77,9 +78,10 @@ Planner bind_quantize_tokens(Binder& op) {
     const int64_t height = *(shape.end() - 2);
     const Matrices from = in[0].view.value().matrices({shape.begin(), shape.end() - 2});
     const auto rows = [=](const Task& task, Range range) {
-      for (int64_t row = range.begin; row < range.end; ++row) {
-        quantize(task.in<float>() + from.place(row / height, row % height), width,
-                 task.output + row * token_bytes(width));
+      for (int64_t row = range.begin, count = 0; row < range.end; row += count) {
+        count = std::min(height - row % height, range.end - row);
+        quantize({task.in<float>() + from.place(row / height, row % height), from.row_stride},
+                 count, width, task.output + row * token_bytes(width));
       }
     };
     return {{shape},

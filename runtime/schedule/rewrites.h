@@ -21,17 +21,15 @@ bool fuse_token_epilogues(Draft& draft);
 /// layer_norm, quantize -> layer_norm+quantize: a token is rounded while it is in the cache.
 bool quantize_in_norm(Draft& draft);
 
-/// attention, permute -> attention+permute, if the rows stay whole: it writes each in its place.
-bool permute_in_attention(Draft& draft);
-
 struct Rewrite {
   std::string_view name;
   bool (*apply)(Draft&);
 };
 
-inline constexpr Rewrite kRewrites[] = {
-    {"fuse-activations", fuse_activations},         {"fuse-residual-adds", fuse_residual_adds},
-    {"concatenate-in-place", concatenate_in_place}, {"fuse-token-epilogues", fuse_token_epilogues},
-    {"quantize-in-norm", quantize_in_norm},         {"permute-in-attention", permute_in_attention}};
+inline constexpr Rewrite kRewrites[] = {{"fuse-activations", fuse_activations},
+                                        {"fuse-residual-adds", fuse_residual_adds},
+                                        {"concatenate-in-place", concatenate_in_place},
+                                        {"fuse-token-epilogues", fuse_token_epilogues},
+                                        {"quantize-in-norm", quantize_in_norm}};
 
 }  // namespace qatc::runtime

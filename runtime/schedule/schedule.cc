@@ -43,6 +43,7 @@ class Scheduler {
     if (instruction.op == Op::Output) return add_outputs(value);
 
     Stage stage{&instruction, &program_[value].type, instruction.name()};
+    Binder::Storage storage = nullptr;
     if (instruction.op == Op::Input) {
       if (instruction.type.dtype == DType::Size) fail("an input must be a tensor");
       stage.home = Stage::Home::Input;
@@ -50,12 +51,17 @@ class Scheduler {
     } else if (instruction.op == Op::Constant) {
       stage.home = Stage::Home::Constant;
     } else {
-      bind(chain, stage);
+      storage = bind(chain, stage);
     }
     append(value, around_.layouts[value], std::move(stage));
+    if (!storage) return;
+    Stage found = conversion(value, Layout::Plain);
+    found.how =
+        Mover([=](const View& view, std::span<const Planned>) { return storage(view.shape()); });
+    append(value, Layout::Plain, std::move(found));
   }
 
-  void bind(const Chain& chain, Stage& stage) {
+  Binder::Storage bind(const Chain& chain, Stage& stage) {
     Binder binder(program_, chain, around_);
     stage.how = bind_operator(binder);
     stage.mixes_samples = binder.mixes_samples();
@@ -69,6 +75,7 @@ class Scheduler {
     for (const int32_t index : std::span(chain.instructions).subspan(1))
       stage.post_ops.emplace_back(ops::definition(program_[index].op).name);
     if (chain.part) stage.post_ops.emplace_back(ops::definition(Op::Cat).name);
+    return binder.storage();
   }
 
   void place_parts() {

@@ -77,7 +77,7 @@ TEST_CASE(
   const ir::Graph int8 = converted(graph);
   CHECK(closeness(graph, int8) > 33);
   CHECK(kernels_of(int8) ==
-        "quantize_tokens per_token attention+permute quantize_tokens per_token+add copy");
+        "quantize_tokens per_token attention quantize_tokens per_token+add copy");
   CHECK(run(int8, inputs_for(int8)) == eval::evaluate(int8, inputs_for(int8)));
   CHECK(join(find(int8, "quantized::linear").source().modules, " ") == "q k v");
 }
@@ -91,6 +91,24 @@ TEST_CASE("merge-projections changes no bit, and joins only what reads the same 
   CHECK(count(apart, Op::Linear) == 4);
   CHECK(count(merged, Op::Linear) == 3);
   CHECK(std::isinf(closeness(apart, merged)));
+}
+
+TEST_CASE("share-masks joins the biases that are equal, and no others") {
+  std::string text = R"(%x = input() {name="x"} : float32[?,5,5]
+                        %one = constant() {value=float32[](1)}
+                        %mask = compare(%x, %one) {function="lt"}
+                     )";
+  for (const auto& [name, fill] : {std::pair{"a", "-inf"}, {"b", "-2"}, {"c", "-inf"}}) {
+    text += sformat(R"(%fill{0} = constant() {{value=float32[]({1})}}
+                       %bias{0} = where(%mask, %one, %fill{0})
+                       %{0} = attention(%x, %x, %x, %one, %bias{0})
+                    )",
+                    name, fill);
+  }
+  const ir::Graph apart = graph_of(text + "output(%a, %b, %c)");
+  const ir::Graph shared = after(apart, "share-masks");
+  CHECK(count(shared, Op::Where) == 2);
+  CHECK(eval::evaluate(apart, inputs_for(apart)) == eval::evaluate(shared, inputs_for(apart)));
 }
 
 TEST_CASE("a sample's bits do not depend on its batch") {

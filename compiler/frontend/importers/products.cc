@@ -250,7 +250,7 @@ Node* encoder_layer(const Arguments& args) {
   });
   return residual(attended, 2, [&](Node* x) {
     x = args->add({Op::Linear, {x, of("ffn_weight", 1), of("ffn_bias", 1)}});
-    x = args.flag("use_gelu") ? args->pointwise(x, "aten::gelu($0)", Unary::Gelu)
+    x = args.flag("use_gelu") ? args->pointwise(x, "aten::gelu($0)", Unary::GeluPolynomial)
                               : args->add({Op::Relu, {x}});
     return args->add({Op::Linear, {x, of("ffn_weight", 2), of("ffn_bias", 2)}});
   });

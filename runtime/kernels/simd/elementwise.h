@@ -8,8 +8,8 @@ namespace qatc::runtime::QATC_ISA {
 
 /// Narrows `formula(at, left)` over up to one vector of bytes from `first`. The formula gives the
 /// vector of floats at index `at`, of which only `left` may be read.
-template <class Formula>
-HWY_INLINE U8 narrow_from(const Narrower& narrow, const Formula& formula, int64_t first,
+template <class Narrow, class Formula>
+HWY_INLINE U8 narrow_from(const Narrow& narrow, const Formula& formula, int64_t first,
                           int64_t left) {
   Floats x;
   QATC_UNROLL
@@ -17,8 +17,8 @@ HWY_INLINE U8 narrow_from(const Narrower& narrow, const Formula& formula, int64_
   return narrow(x);
 }
 
-template <class Formula>
-HWY_INLINE void narrow_all(const Narrower& narrow, const Formula& formula, int64_t count,
+template <class Narrow, class Formula>
+HWY_INLINE void narrow_all(const Narrow& narrow, const Formula& formula, int64_t count,
                            uint8_t* out) {
   if (count < kBytes) return hn::StoreN(narrow_from(narrow, formula, 0, count), kU8, out, count);
   for (int64_t next = 0; next < count; next += kBytes) {

@@ -1,7 +1,6 @@
 // The plain loops, inlined whole into functions that may use this instruction set.
 #pragma once
 
-#include "runtime/kernels/attention_loops.h"
 #include "runtime/kernels/float_loops.h"
 #include "runtime/kernels/simd/vector.h"
 
@@ -24,24 +23,9 @@ QATC_VECTORIZED void softmax(const float* in, int64_t count, bool logarithm, boo
   loops::softmax(in, count, logarithm, safe, out);
 }
 
-QATC_VECTORIZED void normalize(const float* in, int64_t count, float eps, const float* gamma,
-                               const float* beta, float* out) {
-  loops::normalize(in, count, eps, gamma, beta, out);
-}
-
-QATC_VECTORIZED void pack_keys(const float* transposed, int64_t depth, int64_t width,
-                               uint32_t* words, float* scales, int32_t* sums) {
-  loops::pack_keys(transposed, depth, width, words, scales, sums);
-}
-
-QATC_VECTORIZED void find_value_scales(const float* rows, int64_t count, int64_t stride,
-                                       int64_t channels, float* scales) {
-  loops::find_value_scales(rows, count, stride, channels, scales);
-}
-
-QATC_VECTORIZED void pack_values(const float* rows, int64_t count, int64_t stride, int64_t channels,
-                                 const float* scales, int64_t width, uint32_t* words) {
-  loops::pack_values(rows, count, stride, channels, scales, width, words);
+QATC_VECTORIZED void normalize(const float* in, int64_t rows, int64_t count, float eps,
+                               const float* gamma, const float* beta, float* out) {
+  loops::normalize(in, rows, count, eps, gamma, beta, out);
 }
 
 }  // namespace qatc::runtime::QATC_ISA

@@ -2,6 +2,7 @@
 
 #include "runtime/kernels/simd/pixel_walk.h"
 #include "runtime/kernels/simd/products.h"
+#include "runtime/kernels/simd/token_gemm.h"
 #include "runtime/kernels/simd/writer.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -146,7 +147,10 @@ void gemm_with(const GemmArgs& args) {
   constexpr int64_t kPanelBytes = 16 << 10;
   const int64_t panel = std::max<int64_t>(kPanelBytes / (args.words * kBlock * 4), 1) * kBlock;
   const int64_t whole = round_up(args.out.channels, kLanes) / kBlock * kBlock;
-  for (int64_t channel = 0; channel < whole; channel += panel)
+  int64_t channel = 0;
+  if (std::is_same_v<Step, PairSafeBytes> && args.out.tokens)
+    token_gemm(args, channel = args.out.channels / kBlock * kBlock);
+  for (; channel < whole; channel += panel)
     gemm_panel<Step, kBlockVectors>(args, writer, channel, std::min(channel + panel, whole));
   gemm_last_block<Step>(args, writer, whole);
 }

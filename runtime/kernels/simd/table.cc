@@ -6,6 +6,7 @@
 #define QATC_VNNI(op, sum, a, w) asm(#op " %2, %1, %0" : "+v"(sum) : "v"(a), "vm"(w))
 #endif
 
+#include "runtime/kernels/simd/attention.h"
 #include "runtime/kernels/simd/depthwise.h"
 #include "runtime/kernels/simd/elementwise.h"
 #include "runtime/kernels/simd/floats.h"
@@ -48,11 +49,8 @@ const Kernels& kernels() {
                                    .combine = combine,
                                    .softmax = softmax,
                                    .normalize = normalize,
-                                   .quantize_token = quantize_token,
-                                   .attention_weights = attention_weights,
-                                   .pack_keys = pack_keys,
-                                   .find_value_scales = find_value_scales,
-                                   .pack_values = pack_values,
+                                   .quantize_tokens = quantize_tokens,
+                                   .attend = attend,
                                    .peak = peak};
   return kKernels;
 }

@@ -1,4 +1,4 @@
-// The kernels that work on one token, or on one query's scores.
+// Rounds each token by its own range.
 #pragma once
 
 #include "runtime/kernels/simd/elementwise.h"
@@ -35,83 +35,44 @@ HWY_INLINE Interval range_of(const Values& values, int64_t width) {
   return {hn::ReduceMin(kF32, low), hn::ReduceMax(kF32, high)};
 }
 
-template <class Values>
-HWY_INLINE void quantize_values(const Values& values, int64_t width, int32_t top, uint8_t* out) {
+template <bool Centred>
+HWY_INLINE void write_token(TokenValues<Centred> values, int64_t width, TokenScale scale,
+                            int32_t top, uint8_t* out) {
   const int64_t end = token_scale_offset(width);
-  const TokenScale scale = TokenScale::covering(range_of(values, width), top);
   std::memset(out + end - 4, 0, 4);
   std::memcpy(out + end, &scale, sizeof scale);
   if (std::isnan(scale.scale)) return void(std::memset(out, 0, end));
   const F32 inverse = hn::Set(kF32, 1 / scale.scale);
+  const Narrower narrow({scale.zero_point, 0, top});
   const auto formula = [&](int64_t at, int64_t left)
                            HWY_ATTR { return hn::Mul(values(at, left), inverse); };
-  narrow_all(Narrower({scale.zero_point, 0, top}), formula, width, out);
-}
-
-inline void quantize_token(const float* in, const float* centre, int64_t width, int32_t top,
-                           uint8_t* out) {
-  centre ? quantize_values(TokenValues<true>{in, centre}, width, top, out)
-         : quantize_values(TokenValues<false>{in}, width, top, out);
-}
-
-/// AttentionWeight::of, for two vectors of scores.
-HWY_INLINE I16 weights_of(F32 first, F32 second, F32 most) {
-  constexpr hn::ScalableTag<uint16_t> kU16;
-  constexpr auto kPolynomial = AttentionWeight::kPolynomial;
-  // Below 0, a difference of any size rounds to a number that saturates.
-  const auto below = [&](F32 score) HWY_ATTR {
-    return round_to_int(
-        hn::Mul(hn::Sub(score, most), hn::Set(kF32, AttentionWeight::kStepsPerUnit)));
+  const auto narrow_small = [&](const Floats& x) HWY_ATTR {
+    return Narrower::in_order(narrow.small_within_lanes(x));
   };
-  const auto steps = hn::BitCast(
-      kU16,
-      hn::SaturatedSub(hn::Zero(kI16), hn::OrderedDemote2To(kI16, below(first), below(second))));
-  const auto fraction = hn::ShiftLeft<16 - AttentionWeight::kFractionBits>(steps);
-  auto power = hn::Set(kU16, kPolynomial[3]);
-  QATC_UNROLL
-  for (int i = 2; i >= 0; --i)
-    power = hn::Sub(hn::Set(kU16, kPolynomial[i]), hn::MulHigh(power, fraction));
-  const auto twice = hn::Shr(power, hn::ShiftRight<AttentionWeight::kFractionBits>(steps));
-  return hn::BitCast(kI16, hn::AverageRound(twice, hn::Zero(kU16)));
+  narrow_all(narrow_small, formula, width, out);
 }
 
-inline float attention_weights(float* scores, const float* bias, int64_t count, int16_t* weights) {
-  constexpr float kNone = -std::numeric_limits<float>::infinity();
-  const int64_t end = round_up(count, 2 * kLanes);
-  for (int64_t at = 0; bias && at < count; at += kLanes) {
-    const F32 sum = hn::Add(hn::LoadU(kF32, scores + at), load_some(kF32, bias + at, count - at));
-    hn::StoreU(sum, kF32, scores + at);
+/// Each scale is found a token ahead, so that nothing waits for its divisions.
+template <bool Centred>
+HWY_INLINE void quantize_rows(Rows<const float> in, int64_t count, const float* centre,
+                              int64_t width, int32_t top, uint8_t* out) {
+  TokenScale scale{};
+  for (int64_t row = 0; row <= count; ++row) {
+    const TokenScale next =
+        row < count
+            ? TokenScale::covering(range_of(TokenValues<Centred>{in[row], centre}, width), top)
+            : scale;
+    if (row > 0)
+      write_token<Centred>({in[row - 1], centre}, width, scale, top,
+                           out + (row - 1) * token_bytes(width));
+    scale = next;
   }
-  std::fill(scores + count, scores + end, kNone);
+}
 
-  F32 high = hn::Set(kF32, kNone);
-  auto is_nan = hn::MaskFalse(kF32);
-  for (int64_t at = 0; at < end; at += 2 * kLanes) {
-    const F32 a = hn::LoadU(kF32, scores + at);
-    const F32 b = hn::LoadU(kF32, scores + at + kLanes);
-    high = hn::Max(high, hn::Max(a, b));
-    is_nan = hn::Or(is_nan, hn::IsEitherNaN(a, b));
-  }
-  const F32 most = hn::MaxOfLanes(kF32, high);
-  const bool is_number = hn::AllFalse(kF32, is_nan) && hn::GetLane(most) != -kNone;
-  if (!is_number || hn::GetLane(most) == kNone) {
-    std::fill_n(weights, count, 0);
-    return is_number ? 0 : std::numeric_limits<float>::quiet_NaN();
-  }
-
-  constexpr int64_t kInSum = 1 << 16;  // So many weights fit int32.
-  int64_t total = 0;
-  for (int64_t first = 0; first < end; first += kInSum) {
-    I32 sum = hn::Zero(kI32);
-    for (int64_t at = first; at < std::min(first + kInSum, end); at += 2 * kLanes) {
-      const I16 both =
-          weights_of(hn::LoadU(kF32, scores + at), hn::LoadU(kF32, scores + at + kLanes), most);
-      hn::StoreU(both, kI16, weights + at);
-      sum = hn::Add(sum, hn::WidenMulPairwiseAdd(kI32, both, hn::Set(kI16, 1)));
-    }
-    total += hn::ReduceSum(kI32, sum);
-  }
-  return static_cast<float>(total);
+HWY_FLATTEN inline void quantize_tokens(Rows<const float> in, int64_t count, const float* centre,
+                                        int64_t width, int32_t top, uint8_t* out) {
+  centre ? quantize_rows<true>(in, count, centre, width, top, out)
+         : quantize_rows<false>(in, count, centre, width, top, out);
 }
 
 }  // namespace qatc::runtime::QATC_ISA

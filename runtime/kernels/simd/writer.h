@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/kernels/simd/elementwise.h"
-#include "runtime/kernels/simd/floats.h"
+#include "runtime/kernels/simd/token_epilogue.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
@@ -156,7 +156,7 @@ class Writer {
   HWY_INLINE void write(const I32* sums, const int64_t* pixels, int64_t count,
                         int64_t channel) const {
     using enum Shortcut;
-    if (!OfFloats && out_.tokens) return write_tokens<Vectors>(sums, pixels, count, channel);
+    if (!OfFloats && out_.tokens) return write_tokens<Vectors>(sums, pixels[0], count, channel);
     if (OfFloats || shortcut_ == Float)
       return write_floats<Vectors, OfFloats>(sums, pixels, count, channel);
     if (shortcut_ == Nothing) return write_bytes<Vectors, Nothing>(sums, pixels, count, channel);
@@ -214,59 +214,24 @@ class Writer {
   }
 
   template <int Vectors>
-  HWY_NOINLINE void write_tokens(const I32* sums, const int64_t* tokens, int64_t count,
+  HWY_NOINLINE void write_tokens(const I32* sums, int64_t first, int64_t count,
                                  int64_t channel) const {
-    constexpr int64_t kWidth = Vectors * kLanes;
-    const TokenTerms terms = *out_.tokens;
-    const Interval interval = out_.epilogue->interval;
-    const int64_t stride = out_.stride;
-    const int64_t width = std::min(out_.channels - channel, kWidth);
-    float* const out = as<float>(out_.data) + channel;
-    I32 weight_sums[Vectors];
-    F32 weight_scales[Vectors];
-    F32 bias[Vectors];
-    QATC_UNROLL
-    for (int v = 0; v < Vectors; ++v) {
-      weight_sums[v] = load_words(terms.weight_sums + channel + v * kLanes);
-      weight_scales[v] = hn::LoadU(kF32, out_.multipliers + channel + v * kLanes);
-      bias[v] = hn::LoadU(kF32, terms.bias + channel + v * kLanes);
-    }
-    const auto for_each_result = [&](const auto& store) HWY_ATTR {
-      int64_t t = 0;
-      do {
-        const auto [scale, zero_point] = terms.scale_of(tokens[t]);
-        QATC_UNROLL
-        for (int v = 0; v < Vectors; ++v) {
-          const I32 sum =
-              hn::Sub(sums[t * Vectors + v], hn::Mul(hn::Set(kI32, zero_point), weight_sums[v]));
-          const F32 x = hn::Mul(hn::ConvertTo(kF32, sum), weight_scales[v]);
-          store(hn::Add(hn::Mul(x, hn::Set(kF32, scale)), bias[v]), t, v * kLanes);
-        }
-      } while (++t < count);
-    };
-
-    const bool is_clamped = std::isfinite(interval.low);
-    if (width == kWidth && !is_clamped && !terms.function) {
-      const float* residual = terms.residual ? terms.residual + channel : nullptr;
-      return for_each_result([&](F32 x, int64_t t, int64_t c) HWY_ATTR {
-        const int64_t at = tokens[t] * stride + c;
-        hn::StoreU(residual ? hn::Add(x, hn::LoadU(kF32, residual + at)) : x, kF32, out + at);
-      });
-    }
-    // The function takes a whole tile at once.
-    alignas(kBytes) float tile[kTilePixels * kWidth];
-    for_each_result([&](F32 x, int64_t t, int64_t c) HWY_ATTR {
-      hn::Store(is_clamped ? clamp(x, interval) : x, kF32, tile + t * kWidth + c);
-    });
-    if (terms.function) map(*terms.function, tile, count * kWidth, tile);
-    for (int64_t t = 0; t < count; ++t) {
-      for (int64_t c = 0, at = tokens[t] * stride; c < width; c += kLanes, at += kLanes) {
-        F32 x = hn::Load(kF32, tile + t * kWidth + c);
-        if (terms.residual)
-          x = hn::Add(x, load_some(kF32, terms.residual + channel + at, width - c));
-        store_some(x, kF32, out + at, width - c);
+    const Destination out = out_;
+    const TokenTerms terms = *out.tokens;
+    const int64_t width = std::min(out.channels - channel, Vectors * kLanes);
+    for (int64_t token = first; token < first + count; ++token, sums += Vectors) {
+      const auto [scale, zero_point] = terms.scale_of(token);
+      QATC_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        const int64_t c = channel + v * kLanes;
+        if (c >= out.channels) break;
+        const I32 term = hn::Mul(hn::Set(kI32, zero_point), load_words(terms.weight_sums + c));
+        store_some(token_result(hn::Sub(sums[v], term), out.multipliers + c, hn::Set(kF32, scale),
+                                terms.bias + c),
+                   kF32, as<float>(out.data) + token * out.stride + c, out.channels - c);
       }
     }
+    finish_tokens(out, first, count, channel, width);
   }
 
   Destination out_;

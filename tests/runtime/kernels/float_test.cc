@@ -49,10 +49,11 @@ TEST_CASE("functions of two numbers have the reference's bits") {
 
 TEST_CASE("softmax and layer norm have the reference's bits") {
   check_all([](const Kernels& kernels, Random& random, int64_t n) {
-    const Tensor out = blank(DType::F32, 2 * n);
-    const Tensor in = fenced(random.normal({3 * n}, 20));
-    kernels.softmax(f32(in) + 2 * n, n, n % 2 == 0, false, f32(out));
-    kernels.normalize(f32(in), n, 1e-5F, f32(in) + n, f32(in) + 2 * n, f32(out) + n);
+    const int64_t rows = random.integer(3, 9);
+    const Tensor out = blank(DType::F32, (1 + rows) * n);
+    const Tensor in = fenced(random.normal({rows * n}, 20));
+    kernels.softmax(f32(in) + (rows - 1) * n, n, n % 2 == 0, false, f32(out));
+    kernels.normalize(f32(in), rows, n, 1e-5F, f32(in) + n, f32(in) + 2 * n, f32(out) + n);
     return out;
   });
 }
@@ -66,6 +67,19 @@ TEST_CASE("the exponential and the error function are as close as their comments
   CHECK(formula::exp(-INFINITY) == 0);
   CHECK(formula::exp(89) == INFINITY);
   CHECK(std::isnan(formula::exp(NAN)));
+}
+
+TEST_CASE("the polynomials are as close to the two GELUs as their comment says") {
+  for (int i = -12'000; i < 12'000; ++i) {
+    const float x = static_cast<float>(i) / 1000;
+    const double inner = std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * std::pow(double{x}, 3));
+    REQUIRE(std::abs(formula::kGelu(x) - x * std::erfc(-x / std::numbers::sqrt2) / 2) < 3e-6);
+    REQUIRE(std::abs(formula::kGeluTanh(x) - x * (1 + std::tanh(inner)) / 2) < 3e-6);
+  }
+  CHECK(formula::kGelu(0) == 0);
+  CHECK(formula::kGelu(INFINITY) == INFINITY);
+  CHECK(std::abs(formula::kGeluTanh(-3e38F)) < 3e-6);
+  CHECK(std::isnan(formula::kGelu(NAN)));
 }
 
 }  // namespace

@@ -6,6 +6,7 @@ namespace qatc::runtime {
 namespace {
 
 using test::Random;
+using enum Unary::Kind;
 
 Tensor run(const Job& job, const std::vector<Tensor>& inputs, int64_t outputs) {
   Tensor out = blank(DType::F32, outputs);
@@ -30,9 +31,7 @@ Tensor tokens_of(const Tensor& rows, const Kernels& kernels, const float* centre
   const int64_t width = rows.shape()[1];
   Tensor tokens = blank(DType::U8, rows.shape()[0] * token_bytes(width));
   std::ranges::fill(tokens.values<uint8_t>(), 0xFF);
-  for (int64_t r = 0; r < rows.shape()[0]; ++r)
-    kernels.quantize_token(f32(rows) + r * width, centre, width, top,
-                           u8(tokens) + r * token_bytes(width));
+  kernels.quantize_tokens({f32(rows), width}, rows.shape()[0], centre, width, top, u8(tokens));
   return tokens;
 }
 
@@ -52,14 +51,16 @@ TEST_CASE("a linear layer on tokens has the reference's bits") {
     const int64_t inputs = random.integer(1, 70);
     const int64_t largest = random.pick({64, 64, 127});  // The last is not pair-safe.
     const auto floats = [&](const Tensor& x) { return std::vector(f32(x), f32(x) + n); };
-    const TokenLayer layer{.weight = random.integers(DType::I8, {n, inputs}, -largest, largest),
-                           .scales = floats(random.uniform({n}, 0.001F, 0.01F)),
-                           .bias = floats(random.normal({n})),
-                           .interval = random.chance(0.2F) ? Interval{0, 6} : Interval{},
-                           .function = random.chance(0.3F)
-                                           ? std::optional(Unary{Unary::Kind::GeluPolynomial})
-                                           : std::nullopt,
-                           .has_residual = random.chance(0.5F)};
+    const TokenLayer layer{
+        .weight = random.integers(DType::I8, {n, inputs}, -largest, largest),
+        .scales = floats(random.uniform({n}, 0.001F, 0.01F)),
+        .bias = floats(random.normal({n})),
+        .interval = random.chance(0.2F) ? Interval{0, 6} : Interval{},
+        .function =
+            random.chance(0.5F)
+                ? std::optional(Unary{random.pick({GeluPolynomial, GeluTanhPolynomial, Silu})})
+                : std::nullopt,
+        .has_residual = random.chance(0.5F)};
     WeightPool pool;
     const PackedTokenLayer packed(layer, kernels, pool);
     const Tensor rows = with_one(n % 9 == 0 ? NAN : 50, random.normal({tokens, inputs}), random);
