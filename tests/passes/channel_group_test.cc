@@ -8,7 +8,7 @@ namespace qatc::test {
 namespace {
 
 ir::Graph folded(const ir::Graph& graph) {
-  return after(calibrated(graph), "choose-ranges,freeze-bn,fold-constants,fold-bn");
+  return after(calibrated(graph, kStatic), "choose-ranges,freeze-bn,fold-constants,fold-bn");
 }
 
 ir::Graph in_float(const ir::Graph& graph) {

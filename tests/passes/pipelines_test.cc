@@ -3,6 +3,7 @@
 #include "compiler/backend/program.h"
 #include "compiler/eval/aten.h"
 #include "compiler/eval/evaluator.h"
+#include "passes/remove_rounding.h"
 #include "runtime/model.h"
 #include "tests/passes/random_graph.h"
 #include "tests/support/graphs.h"
@@ -20,14 +21,17 @@ std::vector<Tensor> run(const ir::Graph& graph, runtime::Options options = {}) {
 TEST_CASE("on random graphs, each pass keeps the numbers that it promises") {
   // In dB. After a rounding, the least change before it can move a value by a whole step.
   const std::map<std::string, double> promises = {
-      {"choose-ranges", 20}, {"fold-bn", 35}, {"quantize-weights", 20},
-      {"rewrite-adds", 35},  {"lower", 30},   {"split-transposed", 100}};
+      {"choose-ranges", 20},   {"fold-bn", 35},          {"unfold-convolutions", 30},
+      {"quantize-tokens", 35}, {"quantize-weights", 20}, {"rewrite-adds", 35},
+      {"lower", 30},           {"split-transposed", 100}};
   const rewrite::PassManager pipeline = passes::convert_pipeline();
   for (int seed = 0; seed < kGraphs; ++seed) {
     const ir::Graph original = random_graph(seed, 12);
-    ir::Graph graph = calibrated(original);
+    ir::Graph graph = calibrated(original, seed % 2 == 0 ? kStatic : QConfig());
     INFO("seed " << seed << "\n" << ir::print(graph, ir::Values::Brief));
-    REQUIRE(closeness(original, graph) > 100);
+    ir::Graph unrounded = graph.clone();
+    passes::remove_rounding(unrounded);
+    REQUIRE(closeness(original, unrounded) > 100);
     for (const rewrite::Pass& pass : pipeline.passes()) {
       INFO(pass.name);
       ir::Graph next = after(graph, pass.name);

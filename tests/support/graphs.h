@@ -29,6 +29,8 @@ double closeness(const ir::Graph& expected, const ir::Graph& actual);
 /// The graph after prepare's passes, with min-max ranges from those inputs.
 ir::Graph calibrated(const ir::Graph& graph, const QConfigMapping& config = {});
 
+constexpr QConfig kStatic{.activations = Activations::Static};
+
 /// Two convs with batch norms and a residual add, then pooling and a linear layer.
 constexpr std::string_view kResidualNet = R"(
   %x = input() {name="x"} : float32[?,4,?,?]

@@ -45,7 +45,7 @@ void search(ir::Graph& graph) {
 TEST_CASE("equalizing and smoothing undo a channel that is far too large") {
   const bool normed = GENERATE(false, true);
   ir::Graph graph =
-      folded(two_layers(normed ? "layer_norm(%a, %g) {axis=2, eps=1e-5}" : "relu(%a)"));
+      folded(two_layers(normed ? "layer_norm(%a, %g) {axis=2, eps=1e-5}" : "relu(%a)"), kStatic);
   std::vector<float> factors(16, 1);
   factors[3] = 0.01F;
   passes::channel_groups(graph).at(0).rescale(graph, factors);

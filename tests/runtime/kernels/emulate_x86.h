@@ -80,6 +80,13 @@ inline __m512i align_bytes(__m512i high, __m512i low, int shift) {
   return std::bit_cast<__m512i>(result);
 }
 
+inline __m512i multiply_high(__m512i a, __m512i b) {
+  using Halves = std::array<__m256i, 2>;
+  const auto [x, y] = std::array{std::bit_cast<Halves>(a), std::bit_cast<Halves>(b)};
+  return std::bit_cast<__m512i>(
+      Halves{_mm256_mulhi_epu16(x[0], y[0]), _mm256_mulhi_epu16(x[1], y[1])});
+}
+
 /// The kernels ask for no other class than NaN.
 inline __mmask16 nan_lanes(__m512 v, int /*classes*/) {
   return _mm512_cmp_ps_mask(v, v, _CMP_UNORD_Q);
@@ -91,6 +98,7 @@ inline __mmask16 nan_lanes(__m512 v, int /*classes*/) {
 #define _mm512_alignr_epi8 align_bytes
 #define _mm512_bsrli_epi128(v, shift) align_bytes(__m512i{}, v, shift)
 #define _mm512_fpclass_ps_mask nan_lanes
+#define _mm512_mulhi_epu16 multiply_high
 #define _mm512_cvtepu8_epi16 widen_bytes<uint16_t>
 #define _mm512_cvtepu8_epi32 widen_bytes<uint32_t>
 #define _mm_maskz_loadu_ps (load_lanes<4, __m128>)
