@@ -112,8 +112,11 @@ void Plan::configure(const QConfigMapping& mapping) {
 /// the layers of an image network stay static, and so does the classifier behind them.
 void Plan::choose_tokens(Purpose purpose) {
   using ir::Op;
-  const bool attends =
-      llvm::any_of(graph_, [](const Node& node) { return node.is(Op::Attention); });
+  // This must not depend on the config, or a layer that is kept in float would change the others.
+  const bool has_sequence = llvm::any_of(graph_, [](const Node& node) {
+    const bool multiplies = node.is(Op::Attention) || node.is(Op::MatMul) || node.is(Op::Linear);
+    return multiplies && node.type().rank() > 2;
+  });
   llvm::DenseSet<const Node*> stream;  // The values that come from tokens.
   for (const Node& node : graph_) {
     Choice& choice = choices_[&node];
@@ -124,7 +127,7 @@ void Plan::choose_tokens(Purpose purpose) {
     const bool suits =
         node.is(Op::Attention) ||
         (node.is(Op::Linear) && rank > 1 && (is_asked || rank > 2 || follows_tokens)) ||
-        (slides_along_a_line(node) && (is_asked || attends));
+        (slides_along_a_line(node) && (is_asked || has_sequence));
     choice.per_token = choice.int8 && suits && allows_tokens(choice.config, purpose);
     if (choice.int8 && node.is(Op::Attention) && !choice.per_token) {
       choice.int8 = false;

@@ -19,7 +19,7 @@ void QuantizationFlags::declare(const Flags& all) {
       .add("--activations", activations_,
            "static: ranges are found beforehand. per-token: at run time, which is the default for "
            "the layers of a transformer in calibration")
-      .one_of({"static", "per-token"});
+      .one_of({"default", "static", "per-token"});
   flags
       .add("--observer", observer_,
            "How ranges are found. Calibration: histogram (default), percentile, min_max, "

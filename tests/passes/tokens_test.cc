@@ -184,6 +184,20 @@ TEST_CASE("a convolution along a line becomes a linear layer on its windows") {
   }
 }
 
+TEST_CASE("a convolution before a sequence has tokens, though the rest is kept in float") {
+  const ir::Graph graph = graph_of(R"(%x = input() {name="x"} : float32[?,3,1,?]
+                                      %w = constant() : float32[5,3,1,3]
+                                      %c = conv2d(%x, %w)
+                                      %t = permute(%c) {order=[0,1,3,2]}
+                                      %s = matmul(%t, %c)
+                                      %p = softmax(%s) {axis=3}
+                                      %y = matmul(%p, %t)
+                                      output(%y))");
+  CHECK(count(converted(graph), Op::Conv2d) == 0);
+  CHECK(count(converted(graph, QConfigMapping().set_op("matmul", {.keep_float = true})),
+              Op::Conv2d) == 0);
+}
+
 TEST_CASE("unasked, only calibration at 8 bits rounds tokens, and only in a sequence") {
   const auto has_tokens = [](const ir::Graph& graph, std::string_view pass,
                              const QConfig& config = {}) {

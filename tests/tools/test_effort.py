@@ -70,7 +70,8 @@ def test_channels_of_very_different_sizes_are_equalized(qatc, activation, flags)
 
 
 @pytest.mark.parametrize("norm_first", [True, False])
-def test_outliers_after_a_layer_norm_move_into_the_weights(qatc, norm_first):
+@pytest.mark.parametrize("scheme, step", [("static", "smooth"), ("default", "smooth-tokens")])
+def test_outliers_after_a_layer_norm_move_into_the_weights(qatc, norm_first, scheme, step):
     def block(m, x):
         normed = m.norm(x)
         return m.out(F.gelu(m.up(normed))) + (x if norm_first else normed / m.norm.weight)
@@ -78,8 +79,8 @@ def test_outliers_after_a_layer_norm_move_into_the_weights(qatc, norm_first):
     model = Lambda(block, norm=nn.LayerNorm(32), up=nn.Linear(32, 64), out=nn.Linear(64, 32))
     model.norm.weight.data[5] *= 100
     model.up.weight.data[:, 5] /= 100
-    won, kept = gain(qatc, model, *torch.randn(2, 40, 12, 32))
-    assert won > 10 and "smooth" in kept
+    won, kept = gain(qatc, model, *torch.randn(2, 40, 12, 32), "--activations", scheme)
+    assert won > 10 and step in kept
     assert len(kernels(qatc, "high.qatc")) == len(kernels(qatc, "normal.qatc")) + (not norm_first)
 
 

@@ -52,6 +52,8 @@ FAMILIES = {
         ),
         *((x > 0) & (x < 1), ~(x >= 0) | (x == x[:1]), (x != 0) ^ (x > 1), (x * 9).long() * 3 - 1),
         *((x > 0).float(), -(x * 5).int(), (x * 5).long().clamp(-2, 3), x.double().float()),
+        *((x * 5).int().abs(), (x * 5).long().min((x[:, :1] * 9).long()), x.diff(dim=1)),
+        (x * 9).long().diff(prepend=x[..., :1].long(), append=x[..., :2].long()),
     ],
     "reductions": lambda x: [
         *(x.sum(1), x.sum((0, 2), keepdim=True), x.mean((1, 2)), x.mean(-1), x.amax((2, 3))),
@@ -248,12 +250,17 @@ def test_a_transformer_with_a_mask_runs_in_int8_at_any_length(qatc, form):
         torch.jit.script(model).save("model.pt") if form == "scripted" else trace(
             model, *calibration
         )
+    flags = ["--standalone", "--activations", "static"]
+    assert (
+        qatc.quantize("model.pt", *calibration, flags=flags)["int8_ops"]["quantized::matmul"] == 4
+    )
+    assert sqnr(outputs(model, *other)[0], qatc.run("int8.qatc", *other)[0]) > 24
     report = qatc.quantize("model.pt", *calibration, flags=["--standalone"])
-    assert report["int8_mac_fraction"] == 1 and report["int8_ops"]["quantized::matmul"] == 4
+    assert report["int8_mac_fraction"] == 1 and report["int8_ops"]["quantized::attention"] == 2
     assert (
         report["int8_ops"]["quantized::embedding"] == 1 and report["output_bytes"] < 2000 * 32 * 2
     )
-    assert sqnr(outputs(model, *other)[0], qatc.run("int8.qatc", *other)[0]) > 24
+    assert sqnr(outputs(model, *other)[0], qatc.run("int8.qatc", *other)[0]) > 28
     if form == "traced":
         assert_training_predicts_int8(qatc, *calibration)
         other[0][1, 0] = 2000

@@ -83,16 +83,6 @@ Node* float_product(const Arguments& args, const Term& a, const Term& b) {
                        : args->binary(Binary::Mul, a.node, b.node);
 }
 
-/// The runtime's `function` of the first two arguments, in the result's type.
-Node* of_both(const Arguments& args, Binary function) {
-  const DType dtype = computed_in(args);
-  Arguments::require(dtype == DType::F32 || (function != Binary::Div && function != Binary::Pow),
-                     "it has a kernel for float32 alone");
-  Node* result =
-      args->binary(function, args.value(args.first(), dtype), args.value(args[1], dtype));
-  return args->cast(result, args.call().dtype);
-}
-
 Node* sum(const Arguments& args) {
   const bool is_reversed = args.name() == "rsub";
   const ir::Expr& a = args[is_reversed ? "other" : "self"];
@@ -114,6 +104,21 @@ Node* negation(const Arguments& args) {
   return args->cast(
       args->binary(Binary::Mul, args.value(args.first(), DType::I64), args->scalar(-1, DType::I64)),
       args.call().dtype);
+}
+
+Node* difference(const Arguments& args) {
+  Arguments::require(args.integer("n") == 1 && args.call().dtype != DType::Bool,
+                     "it has a kernel for first differences of numbers alone");
+  const DType dtype = computed_in(args);
+  NodeSpec parts{Op::Cat, {}, attrs::Axis{args.axis()}};
+  for (const std::string_view name : {"prepend", "self", "append"}) {
+    if (args.has(name)) parts.operands.push_back(args.value(args[name], dtype));
+  }
+  Node* x = parts.operands.size() > 1 ? args->add(parts) : parts.operands[0];
+  Node* later = args->slice(x, args.axis(), args->size(1), args->size(INT64_MAX));
+  Node* earlier = args->slice(x, args.axis(), args->size(0), args->size(-1));
+  Node* negated = args->binary(Binary::Mul, earlier, args->scalar(-1, dtype));
+  return args->cast(args->binary(Binary::Add, later, negated), args.call().dtype);
 }
 
 Node* quotient(const Arguments& args) {
@@ -203,6 +208,7 @@ Importers arithmetic_importers() {
       {{"__and__", "__or__", "__xor__", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor",
         "logical_and", "logical_not", "logical_or", "logical_xor"},
        logic},
+      {{"diff"}, difference},
       {{"div", "divide", "true_divide"}, quotient},
       {{"eq", "ge", "gt", "le", "lt", "ne"}, comparison},
       {{"lerp"}, lerp},

@@ -21,6 +21,13 @@ Node* of_the_same_name(const Arguments& args) {
   return as_function(args, named<Unary>(args.name()));
 }
 
+Node* absolute(const Arguments& args) {
+  if (args.call().dtype == DType::F32) return of_the_same_name(args);
+  Node* x = args.value(args.first(), computed_in(args));
+  Node* negated = args->binary(Binary::Mul, x, args->scalar(-1, DType::I64));
+  return args->cast(args->binary(Binary::Max, x, negated), args.call().dtype);
+}
+
 Node* activation(const Arguments& args, Op op) {
   return args->by_channel(args.data(), [&](Node* x) { return args->add({op, {x}}); });
 }
@@ -95,9 +102,10 @@ Node* dropout(const Arguments& args) {
 Importers function_importers() {
   using Args = const Arguments&;
   return {
-      {{"abs",       "ceil", "cos",  "erf",        "exp",    "floor", "hardsigmoid",
-        "hardswish", "log",  "mish", "reciprocal", "round",  "rsqrt", "sigmoid",
-        "sign",      "silu", "sin",  "sqrt",       "square", "tanh",  "trunc"},
+      {{"abs"}, absolute},
+      {{"ceil", "cos",  "erf",        "exp",    "floor", "hardsigmoid", "hardswish",
+        "log",  "mish", "reciprocal", "round",  "rsqrt", "sigmoid",     "sign",
+        "silu", "sin",  "sqrt",       "square", "tanh",  "trunc"},
        of_the_same_name},
       {{"clamp", "clamp_max", "clamp_min", "clip", "hardtanh"}, clamp},
       {{"celu", "elu", "selu"}, elu},

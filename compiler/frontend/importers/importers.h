@@ -42,6 +42,16 @@ inline DType computed_in(const Arguments& args) {
   return result == DType::F32 ? result : DType::I64;
 }
 
+/// The runtime's `function` of the first two arguments, in the result's type.
+inline Node* of_both(const Arguments& args, Binary function) {
+  const DType dtype = computed_in(args);
+  Arguments::require(dtype == DType::F32 || (function != Binary::Div && function != Binary::Pow),
+                     "it has a kernel for float32 alone");
+  Node* result =
+      args->binary(function, args.value(args.first(), dtype), args.value(args[1], dtype));
+  return args->cast(result, args.call().dtype);
+}
+
 /// [n, c, length] as the image [n, c, 1, length], and back.
 inline Node* line_as_image(const Arguments& args, Node* line) {
   const bool was_image = line->is(Op::Flatten) && line->input().type().rank() == 4 &&

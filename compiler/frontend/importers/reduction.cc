@@ -38,8 +38,7 @@ Node* mean(const Arguments& args) {
 
 Node* extreme(const Arguments& args) {
   const std::string function(args.name().substr(args.name().size() - 3));
-  if (args.has("other"))
-    return args->binary(named<Binary>(function), args.data(), args.data(args["other"]));
+  if (args.has("other")) return of_both(args, named<Binary>(function));
   const bool finds = args.name().starts_with("arg") || args.item() == 1;
   Arguments::require(!finds || args.has("dim"), "it has a kernel for one axis alone");
   return finish(args,
