@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <cstring>
 #include <numbers>
 
 #include "runtime/base/arithmetic.h"
@@ -21,6 +22,12 @@ struct TokenScale {
     if (!std::isfinite(scale)) return {std::numeric_limits<float>::quiet_NaN(), 0};
     const float step = std::max(scale, kMinScale);
     return {step, static_cast<int32_t>(std::nearbyint(-range.low / step))};
+  }
+
+  static TokenScale at(const std::byte* place) {
+    TokenScale found{};
+    std::memcpy(&found, place, sizeof found);
+    return found;
   }
 
   uint8_t narrow(float x, int32_t top) const {

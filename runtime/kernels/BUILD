@@ -4,6 +4,7 @@ INTERFACE = [
     "float_loops.h",
     "functions.h",
     "kernels.h",
+    "rows.h",
 ]
 
 cc_library(

@@ -2,17 +2,9 @@
 #pragma once
 
 #include "runtime/base/tokens.h"
+#include "runtime/kernels/rows.h"
 
 namespace qatc::runtime {
-
-/// Dense rows that lie evenly apart.
-template <class T>
-struct Rows {
-  T* first = nullptr;
-  int64_t stride = 0;
-
-  T* operator[](int64_t row) const { return first + row * stride; }
-};
 
 struct AttentionArgs {
   Rows<const float> query, key, value;

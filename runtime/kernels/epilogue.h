@@ -7,6 +7,7 @@
 
 #include "runtime/base/tokens.h"
 #include "runtime/kernels/functions.h"
+#include "runtime/kernels/rows.h"
 
 namespace qatc::runtime {
 
@@ -46,18 +47,13 @@ struct Epilogue {
 /// What takes the sums of tokens to float: equation (16), the epilogue's interval, `function`, and
 /// then the residual. The arrays start at the Destination's first channel and pixel.
 struct TokenTerms {
-  const std::byte* scales;  ///< TokenScales, `scale_stride` bytes apart.
-  int64_t scale_stride;
+  Rows<const std::byte> scales;  ///< The TokenScale behind each token's words.
   const int32_t* weight_sums;
   const float* bias;
   std::optional<Unary> function;
   const float* residual = nullptr;  ///< With the Destination's stride.
 
-  TokenScale scale_of(int64_t token) const {
-    TokenScale found{};
-    std::memcpy(&found, scales + token * scale_stride, sizeof found);
-    return found;
-  }
+  TokenScale scale_of(int64_t token) const { return TokenScale::at(scales[token]); }
 };
 
 /// A range of output channels of a channels-last image, and what is applied on the way there.

@@ -152,7 +152,7 @@ struct Kernels {
   bool has_byte_permute;  ///< Looks bytes up faster than it rescales them.
   int32_t input_offset;   ///< What byte products subtract from each input, for the bias to undo.
 
-  // The scalar reference has none of these four: see reference_conv.cc and row_product.cc.
+  // The scalar reference has none of these four: see reference_conv.cc and token_linear.cc.
   void (*gemm)(const GemmArgs&);
   void (*winograd)(const WinogradArgs&);
   void (*depthwise)(const DepthwiseArgs&);

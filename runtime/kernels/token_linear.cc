@@ -3,9 +3,29 @@
 #include <numeric>
 
 #include "runtime/kernels/conv_parts.h"
-#include "runtime/kernels/row_product.h"
 
 namespace qatc::runtime {
+namespace {
+
+/// The scalar reference, whose blocks are one channel wide.
+void multiply_by_definition(const GemmArgs& args, const Kernels& kernels) {
+  const Destination& out = args.out;
+  const TokenTerms& terms = *out.tokens;
+  for (int64_t token = 0; token < args.regions[0].columns; ++token) {
+    const uint8_t* bytes = as<uint8_t>(args.input) + token * args.column_step;
+    for (int64_t c = 0; c < out.channels; ++c) {
+      const int8_t* weights = as<int8_t>(args.weights) + c * 4 * args.words;
+      const uint32_t sum = std::inner_product(bytes, bytes + 4 * args.words, weights, 0U);
+      float x = out.epilogue->interval.clamp(terms.scale_of(token).result(
+          sum, terms.weight_sums[c], out.multipliers[c], terms.bias[c]));
+      if (terms.function) kernels.map(*terms.function, &x, 1, &x);
+      const int64_t at = token * out.stride + c;
+      as<float>(out.data)[at] = terms.residual ? x + terms.residual[at] : x;
+    }
+  }
+}
+
+}  // namespace
 
 PackedTokenLayer::PackedTokenLayer(const TokenLayer& layer, const Kernels& kernels,
                                    WeightPool& pool)
@@ -69,28 +89,28 @@ Job PackedTokenLayer::plan(int64_t tokens, int64_t threads) const {
 void PackedTokenLayer::run(const Task& task, Range tokens, Range channels) const {
   const std::byte* rows = task.inputs[0] + tokens.begin * token_bytes(inputs_);
   const int64_t first = tokens.begin * outputs_ + channels.begin;
-  const TokenTerms terms{.scales = rows + token_scale_offset(inputs_),
-                         .scale_stride = token_bytes(inputs_),
+  const TokenTerms terms{.scales = {rows + token_scale_offset(inputs_), token_bytes(inputs_)},
                          .weight_sums = &weight_sums_[channels.begin],
                          .bias = &bias_[channels.begin],
                          .function = function_,
                          .residual = has_residual_ ? task.in<float>(1) + first : nullptr};
-  multiply_rows({.product = product_,
-                 .rows = rows,
-                 .count = tokens.size(),
-                 .row_bytes = token_bytes(inputs_),
-                 .used = {0, words_},
-                 .words = words_,
-                 .weights = weights_.get() + channels.begin * words_ * 4,
-                 .out = {.epilogue = &epilogue_,
-                         .bias = &starts_[channels.begin],
-                         .multipliers = &scales_[channels.begin],
-                         .channels = channels.size(),
-                         .data = task.output + 4 * first,
-                         .stride = outputs_,
-                         .tokens = &terms},
-                 .panel = task.scratch},
-                kernels_);
+  const Segment segment{0, 0, static_cast<int32_t>(words_)};
+  const Region region{0, 0, 1, tokens.size(), {&segment, 1}, words_};
+  const GemmArgs args{.product = product_,
+                      .input = rows,
+                      .regions = {&region, 1},
+                      .column_step = token_bytes(inputs_),
+                      .words = words_,
+                      .weights = weights_.get() + channels.begin * words_ * 4,
+                      .out = {.epilogue = &epilogue_,
+                              .bias = &starts_[channels.begin],
+                              .multipliers = &scales_[channels.begin],
+                              .channels = channels.size(),
+                              .data = task.output + 4 * first,
+                              .stride = outputs_,
+                              .tokens = &terms},
+                      .panel = task.scratch};
+  kernels_.gemm ? kernels_.gemm(args) : multiply_by_definition(args, kernels_);
 }
 
 }  // namespace qatc::runtime

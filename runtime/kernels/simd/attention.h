@@ -115,6 +115,7 @@ class QueryTile {
   template <class Finish>
   HWY_INLINE void score_pair(int64_t key, F32 (&highest)[kQueries], const Finish& finish) const {
     const int64_t words = ceil_div(a_.depth, 4);
+    const float* const query_scales = packed_.scales + lane_;
     Sums sums;
     QATC_UNROLL
     for (int r = 0; r < kQueries; ++r) {
@@ -134,7 +135,7 @@ class QueryTile {
                                hn::Load(kF32, scratch_.key_scales + key + kLanes)};
     QATC_UNROLL
     for (int r = 0; r < kQueries; ++r) {
-      const F32 query_scale = hn::Set(kF32, packed_.scales[lane_ + r]);
+      const F32 query_scale = hn::Set(kF32, query_scales[r]);
       F32 scores[2];
       QATC_UNROLL
       for (int v = 0; v < 2; ++v) {

@@ -8,61 +8,77 @@
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
 
-/// Sweeps the tokens past one block of channels.
-struct TokenPanel {
+/// Sweeps the tokens past one block of channels. The weights push all else out of the first-level
+/// cache, so it has its own copy of each address: following pointers would miss once for each.
+class TokenPanel {
+ public:
   static constexpr int kRows = most_rows(kBlockVectors);
 
-  const GemmArgs& args;
-  int64_t channel;
-  Prefetcher prefetcher;
+  HWY_INLINE TokenPanel(const GemmArgs& args, int64_t channel, int64_t count)
+      : destination_(args.out),
+        channel_(channel),
+        words_(args.words),
+        has_activation_(has_activation(args.out)),
+        tokens_{args.input, args.column_step},
+        weights_(args.weights + channel * words_ * 4),
+        weight_sums_(args.out.tokens->weight_sums + channel),
+        weight_scales_(args.out.multipliers + channel),
+        bias_(args.out.tokens->bias + channel),
+        residual_(args.out.tokens->residual ? args.out.tokens->residual + channel : nullptr),
+        out_{as<float>(args.out.data) + channel, args.out.stride},
+        prefetcher_(weights_ + words_ * kBlock * 4, words_ * kBlock * 4,
+                    ceil_div(count, kRows) * words_) {}
 
   template <int Count>
   HWY_NOINLINE void run(int64_t first) {
     I32 sums[Count][kBlockVectors];
-    prefetch_results(first, Count);
     multiply(first, sums);
-    if (has_activation(args.out)) {
-      write<false>(first, sums);
-      return finish_tokens(args.out, first, Count, channel, kBlock);
-    }
-    args.out.tokens->residual ? write<true>(first, sums) : write<false>(first, sums);
+    if (residual_ && !has_activation_) return write<true>(first, sums);
+    write<false>(first, sums);
+    if (has_activation_) finish_tokens(destination_, first, Count, channel_, kBlock);
   }
 
-  /// Floats take four times the room of tokens, so these lines have often left the cache.
-  HWY_INLINE void prefetch_results(int64_t first, int64_t count) const {
-    for (int64_t token = first; token < first + count; ++token) {
-      QATC_UNROLL
-      for (int64_t c = 0; c < kBlock; c += kCacheLine / 4) {
-        const int64_t at = token * args.out.stride + channel + c;
-        __builtin_prefetch(as<float>(args.out.data) + at, 1, 2);
-        if (const float* residual = args.out.tokens->residual)
-          __builtin_prefetch(residual + at, 0, 2);
-      }
-    }
+ private:
+  HWY_INLINE TokenScale scale_of(int64_t token) const {
+    return TokenScale::at(tokens_[token] + 4 * words_);
   }
 
   template <int Count>
   HWY_INLINE void multiply(int64_t first, I32 (&sums)[Count][kBlockVectors]) {
-    const TokenTerms& terms = *args.out.tokens;
     const std::byte* inputs[Count];
     QATC_UNROLL
     for (int r = 0; r < Count; ++r) {
-      inputs[r] = args.input + (first + r) * args.column_step;
-      const I32 offset = hn::Set(kI32, kInputOffset - terms.scale_of(first + r).zero_point);
+      inputs[r] = tokens_[first + r];
+      const I32 offset = hn::Set(kI32, kInputOffset - scale_of(first + r).zero_point);
       QATC_UNROLL
       for (int v = 0; v < kBlockVectors; ++v)
-        sums[r][v] = hn::Mul(offset, load_words(terms.weight_sums + channel + v * kLanes));
+        sums[r][v] = hn::Mul(offset, load_words(weight_sums_ + v * kLanes));
     }
-    const std::byte* weights = args.weights + channel * args.words * 4;
-    const int64_t end = 4 * args.words;
-    Prefetcher ahead = prefetcher;
+    const std::byte* weights = weights_;
+    Prefetcher ahead = prefetcher_;
+    // Floats take four times the room of tokens, so the results' lines have often left the cache.
+    // Asking for all at once would hold up the weights, so a row's are fetched with each share.
+    const float* out = out_[first];
+    const float* residual = residual_ ? residual_ + first * out_.stride : out;
+    const int64_t end = 4 * words_;
+    const int64_t share = 4 * ceil_div(words_, Count);
     int64_t offset = 0;
     do {
-      accumulate<PairSafeBytes>(sums, inputs, offset, weights);
-      weights += kBlockVectors * kBytes;
-      ahead.step();
-    } while ((offset += 4) != end);
-    prefetcher = ahead;
+      QATC_UNROLL
+      for (int64_t c = 0; c < kBlock; c += kCacheLine / 4) {
+        __builtin_prefetch(out + c, 1);
+        __builtin_prefetch(residual + c);
+      }
+      out += out_.stride;
+      residual += out_.stride;
+      const int64_t stop = std::min(offset + share, end);
+      do {
+        accumulate<PairSafeBytes>(sums, inputs, offset, weights);
+        weights += kBlockVectors * kBytes;
+        ahead.step();
+      } while ((offset += 4) != stop);
+    } while (offset != end);
+    prefetcher_ = ahead;
     QATC_UNROLL
     for (auto& row : sums) {
       QATC_UNROLL
@@ -72,33 +88,37 @@ struct TokenPanel {
 
   template <bool AddsResidual, int Count>
   HWY_INLINE void write(int64_t first, const I32 (&sums)[Count][kBlockVectors]) const {
-    const TokenTerms terms = *args.out.tokens;
-    const float* const weight_scales = args.out.multipliers;
-    const int64_t stride = args.out.stride;
-    float* const out = as<float>(args.out.data);
+    const TokenPanel own = *this;  // No store can be thought to change this copy.
     QATC_UNROLL
     for (int r = 0; r < Count; ++r) {
-      const F32 scale = hn::Set(kF32, terms.scale_of(first + r).scale);
+      const F32 scale = hn::Set(kF32, own.scale_of(first + r).scale);
+      const int64_t row = (first + r) * own.out_.stride;
       QATC_UNROLL
       for (int v = 0; v < kBlockVectors; ++v) {
-        const int64_t c = channel + v * kLanes;
-        const int64_t at = (first + r) * stride + c;
-        const F32 x = token_result(sums[r][v], weight_scales + c, scale, terms.bias + c);
-        hn::StoreU(AddsResidual ? hn::Add(x, hn::LoadU(kF32, terms.residual + at)) : x, kF32,
-                   out + at);
+        const int64_t c = v * kLanes;
+        F32 x = token_result(sums[r][v], own.weight_scales_ + c, scale, own.bias_ + c);
+        if constexpr (AddsResidual) x = hn::Add(x, hn::LoadU(kF32, own.residual_ + row + c));
+        hn::StoreU(x, kF32, own.out_.first + row + c);
       }
     }
   }
+
+  const Destination& destination_;
+  int64_t channel_, words_;
+  bool has_activation_;
+  Rows<const std::byte> tokens_;
+  const std::byte* weights_;
+  const int32_t* weight_sums_;
+  const float *weight_scales_, *bias_, *residual_;
+  Rows<float> out_;
+  Prefetcher prefetcher_;
 };
 
 /// The first `channels`, which are whole blocks, of one region of one row.
 inline void token_gemm(const GemmArgs& args, int64_t channels) {
   const int64_t tokens = args.regions[0].columns;
-  const int64_t bytes = args.words * kBlock * 4;
-  const int64_t steps = ceil_div(tokens, TokenPanel::kRows) * args.words;
   for (int64_t channel = 0; channel < channels; channel += kBlock) {
-    const std::byte* next = args.weights + (channel + kBlock) * args.words * 4;
-    TokenPanel panel{args, channel, {next, bytes, steps}};
+    TokenPanel panel(args, channel, tokens);
     for_each_run<TokenPanel::kRows>(tokens, panel);
   }
 }
