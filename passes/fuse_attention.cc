@@ -34,8 +34,7 @@ std::optional<double> factor_of(const Node& node) {
   return function == ops::Unary::Divide ? std::optional(1 / a) : std::nullopt;
 }
 
-/// The importer's spelling of `is_causal`: where(arange(keys) <= arange(queries)[:, None], 0,
-/// -inf).
+/// The importer spells `is_causal` as where(arange(keys) <= arange(queries)[:, None], 0, -inf).
 bool is_causal_mask(const Node& bias, const Node& product) {
   if (!bias.is(Op::Where) || number_in(*bias.operand(1)) != 0 ||
       number_in(*bias.operand(2)) != -INFINITY)

@@ -129,23 +129,26 @@ Tuned tune(const ir::Graph& folded, const measure::Batches& batches) {
   const auto balance = [&] {
     tuner.try_ranges("equalize", equalize);
     tuner.try_ranges("smooth", smooth);
-    if (llvm::any_of(folded, ir::rounds_tokens)) tuner.try_smoothing_tokens("smooth-tokens");
   };
-  const auto round = [&] {
-    tuner.try_weights("correct-bias", {});
-    tuner.try_weights("learn-rounding", learn_rounding);
+  const auto smooth_any_tokens = [&] {
+    if (llvm::any_of(folded, ir::rounds_tokens)) tuner.try_smoothing_tokens("smooth-tokens");
   };
 
   if (llvm::none_of(folded, has_narrow_weights)) {
     tuner.try_ranges("search-ranges");
     balance();
-    round();
+    tuner.try_weights("correct-bias", {});
+    // Much of the error of tokens is a bias. Smoothing is judged without that on either side.
+    smooth_any_tokens();
+    tuner.try_weights("learn-rounding", learn_rounding);
   } else {
     // Narrow weights that are rounded to the nearest would drown what the other steps gain. So they
     // come first, and are fitted again for each later candidate.
-    round();
+    tuner.try_weights("correct-bias", {});
+    tuner.try_weights("learn-rounding", learn_rounding);
     tuner.try_ranges("search-ranges");
     balance();
+    smooth_any_tokens();
     tuner.show_images(8);
     tuner.try_weights("anneal-rounding", anneal_rounding);
   }

@@ -151,6 +151,8 @@ def main() -> None:
     parser.add_argument("--efforts", nargs="+", default=["normal", "high"])
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     columns = [
         "Model",
         "Error",
