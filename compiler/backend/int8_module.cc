@@ -68,8 +68,8 @@ class Int8Writer {
     }
   }
 
-  /// PyTorch's dynamic linear finds one scale for its whole input. So each token is first stretched
-  /// over [0, 255], where that scale is 1.
+  /// PyTorch's dynamic linear finds one scale for its whole input. So each token is first rounded
+  /// to [0, 255], where that scale is 1.
   void spread_tokens(const Node& node) {
     const std::string tokens = out_.name(&node);
     const std::string low = out_.name(&node, "low");
@@ -78,7 +78,9 @@ class Int8Writer {
     out_.line("{} = {}.amin(-1, True).clamp_max(0.0)", low, tokens);
     out_.line("{} = (({}.amax(-1, True).clamp_min(0.0) - {}) / 255).clamp_min({})", scale, tokens,
               low, ir::float_text(kMinScale));
-    out_.line("{0} = ({0} - {1}) / {2}", tokens, low, scale);
+    // Most values are near 0, and would all be off the same way unless that is a level.
+    out_.line("{0} = ({0} / {1}).round()", low, scale);
+    out_.line("{0} = (({0} / {2}).round() - {1}).clamp(0.0, 255.0)", tokens, low, scale);
   }
 
   void token_linear(const Node& node) {
@@ -87,9 +89,9 @@ class Int8Writer {
     const Tensor sums = eval::aten("aten::sum.dim_IntList($0, [1])",
                                    {eval::dequantize(weight.value(), weight.type().quant())});
     const std::string result = out_.name(&node);
-    out_.line("{} = quantized.linear_dynamic({}, {}, False) * {} + {} * {}", result,
-              out_.name(&tokens), pack(node, /*bias=*/nullptr), out_.name(&tokens, "scale"),
-              out_.name(&tokens, "low"), store(node, "sums", sums));
+    out_.line("{} = (quantized.linear_dynamic({}, {}, False) + {} * {}) * {}", result,
+              out_.name(&tokens), pack(node, /*bias=*/nullptr), out_.name(&tokens, "low"),
+              store(node, "sums", sums), out_.name(&tokens, "scale"));
     if (node.operand(2)) out_.line("{0} = {0} + {1}", result, out_.name(node.operand(2)));
     if (node.activation() != Activation::None)
       out_.line("{0} = aten.relu{1}({0})", result,

@@ -112,6 +112,13 @@ def test_a_scale_for_each_token_keeps_the_small_ones(qatc):
     assert closeness["per-token"] > 38 > closeness["static"] + 15
 
 
+def test_stock_pytorch_rounds_tokens_as_the_runtime_does(qatc):
+    model, data = nn.Sequential(nn.GELU(), nn.Linear(WIDTH, 8)), tokens(32)
+    qatc.quantize(model, data)
+    qatc("convert", "int8.qatc", "-o", "int8.pt")
+    assert sqnr(qatc.run("int8.qatc", data)[0], torch.jit.load("int8.pt")(data)) > 60
+
+
 def test_the_integers_are_static_where_they_are_asked_for(qatc):
     model = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 8))
     qatc.quantize(model, data := tokens(), output="int8.npz")
