@@ -48,7 +48,7 @@ def test_a_stored_model_trains_on_and_a_stored_config_reads(qatc, version):
     )
     Path("conv.ir").write_text(
         '%x = input() {name="x"} : float32[1,1,1,1]\n%w = constant() : float32[1,1,1,1]\n'
-        '%y = conv2d(%x, %w) at ["stem"]\noutput(%y)'
+        '%y = conv2d(%x, %w) at ["stem"]\n%z = matmul(%y, %y) at ["head"]\noutput(%z)'
     )
     assert "weight_bits=6" in qatc(
         "opt", "conv.ir", "--passes", "insert-observers", "--config", version / "config.json"
