@@ -50,7 +50,7 @@ class Int8Writer {
       if (!node.type().quantization)
         out_.line("{} = {}", out_.name(&node), store(node, "constant", node.value()));
     } else if (node.type().is_per_token()) {
-      spread_tokens(node);
+      quantize_tokens(node);
     } else if (node.is(Op::Linear) && node.input().type().is_per_token()) {
       token_linear(node);
     } else if (node.is(Op::Dequantize)) {
@@ -70,7 +70,7 @@ class Int8Writer {
 
   /// PyTorch's dynamic linear finds one scale for its whole input. So each token is first rounded
   /// to [0, 255], where that scale is 1.
-  void spread_tokens(const Node& node) {
+  void quantize_tokens(const Node& node) {
     const std::string tokens = out_.name(&node);
     const std::string low = out_.name(&node, "low");
     const std::string scale = out_.name(&node, "scale");
@@ -79,8 +79,9 @@ class Int8Writer {
     out_.line("{} = (({}.amax(-1, True).clamp_min(0.0) - {}) / 255).clamp_min({})", scale, tokens,
               low, ir::float_text(kMinScale));
     // Most values are near 0, and would all be off the same way unless that is a level.
-    out_.line("{0} = ({0} / {1}).round()", low, scale);
-    out_.line("{0} = (({0} / {2}).round() - {1}).clamp(0.0, 255.0)", tokens, low, scale);
+    const std::string zero_point = out_.name(&node, "zero_point");
+    out_.line("{} = (-{} / {}).round()", zero_point, low, scale);
+    out_.line("{0} = (({0} / {1}).round() + {2}).clamp(0.0, 255.0)", tokens, scale, zero_point);
   }
 
   void token_linear(const Node& node) {
@@ -89,8 +90,8 @@ class Int8Writer {
     const Tensor sums = eval::aten("aten::sum.dim_IntList($0, [1])",
                                    {eval::dequantize(weight.value(), weight.type().quant())});
     const std::string result = out_.name(&node);
-    out_.line("{} = (quantized.linear_dynamic({}, {}, False) + {} * {}) * {}", result,
-              out_.name(&tokens), pack(node, /*bias=*/nullptr), out_.name(&tokens, "low"),
+    out_.line("{} = (quantized.linear_dynamic({}, {}, False) - {} * {}) * {}", result,
+              out_.name(&tokens), pack(node, /*bias=*/nullptr), out_.name(&tokens, "zero_point"),
               store(node, "sums", sums), out_.name(&tokens, "scale"));
     if (node.operand(2)) out_.line("{0} = {0} + {1}", result, out_.name(node.operand(2)));
     if (node.activation() != Activation::None)

@@ -101,9 +101,7 @@ Node* product(const Arguments& args) {
 
 Node* negation(const Arguments& args) {
   if (computed_in(args) == DType::F32) return args->line(args.data(), -1);
-  return args->cast(
-      args->binary(Binary::Mul, args.value(args.first(), DType::I64), args->scalar(-1, DType::I64)),
-      args.call().dtype);
+  return args->cast(negated(args, args.value(args.first(), DType::I64)), args.call().dtype);
 }
 
 Node* difference(const Arguments& args) {
@@ -117,8 +115,7 @@ Node* difference(const Arguments& args) {
   Node* x = parts.operands.size() > 1 ? args->add(parts) : parts.operands[0];
   Node* later = args->slice(x, args.axis(), args->size(1), args->size(INT64_MAX));
   Node* earlier = args->slice(x, args.axis(), args->size(0), args->size(-1));
-  Node* negated = args->binary(Binary::Mul, earlier, args->scalar(-1, dtype));
-  return args->cast(args->binary(Binary::Add, later, negated), args.call().dtype);
+  return args->cast(args->binary(Binary::Add, later, negated(args, earlier)), args.call().dtype);
 }
 
 Node* quotient(const Arguments& args) {

@@ -52,6 +52,10 @@ inline Node* of_both(const Arguments& args, Binary function) {
   return args->cast(result, args.call().dtype);
 }
 
+inline Node* negated(const Arguments& args, Node* x) {
+  return args->binary(Binary::Mul, x, args->scalar(-1, x->type().dtype));
+}
+
 /// [n, c, length] as the image [n, c, 1, length], and back.
 inline Node* line_as_image(const Arguments& args, Node* line) {
   const bool was_image = line->is(Op::Flatten) && line->input().type().rank() == 4 &&
