@@ -53,7 +53,8 @@ void give_centres(ir::Graph& graph) {
 }
 
 void fix_range(Node& marker, rewrite::Rewriter& rewriter) {
-  if (!marker.is(Op::Observe) && !marker.is(Op::FakeQuant)) return;
+  if ((!marker.is(Op::Observe) && !marker.is(Op::FakeQuant)) || ir::observes_channels(marker))
+    return;
   const auto [low, high] =
       at_place(marker.input().describe(), [&] { return choose_range(marker); });
   Node* range = rewriter.create(ir::NodeSpec::constant(Tensor::of<float>({2}, {low, high})));

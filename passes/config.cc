@@ -13,6 +13,8 @@ constexpr std::array<std::string_view, 6> kObserverNames = {
 
 constexpr std::array<std::string_view, 3> kActivationsNames = {"default", "static", "per-token"};
 
+constexpr std::array<std::string_view, 3> kEffortNames = {"normal", "high", "low"};
+
 }  // namespace
 
 std::string_view name_of(Observer observer) {
@@ -39,11 +41,12 @@ Activations parse_activations(std::string_view name) {
   return static_cast<Activations>(found - kActivationsNames.begin());
 }
 
-std::string_view name_of(Effort effort) { return effort == Effort::High ? "high" : "normal"; }
+std::string_view name_of(Effort effort) { return kEffortNames.at(static_cast<size_t>(effort)); }
 
 Effort parse_effort(std::string_view name) {
-  if (name != "normal" && name != "high") fail("the effort is '{}', not 'normal' or 'high'", name);
-  return name == "high" ? Effort::High : Effort::Normal;
+  const auto* found = std::ranges::find(kEffortNames, name);
+  if (found == kEffortNames.end()) fail("the effort is '{}', not 'low', 'normal' or 'high'", name);
+  return static_cast<Effort>(found - kEffortNames.begin());
 }
 
 void QConfig::validate() const {

@@ -50,11 +50,12 @@ struct QConfig {
 
 /// How much work `quantize` puts into accuracy. See docs/accuracy.md.
 enum class Effort : unsigned char {
-  Normal,  ///< One pass over the data finds the ranges.
-  High,    ///< Channel scales, ranges, biases and rounding are fitted to the data too.
+  Normal,  ///< Calibration, and the steps that are cheap and nearly always help.
+  High,    ///< Every step, each checked on held-out samples.
+  Low,     ///< Plain calibration: one pass over the data finds the ranges.
 };
 
-/// "normal" or "high".
+/// "low", "normal" or "high".
 std::string_view name_of(Effort effort);
 Effort parse_effort(std::string_view name);
 
@@ -86,7 +87,7 @@ class QConfigMapping {
     return *this;
   }
 
-  /// For `quantize`, which has the data. Preparing and converting do not.
+  /// High effort is for `quantize`, which has the data. Preparing and converting do not.
   QConfigMapping& set_effort(Effort effort) {
     effort_ = effort;
     return *this;

@@ -2,6 +2,7 @@
 
 #include "compiler/support/names.h"
 #include "passes/choose_ranges.h"
+#include "passes/correct_bias.h"
 #include "passes/expose_fusions.h"
 #include "passes/fold_affine.h"
 #include "passes/fold_bn.h"
@@ -10,8 +11,10 @@
 #include "passes/fuse.h"
 #include "passes/fuse_attention.h"
 #include "passes/insert_observers.h"
+#include "passes/keep_wide_values.h"
 #include "passes/lower.h"
 #include "passes/merge_projections.h"
+#include "passes/observe_means.h"
 #include "passes/place_quantize.h"
 #include "passes/quantize_tokens.h"
 #include "passes/quantize_weights.h"
@@ -42,13 +45,20 @@ PassManager prepare_pipeline(const QConfigMapping& mapping, Purpose purpose) {
                        [mapping](ir::Graph& graph) { insert_observers(graph, mapping); }};
   const Pass fake_quant{"insert-fake-quant",
                         [mapping](ir::Graph& graph) { insert_fake_quant(graph, mapping); }};
-  return PassManager({
+  const auto above_low_effort = [&](void (*run)(ir::Graph&)) {
+    return mapping.effort() == Effort::Low ? +[](ir::Graph&) {} : run;
+  };
+  std::vector<Pass> passes = {
       {"simplify", simplify},
       {"fold-affine", fold_affine},
       {"fuse", fuse},
       {"fuse-attention", [=](ir::Graph& graph) { fuse_attention(graph, mapping, purpose); }},
+      {"keep-wide-values", above_low_effort(keep_wide_values)},
       purpose == Purpose::Training ? fake_quant : observers,
-  });
+  };
+  if (purpose == Purpose::Calibration)
+    passes.push_back({"observe-means", above_low_effort(observe_means)});
+  return PassManager(std::move(passes));
 }
 
 PassManager fold_pipeline() {
@@ -62,6 +72,7 @@ PassManager fold_pipeline() {
 
 PassManager lower_pipeline() {
   return PassManager({
+      {"correct-bias", correct_bias},
       {"place-quantize", place_quantize},
       {"unfold-convolutions", unfold_convolutions},
       {"quantize-tokens", quantize_tokens},

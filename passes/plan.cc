@@ -63,6 +63,18 @@ bool matches(const QConfigMapping::Rule& rule, const Node& node) {
          (rule.module.empty() || in_module("") || llvm::any_of(node.source().modules, in_module));
 }
 
+bool is_in_use(const QConfigMapping::Rule& rule, const ir::Graph& graph) {
+  return llvm::any_of(graph, [&](const Node& node) { return matches(rule, node); });
+}
+
+QConfigMapping rules_in_use(const QConfigMapping& mapping, const ir::Graph& graph) {
+  QConfigMapping kept(mapping.global());
+  for (const auto& rule : mapping.rules()) {
+    if (is_in_use(rule, graph)) kept.add_rule(rule);
+  }
+  return kept.set_effort(mapping.effort());
+}
+
 const QConfig& config_for(const Node& node, const QConfigMapping& mapping) {
   for (const auto& rule : llvm::reverse(mapping.rules())) {
     if (matches(rule, node)) return rule.config;
@@ -95,8 +107,7 @@ void Plan::configure(const QConfigMapping& mapping) {
   mapping.global().validate();
   for (const auto& rule : mapping.rules()) {
     rule.config.validate();
-    if (llvm::none_of(graph_, [&](const Node& node) { return matches(rule, node); }))
-      refuse_unused(rule, graph_);
+    if (!is_in_use(rule, graph_)) refuse_unused(rule, graph_);
   }
   for (const Node& node : graph_) {
     Choice& choice = choices_[&node];

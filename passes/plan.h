@@ -10,6 +10,11 @@ namespace qatc::passes {
 
 bool matches(const QConfigMapping::Rule& rule, const ir::Node& node);
 
+bool is_in_use(const QConfigMapping::Rule& rule, const ir::Graph& graph);
+
+/// The mapping without its outputs, and without the rules that match nothing.
+QConfigMapping rules_in_use(const QConfigMapping& mapping, const ir::Graph& graph);
+
 /// That of the last rule that matches `node`, or else the global one.
 const QConfig& config_for(const ir::Node& node, const QConfigMapping& mapping);
 

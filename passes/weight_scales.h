@@ -39,6 +39,9 @@ RoundedWeights nearest_weights(const ir::Node& layer);
 /// The layer without the attributes that ask for its weights to be rounded.
 ir::NodeSpec without_weight_scheme(const ir::Node& layer);
 
+/// A bias that is corrected by the mean of fewer inputs would gain more error than it loses.
+constexpr int kLeastPlacesForBias = 16;
+
 /// Zeros, if the layer has none.
 Tensor bias_of(const ir::Node& layer);
 

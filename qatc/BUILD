@@ -48,7 +48,7 @@ cc_library(
     deps = [
         ":progress",
         "//compiler/eval",
-        "//qatc/data",
+        "//qatc/measure",
     ],
 )
 
@@ -69,6 +69,16 @@ cc_library(
     deps = [
         "//passes:config",
         "//third_party:nlohmann_json",
+    ],
+)
+
+cc_library(
+    name = "input_profile",
+    srcs = ["input_profile.cc"],
+    hdrs = ["input_profile.h"],
+    deps = [
+        "//passes:keep_wide_values",
+        "//qatc/measure",
     ],
 )
 
@@ -100,6 +110,8 @@ cc_library(
         ":calibrate",
         ":check_data",
         ":compile",
+        ":input_profile",
+        ":value_keys",
         "//qatc/tuning",
     ],
 )
@@ -113,4 +125,11 @@ cc_library(
         "//qatc/data",
         "//runtime",
     ],
+)
+
+cc_library(
+    name = "value_keys",
+    srcs = ["value_keys.cc"],
+    hdrs = ["value_keys.h"],
+    deps = ["//compiler/ir"],
 )

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compiler/eval/script_module.h"
-#include "qatc/data/dataset.h"
+#include "qatc/measure/batches.h"
 
 namespace qatc {
 
@@ -9,6 +9,6 @@ namespace qatc {
 constexpr int64_t kCalibrationBatch = 8;
 
 /// Runs all of `data` through a module that was prepared for calibration, a batch at a time.
-void calibrate(const eval::ScriptModule& prepared, const data::Dataset& data, int64_t batch_size);
+void calibrate(const eval::ScriptModule& prepared, const measure::Batches& data);
 
 }  // namespace qatc

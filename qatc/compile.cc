@@ -23,6 +23,9 @@ ir::Graph import_float(const eval::ScriptModule& model, std::span<const Tensor> 
         "the model is prepared already; use `qatc train` or `qatc convert` on it, or start from "
         "the float model");
   }
+  if (llvm::any_of(model.state(),
+                   [](const auto& entry) { return entry.name.starts_with("qatc."); }))
+    fail("the model has a submodule named 'qatc', which is the name of qatc's own; rename it");
   return frontend::import_torchscript(model, example, config.outputs());
 }
 
@@ -30,8 +33,6 @@ eval::ScriptModule prepare(const eval::ScriptModule& model, std::span<const Tens
                            const QConfigMapping& config, Purpose purpose) {
   std::vector<eval::StateEntry> state = model.state();
   ir::Graph graph = import_float(model, example, config);
-  if (llvm::any_of(state, [](const auto& entry) { return entry.name.starts_with("qatc."); }))
-    fail("the model has a submodule named 'qatc', which is the name of qatc's own; rename it");
   passes::prepare_pipeline(config, purpose).run(graph);
   return backend::to_prepared_module(graph, std::move(state), purpose == Purpose::Training);
 }

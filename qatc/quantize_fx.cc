@@ -10,6 +10,7 @@
 #include "qatc/compile.h"
 #include "qatc/config_file.h"
 #include "qatc/fallback/fallback.h"
+#include "qatc/fallback/last_look.h"
 
 namespace qatc {
 namespace {
@@ -30,7 +31,8 @@ at::Tensor only(const std::vector<at::Tensor>& outputs) {
 }
 
 /// Batches of different shapes cannot be cut anew, so their samples go one by one.
-Quantizer quantizer_for(const ScriptModule& model, const CalibrationData& batches) {
+Quantizer quantizer_for(const ScriptModule& model, const CalibrationData& batches,
+                        const QConfigMapping& config) {
   if (batches.empty() || batches[0].empty()) fail("there is no data to calibrate on");
   const std::vector<Tensor> first = plain(batches[0]);
   std::vector<data::Columns> parts(first.size());
@@ -51,7 +53,7 @@ Quantizer quantizer_for(const ScriptModule& model, const CalibrationData& batche
     specs.push_back({columns[i].name, first[i].dtype(), first[i].shape()});
   }
   return {model, data::Dataset("the calibration data", columns, specs),
-          are_alike ? std::max<int64_t>(parts[0][0].size, 1) : 1};
+          are_alike ? std::max<int64_t>(parts[0][0].size, 1) : 1, config};
 }
 
 }  // namespace
@@ -164,14 +166,15 @@ QuantizedModel convert_fx(const PreparedModel& prepared) {
 
 QuantizedModel quantize(const torch::jit::Module& model, const QConfigMapping& config,
                         const CalibrationData& data) {
-  return QuantizedModelMaker::of(quantizer_for(ScriptModule(model), data).quantize(config).int8);
+  Quantizer quantizer = quantizer_for(ScriptModule(model), data, config);
+  return QuantizedModelMaker::of(fallback::quantize_and_check(quantizer, config).model.int8);
 }
 
 QConfigMapping choose_float_layers(const torch::jit::Module& model, const QConfigMapping& config,
                                    const CalibrationData& data, double max_drop,
                                    const std::function<double(const QuantizedModel&)>& metric) {
   if (!metric) fail("choose_float_layers needs a metric");
-  Quantizer quantizer = quantizer_for(ScriptModule(model), data);
+  Quantizer quantizer = quantizer_for(ScriptModule(model), data, config);
   const auto score = [&](const ir::Graph& graph) {
     return metric(QuantizedModelMaker::of(graph.clone()));
   };

@@ -107,7 +107,8 @@ QuantizedModel convert_fx(const PreparedModel& prepared);
 /// Unlabelled data: for each batch, the model's inputs.
 using CalibrationData = std::vector<std::vector<at::Tensor>>;
 
-/// Prepares, calibrates and converts. Unlike those steps, it follows `config.effort()`.
+/// Prepares, calibrates, fits to the data as `config.effort()` says, and converts. It then runs the
+/// result beside the float model, and repairs or warns of one that is ruined.
 QuantizedModel quantize(const torch::jit::Module& model, const QConfigMapping& config,
                         const CalibrationData& data);
 

@@ -3,46 +3,63 @@
 #include <map>
 
 #include "qatc/compile.h"
-#include "qatc/data/dataset.h"
+#include "qatc/input_profile.h"
 #include "qatc/tuning/tune.h"
 
 namespace qatc {
 
+/// On how many samples a converted model is held against the float one.
+constexpr int64_t kSamplesCompared = 32;
+
 struct Quantized {
   ir::Graph original;  ///< Folded, as calibration left it.
-  ir::Graph folded;    ///< With the final ranges, and weights that are not rounded yet.
+  tuning::Tuned tuned;
   ir::Graph int8;
-  std::vector<tuning::Step> steps;
 };
 
-/// Prepares, calibrates, tunes and converts one model on one data set, with any settings.
+/// Prepares, calibrates, tunes and converts one model on one data set, with any settings. It works
+/// on the float graph, and LibTorch runs a prepared module only to fill observers that are new.
 class Quantizer {
  public:
-  Quantizer(eval::ScriptModule model, data::Dataset data, int64_t batch_size)
-      : model_(std::move(model)), data_(std::move(data)), batch_size_(batch_size) {}
+  /// Of `config`, only the outputs count here.
+  Quantizer(const eval::ScriptModule& model, const data::Dataset& data, int64_t batch_size,
+            const QConfigMapping& config);
 
-  /// The result does not depend on earlier calls, though those make it quicker. All of them must
-  /// ask for the same outputs.
+  /// For a prepared graph that is calibrated already, and some of the data that it saw.
+  Quantizer(const ir::Graph& calibrated, measure::Batches data);
+
+  /// The result does not depend on earlier calls, though those make it quicker.
   Quantized quantize(const QConfigMapping& config);
 
   /// The first half of that: prepared, calibrated and folded.
   ir::Graph folded(const QConfigMapping& config) { return fold(calibrated(config)); }
 
-  /// The data, in batches for a graph that `quantize` gave.
-  measure::Batches batches(const ir::Graph& folded) const { return {folded, data_, batch_size_}; }
+  /// The data, in the smallest batches that the model takes.
+  const measure::Batches& batches();
+
+  /// The float model on some of those.
+  const measure::Reference& reference();
 
  private:
-  /// The number of the observed value, among those that do not depend on the settings; and the
-  /// name of the observer.
-  using Place = std::pair<int64_t, std::string>;
+  struct Gathered {
+    ir::Graph folded;
+    tuning::Statistics statistics;
+  };
 
+  ir::Graph prepared(const QConfigMapping& config) const;
   ir::Graph calibrated(const QConfigMapping& config);
+  void remember_observers(const ir::Graph& calibrated);
+  tuning::Tuned tune(const ir::Graph& folded, const QConfigMapping& config);
 
-  eval::ScriptModule model_;
-  data::Dataset data_;
-  int64_t batch_size_;
-  std::map<Place, std::vector<Tensor>>
-      observed_;  // Observers see float values, whatever is rounded.
+  ir::Graph source_;
+  measure::Batches data_;
+  InputProfile profile_;
+  bool has_warned_ = false;
+  // By value_keys. Observers see float values, whatever is rounded.
+  std::map<uint64_t, std::vector<Tensor>> observed_;
+  std::optional<measure::Batches> smallest_;
+  std::optional<measure::Reference> reference_;
+  std::optional<Gathered> gathered_;
 };
 
 /// The first samples, to import a model with. Two, because some ops treat a batch of one

@@ -2,6 +2,7 @@
 #include "compiler/frontend/prepared.h"
 #include "compiler/frontend/program.h"
 #include "compiler/support/log.h"
+#include "passes/correct_bias.h"
 #include "tools/output.h"
 #include "tools/shared_flags.h"
 
@@ -42,18 +43,21 @@ class Convert final : public Command {
     const eval::ScriptModule prepared = frontend::load_model(model_).module;
     const ir::Graph folded =
         at_place(model_, [&] { return fold(frontend::import_prepared(prepared)); });
-    const ir::Graph int8 = at_place(model_, [&] { return lower(folded.clone()); });
-    std::optional<data::Dataset> validation;
-    if (!validation_.empty())
-      validation = data::Dataset::open(validation_, input_specs(int8), images_.preprocess());
-    output_.write({model_,
-                   int8,
-                   &folded,
-                   &folded,
-                   {},
-                   std::nullopt,
-                   validation,
-                   batch_.size(input_specs(int8))});
+    tuning::Tuned tuned{folded.clone(), folded.clone()};
+    at_place(model_, [&] { passes::correct_bias(tuned.fitted); });
+    const ir::Graph int8 = at_place(model_, [&] { return lower(tuned.fitted.clone()); });
+    Conversion conversion{model_, int8, &folded, &tuned};
+    conversion.batch_size = batch_.size(input_specs(int8));
+    std::optional<measure::Batches> batches;
+    if (!validation_.empty()) {
+      const data::Dataset& data = conversion.validation.emplace(
+          data::Dataset::open(validation_, input_specs(int8), images_.preprocess()));
+      conversion.batches =
+          &batches.emplace(measure::Batches(data, conversion.batch_size).smallest_for(folded));
+      conversion.look = fallback::check(tuned.exact, tuned.fitted, int8,
+                                        {folded, batches->spread(kSamplesCompared)});
+    }
+    output_.write(conversion);
 
     const Switches switches = Switches::of(prepared);
     const auto when = [](bool before) { return before ? "frozen already" : "frozen now"; };

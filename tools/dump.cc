@@ -79,7 +79,7 @@ class Dump final : public Command {
     if (calibrated && data) {
       const eval::ScriptModule prepared =
           prepare(file.module, example, quantization_.mapping(), Purpose::Calibration);
-      calibrate(prepared, *data, batch_size);
+      calibrate(prepared, {*data, batch_size});
       return frontend::import_prepared(prepared);
     }
     ir::Graph graph = import_float(file.module, example, quantization_.mapping());

@@ -10,27 +10,24 @@ namespace {
 /// The summary must not make a quick conversion slow.
 constexpr int64_t kSamplesForSummary = 4;
 constexpr int64_t kSamplesForPage = 32;
-constexpr int64_t kCalibrationSamplesCompared = 512;
 
 report::Findings study(const Conversion& conversion, bool for_page) {
-  const auto& [model, int8, original, folded, steps, calibration, validation, batch_size] =
+  const auto& [model, int8, original, tuned, batches, look, samples, validation, batch_size] =
       conversion;
-  report::Findings findings{.steps = {steps.begin(), steps.end()}};
-  if (const auto& data = calibration ? calibration : validation; data && folded) {
-    const bool is_thorough = for_page || !steps.empty();
+  report::Findings findings{.look = look};
+  if (tuned) findings.steps = tuned->steps;
+  if (tuned && batches) {
+    const bool is_thorough = for_page || !findings.steps.empty();
     findings.sensitivity = measure::Sensitivity::of(
-        *folded, measure::Batches(*folded, *data, batch_size)
-                     .spread(is_thorough ? kSamplesForPage : kSamplesForSummary));
+        tuned->exact, tuned->fitted,
+        batches->spread(is_thorough ? kSamplesForPage : kSamplesForSummary));
   }
   if (!for_page && !validation) return findings;
 
-  std::optional<data::Dataset> data = validation;
-  if (!data && calibration)
-    data = calibration->subset(kCalibrationSamplesCompared).without_labels();
   const std::optional<ir::Graph> in_float =
       original ? std::optional(without_rounding(*original)) : std::nullopt;
-  findings.evaluated_on = validation ? "validation samples" : "calibration samples";
-  findings.compare(in_float ? &*in_float : nullptr, int8, data ? &*data : nullptr, batch_size);
+  findings.compare(in_float ? &*in_float : nullptr, int8, validation ? &*validation : nullptr,
+                   batch_size);
   return findings;
 }
 
@@ -39,6 +36,10 @@ int64_t bytes_of(const Path& path) {
 }
 
 }  // namespace
+
+void print_for_python(const fallback::LastLook& look) {
+  if (prints_json_lines()) print(report::to_json(look), "closeness");
+}
 
 void OutputFlags::declare(const Flags& flags) {
   flags
@@ -70,7 +71,7 @@ void OutputFlags::write(const Conversion& conversion) const {
 
   report.source_bytes = bytes_of(conversion.model);
   report.output_bytes = bytes_of(output_);
-  if (conversion.calibration) report.calibration_samples = conversion.calibration->size();
+  report.calibration_samples = conversion.calibration_samples;
   print(sformat("wrote  {}{}\n", output_,
                 report.calibration_samples
                     ? sformat(", calibrated on {} samples", *report.calibration_samples)
@@ -85,6 +86,7 @@ void OutputFlags::write(const Conversion& conversion) const {
     write_file(report_, wants_page() ? report::to_page(title, conversion.int8, report, findings)
                                      : report::to_json(report, findings));
   print(findings.summary());
+  if (findings.look) print_for_python(*findings.look);
   if (conversion.validation && findings.evaluation) print(measure::to_text(*findings.evaluation));
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "qatc/data/dataset.h"
-#include "qatc/quantizer.h"
+#include "qatc/fallback/last_look.h"
 #include "tools/command.h"
 
 namespace qatc::tools {
@@ -11,11 +11,16 @@ struct Conversion {
   Path model;
   const ir::Graph& int8;
   const ir::Graph* original = nullptr;  ///< These two are as in Quantized.
-  const ir::Graph* folded = nullptr;
-  std::span<const tuning::Step> steps;
-  std::optional<data::Dataset> calibration, validation;
+  const tuning::Tuned* tuned = nullptr;
+  const measure::Batches* batches = nullptr;  ///< To rank the layers on.
+  std::optional<fallback::LastLook> look;
+  std::optional<int64_t> calibration_samples;
+  std::optional<data::Dataset> validation;
   int64_t batch_size;
 };
+
+/// Gives the figures to the Python package, if that is the caller.
+void print_for_python(const fallback::LastLook& look);
 
 /// Where a converted graph goes, and what is said about it.
 class OutputFlags {

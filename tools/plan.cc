@@ -5,6 +5,7 @@
 #include "compiler/backend/sites.h"
 #include "compiler/frontend/prepared.h"
 #include "compiler/frontend/torchscript.h"
+#include "passes/keep_wide_values.h"
 #include "qatc/compile.h"
 #include "tools/shared_flags.h"
 
@@ -12,18 +13,6 @@ namespace qatc::tools {
 namespace {
 
 using Json = nlohmann::json;
-
-/// The mapping without the rules that match nothing. `used` gets the numbers of the others.
-QConfigMapping rules_in_use(const QConfigMapping& mapping, const ir::Graph& graph, Json& used) {
-  QConfigMapping kept(mapping.global());
-  for (const auto& [number, rule] : llvm::enumerate(mapping.rules())) {
-    if (llvm::none_of(graph, [&](const ir::Node& node) { return passes::matches(rule, node); }))
-      continue;
-    kept.add_rule(rule);
-    used.push_back(number);
-  }
-  return kept;
-}
 
 class Plan final : public Command {
  public:
@@ -53,13 +42,16 @@ class Plan final : public Command {
     }
     ir::Graph graph = backend::graph_for_sites(*recording);
     Json used = Json::array();
-    const QConfigMapping in_use = rules_in_use(config, graph, used);
-    passes::prepare_pipeline(spare_rules_ ? in_use : config,
+    for (const auto& [number, rule] : llvm::enumerate(config.rules())) {
+      if (passes::is_in_use(rule, graph)) used.push_back(number);
+    }
+    passes::prepare_pipeline(spare_rules_ ? passes::rules_in_use(config, graph) : config,
                              qat_ ? Purpose::Training : Purpose::Calibration)
         .run(graph);
     Json plan = backend::to_sites(*recording, graph);
     plan["graph"] = frontend::to_text(graph);
     plan["used_rules"] = used;
+    plan["has_wide_values"] = llvm::any_of(graph, passes::holds_wide_values);
     plan["layers"] = llvm::count_if(
         graph, [](const ir::Node& node) { return node.has(&attrs::WeightScheme::bits); });
     answer(plan);

@@ -27,8 +27,9 @@ class Quantize final : public Command {
         .within(1, 1e12);
     flags
         .add("--effort", effort_,
-             "high fits ranges, biases and rounding to the data; it takes minutes")
-        .one_of({"normal", "high"});
+             "low only finds ranges. normal (default) fits biases and rounding too. high tries "
+             "every step, and takes minutes")
+        .one_of({"low", "normal", "high"});
     batch_.declare(flags);
     bound_.declare(flags);
     quantization_.declare(flags);
@@ -54,11 +55,13 @@ class Quantize final : public Command {
       validation = data::Dataset::open(validation_, input_specs(file), images_.preprocess());
 
     const int64_t batch_size = batch_.size(data.specs());
-    Quantizer quantizer(file.module, data, batch_size);
+    Quantizer quantizer(file.module, data, batch_size, config);
     const auto outcome = bound_.search(quantizer, config, validation, batch_size);
-    const Quantized result = quantizer.quantize(outcome ? outcome->config : config);
-    output_.write({model_, result.int8, &result.original, &result.folded, result.steps, data,
-                   validation, batch_size});
+    // With a bound, the user's own metric has had the last word on what stays in float.
+    const auto [result, look] =
+        fallback::quantize_and_check(quantizer, outcome ? outcome->config : config, !outcome);
+    output_.write({model_, result.int8, &result.original, &result.tuned, &quantizer.batches(), look,
+                   data.size(), validation, batch_size});
     bound_.write(output_, config, outcome);
   }
 

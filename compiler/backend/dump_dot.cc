@@ -27,6 +27,11 @@ std::string brief(const Type& type) {
   return text;
 }
 
+/// Graphviz reads `&lt;` and its like even in a plain label.
+std::string quoted_label(const std::string& text) {
+  return ir::quote(llvm::join(llvm::split(text, '&'), "&amp;"));
+}
+
 std::string label(const Node& node) {
   std::vector<std::string> lines = {node.name()};
   if (node.is(Op::Aten)) lines[0] = node.get(&attrs::Call::call).substr(0, 60);
@@ -38,27 +43,62 @@ std::string label(const Node& node) {
     lines.push_back(sformat("{}: {}", node.def().operand(index).name, brief(constant.type())));
   }
   if (!node.is(Op::Output)) lines.push_back(brief(node.type()));
-  // Graphviz reads `&lt;` and its like even in a plain label.
-  return ir::quote(llvm::join(llvm::split(join(lines, "\n"), '&'), "&amp;"));
+  return quoted_label(join(lines, "\n"));
 }
+
+/// A module, with the lines for its own nodes and the modules inside it.
+class Cluster {
+ public:
+  void add(llvm::StringRef path, const std::string& line) {
+    ++size_;
+    if (path.empty()) {
+      lines_ += line;
+      return;
+    }
+    const auto [name, rest] = path.split('.');
+    inner_[name.str()].add(rest, line);
+  }
+
+  /// A box around one node, or around one other box, would say nothing.
+  std::string text(const std::string& path, int& boxes) const {
+    std::string body = lines_;
+    for (const auto& [name, cluster] : inner_)
+      body += cluster.text(path.empty() ? name : path + "." + name, boxes);
+    if (path.empty() || size_ == 1 || (lines_.empty() && inner_.size() == 1)) return body;
+    return sformat("  subgraph cluster_{} {{\n  label={};\n{}  }}\n", boxes++, quoted_label(path),
+                   body);
+  }
+
+ private:
+  size_t size_ = 0;
+  std::string lines_;
+  std::map<std::string, Cluster> inner_;
+};
 
 }  // namespace
 
 std::string to_dot(const ir::Graph& graph) {
   const auto numbers = ir::number_nodes(graph);
-  std::string text =
-      "digraph qatc {\n  node [shape=box, style=\"rounded,filled\", fontname=\"Helvetica\"];\n";
+  Cluster model;
+  std::string edges;
   for (const Node& node : graph) {
     if (is_inlined(node)) continue;
     const bool int8 = node.is_quantized() || node.type().quantization;
-    text += sformat("  n{} [label={}, fillcolor=\"{}\"];\n", numbers.at(&node), label(node),
-                    int8 ? "#cfe2ff" : "#fff3cd");
+    model.add(node.source().module(),
+              sformat("  n{} [label={}, fillcolor=\"{}\"];\n", numbers.at(&node), label(node),
+                      int8 ? "#cfe2ff" : "#fff3cd"));
     for (const Node* operand : node.operands()) {
       if (operand && !is_inlined(*operand))
-        text += sformat("  n{} -> n{};\n", numbers.at(operand), numbers.at(&node));
+        edges += sformat("  n{} -> n{};\n", numbers.at(operand), numbers.at(&node));
     }
   }
-  return text + "}\n";
+  int boxes = 0;
+  return sformat(
+      "digraph qatc {{\n"
+      "  graph [style=rounded, color=\"#999999\", labeljust=l, fontname=\"Helvetica\"];\n"
+      "  node [shape=box, style=\"rounded,filled\", fontname=\"Helvetica\"];\n"
+      "{}{}}}\n",
+      model.text("", boxes), edges);
 }
 
 }  // namespace qatc::backend

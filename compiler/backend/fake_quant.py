@@ -66,6 +66,13 @@ def sum_tokens(x: Tensor) -> Tensor:
     return torch.cat([rows.sum(0), rows.new_full([1], rows.size(0))])
 
 
+def sum_channels(x: Tensor, axis: int) -> Tensor:
+    """The sum of each channel along an axis that counts from the end, and then how many terms."""
+    runs = x.detach().float().flatten(axis + 1) if axis < -1 else x.detach().float().unsqueeze(-1)
+    sums = runs.sum(-1).reshape([-1, x.size(axis)]).sum(0)
+    return torch.cat([sums, sums.new_full([1], x.numel() // x.size(axis))])
+
+
 def to_power_of_two(scale: Tensor) -> Tensor:
     """The twin of power_of_two_from, with a straight-through gradient. Both steps are exact."""
     plain = scale.detach()

@@ -54,6 +54,7 @@ class ForwardWriter {
       return out_.line("{} = {}", out_.name(&node),
                        ScriptWriter::state(node.get(&attrs::Constant::name)));
     }
+    if (ir::observes_channels(node)) return channel_mean(node);
     if (node.is(Op::Observe) || node.is(Op::FakeQuant)) return marker(node);
     if (training_ && node.is(Op::Dropout)) return dropout(node);
     if (training_ && node.is(Op::Attention)) return attention(node);
@@ -98,6 +99,14 @@ class ForwardWriter {
     out_.line("if _simulate:");
     // A copy, which the backward pass can keep while the range moves on.
     out_.line("    {} = fake_quant({}, {}.clone(), {})", out_.name(&node), input, bounds, rounding);
+  }
+
+  void channel_mean(const Node& node) {
+    const std::vector<std::string> operands = out_.operands(node);
+    out_.line("if _observe:");
+    out_.line("    {0}.add_(sum_channels({1}, {2}).to({0}.device))", operands.at(2), operands[0],
+              ir::observed_axis(node));
+    out_.line("{} = {}", out_.name(&node), operands[0]);
   }
 
   void dropout(const Node& node) {

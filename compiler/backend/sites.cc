@@ -39,12 +39,16 @@ class Decisions {
         scores_.insert(node.spec().origins.front());
         mixes_.insert(node.spec().origins.back());
       }
-      if (!is_marker(node)) continue;
+      if (!is_marker(node) || ir::observes_channels(node)) continue;
       numbers_[&node] = std::ssize(markers);
       markers.push_back(&node);
       if (const auto& origins = node.input().spec().origins;
           !origins.empty() && !ir::observes_mean(node))
         after_[origins.back()] = &node;
+    }
+    for (const Node& node : llvm::make_filter_range(prepared, ir::observes_channels)) {
+      numbers_[&node] = std::ssize(markers);
+      markers.push_back(&node);
     }
   }
 
@@ -66,8 +70,14 @@ class Decisions {
     }
     const Node* at = twin(node) ? twin(node)->operand(index) : nullptr;
     if (!at || node.def().rule == QuantRule::None || commutes_with_rounding(node)) return nullptr;
-    while (commutes_with_rounding(*at)) at = &at->input();
+    while (commutes_with_rounding(*at) || ir::observes_channels(*at)) at = &at->input();
     return is_marker(*at) ? Json(numbers_.at(at)) : nullptr;
+  }
+
+  /// The observer that sums the channels of a layer's input, or null.
+  Json mean_before(const Node& layer) const {
+    const Node& input = twin(layer)->input();
+    return ir::observes_channels(input) ? Json(numbers_.at(&input)) : nullptr;
   }
 
   /// The observer of what `node` gives, or null; and whether nothing needs that unrounded.
@@ -203,6 +213,8 @@ class SiteWriter {
     const bool has_bias = bias != call_.aten.names.end();
     if (places_of(node.operand(1)).size() != 1 || has_bias != node.def().accumulates())
       return std::nullopt;
+    if (const Json mean = decisions_.mean_before(node); !mean.is_null())
+      site["operands"].push_back({places_behind(&node.input()).at(0), mean});
     site["weight"] = places_of(node.operand(1))[0];
     if (has_bias) site["bias"] = {bias - call_.aten.names.begin(), "bias", nullptr};
     site["layer"] = layer(node);
@@ -269,6 +281,7 @@ class SiteWriter {
     Json made = {{"operands", Json::array()}, {"observers", Json::array()}};
     if (own_.contains(&node) && is_layer(node)) {
       made["layer"] = layer(node);
+      made["mean"] = decisions_.mean_before(node);
       if (node.def().accumulates())
         spec.operands = {&node.input(), node.operand(1), node.operand(1)};
     }
@@ -303,7 +316,9 @@ Json describe_observer(const Node& marker) {
           {"power_of_two", power_of_two},
           {"meets_ties", power_of_two && follows_fold},
           {"bins", counts ? marker.operand(2)->type().shape.at(0) : 0},
-          {"totals", ir::observes_mean(marker) ? marker.operand(2)->type().shape.at(0) : 0}};
+          {"totals", ir::observes_mean(marker) ? marker.operand(2)->type().shape.at(0) : 0},
+          {"sums", ir::observes_channels(marker) ? marker.operand(2)->type().shape.at(0) : 0},
+          {"axis", ir::observed_axis(marker)}};
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <torch/csrc/jit/frontend/sugared_value.h>
 
 #include "compiler/eval/torch_bridge.h"
+#include "compiler/ir/rounding.h"
 #include "compiler/support/log.h"
 
 namespace qatc::eval {
@@ -58,6 +59,9 @@ class ModuleTree {
     jit::Module owner = at(parent_of(entry.name));
     if (entry.is_parameter) {
       owner.register_parameter(last_of(entry.name), tensor, /*is_buffer=*/false);
+    } else if (entry.name.starts_with(ir::kChannelMeanPrefix)) {
+      // Not a buffer, so that a state dict which was stored without it still loads.
+      owner.register_attribute(last_of(entry.name), c10::TensorType::get(), tensor);
     } else {
       owner.register_buffer(last_of(entry.name), tensor);
     }

@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "compiler/eval/torch_bridge.h"
+#include "compiler/ir/rounding.h"
 
 namespace qatc::eval {
 
@@ -77,6 +78,10 @@ std::vector<StateEntry> ScriptModule::state() const {
   }
   for (const auto& [name, value] : module_->named_buffers())
     entries.push_back({name, from_torch(value)});
+  for (const auto& [name, value] : module_->named_attributes()) {
+    if (name.starts_with(ir::kChannelMeanPrefix) && value.isTensor())
+      entries.push_back({name, from_torch(value.toTensor())});
+  }
   return entries;
 }
 

@@ -81,8 +81,10 @@ void refuse_missing_ops(const jit::Module& module, Recorder& recorder) {
 class Interpreter {
  public:
   Interpreter(const jit::Module& module, Recorder& recorder) : recorder_(recorder) {
-    for (const auto& [path, part] : module.named_modules())
+    for (const auto& [path, part] : module.named_modules()) {
       paths_.try_emplace(part._ivalue().get(), path);
+      if (!part.get_methods().empty()) callable_.insert(path);
+    }
     for (const auto& [name, value] : module.named_parameters()) recorder.declare(value, name);
     for (const auto& [name, value] : module.named_buffers()) recorder.declare(value, name);
   }
@@ -97,11 +99,13 @@ class Interpreter {
       --depth_;
       if (std::uncaught_exceptions() == 0) source.modules = outer;  // An error keeps its place.
     });
-    const std::string caller = source.module();
+    const std::string caller = source.modules.empty() ? "" : source.modules.back();
     if (!arguments.empty() && arguments[0].isObject()) {
       const auto path = paths_.find(&arguments[0].toObjectRef());
-      if (path != paths_.end() && !path->second.empty()) source.modules = {path->second};
+      if (path != paths_.end() && !path->second.empty())
+        source.modules = names_of_call(source.module(), path->second);
     }
+    const std::string callee = source.modules.empty() ? "" : source.modules.back();
     const auto& formals = function.getSchema().arguments();
     while (arguments.size() < formals.size()) {
       arguments.push_back(
@@ -111,7 +115,7 @@ class Interpreter {
     IValue result =
         run_block(*jit::toGraphFunction(function).graph()->block(), std::move(arguments), frame)
             .at(0);
-    if (const auto tap = taps_.find(source.module()); tap != taps_.end() && tap->first != caller) {
+    if (const auto tap = taps_.find(callee); tap != taps_.end() && tap->first != caller) {
       llvm::append_range(tap->second, recorder_.snapshot(result));
     }
     return result;
@@ -168,6 +172,15 @@ class Interpreter {
       define(node->outputs(), run_node(*node, std::move(operands), frame), frame);
     }
     return take(block.outputs(), block, frame);
+  }
+
+  /// A trace knows a module that many hold, as YOLO's one activation, by a single path. So a call
+  /// from outside that path is named after its caller. Rules still know it by the module's path.
+  std::vector<std::string> names_of_call(const std::string& caller, const std::string& path) const {
+    if (caller.empty() || (path + ".").starts_with(caller + ".")) return {path};
+    const std::string name = sformat("{}.{}", caller, path.substr(path.rfind('.') + 1));
+    if (callable_.contains(name)) return {path};
+    return {name, path};
   }
 
   /// A graph from a torch.export archive is flat, and has its modules in scopes.
@@ -296,6 +309,7 @@ class Interpreter {
 
   Recorder& recorder_;
   std::unordered_map<const c10::ivalue::Object*, std::string> paths_;
+  std::set<std::string> callable_;  // The paths of the modules that have code.
   std::map<std::pair<const c10::ivalue::Object*, std::string>, IValue> written_;
   std::map<std::string, std::vector<ir::Node*>> taps_;
   const jit::Node* current_ = nullptr;

@@ -32,12 +32,23 @@ Quantization quantization_of(const Node& marker) {
 
 const Node* marker_of(const Node& value) {
   const Node* at = &value;
-  while (at->def().rule == QuantRule::Inherited) at = &at->input();
+  while (at->def().rule == QuantRule::Inherited || observes_channels(*at)) at = &at->input();
   return at->is(Op::FakeQuant) ? at : nullptr;
 }
 
 bool observes_mean(const Node& node) {
   return node.is(Op::Observe) && node.get(&attrs::Marker::observer) == attrs::kMeanObserver;
+}
+
+bool observes_channels(const Node& node) {
+  return node.is(Op::Observe) && node.get(&attrs::Marker::observer) == kChannelMeanObserver;
+}
+
+int64_t observed_axis(const Node& observer) {
+  const auto convolves = [](const Node* user) {
+    return user->is(Op::Conv2d) || user->is(Op::Conv2dBn);
+  };
+  return llvm::any_of(observer.users(), convolves) ? -3 : -1;
 }
 
 }  // namespace qatc::ir

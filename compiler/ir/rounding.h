@@ -37,4 +37,13 @@ inline bool rounds_tokens(const Node& layer) { return layer.has(&attrs::TokenSch
 /// Whether a marker gathers the centre for such layers, and rounds nothing itself.
 bool observes_mean(const Node& node);
 
+/// The observer that sums each input channel of one static layer, and rounds nothing either. Its
+/// range stays empty, and the names of its state start with the prefix.
+constexpr std::string_view kChannelMeanObserver = "channel_mean";
+constexpr std::string_view kChannelMeanPrefix = "qatc.mean_";
+bool observes_channels(const Node& node);
+
+/// The axis that such an observer keeps, counted from the end.
+int64_t observed_axis(const Node& observer);
+
 }  // namespace qatc::ir

@@ -42,6 +42,7 @@ class Capture:
     methods: set[str]
     layers: int
     used_rules: list[int]
+    has_wide_values: bool
     baked_in: dict[str, Any]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Capture:
@@ -191,5 +192,6 @@ def _capture(
         recorder.methods,
         plan["layers"],
         plan["used_rules"],
+        plan["has_wide_values"],
         _baked_in(model.get_submodule(path)),
     )

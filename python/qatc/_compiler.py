@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from qatc._bundle import COMMAND, Error
 
@@ -35,9 +36,11 @@ def run(
     *arguments: object,
     verbose: bool = False,
     answer: Callable[[], float] | None = None,
+    closeness: dict[str, Any] | None = None,
 ) -> str:
     """The output of a subcommand that is run in `folder`. Its error is raised, and its warnings are
-    given. If `verbose`, its notes and output go to stderr as they come. `answer` is for `--ask`."""
+    given. If `verbose`, its notes and output go to stderr as they come. `answer` is for `--ask`.
+    `closeness` is filled with the figures of the last look."""
     output, error = "", ""
     with (
         tempfile.TemporaryFile("w+", errors="replace") as stderr,
@@ -60,6 +63,8 @@ def run(
                     warn(text)
                 elif kind == "question" and answer:
                     print(answer(), file=process.stdin, flush=True)
+                elif kind == "closeness" and closeness is not None:
+                    closeness.update(json.loads(text))
                 elif kind in ("note", "output") and verbose:
                     sys.stderr.write(text + "\n" * (kind == "note"))
                 elif kind == "output":

@@ -31,6 +31,8 @@ class QuantizedModule(nn.Module):
     """An int8 model on qatc's runtime. It runs on the CPU, and gives results where its input is."""
 
     _interface: Interface | None = None  # Without one, it takes and gives what the file does.
+    # How close `quantize` found it to the float model, as a JSON report has it.
+    closeness: dict[str, Any] | None = None
 
     def __init__(self, data: bytes) -> None:
         """`data` is a .qatc file."""
@@ -54,7 +56,7 @@ class QuantizedModule(nn.Module):
         return torch.frombuffer(bytearray(self._data), dtype=torch.uint8)
 
     def set_extra_state(self, state: torch.Tensor) -> None:
-        self._data, self._model = state.cpu().numpy().tobytes(), None
+        self._data, self._model, self.closeness = state.cpu().numpy().tobytes(), None, None
 
     def forward(self, *inputs: Any, **named: Any) -> Any:
         if torch.jit.is_tracing():

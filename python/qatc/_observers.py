@@ -12,9 +12,12 @@ from torch import Tensor, distributed, nn
 from qatc import _fake_quant as formulas
 from qatc._bundle import Error
 
+CHANNEL_MEAN = "channel_mean"
+ADDITIVE = ("histogram", "totals", "sums")
+
 
 class Observer(nn.Module):
-    """Finds the range of one activation, or the mean of its tokens.
+    """Finds the range of one activation, or the mean of its tokens or of its channels.
 
     A prepared file marks a range that has seen no data by infinities, which a moving average of the
     model would turn into NaN. Here such a range is 0, and so is `seen`, which otherwise is 1. An
@@ -33,6 +36,8 @@ class Observer(nn.Module):
             self.register_buffer("histogram", torch.zeros(description["bins"], dtype=torch.int64))
         if self.kind == "mean":
             self.register_buffer("totals", torch.zeros(description["totals"]))
+        if self.kind == CHANNEL_MEAN:
+            self.register_buffer("sums", torch.zeros(description["sums"]))
         if self.kind == "learned":
             self.register_buffer("start", torch.zeros(2))
             self.stretch = nn.Parameter(torch.zeros(2))
@@ -64,6 +69,9 @@ class Observer(nn.Module):
 
     @torch.no_grad()  # type: ignore[untyped-decorator]
     def observe(self, x: Tensor, for_training: bool) -> None:
+        if self.kind == CHANNEL_MEAN:
+            self.sums.add_(formulas.sum_channels(x, self.description["axis"]).to(self.sums.device))
+            return
         bounds, start = self.bounds().to(x.device), None
         if self.kind == "learned":
             start = self.first_bounds()
@@ -85,9 +93,9 @@ class Observer(nn.Module):
         self.store(bounds, start)
         self.batches += 1
 
-    def sums(self) -> Tensor | None:
+    def additive_state(self) -> Tensor | None:
         """The state that the ranks of a distributed run add up."""
-        return self._buffers.get("histogram", self._buffers.get("totals"))
+        return next((x for name, x in self._buffers.items() if name in ADDITIVE), None)
 
     def to_undo(self) -> Callable[[], None]:
         """Gives a function that brings the present state back."""
@@ -122,6 +130,9 @@ class Observer(nn.Module):
         return state
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        if self.kind == CHANNEL_MEAN and f"{prefix}sums" not in state:
+            # A state of 0.3.0 has none, and neither has a prepared file's. The bias then stays.
+            state.update({prefix + name: torch.zeros_like(x) for name, x in self.named_buffers()})
         if f"{prefix}range" in state and f"{prefix}seen" not in state:  # It is a prepared file's.
             bounds = state[f"{prefix}range"]
             is_finite = bounds.isfinite().all()
@@ -133,7 +144,7 @@ class Observer(nn.Module):
 def begin_shared_step(observers: Sequence[Observer], group: Any) -> None:
     """The ranks' sums will be added up, so only the first keeps those so far."""
     for observer in observers if distributed.get_rank(group) else ():
-        if (sums := observer.sums()) is not None:
+        if (sums := observer.additive_state()) is not None:
             sums.zero_()
 
 
@@ -154,5 +165,5 @@ def end_shared_step(observers: Sequence[Observer], group: Any) -> None:
         observer.store(after, start if observer.kind == "learned" else None)
         if hasattr(observer, "histogram"):
             formulas.widen_histogram(observer.histogram, before, after)
-        if (sums := observer.sums()) is not None:
+        if (sums := observer.additive_state()) is not None:
             distributed.all_reduce(sums, group=group)

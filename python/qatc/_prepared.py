@@ -35,8 +35,8 @@ class Snapshot:
     for_training: bool
     is_trained: bool = False  # Then a range that has seen no data is no error.
 
-    def pack(self, folder: Path, file: File) -> None:
-        """Writes a prepared .pt file, or an int8 .qatc file."""
+    def pack(self, folder: Path, file: File, *flags: str) -> dict[str, Any]:
+        """Writes a prepared .pt file, or an int8 .qatc file. Returns its closeness, if measured."""
         groups: dict[str, dict[str, Tensor]] = {"trained": {}, "frozen": {}, "buffers": {}}
         copies: dict[Tensor, Tensor] = {}  # Tied tensors stay tied.
         for name, x in self.state:
@@ -52,8 +52,10 @@ class Snapshot:
             groups[kind][name] = copies[x]
         torch.save(groups, folder / "state")
         (folder / "graph").write_text(self.graph, "utf-8")
-        flags = ["--qat"] * self.for_training + ["--trained"] * self.is_trained
-        _compiler.run(folder, "pack", "graph", "state", f"--output={file}", *flags)
+        flags += ("--qat",) * self.for_training + ("--trained",) * self.is_trained
+        found: dict[str, Any] = {}
+        _compiler.run(folder, "pack", "graph", "state", f"--output={file}", *flags, closeness=found)
+        return found
 
 
 def _stand_ins(prepared: PreparedModule) -> list[nn.Module]:

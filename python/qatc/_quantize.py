@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,7 +21,9 @@ from qatc._config import QConfig
 from qatc._generation import with_decoder_inputs, without_cache
 from qatc._modules import QuantizedModule, int8_parts
 from qatc._prepared import PreparedModule
+from qatc._samples import KeptSamples
 from qatc._state import device_of
+from qatc._structure import tensors_in
 
 
 def _batches(model: nn.Module, loader: Iterable[Any]) -> Iterator[Arguments]:
@@ -50,18 +55,42 @@ def _save_float(
     return [ARCHIVE], interface
 
 
-def _calibrate_here(model: nn.Module, loader: Iterable[Any], config: Any) -> nn.Module:
+def _keep_inputs(prepared: PreparedModule, stack: ExitStack) -> dict[str, KeptSamples]:
+    """What each part is called with, by its path, for as long as `stack` lasts."""
+    parts = {} if isinstance(prepared, _traced.GraphModule) else prepared.qatc.parts
+    interfaces = {path: part.capture.interface for path, part in parts.items()} or {"": None}
+    kept = {path: KeptSamples() for path in interfaces}
+
+    def keep(path: str, _: nn.Module, args: Any, kwargs: Any) -> None:
+        interface = interfaces[path]
+        # These calls are none of the model's sites. A batch that calibrates it may be unlike the
+        # example in ways that the graph cannot follow.
+        with torch._C.DisableTorchFunction(), suppress(Error):
+            if interface:
+                kept[path].add(interface.inputs(interface.signature.bind(args, kwargs)))
+            else:
+                kept[path].add(tensors_in([args, kwargs]))
+
+    for path in kept:
+        module = prepared.get_submodule(path)
+        stack.enter_context(module.register_forward_pre_hook(partial(keep, path), with_kwargs=True))
+    return kept
+
+
+def _calibrate_here(model: nn.Module, loader: Iterable[Any], config: dict[str, Any]) -> nn.Module:
     """In the user's PyTorch, which may have a GPU, and one batch at a time."""
-    prepared, device = None, device_of(model)
-    for batch in _batches(model, loader):
-        if prepared is None:
-            with without_cache(model):
-                prepared = _steps.prepare(
-                    model, config, batch, for_training=False, inplace=False, is_private=True
-                )
-        with torch.no_grad():
-            batch.with_each(lambda x: x.to(device, copy=True)).apply(prepared)
-    return _steps.convert(prepared, inplace=False)
+    batches, device = _batches(model, loader), device_of(model)
+    first = next(batches)
+    with without_cache(model):
+        prepared = _steps.prepare(
+            model, config, first, for_training=False, inplace=False, is_private=True
+        )
+    with ExitStack() as stack:
+        kept = _keep_inputs(prepared, stack)
+        for batch in itertools.chain([first], batches):
+            with torch.no_grad():
+                batch.with_each(lambda x: x.to(device, copy=True)).apply(prepared)
+    return _steps.convert(prepared, False, kept, config)
 
 
 def _save_batches(batches: list[Arguments], interface: Interface | None, folder: Path) -> list[str]:
@@ -78,13 +107,13 @@ def quantize(
     loader: Iterable[Any],
     qconfig_mapping: Any = None,
     *,
-    effort: Literal["normal", "high"] | None = None,
+    effort: Literal["low", "normal", "high"] | None = None,
     max_drop: float | None = None,
     metric: Callable[[nn.Module], float] | None = None,
     write_config: File | None = None,
     report: File | None = None,
 ) -> nn.Module:
-    """Prepares, calibrates on every batch of `loader`, and converts.
+    """Prepares, calibrates on every batch of `loader`, fits, converts, and checks the result.
 
     A batch is a tensor, a sequence that starts with the arguments that `forward` needs, or a dict.
     `qconfig_mapping` may also be a config file. The other arguments are the command's flags of
@@ -100,10 +129,12 @@ def quantize(
         "report": report and os.path.abspath(report),
     }
     flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
-    if flags in ([], ["--effort=normal"]) and not isinstance(qconfig_mapping, (str, os.PathLike)):
-        return _calibrate_here(model, loader, qconfig_mapping)
-
     config = _steps.config_of(qconfig_mapping, model, for_training=False)
+    config["effort"] = effort or config.get("effort", "normal")
+    is_file = isinstance(qconfig_mapping, (str, os.PathLike))
+    if flags in ([], ["--effort=low"], ["--effort=normal"]) and not is_file:
+        return _calibrate_here(model, loader, config)
+
     batches = [
         batch.with_each(lambda x: x.detach().cpu().clone()) for batch in _batches(model, loader)
     ]
@@ -118,6 +149,7 @@ def quantize(
                 else int8
             )
 
+        closeness: dict[str, Any] = {}
         _compiler.run(
             folder,
             "quantize",
@@ -129,13 +161,16 @@ def quantize(
             "--output=int8.qatc",
             verbose=True,
             answer=(lambda: float(metric(load("try.qatc")))) if metric else None,
+            closeness=closeness,
         )
         if write_config and interface and config.get("outputs"):  # The compiler got the cut model.
             written = json.loads(Path(write_config).read_bytes())
             Path(write_config).write_text(
                 json.dumps({**written, "outputs": config["outputs"]}, indent=2)
             )
-        return load("int8.qatc")
+        result = load("int8.qatc")
+        result.closeness = closeness
+        return result
 
 
 def dump(

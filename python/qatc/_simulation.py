@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack
 from typing import Any
 
@@ -16,7 +17,7 @@ from qatc._bundle import Error
 from qatc._capture import Capture, Settings, capture
 from qatc._config import with_static_default
 from qatc._export import NotCaptured
-from qatc._observers import Observer, begin_shared_step, end_shared_step
+from qatc._observers import CHANNEL_MEAN, Observer, begin_shared_step, end_shared_step
 from qatc._parts import Part, find_parts
 from qatc._rehearsal import Cut
 from qatc._run import Run, Simulated, Switches
@@ -30,6 +31,7 @@ class Simulation(nn.Module):
         super().__init__()
         self.__dict__["model"] = model  # Not as a submodule.
         self.settings, self.outputs = settings, outputs
+        settings.config.setdefault("effort", "normal")
         self.training = settings.for_training
         # On the host, so that a step need not read them back, and no moving average blurs them.
         self.flags = {"observer_enabled": 1}
@@ -56,29 +58,38 @@ class Simulation(nn.Module):
         assert part.capture
         device = device_of(self.model.get_submodule(part.path))
         observers = [Observer(each).to(device) for each in part.capture.observers]
-        for observer in observers:
-            self.add_module(f"observer_{len(self._modules)}", observer)
+        for name, observer in _numbered([*self.children(), *observers]).items():
+            self.add_module(name, observer)
         self.parts[part.path], self.observers[part.path] = part, observers
         self.methods |= set() if part.path else part.capture.methods
 
-    def _follow_static_state(self, names: Collection[str]) -> None:
-        """0.3.0 had static ranges alone. A model that has not chosen takes them from its state."""
-        has_means = any(each.kind == "mean" for each in self.children())
-        stored = {name.rpartition(".")[2] for name in names}
-        static = with_static_default(self.settings.config)
-        if (
-            not has_means
-            or "range" not in stored
-            or "totals" in stored
-            or static == self.settings.config
-        ):
+    def _follow_older_state(self, names: Collection[str]) -> None:
+        """0.3.0 had static ranges alone, and rounded wide values too. A model that has not chosen
+        takes that from its state."""
+        stored = Counter(name.rpartition(".")[2] for name in names if "observer_" in name)
+        if not stored["range"]:
             return
-        self.settings.config = static
+        static = with_static_default(self.settings.config)
+        has_means = any(each.kind == "mean" for each in self.children())
+        if has_means and not stored["totals"] and static != self.settings.config:
+            self._capture_with(static)
+        own = sum(each.kind != CHANNEL_MEAN for each in self.children())
+        parts = self.parts.values()
+        if stored["range"] > own and any(self.captured(part).has_wide_values for part in parts):
+            self._capture_with({**self.settings.config, "effort": "low"})
+
+    def _capture_with(self, config: dict[str, Any]) -> None:
+        self.settings.config = config
         self._modules.clear()
         with _compiler.scratch() as folder, torch.inference_mode(False):
             for path, part in self.parts.items():
                 part.capture = capture(self.model, path, part.examples, self.settings, folder)
                 self._add(part)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "effort" not in self.settings.config:  # An older qatc planned as low effort does.
+            self.settings.config = {**self.settings.config, "effort": "low"}
 
     def listen(self) -> bool:
         """Hooks the submodules, new ones such as a SyncBatchNorm too. Says if any is compiled."""
@@ -181,9 +192,9 @@ class Simulation(nn.Module):
     def file_state(self, part: Part) -> Iterator[tuple[str, Tensor]]:
         """The tensors under `qatc.` in the prepared file of a part."""
         yield from self.flag_state().items()
-        for number, observer in enumerate(self.observers[part.path]):
+        for owner, observer in _numbered(self.observers[part.path]).items():
             for name, value in observer.file_state().items():
-                yield f"observer_{number}.{name}", value
+                yield f"{owner}.{name}", value
 
     def _save_to_state_dict(
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
@@ -200,7 +211,7 @@ class Simulation(nn.Module):
         missing: list[str],
         *rest: Any,
     ) -> None:
-        self._follow_static_state(state.keys())
+        self._follow_older_state(state.keys())
         if not self.parts:
             self.early_state = {name.removeprefix(prefix): x.clone() for name, x in state.items()}
         for name in ("batches", *self.flags):
@@ -219,6 +230,17 @@ class Simulation(nn.Module):
             if (bounds := state.get(f"{prefix}{name}.range")) is not None:
                 seen = state.get(f"{prefix}{name}.seen", bounds.isfinite().all())
                 observer.batches = batches if seen > 0 else 0
+
+
+def _numbered(observers: Iterable[Observer]) -> dict[str, Observer]:
+    """By the names that a prepared file has for them."""
+    counts: Counter[str] = Counter()
+    named = {}
+    for observer in observers:
+        stem = "mean" if observer.kind == CHANNEL_MEAN else "observer"
+        named[f"{stem}_{counts[stem]}"] = observer
+        counts[stem] += 1
+    return named
 
 
 def _data_parallel_group(model: nn.Module) -> Any:

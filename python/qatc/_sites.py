@@ -115,6 +115,8 @@ class _Call:
             for operand, observer in zip(step.get("operands", ()), step.get("observers", ())):
                 if isinstance(observer, int):
                     self.rounder.operand(observer, self.value(operand))
+            if step.get("mean") is not None:
+                self.rounder.operand(step["mean"], self.value(step["operands"][0]))
         return None
 
     def value(self, number: int | None) -> Any:

@@ -16,6 +16,7 @@ from qatc._config import as_config_file, with_static_default
 from qatc._generation import GeneratingModule, can_generate
 from qatc._modules import PartlyQuantized, QuantizedModule
 from qatc._prepared import PreparedModule, Snapshot
+from qatc._samples import KeptSamples
 from qatc._subclass import extend
 from qatc._torch_config import read_config
 
@@ -52,11 +53,12 @@ def prepare(
     spare_rules: bool = False,
     is_private: bool = False,
 ) -> PreparedModule:
-    """The result `is_private` if it is converted before the user could load a state into it."""
+    """The result `is_private` if it is converted before the user could load a state into it.
+    `config` is then the contents of a config file."""
     given, model = model, unwrapped(model)
     if any(isinstance(each, PreparedModule) for each in model.modules()):
         raise Error("the model is prepared already; convert it, or start from the float model")
-    settings = config_of(config, model, for_training)
+    settings = dict(config) if is_private else config_of(config, model, for_training)
     if example is not None and not isinstance(example, Arguments):
         example = Signature.of(model).bind_example(example)
     if _traced.is_needed_for(model):
@@ -66,7 +68,7 @@ def prepare(
                 "prepare_fx or prepare_qat_fx so, or give an nn.Module on PyTorch 2.13 or later"
             )
         if not is_private:  # A graph cannot change its observers for those of a stored state.
-            settings = with_static_default(settings)
+            settings = {**with_static_default(settings), "effort": "low"}
         return _traced.prepare(model, settings, example, for_training)
 
     from qatc import _own_module  # An older PyTorch lacks what this imports.
@@ -79,17 +81,32 @@ def prepare(
     return given if inplace else prepared
 
 
-def _int8(snapshot: Snapshot) -> QuantizedModule:
+def _int8(
+    snapshot: Snapshot, samples: KeptSamples | None, config: dict[str, Any] | None
+) -> QuantizedModule:
     with _compiler.scratch() as folder:
-        snapshot.pack(folder, "int8.qatc")
-        return QuantizedModule((folder / "int8.qatc").read_bytes())
+        flags = []
+        if samples and samples.batches:
+            samples.save(folder / "samples")
+            (folder / "qconfig").write_text(json.dumps(config))
+            flags = ["--samples=samples", "--config=qconfig"]
+        closeness = snapshot.pack(folder, "int8.qatc", *flags)
+        int8 = QuantizedModule((folder / "int8.qatc").read_bytes())
+        int8.closeness = closeness or None
+        return int8
 
 
 def with_generate(int8: QuantizedModule, model: nn.Module) -> QuantizedModule:
     return GeneratingModule.of(int8, model) if int8._interface and can_generate(model) else int8
 
 
-def convert(prepared: nn.Module, inplace: bool) -> nn.Module:
+def convert(
+    prepared: nn.Module,
+    inplace: bool,
+    samples: dict[str, KeptSamples] | None = None,
+    config: dict[str, Any] | None = None,
+) -> nn.Module:
+    """A part that has `samples` is fitted to them as `config` says, and checked on them."""
     prepared = unwrapped(prepared)
     if isinstance(prepared, torch.jit.ScriptModule) and hasattr(prepared, "qatc_graph"):
         prepared, inplace = _traced.open_prepared(prepared.save_to_buffer()), False
@@ -101,7 +118,10 @@ def convert(prepared: nn.Module, inplace: bool) -> nn.Module:
             "convert takes the very module that prepare gave"
             + (f", which here is the submodule '{inner[0]}'" if inner else "")
         )
-    parts = {path: _int8(snapshot) for path, snapshot in prepared._qatc_snapshots().items()}
+    parts = {
+        path: _int8(snapshot, (samples or {}).get(path), config)
+        for path, snapshot in prepared._qatc_snapshots().items()
+    }
     if not isinstance(prepared, _traced.GraphModule):
         for path, part in parts.items():
             part._stand_in_for(

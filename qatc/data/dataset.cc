@@ -55,11 +55,12 @@ Tensor as_image(const Tensor& sample) {
   return shape[0] > 4 && shape[2] <= 4 ? channels_first(sample) : sample;
 }
 
+/// Minus infinity is valid in an additive mask, which has nothing above 0.
 void require_finite(const Tensor& sample) {
   if (sample.dtype() != DType::F32) return;
   const auto values = sample.values<float>();
   const auto bad = std::ranges::find_if_not(values, [](float x) { return std::isfinite(x); });
-  if (bad != values.end())
+  if (bad != values.end() && !std::ranges::all_of(values, [](float x) { return x <= 0; }))
     fail("it holds {}; remove or mend that sample", std::isnan(*bad) ? "NaN" : "infinity");
 }
 

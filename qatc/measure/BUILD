@@ -5,6 +5,7 @@ cc_library(
     visibility = ["//:sees_qatc"],
     deps = [
         "//passes:weight_scales",
+        "//qatc:compile",
         "//qatc:progress",
         "//qatc:runner",
         "//third_party:nlohmann_json",

@@ -8,31 +8,9 @@
 #include <functional>
 
 #include "compiler/eval/gradients.h"
-#include "qatc/data/dataset.h"
+#include "qatc/measure/batches.h"
 
 namespace qatc::measure {
-
-/// Some of a data set, in batches that are read as they are asked for.
-class Batches {
- public:
-  /// All of `data`, in the smallest batches that `graph` takes: two samples, or else `batch_size`.
-  Batches(const ir::Graph& graph, const data::Dataset& data, int64_t batch_size);
-
-  size_t count() const { return firsts_.size(); }
-  int64_t size() const { return size_; }  ///< Of one batch; the last may be smaller.
-  int64_t samples() const;
-  std::vector<Tensor> operator[](size_t index) const;
-
-  Batches only(const std::function<bool(size_t index)>& keep) const;
-
-  /// Enough batches for `samples`, from all over the data.
-  Batches spread(int64_t samples) const;
-
- private:
-  data::Dataset data_;
-  int64_t size_;
-  std::vector<int64_t> firsts_;
-};
 
 /// Differentiates a folded graph on one batch. The signs follow from `seed`, and are scaled so that
 /// squared changes are shares of each output's own power.

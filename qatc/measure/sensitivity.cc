@@ -80,6 +80,15 @@ void count(Distribution& distribution, const Tensor& values) {
 
 class Study {
  public:
+  Study(const ir::Graph& exact, const ir::Graph& fitted) {
+    const auto layers = [](const ir::Graph& graph) {
+      return llvm::make_filter_range(
+          graph, [](const Node& node) { return node.has(&attrs::WeightScheme::bits); });
+    };
+    for (const auto& [layer, twin] : llvm::zip_equal(layers(exact), layers(fitted)))
+      fitted_[&layer] = &twin;
+  }
+
   void operator()(const Node& node, const eval::Derivatives& found) {
     if (node.is(ir::Op::FakeQuant)) {
       return count(activations_.try_emplace(&node, empty_distribution(node)).first->second,
@@ -115,17 +124,28 @@ class Study {
  private:
   /// What rounding its weights adds to a layer's result.
   Tensor weights_error(const Node& layer, const Tensor& input) {
+    const Node& twin = *fitted_.at(&layer);
     const auto [entry, is_new] = misses_.try_emplace(&layer);
     if (is_new)
-      entry->second = minus(passes::nearest_weights(layer).values, layer.operand(1)->value());
+      entry->second = minus(passes::nearest_weights(twin).values, layer.operand(1)->value());
     ir::NodeSpec bare = layer.spec();
     bare.activation = Activation::None;
-    bare.operands.resize(2);
-    return eval::call_aten(
-        eval::aten_form(bare),
-        {{eval::centred_tokens(input, layer.as<attrs::TokenScheme>().centre), entry->second}});
+    bare.operands = {&layer.input(), layer.operand(1)};
+    std::vector operands = {input, entry->second};
+    if (layer.def().accumulates()) {
+      Tensor shift = minus(passes::bias_of(twin), passes::bias_of(layer));
+      // Lowering puts the centre through the weights before it rounds them.
+      if (const auto centre = layer.as<attrs::TokenScheme>().centre) {
+        const Tensor left = minus(passes::nearest_weights(twin).values, twin.operand(1)->value());
+        shift = minus(shift, aten("aten::mv($0, $1)", {left, *centre}));
+      }
+      bare.operands.push_back(layer.operand(1));  // Any node says that there is a bias.
+      operands.push_back(shift);
+    }
+    return eval::call_aten(eval::aten_form(bare), operands);
   }
 
+  llvm::DenseMap<const Node*, const Node*> fitted_;
   llvm::MapVector<const Node*, Harm> layers_;
   llvm::MapVector<const Node*, Distribution> activations_;
   llvm::DenseMap<const Node*, Tensor> misses_;
@@ -138,11 +158,12 @@ Interval Distribution::window() const {
   return {range.low - (range.low < 0 ? margin : 0), range.high + margin};
 }
 
-Sensitivity Sensitivity::of(const ir::Graph& folded, const Batches& batches) try {
-  Study study;
+Sensitivity Sensitivity::of(const ir::Graph& exact, const ir::Graph& fitted,
+                            const Batches& batches) try {
+  Study study(exact, fitted);
   Progress progress("ranking layers", static_cast<int64_t>(batches.count()));
   for (size_t i = 0; i < batches.count(); ++i) {
-    probe(folded, batches[i], i, std::ref(study));
+    probe(exact, batches[i], i, std::ref(study));
     progress.advance(1);
   }
   return study.finish(batches);

@@ -34,8 +34,9 @@ struct Sensitivity {
   std::vector<Harm> layers;  ///< The worst first.
   std::vector<Distribution> activations;
 
-  /// A model whose gradient LibTorch cannot take gives a warning, and nothing.
-  static Sensitivity of(const ir::Graph& folded, const Batches& batches);
+  /// `fitted` is `exact` with the weights and biases that are to be lowered, and may be the same
+  /// graph. A model whose gradient LibTorch cannot take gives a warning, and nothing.
+  static Sensitivity of(const ir::Graph& exact, const ir::Graph& fitted, const Batches& batches);
 };
 
 /// A share of the power as a signal to noise ratio.

@@ -17,6 +17,19 @@ std::string shell_word(const std::string& text) {
   return "'" + llvm::join(llvm::split(text, '\''), "'\\''") + "'";
 }
 
+std::string summary_of(measure::Comparison comparison) {
+  constexpr size_t kListed = 5;
+  auto& outputs = comparison.outputs;
+  if (outputs.size() > kListed)
+    std::ranges::stable_sort(outputs, {}, &measure::OutputCloseness::margin);
+  std::string text = sformat("close  to float, on {} samples\n", comparison.samples);
+  for (const measure::OutputCloseness& output : llvm::ArrayRef(outputs).take_front(kListed))
+    text += sformat("  {}: {}\n", output.name, output.figures());
+  if (outputs.size() > kListed)
+    text += sformat("  and {} closer ones, which --report lists\n", outputs.size() - kListed);
+  return text;
+}
+
 }  // namespace
 
 std::string_view cause_of(const measure::Harm& harm) {
@@ -52,9 +65,9 @@ std::string Findings::advice() const {
 
 std::string Findings::summary() const {
   const auto harms = [](const measure::Harm& harm) { return harm.total() > 0; };
-  if (llvm::none_of(sensitivity.layers, harms)) return "";
-  std::string text = sformat("worst  layers, by the signal to noise that each alone leaves{}\n",
-                             steps.empty() ? "" : " before its weights are fitted");
+  std::string text = look ? summary_of(look->comparison) : "";
+  if (llvm::none_of(sensitivity.layers, harms)) return text;
+  text += "worst  layers, by the signal to noise that each alone leaves\n";
   for (const measure::Harm& harm :
        llvm::ArrayRef(sensitivity.layers).take_front(3).take_while(harms))
     text += sformat("  {:5.1f} dB  {}: mostly {}\n", measure::decibels(harm.total()),

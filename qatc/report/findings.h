@@ -1,5 +1,6 @@
 #pragma once
 
+#include "qatc/fallback/last_look.h"
 #include "qatc/measure/accuracy.h"
 #include "qatc/measure/latency.h"
 #include "qatc/measure/sensitivity.h"
@@ -11,9 +12,9 @@ namespace qatc::report {
 struct Findings {
   measure::Sensitivity sensitivity;  ///< It points into the folded graph.
   std::vector<tuning::Step> steps;
+  std::optional<fallback::LastLook> look;
   std::optional<measure::Latency> float_latency, int8_latency;
   std::optional<measure::Evaluation> evaluation;
-  std::string evaluated_on;
 
   /// Times both graphs and, if there is `data`, runs it through them. LibTorch runs the float one.
   void compare(const ir::Graph* in_float, const ir::Graph& int8, const data::Dataset* data,
@@ -22,7 +23,7 @@ struct Findings {
   /// The flags that would do most about the worst layer.
   std::string advice() const;
 
-  /// The worst three layers and that advice, for the terminal.
+  /// The last look, the worst three layers and that advice, for the terminal.
   std::string summary() const;
 };
 

@@ -3,9 +3,35 @@
 #include <nlohmann/json.hpp>
 
 namespace qatc::report {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::string dump(const Json& json) {
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+/// JSON has no infinity. Float32 is exact to about 140 dB.
+double bounded(double decibels) { return std::clamp(decibels, -200.0, 200.0); }
+
+Json to_object(const fallback::LastLook& look) {
+  Json json = {
+      {"samples", look.comparison.samples}, {"outputs", Json::array()}, {"repairs", look.repairs}};
+  for (const auto& [name, sqnr_db, same_answers, divergence, equal] : look.comparison.outputs) {
+    Json& output = json["outputs"].emplace_back(Json{{"name", name}});
+    if (sqnr_db) output["sqnr_db"] = bounded(*sqnr_db);
+    if (same_answers) output["same_answers"] = *same_answers;
+    if (divergence) output["kl"] = *divergence;
+    if (equal) output["equal"] = *equal;
+  }
+  return json;
+}
+
+}  // namespace
+
+std::string to_json(const fallback::LastLook& look) { return dump(to_object(look)); }
 
 std::string to_json(const Report& report, const Findings& findings) {
-  using Json = nlohmann::ordered_json;
   using measure::decibels;
   Json json = {{"int8_mac_fraction", report.int8_mac_fraction()},
                {"macs", report.macs},
@@ -24,6 +50,7 @@ std::string to_json(const Report& report, const Findings& findings) {
                                    {"kernel", needs_libtorch ? "libtorch" : "float"},
                                    {"reason", reason}});
   }
+  if (findings.look) json["closeness"] = to_object(*findings.look);
   for (const measure::Harm& harm : findings.sensitivity.layers) {
     json["layers"].push_back({{"op", op_name(*harm.layer)},
                               {"module", harm.layer->source().module()},
@@ -37,7 +64,7 @@ std::string to_json(const Report& report, const Findings& findings) {
                              {"before_db", decibels(step.before)},
                              {"after_db", decibels(step.after.value_or(step.before))}});
   }
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return dump(json);
 }
 
 }  // namespace qatc::report

@@ -8,4 +8,7 @@ namespace qatc::report {
 /// With the keys of docs/command.md.
 std::string to_json(const Report& report, const Findings& findings);
 
+/// The part of that which is called "closeness".
+std::string to_json(const fallback::LastLook& look);
+
 }  // namespace qatc::report

@@ -21,23 +21,40 @@ Html latency_card(const Findings& findings) {
 }
 
 Html accuracy_cards(const Findings& findings) {
-  if (!findings.evaluation)
+  const auto& evaluation = findings.evaluation;
+  if (!evaluation || !evaluation->accuracy || !evaluation->reference_accuracy)
     return card("Accuracy", "not measured",
-                "--val DATA measures it, given the float or prepared model");
-  const auto& [samples, ours, theirs, closeness] = *findings.evaluation;
-  const std::string data = sformat("{} {}", samples, findings.evaluated_on);
-  Html cards;
-  if (ours && theirs) {
-    const auto score = ours->per_pixel() ? &measure::Accuracy::mean_iou : &measure::Accuracy::top1;
-    cards += card(ours->per_pixel() ? "Accuracy, mean IoU" : "Accuracy, top-1",
-                  sformat("{:.2f} → {:.2f}%", (*theirs.*score)(), (*ours.*score)()), data);
+                "--val DATA with labels measures it, given the float or prepared model");
+  const measure::Accuracy& ours = *evaluation->accuracy;
+  const auto score = ours.per_pixel() ? &measure::Accuracy::mean_iou : &measure::Accuracy::top1;
+  const std::string data = sformat("{} validation samples", evaluation->samples);
+  Html cards =
+      card(ours.per_pixel() ? "Accuracy, mean IoU" : "Accuracy, top-1",
+           sformat("{:.2f} → {:.2f}%", (*evaluation->reference_accuracy.*score)(), (ours.*score)()),
+           data);
+  // Labels that fit the first output show that it is a classifier's.
+  if (const auto agreement = evaluation->closeness.value_or(measure::Closeness()).agreement())
+    cards += card("Same answers as in float", sformat("{:.2f}%", *agreement), data);
+  return cards;
+}
+
+Html last_look(const Findings& findings) {
+  if (!findings.look) return {};
+  const fallback::LastLook& look = *findings.look;
+  const auto row = [](const measure::OutputCloseness& output) {
+    return Html("<tr><td>{}<td>{}\n", output.name, output.figures());
+  };
+  Html html(
+      R"(<h2 id="closeness">Closeness to float</h2><table><tr><th>Output<th>On {} samples{}</table>)",
+      look.comparison.samples, each(look.comparison.outputs, row));
+  if (!look.repairs.empty()) {
+    html += Html("<p>At first {} had {}. So these stay in float: {}.</p>", look.unrepaired.name,
+                 look.unrepaired.figures(), join(look.repairs, "; "));
   }
-  if (!closeness) return cards;
-  const std::string noise = sformat("{:.1f} dB", closeness->sqnr());
-  const std::optional<double> agreement = closeness->agreement();
-  return cards += agreement ? card("Same answers as in float", sformat("{:.2f}%", *agreement),
-                                   sformat("signal to noise {}; {}", noise, data))
-                            : card("Signal to noise", noise, data);
+  if (look.comparison.is_ruined())
+    html += Html(
+        "<p><b>That is far from float. Measure the accuracy before you use the model.</b></p>");
+  return html;
 }
 
 Html ranking(const Findings& findings) {
@@ -58,11 +75,9 @@ Html ranking(const Findings& findings) {
         100 * harm.total() / sum, unit * harm.from_inputs, unit * harm.from_weights);
   };
   Html html(
-      R"(<p>The noise at the outputs if one layer alone were int8, estimated on {} samples{}. If accuracy falls short, try <code>{}</code>.</p>)"
+      R"(<p>The noise at the outputs if one layer alone were int8, estimated on {} samples. If accuracy falls short, try <code>{}</code>.</p>)"
       R"(<table><tr><th>Layer<th>Op<th>Signal to noise<th>Share of all noise<th><u class="input"></u> input <u class="weights"></u> weights{}</table>)",
-      findings.sensitivity.samples,
-      findings.steps.empty() ? "" : ", before bias correction and learned rounding",
-      findings.advice(), each(layers.take_front(kShown), row));
+      findings.sensitivity.samples, findings.advice(), each(layers.take_front(kShown), row));
   if (layers.size() <= kShown) return html;
   return html += Html("<details><summary>{} more</summary><table>{}</table></details>",
                       layers.size() - kShown, each(layers.drop_front(kShown), row));
@@ -120,6 +135,7 @@ std::string to_page(std::string_view title, const ir::Graph& int8, const Report&
 <h1>{0}</h1>
 <nav><a href="#layers">Layers by error</a><a href="#graph">Graph</a><a href="#float">Float nodes</a><a href="#activations">Activations</a></nav>
 <div class="cards">{2}</div>
+{8}
 <h2 id="layers">Layers by error</h2>{3}
 {4}
 <h2 id="graph">Graph</h2>
@@ -130,7 +146,7 @@ std::string to_page(std::string_view title, const ir::Graph& int8, const Report&
 </html>
 )",
               title, page_style(), cards, ranking(findings), steps(findings), graph_view(int8),
-              float_nodes(report), activations(findings.sensitivity))
+              float_nodes(report), activations(findings.sensitivity), last_look(findings))
       .text();
 }
 

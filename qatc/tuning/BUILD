@@ -10,6 +10,7 @@ cc_library(
         "//passes:weight_scales",
         "//qatc:compile",
         "//qatc:progress",
+        "//qatc:value_keys",
         "//qatc/measure",
     ],
 )

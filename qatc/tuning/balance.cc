@@ -5,6 +5,7 @@
 
 #include "compiler/ir/rounding.h"
 #include "compiler/support/log.h"
+#include "passes/parameters.h"
 #include "qatc/tuning/weight_noise.h"
 
 namespace qatc::tuning {
@@ -31,8 +32,12 @@ Factors relative(Factors sizes) {
 /// tries a grid of such powers, and predicts the error of each from the survey.
 class Balancer {
  public:
-  Balancer(const ChannelGroup& group, const Survey& survey)
-      : group_(group), survey_(survey), extents_(group.channels), deviations_(group.channels) {
+  Balancer(const ChannelGroup& group, const Survey& survey, const Statistics& statistics)
+      : group_(group),
+        survey_(survey),
+        extents_(group.channels),
+        deviations_(group.channels),
+        usual_(group.channels) {
     llvm::SetVector<const Node*> layers(group.producers.begin(), group.producers.end());
     layers.insert_range(group.consumers);
     for (const Node* layer : layers) {
@@ -40,22 +45,37 @@ class Balancer {
         weights_.emplace_back(*layer, group, survey.layers.at(layer));
     }
     for (const auto& marker : group.markers) {
-      for (auto [extent, deviation, channel] :
-           llvm::zip_equal(extents_, deviations_, survey.markers.at(marker.node).channels)) {
-        extent = std::max({extent, -channel.low, channel.high});
+      const Peaks& peaks = statistics.peaks.at(marker.node);
+      ranges_.push_back(peaks.channels());
+      // Factors are made from every other batch, and judged on all. On the batches that they were
+      // made from, they would promise a range that new data overruns.
+      for (auto [extent, usual, deviation, range, size, channel] :
+           llvm::zip_equal(extents_, usual_, deviations_, peaks.channels(2), peaks.usual_sizes(),
+                           survey.markers.at(marker.node).channels)) {
+        extent = std::max({extent, -range.low, range.high});
+        usual = std::max(usual, size);
         deviation = std::hypot(deviation, static_cast<float>(std::sqrt(channel.variance)));
       }
     }
   }
 
-  /// Nothing, unless the error falls to `share` of what it is.
-  std::optional<Factors> best(double share) const {
+  double present_error(bool without_clipping) const {
+    const Factors ones(group_.channels, 1);
+    if (without_clipping) return error(ones);
+    double total = weights_error(ones);
+    for (const auto& marker : group_.markers)
+      total += survey_.markers.at(marker.node).noise(ir::quantization_of(*marker.node));
+    return total;
+  }
+
+  /// Nothing, unless the error falls below `least`.
+  std::optional<Factors> best(double least) const {
+    if (!(least > 0)) return std::nullopt;
     Factors making(group_.channels), reading(group_.channels);
     for (const WeightNoise& layer : weights_) layer.measure(making, reading);
     reading = relative(reading);
     const Factors potentials = potentials_for(making);
     std::optional<Factors> best;
-    double least = share * error(Factors(group_.channels, 1));
     for (const Factors& sizes : {relative(extents_), relative(deviations_), relative(making)}) {
       for (const auto& [of_size, of_reading] : kPowers) {
         Factors factors;
@@ -79,12 +99,17 @@ class Balancer {
       {0, 0.25},   {0, 0.5},   {0.25, 0}, {0.25, 0.25}, {0.25, 0.5}, {0.25, 0.75}, {0.5, 0},
       {0.5, 0.25}, {0.5, 0.5}, {0.75, 0}, {0.75, 0.25}, {0.9, 0},    {0.9, 0.1}};
 
-  /// How far each channel would reach if it were, for the size of its weights, as active as most.
+  /// How far each channel may reach on new data. One may turn out, for the size of its weights, as
+  /// active as most. And one that seldom fires goes further, the more its peak stands out.
   Factors potentials_for(Factors making) const {
     Factors ratios;
     for (const auto [extent, size] : llvm::zip_equal(extents_, making))
       ratios.push_back(size > 0 ? extent / size : 0);
     for (const float usual = median_size(ratios); float& size : making) size *= usual;
+    const float top = std::ranges::max(extents_);
+    for (auto [size, extent, usual] : llvm::zip_equal(making, extents_, usual_)) {
+      size = std::max(size, usual > 0 ? std::min(top, extent * extent / usual / 2) : top);
+    }
     return making;
   }
 
@@ -107,25 +132,31 @@ class Balancer {
 
   double error(const Factors& factors) const {
     double total = 0;
-    for (const auto& [node, axis] : group_.markers) {
+    for (const auto& [marker, ranges] : llvm::zip_equal(group_.markers, ranges_)) {
+      const Node* node = marker.node;
       Interval range{0, 0};
       double cost = 0;
-      for (const auto [channel, factor] :
-           llvm::zip_equal(survey_.markers.at(node).channels, factors)) {
-        range = {std::min(range.low, channel.low / factor),
-                 std::max(range.high, channel.high / factor)};
+      for (const auto [channel, own, factor] :
+           llvm::zip_equal(survey_.markers.at(node).channels, ranges, factors)) {
+        range = {std::min(range.low, own.low / factor), std::max(range.high, own.high / factor)};
         cost += channel.cost * factor * factor;
       }
       const double step = ir::Rounding::of(*node).covering(range).scale();
       total += cost * step * step / 12;
     }
+    return total + weights_error(factors);
+  }
+
+  double weights_error(const Factors& factors) const {
+    double total = 0;
     for (const WeightNoise& layer : weights_) total += layer.error(factors);
     return total;
   }
 
   const ChannelGroup& group_;
   const Survey& survey_;
-  Factors extents_, deviations_;
+  Factors extents_, deviations_, usual_;
+  std::vector<std::vector<Interval>> ranges_;
   std::vector<WeightNoise> weights_;
 };
 
@@ -140,6 +171,10 @@ void rescale(Survey& survey, const ChannelGroup& group, const Factors& factors) 
       ++c;
     }
   }
+  for (const auto& marker : group.markers) {
+    for (auto [channel, factor] : llvm::zip_equal(survey.markers.at(marker.node).channels, factors))
+      channel.cost *= factor * factor;
+  }
 }
 
 bool is_between_layers(const ChannelGroup& group) {
@@ -147,7 +182,9 @@ bool is_between_layers(const ChannelGroup& group) {
   return !group.producers.empty() && llvm::all_of(group.producers, is_layer);
 }
 
-bool balance(ir::Graph& graph, Survey& survey, bool between_layers) {
+bool balance(ir::Graph& graph, Survey& survey, Statistics& statistics, Thresholds thresholds,
+             bool between_layers) {
+  const double least_gain = thresholds.of_model * survey.noise();
   bool changed = false;
   for (const ChannelGroup& group : passes::channel_groups(graph)) {
     const auto is_surveyed = [&](const auto& marker) {
@@ -155,15 +192,21 @@ bool balance(ir::Graph& graph, Survey& survey, bool between_layers) {
     };
     if (is_between_layers(group) != between_layers || !llvm::all_of(group.markers, is_surveyed))
       continue;
+    const Balancer balancer(group, survey, statistics);
+    const double present = balancer.present_error(thresholds.is_searched_after);
     // A multiply of its own has to earn its time.
+    const double share = group.producers.empty() ? 0.5 : thresholds.of_group;
     const std::optional<Factors> factors =
-        Balancer(group, survey).best(group.producers.empty() ? 0.5 : 0.97);
+        balancer.best(present - std::max(share * present, least_gain));
     if (!factors) continue;
     log_debug(sformat("  scaled the channels of {} by {:.3g} to {:.3g}",
                       group.markers.front().node->input().describe(), std::ranges::min(*factors),
                       std::ranges::max(*factors)));
     group.rescale(graph, *factors);
     rescale(survey, group, *factors);
+    statistics.rescale(group, *factors);
+    for (const auto& marker : group.markers)
+      passes::set_range(graph, *marker.node, statistics.peaks.at(marker.node).seen());
     changed = true;
   }
   return changed;
@@ -171,8 +214,12 @@ bool balance(ir::Graph& graph, Survey& survey, bool between_layers) {
 
 }  // namespace
 
-bool equalize(ir::Graph& graph, Survey survey) { return balance(graph, survey, true); }
+bool equalize(ir::Graph& graph, Survey& survey, Statistics& statistics, Thresholds thresholds) {
+  return balance(graph, survey, statistics, thresholds, true);
+}
 
-bool smooth(ir::Graph& graph, Survey survey) { return balance(graph, survey, false); }
+bool smooth(ir::Graph& graph, Survey& survey, Statistics& statistics, Thresholds thresholds) {
+  return balance(graph, survey, statistics, thresholds, false);
+}
 
 }  // namespace qatc::tuning

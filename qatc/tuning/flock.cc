@@ -68,9 +68,8 @@ Examples Flock::examples(Twins layer, int64_t wanted) {
   std::vector<Tensor> inputs, targets;
   for (auto& [exact, rounded] : runs_) {
     const std::vector<Tensor> operands = exact.run_to(*layer.exact);
-    std::vector<int64_t> all, places;
-    llvm::append_range(all, llvm::seq(patches.places(operands[0].shape())));
-    std::ranges::sample(all, std::back_inserter(places), wanted / std::ssize(runs_) + 1, random_);
+    const std::vector<int64_t> places =
+        patches.draw(operands[0].shape(), wanted / std::ssize(runs_) + 1, random_);
     inputs.push_back(patches.at(rounded.run_to(*layer.rounded)[0], places));
     targets.push_back(times_patches(operands[1], patches.at(operands[0], places)));
 

@@ -9,7 +9,14 @@
 
 namespace qatc::tuning {
 
+namespace {
+
 using eval::aten;
+
+/// std::rint for magnitudes below 2^22, in a form that vectorizes on every CPU.
+float nearest_integer(float x) { return (x + 0x1.8p23F) - 0x1.8p23F; }
+
+}  // namespace
 
 Lattice::Lattice(const Tensor& form, const Bounds& bounds)
     : form_(form),
@@ -32,12 +39,11 @@ Tensor Lattice::solve(const Tensor& right) const {
       {right, order_, factor_});
 }
 
-float Lattice::nearest_allowed(float wanted, int64_t dimension, const float* point,
-                               int64_t stride) const {
+float Lattice::nearest_allowed(float wanted, int64_t dimension, const float* point) const {
   float low = -top_, high = top_;
   for (const int64_t partner : partners_[dimension]) {
-    low = std::max(low, -pair_top_ - point[partner * stride]);
-    high = std::min(high, pair_top_ - point[partner * stride]);
+    low = std::max(low, -pair_top_ - point[partner]);
+    high = std::min(high, pair_top_ - point[partner]);
   }
   return std::rint(std::clamp(wanted, low, high));
 }
@@ -50,6 +56,7 @@ Lattice::Rounded Lattice::round(const Targets& goal) const {
   // What is not rounded yet is 0, which forbids its partner nothing.
   Rounded result{{DType::F32, targets.shape()}, std::vector<float>(count)};
   const Tensor misses(DType::F32, targets.shape());  // q - w, in the order of the factor.
+  std::vector<float> lows(count), highs(count);
 
   for (int64_t end = size; end > 0; end -= kBlock) {
     const int64_t begin = std::max<int64_t>(end - kBlock, 0);
@@ -68,13 +75,24 @@ Lattice::Rounded Lattice::round(const Targets& goal) const {
       const float* target = &targets.values<float>()[dimension * count];
       const float* own = &stress.values<float>()[dimension * count];
       float* points = result.points.values<float>().data();
+      std::ranges::fill(lows, -top_);
+      std::ranges::fill(highs, top_);
+      for (const int64_t partner : partners_[dimension]) {
+        for (int64_t p = 0; p < count; ++p) {
+          lows[p] = std::max(lows[p], -pair_top_ - points[partner * count + p]);
+          highs[p] = std::min(highs[p], pair_top_ - points[partner * count + p]);
+        }
+      }
+      const float diagonal = u[i];
+      float* point = points + dimension * count;
       for (int64_t p = 0; p < count; ++p) {
-        const float q = nearest_allowed(target[p] - pull[p] * u[i] / (u[i] * u[i] + own[p]),
-                                        dimension, points + p, count);
-        points[dimension * count + p] = q;
-        miss[i * count + p] = q - target[p];
-        const float left = u[i] * miss[i * count + p] + pull[p];
-        result.errors[p] += left * left + own[p] * (q - target[p]) * (q - target[p]);
+        const float wanted = target[p] - pull[p] * diagonal / (diagonal * diagonal + own[p]);
+        point[p] = nearest_integer(std::min(std::max(wanted, lows[p]), highs[p]));
+      }
+      for (int64_t p = 0; p < count; ++p) {
+        const float off = miss[i * count + p] = point[p] - target[p];
+        const float left = diagonal * off + pull[p];
+        result.errors[p] += left * left + own[p] * off * off;
       }
     }
   }
@@ -148,7 +166,7 @@ Lattice::Rounded Lattice::descend(const Tensor& points, const Targets& goal) con
       for (int64_t i = 0; i < size; ++i) {
         const float wanted = -gradient(i) / (diagonal[i] + own[i]);
         if (std::abs(wanted) <= 0.5F) continue;
-        const float step = nearest_allowed(point[i] + wanted, i, point, 1) - point[i];
+        const float step = nearest_allowed(point[i] + wanted, i, point) - point[i];
         if (step == 0) continue;
         moved = true;
         point[i] += step;

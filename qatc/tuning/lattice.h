@@ -26,6 +26,8 @@ class Lattice {
   /// `form` is H, and must be positive definite.
   Lattice(const Tensor& form, const Bounds& bounds);
 
+  const Tensor& form() const { return form_; }
+
   /// The `x` with H x = `right`.
   Tensor solve(const Tensor& right) const;
 
@@ -47,7 +49,7 @@ class Lattice {
 
  private:
   /// The allowed integer nearest to `wanted`, while the other dimensions of the point stay.
-  float nearest_allowed(float wanted, int64_t dimension, const float* point, int64_t stride) const;
+  float nearest_allowed(float wanted, int64_t dimension, const float* point) const;
 
   Tensor form_;
   Tensor order_;   // The dimensions, by rising weight.

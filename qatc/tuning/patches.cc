@@ -32,6 +32,19 @@ int64_t Patches::places(const Shape& input) const {
   return element_count(result_for(input)) / weight_[0];
 }
 
+std::vector<int64_t> Patches::draw(const Shape& input, int64_t count,
+                                   std::mt19937_64& random) const {
+  // One from each stretch, which covers the input more evenly than independent draws.
+  const int64_t all = places(input);
+  std::vector<int64_t> drawn(std::min(count, all));
+  for (int64_t i = 0; int64_t& place : drawn) {
+    const int64_t first = i * all / std::ssize(drawn);
+    const int64_t end = ++i * all / std::ssize(drawn);
+    place = first + static_cast<int64_t>(random() % static_cast<uint64_t>(end - first));
+  }
+  return drawn;
+}
+
 Tensor Patches::at(const Tensor& input, std::span<const int64_t> places) const {
   Tensor patches(DType::F32, {groups_, std::ssize(places), element_count(weight_) / weight_[0]});
   const float* in = input.values<float>().data();

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <random>
+
 #include "compiler/ir/graph.h"
 
 namespace qatc::tuning {
@@ -12,6 +14,9 @@ class Patches {
 
   /// How many places the result has for an input of this shape.
   int64_t places(const Shape& input) const;
+
+  /// `count` of those at random, or all of them, in order.
+  std::vector<int64_t> draw(const Shape& input, int64_t count, std::mt19937_64& random) const;
 
   /// [groups, places, weights of one output]
   Tensor at(const Tensor& input, std::span<const int64_t> places) const;

@@ -6,6 +6,8 @@
 #include "compiler/support/log.h"
 #include "passes/parameters.h"
 #include "qatc/progress.h"
+#include "qatc/tuning/fit_weights.h"
+#include "qatc/tuning/flock.h"
 
 namespace qatc::tuning {
 namespace {
@@ -32,27 +34,28 @@ struct Fit {
 
 class Refitter {
  public:
-  Refitter(const ir::Graph& graph, const Samples& samples, const Rounder& rounder)
-      : exact_(graph),
-        rounded_(graph.clone()),
-        rounder_(rounder),
+  Refitter(const ir::Graph& exact, const ir::Graph& fitted, const Samples& samples,
+           std::optional<Search> search)
+      : exact_(exact),
+        rounded_(fitted.clone()),
+        search_(search),
         fit_(exact_, rounded_, samples.fit, {kLeastSamples, kMostBytes, samples.fit_views}),
         held_out_(exact_, rounded_, samples.held_out, {kLeastSamples / 4, kMostBytes / 4}) {}
 
   ir::Graph run() && {
+    const auto has_scheme = [](const Node& node) { return node.has(&attrs::WeightScheme::bits); };
     std::vector<Twins> layers;
-    for (auto [exact, rounded] : llvm::zip_equal(exact_, rounded_)) {
-      if (exact.has(&attrs::WeightScheme::bits)) layers.push_back({&exact, &rounded});
-    }
-    Progress progress(rounder_ ? "rounding" : "correcting", std::ssize(layers));
+    for (auto [exact, rounded] : llvm::zip_equal(llvm::make_filter_range(exact_, has_scheme),
+                                                 llvm::make_filter_range(rounded_, has_scheme)))
+      layers.push_back({&exact, &rounded});
+    Progress progress(search_ ? "rounding" : "correcting", std::ssize(layers));
     for (const Twins layer : layers) {
-      progress.advance(0, layer.exact->source().module());
+      progress.advance(1, layer.exact->source().module());
       if (layer.exact->def().accumulates()) {
         refit(layer);
       } else {
-        set_weights(layer, passes::nearest_weights(*layer.exact));
+        round(layer, passes::nearest_weights(*layer.rounded));
       }
-      progress.advance(1);
     }
     return std::move(rounded_);
   }
@@ -68,48 +71,53 @@ class Refitter {
     const Node& node = *layer.exact;
     const Tensor& weight = node.operand(1)->value();
     const int64_t depth = weight.size() / weight.shape()[0];
-    // A weight that several layers share is stored once, so none of them may round it its own way.
-    const bool learns = rounder_ && passes::has_own_parameters(node);
+    const bool learns = search_ && may_round_alone(exact_, node);
     const int64_t places = std::min(std::max(kLeastPlaces, learns ? kPlacesPerWeight * depth : 0),
                                     kMostElements / (depth * node.get(&attrs::Conv::groups)));
-    const LayerProblem problem{weight, node.as<attrs::WeightScheme>(),
-                               passes::nearest_weights(node), fit_.examples(layer, places)};
-    Fit best(problem.nearest, problem.examples);
-    if (learns) {
-      const Fit learned(rounder_(problem), problem.examples);
+    const Examples examples = fit_.examples(layer, places);
+    Fit best(passes::nearest_weights(*layer.rounded), examples);
+    if (learns && search_) {
+      Moments moments(node, Moments::kMostDepth);
+      moments.add(examples.inputs,
+                  aten("aten::sub.Tensor($0, $1)",
+                       {examples.targets, times_patches(weight, examples.inputs)}));
+      const Fit learned(learn_rounding({weight, node.as<attrs::WeightScheme>(),
+                                        passes::nearest_weights(node), moments},
+                                       *search_),
+                        examples);
       const Examples unseen = held_out_.examples(layer, places / 4);
       const float before = best.error(unseen);
       const float after = learned.error(unseen);
-      log_debug(sformat("  {}: error {:.3g} with the nearest weights, {:.3g} with learned ones",
+      log_debug(sformat("  {}: error {:.3g} with its weights so far, {:.3g} with new ones",
                         node.describe(), before, after));
       if (after < before) best = learned;
     }
-    set_weights(layer, best.weights);
+    round(layer, best.weights);
     passes::set_parameter(rounded_, *layer.rounded, 2,
                           aten("aten::add.Tensor($0, aten::flatten.using_ints($1))",
                                {passes::bias_of(node), best.shift}));
   }
 
-  void set_weights(Twins layer, const RoundedWeights& weights) {
-    if (layer.exact->operand(1)->users().size() > 1) {
-      rounded_.set_attribute(*layer.rounded->operand(1), &attrs::Constant::value, weights.values);
-    } else {
-      passes::set_parameter(rounded_, *layer.rounded, 1, weights.values);
-    }
+  /// A shared weight stays one constant.
+  void round(Twins layer, const RoundedWeights& weights) {
+    Node& constant = *layer.rounded->operand(1);
+    if (constant.users().size() == 1) return set_weights(rounded_, *layer.rounded, weights);
+    rounded_.set_attribute(constant, &attrs::Constant::value, weights.values);
     rounded_.set_attribute(*layer.rounded, &attrs::FittedScales::scales,
                            Tensor::of({std::ssize(weights.scales)}, weights.scales));
   }
 
   const ir::Graph& exact_;
   ir::Graph rounded_;
-  const Rounder& rounder_;
+  std::optional<Search> search_;
   Flock fit_, held_out_;
 };
 
 }  // namespace
 
-ir::Graph refit(const ir::Graph& graph, const Samples& samples, const Rounder& rounder) {
-  return Refitter(graph, samples, rounder).run();
+ir::Graph refit(const ir::Graph& exact, const ir::Graph& fitted, const Samples& samples,
+                std::optional<Search> search) {
+  return Refitter(exact, fitted, samples, search).run();
 }
 
 }  // namespace qatc::tuning

@@ -9,7 +9,7 @@ Samples Samples::split(const measure::Batches& all) {
     fail(
         "high effort needs at least {} calibration samples, since it holds some out; a hundred are "
         "better",
-        2 * all.size());
+        2 * all.size_of(0));
   }
   Samples samples{all.only([&](size_t i) { return i % kEvery != 1; }),
                   all.only([&](size_t i) { return i % kEvery == 1; })};

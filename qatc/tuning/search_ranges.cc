@@ -54,4 +54,28 @@ bool search_ranges(ir::Graph& graph, const Survey& survey) {
   return changed;
 }
 
+void widen_ranges(ir::Graph& graph, const Survey& survey, const Statistics& statistics,
+                  double allowance) {
+  constexpr int kSteps = 8;
+  const double most_added = allowance * survey.noise();
+  for (ir::Node& node : graph) {
+    const auto found = survey.markers.find(&node);
+    if (found == survey.markers.end()) continue;
+    const Interval present = ir::range_of(node).value();
+    const Interval safe = statistics.peaks.at(&node).expected();
+    const auto noise_at = [&](Interval range) {
+      return found->second.noise(ir::Rounding::of(node).covering(range));
+    };
+    for (int step = kSteps; step > 0; --step) {
+      const float share = static_cast<float>(step) / kSteps;
+      const Interval wider{std::min(present.low, std::lerp(present.low, safe.low, share)),
+                           std::max(present.high, std::lerp(present.high, safe.high, share))};
+      if (noise_at(wider) <= noise_at(present) + most_added) {
+        passes::set_range(graph, node, wider);
+        break;
+      }
+    }
+  }
+}
+
 }  // namespace qatc::tuning

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "qatc/tuning/statistics.h"
 #include "qatc/tuning/survey.h"
 
 namespace qatc::tuning {
@@ -8,5 +9,11 @@ namespace qatc::tuning {
 /// values, so it clips rare ones even if they decide the answer.
 /// Returns whether it changed any.
 bool search_ranges(ir::Graph& graph, const Survey& survey);
+
+/// Moves each range towards one that will clip no new data, for as long as the noise that this adds
+/// is below `allowance` of the model's. A rare peak can matter far more than any sample has shown,
+/// while the price of a coarser step is known well.
+void widen_ranges(ir::Graph& graph, const Survey& survey, const Statistics& statistics,
+                  double allowance);
 
 }  // namespace qatc::tuning

@@ -5,7 +5,10 @@
 
 #include <bit>
 #include <cmath>
+#include <numeric>
 
+#include "compiler/ir/rounding.h"
+#include "compiler/support/log.h"
 #include "passes/channel_group.h"
 #include "qatc/progress.h"
 
@@ -28,8 +31,6 @@ void add_values(Channels& channels, int64_t axis, const Tensor& values, double b
   measure::for_each_run(values.shape(), axis, [&](int64_t c, int64_t first, int64_t count) {
     Channel channel = channels[c];
     for (const float value : std::span(x + first, count)) {
-      channel.low = std::min(channel.low, value);
-      channel.high = std::max(channel.high, value);
       channel.mean += share * value;
       channel.variance += share * value * value;
     }
@@ -127,6 +128,22 @@ float ValueProfile::overshoot(float sign) const {
   return sign * excess;
 }
 
+double Survey::Marker::noise(const Quantization& q) const {
+  double cost = 0;
+  for (const Channel& channel : channels) cost += channel.cost;
+  return cost * q.scale() * q.scale() / 12;
+}
+
+double Survey::noise() const {
+  // In the order of addresses, the last bits of the sum would change from run to run.
+  std::vector<double> terms;
+  for (const auto& [node, marker] : markers)
+    terms.push_back(marker.noise(ir::quantization_of(*node)));
+  std::erase_if(terms, [](double term) { return !std::isfinite(term); });
+  std::ranges::sort(terms);
+  return std::accumulate(terms.begin(), terms.end(), 0.0);
+}
+
 Survey Survey::of(ir::Graph& graph, const measure::Batches& batches) {
   llvm::DenseMap<const Node*, int64_t> axes;
   for (const passes::ChannelGroup& group : passes::channel_groups(graph)) {
@@ -139,7 +156,10 @@ Survey Survey::of(ir::Graph& graph, const measure::Batches& batches) {
     if (node.is(ir::Op::FakeQuant)) {
       Marker& marker = survey.markers[&node];
       marker.values.add_batch(input, found.by_result);
-      if (!axes.contains(&node)) return;
+      if (!axes.contains(&node)) {
+        return add_costs(marker.channels, 0, found.by_result.reshaped({1, input.size()}),
+                         input.values<float>().data());
+      }
       add_values(marker.channels, axes[&node], input, count);
       add_costs(marker.channels, axes[&node], found.by_result, input.values<float>().data());
     } else if (node.def().accumulates() && node.has(&attrs::WeightScheme::bits)) {
@@ -164,6 +184,12 @@ Survey Survey::moved(const ir::Graph& from, const ir::Graph& to) const {
     if (layers.contains(&old)) survey.layers[&twin] = layers.at(&old);
   }
   return survey;
+}
+
+void warn_of_no_gradient(const Error& error) {
+  log_warning(
+      sformat("ranges and channel scales stay as they are, because the model has no gradient: {}",
+              error.what()));
 }
 
 }  // namespace qatc::tuning

@@ -32,7 +32,6 @@ class ValueProfile {
 
 /// What passes through one channel.
 struct Channel {
-  float low = 0, high = 0;
   double mean = 0, variance = 0;
   double cost = 0;  ///< The sum of g * g: the error that noise of variance 1 would cause.
 };
@@ -42,7 +41,10 @@ using Channels = std::vector<Channel>;
 struct Survey {
   struct Marker {
     ValueProfile values;
-    Channels channels;  ///< If it is in a ChannelGroup.
+    Channels channels;  ///< Just one, unless it is in a ChannelGroup.
+
+    /// The error that rounding to `q` would cause if it clipped nothing.
+    double noise(const Quantization& q) const;
   };
   struct Layer {
     Channels input, result;
@@ -53,8 +55,14 @@ struct Survey {
 
   static Survey of(ir::Graph& graph, const measure::Batches& batches);
 
+  /// The sum of the markers' noise, at their present ranges.
+  double noise() const;
+
   /// The same findings for `to`, which is a clone of `from`.
   Survey moved(const ir::Graph& from, const ir::Graph& to) const;
 };
+
+/// For the Error of `Survey::of`.
+void warn_of_no_gradient(const Error& error);
 
 }  // namespace qatc::tuning

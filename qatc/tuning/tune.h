@@ -1,12 +1,13 @@
-// High effort: wins accuracy back from unlabelled samples. docs/accuracy.md describes the steps.
+// Wins accuracy back from unlabelled samples. docs/accuracy.md describes the steps.
 #pragma once
 
-#include "qatc/measure/probe.h"
+#include "qatc/measure/comparison.h"
+#include "qatc/tuning/statistics.h"
 
 namespace qatc::tuning {
 
-/// What came of one step. Errors are the noise on the held-out samples, as a share of the outputs'
-/// power.
+/// What came of one step of high effort. Errors are a Comparison's typical noise on the held-out
+/// samples.
 struct Step {
   std::string name;
   double before;
@@ -17,11 +18,20 @@ struct Step {
 
 /// Both graphs are folded.
 struct Tuned {
-  ir::Graph exact;    ///< With its markers off, it still computes the float model.
-  ir::Graph rounded;  ///< The one to lower.
+  ir::Graph exact;   ///< With its markers off, it still computes the float model.
+  ir::Graph fitted;  ///< The one to lower.
   std::vector<Step> steps;
 };
 
-Tuned tune(const ir::Graph& folded, const measure::Batches& batches);
+/// The statistics that normal effort works from.
+Statistics quick_statistics(ir::Graph& folded, const measure::Batches& batches);
+
+/// Normal effort: the steps that are cheap and nearly always help. `statistics` are of `folded`.
+/// With `keeps_ranges`, only weights and biases change.
+Tuned tune_quickly(const ir::Graph& folded, const Statistics& statistics,
+                   const measure::Reference& reference, bool keeps_ranges);
+
+/// High effort: every step, each judged on samples that it has not seen.
+Tuned tune_thoroughly(const ir::Graph& folded, const measure::Batches& batches);
 
 }  // namespace qatc::tuning

@@ -64,8 +64,10 @@ double WeightNoise::error(const Factors& factors) const {
   const double reach =
       is_narrow(scheme_) ? std::min(1.0, 2.2 / root(static_cast<double>(columns_ * taps_))) : 1;
   const double step = reach / scheme_.top();
-  return (scheme_.per_channel ? by_row : gains * widest * widest) * static_cast<double>(taps_) *
-         step * step / 12;
+  // What learned rounding leaves of the error of the nearest. Narrow weights lose by clipping too.
+  const double left = is_narrow(scheme_) ? 1 : 0.3;
+  return left * (scheme_.per_channel ? by_row : gains * widest * widest) *
+         static_cast<double>(taps_) * step * step / 12;
 }
 
 }  // namespace qatc::tuning

@@ -10,6 +10,7 @@ cc_test(
         "//passes",
         "//passes:channel_group",
         "//passes:histogram",
+        "//passes:keep_wide_values",
         "//passes:plan",
         "//passes:remove_rounding",
         "//passes:split_at_inputs",

@@ -150,12 +150,12 @@ def test_the_manuals_examples_run_and_inference_needs_numpy_alone(venv, tmp_path
 def test_high_effort(package, network, fashion, capfd):
     images, config = fashion[0], package.QConfig(weight_bits=4, power_of_two_scales=True)
     loader = [(x[..., : 28 - i % 2], None) for i, x in enumerate(images[:40].split(4))]
-    normal = package.quantize(network, loader, config)
+    low = package.quantize(network, loader, config, effort="low")
     high = package.quantize(network, loader, config, effort="high", report="r.html")
     (expected,) = outputs(network, images)
-    assert sqnr(expected, high(images)) > sqnr(expected, normal(images)) + 5
+    assert sqnr(expected, high(images)) > sqnr(expected, low(images)) + 5
     assert "learn-rounding" in capfd.readouterr().err and "<svg" in Path("r.html").read_text()
-    with pytest.raises(package.Error, match="none of normal, high"):
+    with pytest.raises(package.Error, match="none of low, normal, high"):
         package.quantize(network, loader, effort="higher")
 
 

@@ -58,8 +58,9 @@ TEST_CASE("high effort and a bound each bring the int8 model closer") {
                 .item<double>();
   };
   QConfigMapping config(QConfig{.weight_bits = 3});
-  const double normal = score(quantize(model, config, data));
-  CHECK(score(quantize(model, config.set_effort(Effort::High), data)) > 0.7 * normal);
+  const double low = score(quantize(model, config.set_effort(Effort::Low), data));
+  CHECK(score(quantize(model, config.set_effort(Effort::Normal), data)) > 0.8 * low);
+  CHECK(score(quantize(model, config.set_effort(Effort::High), data)) > 0.7 * low);
 
   const auto coarse_add = QConfigMapping().set_op("add", {.activation_bits = 2});
   const QConfigMapping chosen = choose_float_layers(model, coarse_add, data, 0.04, score);

@@ -12,7 +12,8 @@ from torch import nn
 
 @pytest.fixture
 def flags(qatc, network, fashion):
-    """For the demo's network with one layer that int8 ruins: one of its inputs dwarfs the rest."""
+    """For the demo's network with one layer that plain calibration ruins: one of its inputs dwarfs
+    the rest."""
     block = network.blocks[1]
     block.bn1.weight.data[0] *= 3000
     block.bn1.bias.data[0] *= 3000
@@ -20,7 +21,8 @@ def flags(qatc, network, fashion):
     images, labels = fashion
     save(images[100:], labels=labels[100:], path="val.npz")
     save(images[100:], path="unlabelled.npz")
-    return ["quantize", trace(network, images), "--calib", save(images[:64]), "-o", "m.qatc"]
+    source = [trace(network, images), "--calib", save(images[:64])]
+    return ["quantize", *source, "--effort", "low", "-o", "m.qatc"]
 
 
 def float_modules(path="m.config.json"):
@@ -45,6 +47,12 @@ def test_it_alone_stays_in_float_and_the_config_gives_the_same_file(qatc, flags,
     searched = Path("m.qatc").read_bytes()
     qatc(*flags, "--config", "m.config.json")
     assert Path("m.qatc").read_bytes() == searched
+
+
+def test_normal_effort_needs_no_float_for_that(qatc, flags):
+    flags[flags.index("low")] = "normal"
+    assert "bound  met" in qatc(*flags, "--max-drop", 2, "--val", "val.npz")
+    assert float_modules() == []
 
 
 def test_nothing_stays_in_float_if_nothing_needs_to(qatc, flags):

@@ -53,7 +53,7 @@ def test_the_histogram_does_not_depend_on_the_order_of_the_data(qatc):
     model, samples = nn.Linear(64, 2), torch.randn(200, 64) * torch.logspace(-3, 1, 200)[:, None]
     files = []
     for ordered in (samples, samples.flip(0)):
-        qatc.quantize(model, ordered, flags=["--activation-bits", 4])
+        qatc.quantize(model, ordered, flags=["--activation-bits", 4, "--effort", "low"])
         files.append(Path("int8.qatc").read_bytes())
     assert files[0] == files[1]
 
@@ -80,8 +80,8 @@ def test_calibration_streams(qatc):
 
 def test_calibrating_in_pytorch_gives_the_same_file(qatc, network, fashion):
     images = fashion[0][:32]
-    qatc.quantize(network, images)
-    qatc("prepare", "model.pt", "-o", "prepared.pt")
+    qatc.quantize(network, images, flags=["--effort", "low", "--write-config", "low.json"])
+    qatc("prepare", "model.pt", "--config", "low.json", "-o", "prepared.pt")
     assert "Calibrate" in qatc.refuses("convert", "prepared.pt", "-o", "other.qatc")
     prepared = torch.jit.load("prepared.pt")
     for batch in images.split(8):
@@ -158,11 +158,13 @@ def test_bench_profiles_every_layer(qatc, network, fashion):
 
 def test_opt_continues_where_dump_stops(qatc, network, fashion):
     model, data = trace(network, fashion[0]), save(fashion[0][:8])
-    early = qatc("dump", model, "--after", "fold-bn", "--calib", data, "--full")
+    Path("low.json").write_text('{"effort": "low"}')
+    flags = ["--calib", data, "--config", "low.json"]
+    early = qatc("dump", model, "--after", "fold-bn", *flags, "--full")
     late = qatc(
         "opt", "-", "--passes", "place-quantize,quantize-weights,rewrite-adds,lower", input=early
     )
-    qatc("quantize", model, "--calib", data, "-o", "int8.qatc")
+    qatc("quantize", model, *flags, "-o", "int8.qatc")
     assert late == qatc("dump", "int8.qatc", "--full")
     Path("brief.ir").write_text(qatc("dump", model, "--after", "fuse"))
     assert "--full" in qatc.refuses("opt", "brief.ir", "--passes", "freeze-bn,fold-bn")

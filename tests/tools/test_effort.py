@@ -1,4 +1,4 @@
-"""`--effort high`."""
+"""`--effort`."""
 
 import json
 from pathlib import Path
@@ -14,14 +14,16 @@ from torch import nn
 HIGH = ["--effort", "high"]
 
 
-def gain(qatc, model, calibration, test, *flags):
-    """In dB over normal effort, on other data; and the steps that were kept."""
+def gain(qatc, model, calibration, test, *flags, effort="high"):
+    """In dB over low effort, on other data; and the steps that were kept."""
     (expected,), found = outputs(model.eval(), test), []
-    for name, effort in (("normal.qatc", []), ("high.qatc", HIGH)):
-        report = qatc.quantize(model, calibration, flags=[*flags, *effort], output=name)
-        found.append(sqnr(expected, qatc.run(name, test)[0]))
-    assert all(step["kept"] == (step["after_db"] > step["before_db"]) for step in report["steps"])
-    return found[1] - found[0], {step["name"] for step in report["steps"] if step["kept"]}
+    for each in ("low", effort):
+        options = [*flags, "--effort", each]
+        report = qatc.quantize(model, calibration, flags=options, output=f"{each}.qatc")
+        found.append(sqnr(expected, qatc.run(f"{each}.qatc", test)[0]))
+    steps = report.get("steps", [])
+    assert all(step["kept"] == (step["after_db"] > step["before_db"]) for step in steps)
+    return found[1] - found[0], {step["name"] for step in steps if step["kept"]}
 
 
 def kernels(qatc, model):
@@ -29,14 +31,18 @@ def kernels(qatc, model):
     return [layer["kernel"] for layer in profile["layers"]]
 
 
-@pytest.mark.parametrize("bits, least", [(8, 2), (4, 8)])
-def test_it_wins_accuracy_back_with_the_same_kernels(qatc, network, fashion, bits, least):
+@pytest.mark.parametrize(
+    "effort, bits, least", [("normal", 8, 2), ("normal", 4, 6), ("high", 8, 2), ("high", 4, 8)]
+)
+def test_it_wins_accuracy_back_with_the_same_kernels(qatc, network, fashion, effort, bits, least):
     images = fashion[0]
-    won, kept = gain(qatc, network, images[:100], images[100:], "--weight-bits", bits)
-    assert won > least and "learn-rounding" in kept
-    assert kernels(qatc, "high.qatc") == kernels(qatc, "normal.qatc")
+    won, kept = gain(
+        qatc, network, images[:100], images[100:], "--weight-bits", bits, effort=effort
+    )
+    assert won > least and ("learn-rounding" in kept) == (effort == "high")
+    assert kernels(qatc, f"{effort}.qatc") == kernels(qatc, "low.qatc")
 
-    qatc("convert", "high.qatc", "-o", "params.npz")
+    qatc("convert", f"{effort}.qatc", "-o", "params.npz")
     for weight in (x for name, x in np.load("params.npz").items() if name.endswith("/weight")):
         taps = np.moveaxis(weight, 1, -1).reshape(len(weight), -1).astype(int)
         assert abs(taps[:, :-1:2] + taps[:, 1::2]).max() <= 128
@@ -67,6 +73,21 @@ def test_channels_of_very_different_sizes_are_equalized(qatc, activation, flags)
         model[layer + 2].weight.data /= sizes.view((-1, 1, 1, 1) if layer == 0 else (1, -1, 1, 1))
     won, kept = gain(qatc, model, *torch.randn(2, 40, 3, 8, 8), *flags)
     assert won > 10 and "equalize" in kept
+    assert gain(qatc, model, *torch.randn(2, 40, 3, 8, 8), *flags, effort="normal")[0] > 10
+
+
+def test_normal_effort_leaves_the_ranges_of_a_chosen_observer(qatc):
+    model = nn.Sequential(nn.Conv2d(3, 8, 1), nn.ReLU(), nn.Conv2d(8, 8, 1))
+    model[0].weight.data[0] *= 100
+    model[2].weight.data[:, 0] /= 100
+    images = torch.randn(32, 3, 8, 8)
+
+    def scales(*flags):
+        qatc.quantize(model, images, flags=flags)
+        nodes = qatc.json("dump", "int8.qatc", "--format", "json")["nodes"]
+        return [node["type"] for node in nodes if node["op"].startswith("quantize")]
+
+    assert scales("--observer", "histogram") == scales("--effort", "low") != scales()
 
 
 @pytest.mark.parametrize("norm_first", [True, False])
@@ -81,7 +102,7 @@ def test_outliers_after_a_layer_norm_move_into_the_weights(qatc, norm_first, sch
     model.up.weight.data[:, 5] /= 100
     won, kept = gain(qatc, model, *torch.randn(2, 40, 12, 32), "--activations", scheme)
     assert won > 10 and step in kept
-    assert len(kernels(qatc, "high.qatc")) == len(kernels(qatc, "normal.qatc")) + (not norm_first)
+    assert len(kernels(qatc, "high.qatc")) == len(kernels(qatc, "low.qatc")) + (not norm_first)
 
 
 def shared(m, x):
@@ -117,11 +138,12 @@ ODD_MODELS = {
 }
 
 
+@pytest.mark.parametrize("effort", ["normal", "high"])
 @pytest.mark.parametrize("name", ODD_MODELS)
-def test_no_kind_of_model_gets_worse(qatc, name):
+def test_no_kind_of_model_gets_worse(qatc, name, effort):
     model, data = ODD_MODELS[name]()
-    won, _ = gain(qatc, model, data[:40], data[40:], "--weight-bits", 4)
-    assert won > 0.5
+    won, _ = gain(qatc, model, data[:40], data[40:], "--weight-bits", 4, effort=effort)
+    assert won > (0.5 if effort == "high" else 0)
 
 
 def test_a_model_without_a_gradient_is_still_tuned(qatc):

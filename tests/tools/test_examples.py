@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 
 import torch
-from conftest import DEMO, PROGRAM, ROOT, trace
+from conftest import DEMO, PROGRAM, ROOT, outputs, trace
 
 
 def example(name, *arguments):
@@ -13,7 +13,12 @@ def example(name, *arguments):
 def test_the_api_makes_the_file_that_the_command_makes(qatc, network, fashion):
     images = fashion[0][:64].clone()
     torch.save(images, "images.pt")
-    qatc.quantize(network, images)
+    qatc("prepare", trace(network, images), "-o", "prepared.pt")
+    prepared = torch.jit.load("prepared.pt")
+    for batch in images.split(8):
+        outputs(prepared, batch)
+    prepared.save("prepared.pt")
+    qatc("convert", "prepared.pt", "-o", "int8.qatc")
     assert int(example("calibrate", "model.pt", "images.pt", "api.qatc").split()[-4]) >= 62
     assert Path("api.qatc").read_bytes() == Path("int8.qatc").read_bytes()
 

@@ -62,7 +62,7 @@ def test_the_page_shows_what_the_commands_measure(qatc, network, fashion):
 @pytest.mark.parametrize(
     "make",
     [
-        torchvision.models.resnet50,
+        lambda: torchvision.models.resnet50(width_per_group=8),
         lambda: torchvision.models.VisionTransformer(32, 16, 12, 2, 32, 64),
     ],
     ids=["resnet50", "vit"],
@@ -71,7 +71,7 @@ def test_a_deep_model_stays_readable(qatc, make):
     model = make()
     for weight in (x for x in model.parameters() if x.dim() == 2):
         nn.init.normal_(weight, std=0.1)
-    with page_of(qatc, model, torch.randn(4, 3, 32, 32), width=1024) as page:
+    with page_of(qatc, model, torch.randn(4, 3, 32, 32), "--effort", "low", width=1024) as page:
         assert page("document.getElementById('activations').offsetTop") < 3500
         require_sound(page)
         assert len(page.all(".node")) > 70
@@ -115,3 +115,30 @@ def test_convert_reports_what_it_can(qatc, network, fashion):
     assert ".json or .html" in qatc.refuses(
         "convert", "p.pt", "-o", "m.qatc", "--report", "r.txt", code=2
     )
+
+
+def test_each_call_of_a_shared_module_has_its_callers_name(qatc):
+    shared = nn.SiLU()
+
+    def unit():
+        return Lambda(lambda m, x: m.act(m.conv(x)), conv=nn.Conv2d(4, 4, 1), act=shared)
+
+    model = nn.Sequential(unit(), nn.Sequential(unit(), unit()), unit(), nn.Conv2d(4, 4, 1))
+    images = torch.randn(8, 4, 5, 5)
+    report = qatc.quantize(model, images)
+    calls = {layer["module"] for layer in report["layers"] if layer["op"] == "pointwise"}
+    assert calls == {"0.act", "1.0.act", "1.1.act", "2.act"}
+
+    dot, stack, owners = qatc("dump", "int8.qatc", "--format", "dot"), [], {}
+    for line in map(str.strip, dot.splitlines()[:-1]):
+        if line.startswith("label="):
+            stack.append(line[7:-2])
+        elif line == "}":
+            stack.pop()
+        elif found := re.search(r"conv2d\\n([\w.]+)", line):
+            owners[found[1]] = list(stack)
+    assert owners["1.1.conv"] == ["1", "1.1"] and owners["3"] == [] and not stack
+
+    for pattern, count in (("1.0.act", 1), ("2.act", 4)):  # The second is the module's own path.
+        report = qatc.quantize(model, images, flags=["--keep-float", pattern])
+        assert sum(node["op"] == "pointwise" for node in report["float_nodes"]) == count

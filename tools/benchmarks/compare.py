@@ -4,7 +4,7 @@ latency   batch 1 beside every peer
 float     batch 1 beside the float model in PyTorch
 start     from opening the file to the first result, beside ONNX Runtime; and peak memory
 scaling   batch 32, and ten times the pixels
-quantize  the time to quantize with 100 images, beside PyTorch FX
+quantize  the time to calibrate on 100 images, beside PyTorch FX
 """
 
 import argparse
@@ -78,6 +78,7 @@ class Subject:
             self.folder / "model.pt",
             "--calib",
             self.folder / "images.npy",
+            "--effort=low",  # What the peers do. The kernels are the same at any effort.
             "-o",
             self.file,
         ]

@@ -146,7 +146,11 @@ def open_in_onnx_runtime(file: Path, image: Tensor, threads: int) -> Run:
 
 
 def quantize_with_nncf(
-    model: nn.Module, images: Tensor, folder: Path, is_transformer: bool = False
+    model: nn.Module,
+    images: Tensor,
+    folder: Path,
+    is_transformer: bool = False,
+    full_range: bool = False,
 ) -> Path:
     import nncf
     import openvino
@@ -156,7 +160,14 @@ def quantize_with_nncf(
     samples = nncf.Dataset(images.split(1), Tensor.numpy)
     file = folder / "int8.xml"
     kind = nncf.ModelType.TRANSFORMER if is_transformer else None
-    int8 = nncf.quantize(source, samples, subset_size=len(images), model_type=kind)
+    options = nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.DISABLE)
+    int8 = nncf.quantize(
+        source,
+        samples,
+        subset_size=len(images),
+        model_type=kind,
+        advanced_parameters=options if full_range else None,
+    )
     openvino.save_model(int8, file, False)
     return file
 

@@ -14,7 +14,8 @@ inline ir::Graph folded(std::string_view text, const QConfigMapping& config = {}
 }
 
 inline measure::Batches batches_of(const ir::Graph& graph, const Tensor& samples) {
-  return {graph, data::Dataset("samples", {data::tensor_column("x", samples)}, {{"x"}}), 8};
+  const data::Dataset data("samples", {data::tensor_column("x", samples)}, {{"x"}});
+  return measure::Batches(data, 8).smallest_for(graph);
 }
 
 /// Of the lowered `candidate` against `exact` without its rounding, as a share of the power.

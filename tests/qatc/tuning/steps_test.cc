@@ -6,13 +6,16 @@
 #include "passes/channel_group.h"
 #include "qatc/measure/sensitivity.h"
 #include "qatc/tuning/balance.h"
-#include "qatc/tuning/learn_rounding.h"
+#include "qatc/tuning/fit_weights.h"
+#include "qatc/tuning/refit.h"
 #include "qatc/tuning/search_ranges.h"
 #include "tests/qatc/tuning/folded.h"
 
 namespace qatc::test {
 namespace {
 
+using tuning::Search;
+using tuning::Statistics;
 using tuning::Survey;
 
 std::string two_layers(std::string_view between) {
@@ -38,6 +41,10 @@ Tensor correlated(uint64_t seed) {
   return samples;
 }
 
+Statistics statistics_of(ir::Graph& graph, const Tensor& samples) {
+  return Statistics::of(graph, batches_of(graph, samples), {.block_depth = 8, .places = 1024});
+}
+
 void search(ir::Graph& graph) {
   search_ranges(graph, Survey::of(graph, batches_of(graph, noise(1))));
 }
@@ -52,9 +59,14 @@ TEST_CASE("equalizing and smoothing undo a channel that is far too large") {
   search(graph);
   const ir::Graph before = graph.clone();
 
-  const Survey survey = Survey::of(graph, batches_of(graph, noise(1)));
-  CHECK(!(normed ? tuning::equalize : tuning::smooth)(graph, survey));
-  CHECK((normed ? tuning::smooth : tuning::equalize)(graph, survey));
+  Survey survey = Survey::of(graph, batches_of(graph, noise(1)));
+  Statistics statistics = statistics_of(graph, noise(1));
+  const auto apply = [&](auto step, double of_group) {
+    return step(graph, survey, statistics, {.of_group = of_group});
+  };
+  CHECK(!apply(normed ? tuning::equalize : tuning::smooth, 0.1));
+  CHECK(!apply(normed ? tuning::smooth : tuning::equalize, 1));
+  CHECK(apply(normed ? tuning::smooth : tuning::equalize, 0.1));
   search(graph);
   CHECK(ops_of(graph) == ops_of(before));
   CHECK(noise_of(graph, before, noise(2)) < noise_of(before, before, noise(2)) / 50);
@@ -85,21 +97,25 @@ TEST_CASE("a corrected bias is better than none, and learned rounding better sti
   const measure::Batches batches = batches_of(graph, correlated(1));
   search_ranges(graph, Survey::of(graph, batches));
   const auto samples = tuning::Samples::split(batches);
-  const ir::Graph learned = refit(graph, samples, tuning::learn_rounding);
-
-  const double corrected = noise_of(refit(graph, samples), graph, correlated(2));
+  const double corrected = noise_of(refit(graph, graph, samples), graph, correlated(2));
   CHECK(corrected < noise_of(graph, graph, correlated(2)) / 2);
-  CHECK(noise_of(learned, graph, correlated(2)) < corrected / 2);
-  CHECK(closeness(learned, lower(learned.clone())) > 35);  // Lowering does not round anew.
+  for (const ir::Graph& learned :
+       {refit(graph, graph, samples, Search::Descent),
+        fit_weights(graph, statistics_of(graph, correlated(1)), Search::NearestPlane)}) {
+    CHECK(noise_of(learned, graph, correlated(2)) < corrected / 2);
+    CHECK(closeness(learned, lower(learned.clone())) > 35);  // Lowering does not round anew.
+  }
 }
 
-TEST_CASE("a proposal that does worse on the held-out samples is not taken") {
-  const ir::Graph graph = folded(two_layers("relu(%a)"));
-  const auto samples = tuning::Samples::split(batches_of(graph, noise(1)));
-  const auto zeros = [](const tuning::LayerProblem& problem) {
-    return tuning::RoundedWeights{{DType::F32, problem.weight.shape()}, problem.nearest.scales};
+TEST_CASE("a range is widened only as far as its noise hardly matters") {
+  const auto scale_after = [](double allowance) {
+    ir::Graph graph = folded(two_layers("relu(%a)"), kStatic);
+    const Survey survey = Survey::of(graph, batches_of(graph, noise(1)));
+    widen_ranges(graph, survey, statistics_of(graph, noise(1)), allowance);
+    return ir::quantization_of(find(graph, "fake_quant", 1)).scale();
   };
-  CHECK(closeness(refit(graph, samples), refit(graph, samples, zeros)) == INFINITY);
+  CHECK(scale_after(0) < scale_after(0.3));
+  CHECK(scale_after(0.3) < scale_after(100));
 }
 
 TEST_CASE("no sample is both fitted to and held out") {
@@ -111,14 +127,14 @@ TEST_CASE("no sample is both fitted to and held out") {
     for (size_t i = 0; i < part.count(); ++i) firsts.insert(part[i][0].values<float>()[0]);
   }
   CHECK(firsts.size() == 100);
-  CHECK_ERROR(tuning::Samples::split(batches_of(graph, noise(1).rows(0, 3))),
+  CHECK_ERROR(tuning::Samples::split(batches_of(graph, noise(1).rows(0, 2))),
               "at least 4 calibration samples");
 }
 
 TEST_CASE("the estimate for a layer is the error that it alone causes") {
   const Tensor samples = Random(3).normal({64, 4, 9, 9}, 0.7);
   const ir::Graph graph = folded(kResidualNet, QConfig{.weight_bits = 6, .activation_bits = 7});
-  const auto sensitivity = measure::Sensitivity::of(graph, batches_of(graph, samples));
+  const auto sensitivity = measure::Sensitivity::of(graph, graph, batches_of(graph, samples));
   int checked = 0;
   for (const measure::Harm& harm : sensitivity.layers) {
     if (!harm.layer->def().has_weights()) continue;

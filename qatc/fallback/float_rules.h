@@ -1,0 +1,34 @@
+#pragma once
+
+#include "passes/config.h"
+#include "qatc/fallback/cheapest_set.h"
+#include "qatc/measure/batches.h"
+
+namespace qatc::fallback {
+
+/// The rules that would each keep one layer of a folded graph in float, the most harmful first.
+class FloatRules {
+ public:
+  FloatRules(const ir::Graph& exact, const ir::Graph& fitted, const measure::Batches& batches,
+             QConfigMapping config);
+
+  /// A rule is priced by all that it matches: a module may be called twice, or hold others.
+  std::span<const Candidate> prices() const { return prices_; }
+
+  /// Of the layer that a rule is for.
+  const std::string& place(size_t rule) const { return places_.at(rule); }
+
+  /// The config with the chosen rules.
+  QConfigMapping with(const Choice& choice) const;
+
+ private:
+  QConfigMapping config_;
+  std::vector<QConfigMapping::Rule> rules_;
+  std::vector<Candidate> prices_;
+  std::vector<std::string> places_;
+};
+
+/// Whether a converted graph has a conv, linear, matmul or attention in int8.
+bool multiplies_in_int8(const ir::Graph& int8);
+
+}  // namespace qatc::fallback

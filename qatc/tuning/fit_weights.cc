@@ -1,0 +1,68 @@
+#include "qatc/tuning/fit_weights.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+#include "compiler/eval/aten.h"
+#include "passes/parameters.h"
+#include "qatc/progress.h"
+#include "qatc/tuning/patches.h"
+
+namespace qatc::tuning {
+namespace {
+
+using eval::aten;
+
+Tensor corrected_bias(const ir::Node& layer, const Tensor& rounded, const Statistics::Layer& seen) {
+  const Tensor& weight = layer.operand(1)->value();
+  const Tensor shift =
+      times_patches(aten("aten::sub.Tensor($0, $1)", {weight, rounded}), seen.inputs.mean());
+  // Rounding is not fair to values that crowd within one step, as a GELU's negative ones do.
+  if (seen.lost.size() > 0) {
+    aten(sformat("aten::add_.Tensor($0, aten::div.Scalar($1, {}))", seen.inputs.places()),
+         {shift, times_patches(rounded, seen.lost)});
+  }
+  return aten("aten::add.Tensor($0, $1)", {passes::bias_of(layer), shift.reshaped({shift.size()})});
+}
+
+}  // namespace
+
+ir::Graph fit_weights(const ir::Graph& exact, const Statistics& statistics, Search search) {
+  ir::Graph fitted = exact.clone();
+  std::vector<std::pair<const ir::Node*, ir::Node*>> layers;
+  for (auto [layer, twin] : llvm::zip_equal(exact, fitted)) {
+    if (statistics.layers.contains(&layer)) layers.emplace_back(&layer, &twin);
+  }
+  Progress progress("rounding", std::ssize(layers));
+  for (const auto [layer, twin] : layers) {
+    progress.advance(1, layer->source().module());
+    const Statistics::Layer& seen = statistics.layers.at(layer);
+    if (seen.inputs.places() < passes::kLeastPlacesForBias || !seen.inputs.is_finite()) continue;
+    RoundedWeights weights = passes::nearest_weights(*layer);
+    const bool learns = may_round_alone(exact, *layer);
+    if (learns) {
+      weights = learn_rounding(
+          {layer->operand(1)->value(), layer->as<attrs::WeightScheme>(), weights, seen.inputs},
+          search);
+      set_weights(fitted, *twin, weights);
+    }
+    // Lowering puts the centre of tokens through unrounded weights, which corrects their bias.
+    if (learns || !layer->has(&attrs::TokenScheme::centre))
+      passes::set_parameter(fitted, *twin, 2, corrected_bias(*layer, weights.values, seen));
+  }
+  return fitted;
+}
+
+bool may_round_alone(const ir::Graph& graph, const ir::Node& layer) {
+  return passes::has_own_parameters(layer) && llvm::none_of(graph, [&](const ir::Node& other) {
+           return &other != &layer && other.has(&attrs::WeightScheme::bits) &&
+                  other.operand(1)->value() == layer.operand(1)->value();
+         });
+}
+
+void set_weights(ir::Graph& graph, ir::Node& layer, const RoundedWeights& weights) {
+  passes::set_parameter(graph, layer, 1, weights.values);
+  graph.set_attribute(layer, &attrs::FittedScales::scales,
+                      Tensor::of({std::ssize(weights.scales)}, weights.scales));
+}
+
+}  // namespace qatc::tuning

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "qatc/tuning/learn_rounding.h"
+#include "qatc/tuning/statistics.h"
+
+namespace qatc::tuning {
+
+/// A folded graph whose layers have rounded weights, learned from their moments, and the bias with
+/// which they are then right on average (Nagel et al., 2019). Each layer is fitted by itself, to
+/// the inputs of the float model.
+ir::Graph fit_weights(const ir::Graph& exact, const Statistics& statistics, Search search);
+
+/// A weight that several layers share is stored once, so none of them may round it its own way.
+bool may_round_alone(const ir::Graph& graph, const ir::Node& layer);
+
+/// Gives the layer these weights, and their scales for lowering.
+void set_weights(ir::Graph& graph, ir::Node& layer, const RoundedWeights& weights);
+
+}  // namespace qatc::tuning

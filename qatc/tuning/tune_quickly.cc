@@ -1,0 +1,76 @@
+#include "compiler/support/log.h"
+#include "qatc/compile.h"
+#include "qatc/measure/sensitivity.h"
+#include "qatc/tuning/balance.h"
+#include "qatc/tuning/fit_weights.h"
+#include "qatc/tuning/search_ranges.h"
+#include "qatc/tuning/tune.h"
+
+namespace qatc::tuning {
+namespace {
+
+constexpr int64_t kSamplesGathered = 64;
+constexpr int64_t kSamplesSurveyed = 8;
+/// Fewer say too little about how far each channel reaches.
+constexpr size_t kLeastBatchesForRanges = 8;
+
+/// So few gradients are trusted only where they promise much.
+constexpr Thresholds kLargeGains{.of_group = 0.2, .of_model = 0.02, .is_searched_after = false};
+constexpr double kWideningAllowance = 0.02;
+
+/// Fitted weights alone mostly take the noise below this share.
+constexpr double kUsualShareLeft = 0.5;
+
+/// Nothing, if there is too little to go by.
+std::optional<Tuned> with_new_ranges(const ir::Graph& folded, const Statistics& known,
+                                     const measure::Batches& batches) {
+  if (known.peaks.empty() || known.peaks.begin()->second.batches() < kLeastBatchesForRanges)
+    return std::nullopt;
+  ir::Graph exact = folded.clone();
+  Statistics statistics = known.moved(folded, exact).value();
+  Survey survey;
+  try {
+    survey = Survey::of(exact, batches.spread(kSamplesSurveyed));
+  } catch (const Error& error) {
+    warn_of_no_gradient(error);
+    return std::nullopt;
+  }
+  equalize(exact, survey, statistics, kLargeGains);
+  widen_ranges(exact, survey, statistics, kWideningAllowance);
+  ir::Graph fitted = fit_weights(exact, statistics, Search::NearestPlane);
+  return Tuned{std::move(exact), std::move(fitted)};
+}
+
+}  // namespace
+
+Statistics quick_statistics(ir::Graph& folded, const measure::Batches& batches) {
+  return Statistics::of(folded, batches.spread(kSamplesGathered),
+                        {.block_depth = 576, .places = 8192});
+}
+
+Tuned tune_quickly(const ir::Graph& folded, const Statistics& statistics,
+                   const measure::Reference& reference, bool keeps_ranges) {
+  const auto noise_of = [&](const Tuned& tuned) {
+    return reference.compare(lower(tuned.fitted.clone())).typical_noise;
+  };
+  Tuned best{folded.clone(), folded.clone()};
+  const double plain = noise_of(best);
+  double least = plain;
+  const auto consider = [&](std::string_view name, Tuned candidate) {
+    const double noise = noise_of(candidate);
+    log_debug(sformat("fitting {}: {:.1f} -> {:.1f} dB; {}", name, measure::decibels(least),
+                      measure::decibels(noise), noise < least ? "kept" : "undone"));
+    if (!(noise < least)) return;
+    least = noise;
+    std::swap(best, candidate);
+  };
+  if (auto both =
+          keeps_ranges ? std::nullopt : with_new_ranges(folded, statistics, reference.batches()))
+    consider("ranges and weights", std::move(*both));
+  // A flat background rounds the same way everywhere, so a new range can be plain bad luck.
+  if (least > kUsualShareLeft * plain)
+    consider("weights", {folded.clone(), fit_weights(folded, statistics, Search::NearestPlane)});
+  return best;
+}
+
+}  // namespace qatc::tuning
