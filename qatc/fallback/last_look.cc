@@ -12,7 +12,8 @@ namespace {
 
 constexpr int64_t kRankedOn = 8;  // Samples.
 constexpr size_t kMostRepairs = 6;
-/// A repair goes on to this margin, if the layers that it may take allow.
+/// Float costs speed, so a repair must win a clear margin. It goes on to a good one if it can.
+constexpr double kClearMargin = 5;
 constexpr double kGoodMargin = 10;
 
 /// Those who ask for fewer bits, or for shifts, have hardware in mind that has no float.
@@ -51,9 +52,9 @@ std::optional<Choice> choose_repairs(const FloatRules& rules, const measure::Ref
     taken = Choice(worst.begin(), worst.end());
     most = margin_with(taken);
   }
-  if (!most || *most < 0) return std::nullopt;
+  if (!most || *most < kClearMargin) return std::nullopt;
 
-  const double goal = std::clamp(*most - 1, 0.0, kGoodMargin);
+  const double goal = std::clamp(*most - 1, kClearMargin, kGoodMargin);
   for (const size_t rule : llvm::reverse(llvm::seq(taken.size()))) {
     Choice fewer = taken;
     fewer.erase(rule);
