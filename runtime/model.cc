@@ -2,6 +2,9 @@
 
 #include <list>
 
+#include "runtime/base/float_mode.h"
+#include "runtime/base/fork.h"
+#include "runtime/cpus.h"
 #include "runtime/kernels/isa.h"
 #include "runtime/kernels/peak.h"
 #include "runtime/plan.h"
@@ -69,6 +72,7 @@ class Model::State {
   }
 
   Plan make_plan(std::span<const Shape> shapes) const {
+    const DefaultFloatMode mode;
     require_count(shapes.size());
     for (size_t i = 0; i < shapes.size(); ++i) {
       if (!inputs[i].type.admits(shapes[i]) || element_count(shapes[i]) == 0) {
@@ -88,18 +92,13 @@ class Model::State {
              name_of(tensors[i].dtype()), name_of(inputs[i].type.dtype));
       }
     }
+    if (const std::scoped_lock lock(mutex_); bring_forward(tensors)) return plans_.front();
+    // Not under the lock: planning may call the host, for an op that has no kernel.
+    std::shared_ptr<const Plan> plan(new Plan(make_plan(shapes_of(tensors))));
     const std::scoped_lock lock(mutex_);
-    const auto found = std::ranges::find_if(plans_, [&](const auto& plan) {
-      return std::ranges::equal(plan->input_shapes(), tensors, {}, {}, &Tensor::shape);
-    });
-    if (found != plans_.end()) {
-      plans_.splice(plans_.begin(), plans_, found);
-    } else {
-      plans_.emplace_front(new Plan(make_plan(shapes_of(tensors))));
-      while (plans_.size() > 1 &&
-             (std::ssize(plans_) > max_plans_ || kept_bytes() > max_plan_bytes_))
-        plans_.pop_back();
-    }
+    if (!bring_forward(tensors)) plans_.push_front(std::move(plan));
+    while (plans_.size() > 1 && (std::ssize(plans_) > max_plans_ || kept_bytes() > max_plan_bytes_))
+      plans_.pop_back();
     return plans_.front();
   }
 
@@ -135,6 +134,16 @@ class Model::State {
          join(inputs, ", ", [](const Port& port) { return port.name; }), count);
   }
 
+  /// Makes the plan for these shapes the latest, if there is one.
+  bool bring_forward(std::span<const Tensor> tensors) {
+    const auto found = std::ranges::find_if(plans_, [&](const auto& plan) {
+      return std::ranges::equal(plan->input_shapes(), tensors, {}, {}, &Tensor::shape);
+    });
+    if (found == plans_.end()) return false;
+    plans_.splice(plans_.begin(), plans_, found);
+    return true;
+  }
+
   int64_t kept_bytes() const {
     int64_t bytes = 0;
     for (const auto& plan : plans_) bytes += plan->workspace_bytes();
@@ -143,12 +152,15 @@ class Model::State {
 
   int max_plans_;
   int64_t max_plan_bytes_;
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::list<std::shared_ptr<const Plan>> plans_;
 };
 
-Model::Model(Program program, const Options& options)
-    : state_(std::make_shared<State>(std::move(program), options)) {}
+Model::Model(Program program, const Options& options) {
+  const ForkGate gate;  // The first model fills the runtime's tables.
+  const DefaultFloatMode mode;
+  state_ = std::make_shared<State>(std::move(program), options);
+}
 
 Model Model::load(const Path& path, const Options& options) {
   return Model(load_program(path), options);

@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "runtime/arena.h"
+#include "runtime/base/float_mode.h"
 
 namespace qatc::runtime {
 
@@ -185,12 +186,30 @@ void Plan::place_values() {
   arena_bytes_ = arena.bytes();
 }
 
-std::unique_ptr<Plan::Workspace> Plan::acquire_workspace() const {
+Plan::Loan Plan::acquire_workspace() const {
+  std::unique_ptr<Workspace> workspace;
   if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
-    auto workspace = std::move(idle_.back());
+    workspace = std::move(idle_.back());
     idle_.pop_back();
-    return workspace;
   }
+  if (!workspace) workspace = make_workspace();
+  const std::scoped_lock lock(mutex_);
+  idle_.reserve(idle_.size() + lent_ + 1);  // So that giving it back cannot fail.
+  ++lent_;
+  return {workspace.release(), {this}};
+}
+
+/// When the last of several callers leaves, their workspaces go too, unless they are small.
+void Plan::GiveBack::operator()(Workspace* workspace) const {
+  constexpr int64_t kSpareBytes = 16 << 20;
+  const std::scoped_lock lock(plan->mutex_);
+  auto& idle = plan->idle_;
+  idle.emplace_back(workspace);
+  if (--plan->lent_ > 0) return;
+  while ((std::ssize(idle) - 1) * plan->workspace_bytes() > kSpareBytes) idle.pop_back();
+}
+
+std::unique_ptr<Plan::Workspace> Plan::make_workspace() const {
   auto workspace = std::make_unique<Workspace>(allocate_hot(workspace_bytes()));
   workspace->values.resize(stages_.size());
   for (const Place& place : places_) {
@@ -224,7 +243,8 @@ void Plan::run_stage(size_t index, Workspace& workspace, ThreadPool& pool) const
 void Plan::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, ThreadPool& pool,
                std::span<double> seconds) const {
   using Clock = std::chrono::steady_clock;
-  auto workspace = acquire_workspace();
+  const DefaultFloatMode mode;
+  const Loan workspace = acquire_workspace();
   for (int64_t round = 0; round < rounds_; ++round) {
     const auto share = [&](const Tensor& whole) {
       return whole.data() + whole.bytes() / rounds_ * round;
@@ -247,8 +267,6 @@ void Plan::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, 
         seconds[i] += std::chrono::duration<double>(Clock::now() - start).count();
     }
   }
-  const std::scoped_lock lock(mutex_);
-  idle_.push_back(std::move(workspace));
 }
 
 }  // namespace qatc::runtime

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 
+#include "runtime/base/fork.h"
 #include "runtime/schedule/schedule.h"
 #include "runtime/thread_pool.h"
 
@@ -36,6 +36,12 @@ class Plan {
     std::vector<const std::byte*> operands;
   };
 
+  struct GiveBack {
+    const Plan* plan;
+    void operator()(Workspace* workspace) const;
+  };
+  using Loan = std::unique_ptr<Workspace, GiveBack>;
+
   /// What a stage reads at these shapes, and where its value is.
   struct Place {
     std::vector<size_t> inputs;
@@ -59,7 +65,8 @@ class Plan {
   int64_t bytes_of(size_t index) const;
   bool has_own_room(size_t index) const;
   void place_values();
-  std::unique_ptr<Workspace> acquire_workspace() const;
+  std::unique_ptr<Workspace> make_workspace() const;
+  Loan acquire_workspace() const;
   void run_stage(size_t index, Workspace& workspace, ThreadPool& pool) const;
 
   std::span<const Stage> stages_;
@@ -73,8 +80,9 @@ class Plan {
   int64_t arena_bytes_ = 0;
   int64_t scratch_bytes_ = 0;
 
-  mutable std::mutex mutex_;
+  mutable ForkSafeMutex mutex_;
   mutable std::vector<std::unique_ptr<Workspace>> idle_;
+  mutable size_t lent_ = 0;
 };
 
 }  // namespace qatc::runtime

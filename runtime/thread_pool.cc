@@ -1,11 +1,13 @@
 #include "runtime/thread_pool.h"
 
-#include <sched.h>
-
 #include <chrono>
 #include <system_error>
+#include <thread>
+#include <vector>
 
 #include "runtime/base/error.h"
+#include "runtime/base/float_mode.h"
+#include "runtime/base/memory.h"
 
 namespace qatc::runtime {
 namespace {
@@ -25,13 +27,38 @@ void relax(int turn) {
 
 }  // namespace
 
-int available_cpus() {
-  cpu_set_t cpus;
-  if (sched_getaffinity(0, sizeof cpus, &cpus) == 0) return CPU_COUNT(&cpus);
-  return static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U));
-}
+/// The threads of one process.
+class ThreadPool::Workers {
+ public:
+  explicit Workers(int threads);
+  ~Workers() { stop(); }
 
-ThreadPool::ThreadPool(int threads) : stretches_(threads) {
+  bool are_alive() const { return generation_ == fork_generation(); }
+  void dispatch(int64_t tasks, const void* context, Function function);
+
+ private:
+  struct alignas(kCacheLine) Stretch {
+    std::atomic<int64_t> next;
+    int64_t end;
+  };
+
+  int threads() const { return static_cast<int>(stretches_.size()); }
+  void drain(int thread);
+  void serve(int thread);
+  void stop();
+
+  uint32_t generation_ = fork_generation();
+  std::vector<Stretch> stretches_;
+  std::mutex caller_;
+  alignas(kCacheLine) std::atomic<uint32_t> round_ = 0;  // Odd while there may be tasks to take.
+  std::atomic<int> helping_ = 0;
+  std::atomic<bool> stopping_ = false;
+  const void* context_ = nullptr;
+  Function function_ = nullptr;
+  std::vector<std::thread> workers_;
+};
+
+ThreadPool::Workers::Workers(int threads) : stretches_(threads) {
   try {
     for (int thread = 1; thread < threads; ++thread) {
       workers_.emplace_back([this, thread] { serve(thread); });
@@ -42,16 +69,14 @@ ThreadPool::ThreadPool(int threads) : stretches_(threads) {
   }
 }
 
-ThreadPool::~ThreadPool() { stop(); }
-
-void ThreadPool::stop() {
+void ThreadPool::Workers::stop() {
   stopping_ = true;
   round_ += 2;
   round_.notify_all();
   for (std::thread& worker : workers_) worker.join();
 }
 
-void ThreadPool::dispatch(int64_t tasks, const void* context, Function function) {
+void ThreadPool::Workers::dispatch(int64_t tasks, const void* context, Function function) {
   std::unique_lock lock(caller_, std::defer_lock);
   if (tasks < 2 || workers_.empty() || !lock.try_lock()) {
     for (int64_t task = 0; task < tasks; ++task) function(context, task, 0);
@@ -71,7 +96,7 @@ void ThreadPool::dispatch(int64_t tasks, const void* context, Function function)
   for (int turn = 0; helping_ != 0; ++turn) relax(turn);
 }
 
-void ThreadPool::drain(int thread) {
+void ThreadPool::Workers::drain(int thread) {
   for (int i = 0; i < threads(); ++i) {
     Stretch& stretch = stretches_[(thread + i) % threads()];
     for (int64_t task = stretch.next++; task < stretch.end; task = stretch.next++) {
@@ -80,8 +105,9 @@ void ThreadPool::drain(int thread) {
   }
 }
 
-void ThreadPool::serve(int thread) {
+void ThreadPool::Workers::serve(int thread) {
   using Clock = std::chrono::steady_clock;
+  const DefaultFloatMode mode;
   uint32_t seen = 0;
   while (!stopping_) {
     const auto bedtime = Clock::now() + kSpinTime;
@@ -95,6 +121,20 @@ void ThreadPool::serve(int thread) {
     if (round_ == seen) drain(thread);
     --helping_;
   }
+}
+
+ThreadPool::ThreadPool(int threads) : threads_(threads), workers_(new Workers(threads)) {}
+
+ThreadPool::~ThreadPool() {
+  if (Workers* workers = workers_; workers->are_alive()) delete workers;
+}
+
+void ThreadPool::dispatch(int64_t tasks, const void* context, Function function) {
+  if (!workers_.load()->are_alive()) {
+    const std::scoped_lock lock(restart_);
+    if (!workers_.load()->are_alive()) workers_ = new Workers(threads_);
+  }
+  workers_.load()->dispatch(tasks, context, function);
 }
 
 }  // namespace qatc::runtime

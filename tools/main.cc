@@ -1,10 +1,14 @@
+#include <sys/prctl.h>
+
 #include <CLI/CLI.hpp>
+#include <csignal>
 #include <filesystem>
 
 #include "compiler/support/log.h"
 #include "compiler/support/names.h"
 #include "qatc/runtime.h"
 #include "runtime/base/error.h"
+#include "runtime/base/termination.h"
 #include "tools/completion.h"
 
 namespace qatc::tools {
@@ -42,10 +46,12 @@ int run(int argc, char** argv) {
   if (argc > 1 && argv[1] == std::string_view("--json-lines")) {
     --argc, ++argv;
     print_json_lines();
+    prctl(PR_SET_PDEATHSIG, SIGTERM);  // Nobody would read the answer.
     for (const auto make :
          {settings_command, plan_command, pack_command, unpack_command, split_command})
       commands.push_back(make());
   }
+  let_termination_wait();
   bool verbose = false;
   bool quiet = false;
   std::vector<std::string> names;
@@ -72,6 +78,8 @@ int run(int argc, char** argv) {
     app.parse(argc, argv);
     set_verbosity(verbose ? Verbosity::Verbose : (quiet ? Verbosity::Quiet : Verbosity::Normal));
     commands.at(chosen - names.begin())->run();
+    // A caller that ignores SIGCHLD gets no exit code.
+    if (prints_json_lines()) print("", "done");
     return 0;
   } catch (const CLI::ParseError& error) {
     return error.get_exit_code() == 0 ? app.exit(error) : complain(kBadUsage, error.what() + see);

@@ -41,7 +41,7 @@ def run(
     """The output of a subcommand that is run in `folder`. Its error is raised, and its warnings are
     given. If `verbose`, its notes and output go to stderr as they come. `answer` is for `--ask`.
     `closeness` is filled with the figures of the last look."""
-    output, error = "", ""
+    output, error, is_done = "", "", False
     with (
         tempfile.TemporaryFile("w+", errors="replace") as stderr,
         subprocess.Popen(
@@ -59,6 +59,8 @@ def run(
                 ((kind, text),) = json.loads(line).items()
                 if kind == "error":
                     error = text
+                elif kind == "done":
+                    is_done = True
                 elif kind == "warning":
                     warn(text)
                 elif kind == "question" and answer:
@@ -72,7 +74,7 @@ def run(
         except BaseException:
             process.kill()
             raise
-        if status := process.wait():
+        if (status := process.wait()) or not is_done:
             stderr.seek(0)
             raise Error(error or f"the compiler stopped with status {status}. {stderr.read(500)}")
     return output

@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable, Sequence
 from ctypes import POINTER, byref, c_char_p, c_float, c_int32, c_int64, c_size_t, c_void_p
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from qatc._bundle import RUNTIME, Error
 from qatc._expr import evaluate, in_pytorch
 
 MAX_RANK = 8
+HEADER_BYTES = 16  # Of a file. They end in the checksum of the rest.
 DTYPES = [np.dtype(name) for name in ("f4", "f8", "u1", "i1", "i4", "i8", "?", "c8")]
 
 
@@ -102,17 +104,43 @@ def _fallback(_user: int, call: bytes, operands: Any, count: int, result: Any) -
     return None
 
 
+class _OpenFile:
+    """Gives a model's file again for a pickle, though its name is gone, and holds no copy of it."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path, self._descriptor = path, os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
+        self._header = os.pread(self._descriptor, HEADER_BYTES, 0)
+
+    def __call__(self) -> bytes:
+        data = os.pread(self._descriptor, os.fstat(self._descriptor).st_size, 0)
+        if not data.startswith(self._header):
+            raise Error(f"{self._path} has changed since it was loaded; load it again")
+        return data
+
+
 class Model:
     """An int8 model on NumPy arrays. Make one with `load`. Threads may call it at once."""
 
-    def __init__(self, handle: c_void_p) -> None:
-        self._handle = handle
+    def __init__(
+        self, handle: c_void_p, read: Callable[[], bytes], options: dict[str, Any]
+    ) -> None:
+        self._handle, self._read, self._options = handle, read, options
         # Not at exit, when other threads may still be running it.
         weakref.finalize(self, _library.qatc_free, handle).atexit = False  # type: ignore[misc]
         self._dtypes = self._ports(_library.qatc_input)
         self._structure: str = _library.qatc_output_structure(handle).decode()
         self.input_names: list[str] = [name for name, _ in self._dtypes]
         self.output_names: list[str] = [name for name, _ in self._ports(_library.qatc_output)]
+
+    def __copy__(self) -> Model:
+        return self  # It never changes.
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Model:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(load, **self._options), (self._read(),)
 
     def _ports(self, describe: Callable[..., bytes | None]) -> list[tuple[str, np.dtype[Any]]]:
         ports: list[tuple[str, np.dtype[Any]]] = []
@@ -135,6 +163,8 @@ class Model:
             ):
                 raise Error(f"the input '{name}' is {array.dtype}, but the model takes {dtype}")
             arrays.append(np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"]))
+            if dtype.kind in "iu" and array.dtype != dtype and (lost := arrays[-1] != array).any():
+                raise Error(f"the input '{name}' has {array[lost][0]}, which {dtype} cannot hold")
         sources = (_Tensor * len(arrays))(*map(_Tensor.of, arrays))
         targets = (_Tensor * len(self.output_names))()
         arguments = self._handle, sources, c_size_t(len(sources)), targets, c_size_t(len(targets))
@@ -186,4 +216,6 @@ def load(
         )
     else:
         _check(_library.qatc_load_file(os.fsencode(source), byref(options), byref(handle)))
-    return Model(handle)
+    read = (lambda: source) if isinstance(source, bytes) else _OpenFile(source)
+    images = {"image_mean": tuple(image_mean), "image_std": tuple(image_std)}
+    return Model(handle, read, {"threads": threads, "max_plans": max_plans, **images})

@@ -2,6 +2,8 @@
 
 #include "qatc/runtime.h"
 #include "runtime/api/image_input.h"
+#include "runtime/base/float_mode.h"
+#include "runtime/base/fork.h"
 #include "runtime/model.h"
 
 namespace qatc::runtime {
@@ -10,7 +12,13 @@ namespace {
 static_assert(QATC_COMPLEX64 == static_cast<int>(DType::C64) &&
               QATC_UINT8 == static_cast<int>(DType::U8));
 
-thread_local std::string last_error;
+// Not a string, whose assignment could throw.
+thread_local std::array<char, 4096> last_error;
+
+int failed(std::string_view message) {
+  last_error[message.copy(last_error.data(), last_error.size() - 1)] = '\0';
+  return 1;
+}
 
 /// No exception may cross into C.
 template <class Action>
@@ -19,11 +27,12 @@ int reported(const Action& action) noexcept {
     action();
     return 0;
   } catch (const std::bad_alloc&) {
-    last_error = "out of memory";
+    return failed("out of memory");
   } catch (const std::exception& error) {
-    last_error = error.what();
+    return failed(error.what());
+  } catch (...) {
+    return failed("the fallback threw an exception; it must return a message instead");
   }
-  return 1;
 }
 
 void describe(DType dtype, const Shape& shape, qatc_tensor& to) {
@@ -122,10 +131,12 @@ struct qatc_model {
 };
 
 const char* qatc_version() { return QATC_VERSION; }
-const char* qatc_last_error() { return last_error.c_str(); }
+const char* qatc_last_error() { return last_error.data(); }
 
 int qatc_load_file(const char* path, const qatc_options* options, qatc_model** model) {
   return reported([&] {
+    const ForkGate gate;
+    const DefaultFloatMode mode;
     if (!path || !model) fail("the path, or the place for the model, is null");
     Program program = load_program(path);
     *model = at_place(path, [&] { return new qatc_model(std::move(program), complete(options)); });
@@ -135,6 +146,8 @@ int qatc_load_file(const char* path, const qatc_options* options, qatc_model** m
 int qatc_load_memory(const void* bytes, size_t size, const qatc_options* options,
                      qatc_model** model) {
   return reported([&] {
+    const ForkGate gate;
+    const DefaultFloatMode mode;
     if (!bytes || !model) fail("the bytes, or the place for the model, are null");
     const Tensor file = Tensor::borrow(DType::U8, {static_cast<int64_t>(size)}, bytes).clone();
     *model = at_place("the model in memory", [&] {

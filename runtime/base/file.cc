@@ -1,11 +1,16 @@
 #include "runtime/base/file.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstdio>
 #include <memory>
+#include <random>
 #include <system_error>
+
+#include "runtime/base/termination.h"
 
 namespace qatc {
 namespace {
@@ -58,13 +63,26 @@ void require_writable(const Path& path) {
 void write_atomically(const Path& path, const std::function<void(const Path&)>& write) {
   require_writable(path);
   const Path target = fs::weakly_canonical(fs::absolute(path));  // A link keeps pointing at it.
-  const Path draft = target.parent_path() / sformat(".qatc-{}.part", gettid());
+  const Uninterrupted until_done;
+  struct stat earlier{};
+  const bool replaces = stat(target.c_str(), &earlier) == 0;
+  const Path draft = target.parent_path() / sformat(".qatc-{:08x}.part", std::random_device()());
+  // Exclusively, so that it is no link that someone has laid there.
+  const int made =
+      open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, replaces ? 0600 : 0666);
+  if (made < 0) fail_with_errno("write", path);
+  close(made);
   try {
     write(draft);
     const File file(std::fopen(draft.c_str(), "rb"));
-    if (!file || fsync(fileno(file.get())) != 0 || rename(draft.c_str(), target.c_str()) != 0) {
-      fail_with_errno("write", path);
+    if (!file) fail_with_errno("write", path);
+    // Not every file system has owners and modes, and only some users may give a file away.
+    if (replaces) {
+      std::ignore = fchown(fileno(file.get()), earlier.st_uid, earlier.st_gid);
+      fchmod(fileno(file.get()), earlier.st_mode & ACCESSPERMS);
     }
+    if (fsync(fileno(file.get())) != 0 || rename(draft.c_str(), target.c_str()) != 0)
+      fail_with_errno("write", path);
   } catch (...) {
     unlink(draft.c_str());
     throw;

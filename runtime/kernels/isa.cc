@@ -27,10 +27,18 @@ QATC_DECLARE_ISA(neon_dot)
 namespace {
 
 #ifdef __x86_64__
-/// Linux lets a process use the tiles only once it has asked, because they enlarge signal frames.
-[[maybe_unused]] bool may_use_tiles() {
+constexpr int kTileData = 18;
+
+[[maybe_unused]] bool linux_has_tiles() {
+  constexpr int kGetSupported = 0x1021;
+  uint64_t features = 0;
+  return syscall(SYS_arch_prctl, kGetSupported, &features) == 0 && (features >> kTileData & 1) != 0;
+}
+
+/// Linux lets a process use the tiles only once it has asked, because they enlarge its signal
+/// frames for good. It refuses if the host has a signal stack that would be too small.
+[[maybe_unused]] bool ask_for_tiles() {
   constexpr int kRequestPermission = 0x1023;
-  constexpr int kTileData = 18;
   return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
 }
 #endif
@@ -50,7 +58,8 @@ std::vector<Isa> detect() {
   sets.push_back({"avx512", has_avx512, avx512::kernels});
   sets.push_back({"avx_vnni", has_avx2 && QATC_HAS("avxvnni"), avx_vnni::kernels});
   sets.push_back({"avx512_vnni", has_vnni, avx512_vnni::kernels});
-  sets.push_back({"amx", has_vnni && QATC_HAS("amx-int8") && may_use_tiles(), amx::kernels});
+  sets.push_back(
+      {"amx", has_vnni && QATC_HAS("amx-int8") && linux_has_tiles(), amx::kernels, ask_for_tiles});
 #undef QATC_HAS
 #elif defined(__aarch64__)
   sets.push_back({"neon_dot", (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0, neon_dot::kernels});
@@ -69,8 +78,11 @@ const Kernels& select_kernels(std::string_view name) {
   std::vector<std::string_view> usable;
   for (const Isa& isa : instruction_sets() | std::views::reverse) {
     if (!isa.supported) continue;
-    if (name.empty() || name == isa.name) return isa.kernels();
-    usable.push_back(isa.name);
+    if (!name.empty() && name != isa.name) {
+      usable.push_back(isa.name);
+    } else if (isa.enable()) {
+      return isa.kernels();
+    }
   }
   fail("this CPU has no instruction set '{}'; choose one of {}", name, join(usable, ", "));
 }

@@ -10,7 +10,8 @@ namespace qatc::runtime {
 struct Isa {
   std::string_view name;
   bool supported;               ///< By this CPU.
-  const Kernels& (*kernels)();  ///< May be called only if `supported`.
+  const Kernels& (*kernels)();  ///< They may run only if `supported`, and after `enable`.
+  bool (*enable)() = [] { return true; };
 };
 
 /// The instruction sets of this build, from the slowest to the fastest.

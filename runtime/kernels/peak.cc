@@ -2,13 +2,14 @@
 
 #include <chrono>
 #include <map>
-#include <mutex>
+
+#include "runtime/base/fork.h"
 
 namespace qatc::runtime {
 
 double measured_peak(const Kernels& kernels, Product product) {
   if (!kernels.peak) return HUGE_VAL;
-  static std::mutex mutex;
+  static ForkSafeMutex mutex;
   static std::map<std::pair<const Kernels*, Product>, double> peaks;
   const std::scoped_lock lock(mutex);
   const auto [peak, is_new] = peaks.try_emplace({&kernels, product});

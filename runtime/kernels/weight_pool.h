@@ -1,7 +1,6 @@
 #pragma once
 
-#include <mutex>
-
+#include "runtime/base/fork.h"
 #include "runtime/base/memory.h"
 
 namespace qatc::runtime {
@@ -31,7 +30,7 @@ class WeightPool {
 
  private:
   int64_t chunk_bytes_;
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   Buffer chunk_;
   int64_t used_ = 0, end_ = 0;
 };

@@ -1,6 +1,6 @@
 // conv2d, and linear as a 1x1 convolution.
-#include <mutex>
 
+#include "runtime/base/fork.h"
 #include "runtime/kernels/conv.h"
 #include "runtime/operators/operators.h"
 
@@ -46,7 +46,7 @@ class Convolution {
   WeightPool& pool_;
   std::vector<const ConvAlgorithm*> candidates_;
   ConvLayer layer_;
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   Tensor weight_;
   std::function<Tensor()> unpack_;
   std::map<const ConvAlgorithm*, std::unique_ptr<PackedConv>> packed_;

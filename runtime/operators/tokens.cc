@@ -1,6 +1,6 @@
 // The operators that make and read values with a scale for each token.
-#include <mutex>
 
+#include "runtime/base/fork.h"
 #include "runtime/kernels/token_linear.h"
 #include "runtime/operators/operators.h"
 
@@ -26,7 +26,7 @@ class LazyLayer {
   TokenLayer layer_;
   const Kernels& kernels_;
   WeightPool& pool_;
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::unique_ptr<PackedTokenLayer> packed_;
 };
 

@@ -66,7 +66,7 @@ TEST_CASE("a failed write leaves the earlier file, and nothing else") {
   write_file(folder / "a", "earlier");
   CHECK_ERROR(write_atomically(folder / "a",
                                [](const Path& draft) {
-                                 std::filesystem::copy_file(draft.parent_path() / "a", draft);
+                                 std::filesystem::resize_file(draft, 3);
                                  fail("disk full");
                                }),
               "disk full");

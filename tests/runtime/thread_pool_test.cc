@@ -3,7 +3,9 @@
 #include <sched.h>
 
 #include <fstream>
+#include <thread>
 
+#include "runtime/cpus.h"
 #include "tests/support/catch.h"
 #include "tests/support/random.h"
 

@@ -7,7 +7,7 @@ namespace qatc::runtime {
 std::vector<const Kernels*> kernels_under_test() {
   std::vector<const Kernels*> found;
   for (const Isa& isa : instruction_sets().subspan(1)) {
-    if (isa.supported) {
+    if (isa.supported && isa.enable()) {
       found.push_back(&isa.kernels());
     } else {
       std::cout << "skipped " << isa.name << ", which this CPU lacks\n";

@@ -31,7 +31,7 @@ def test_the_neon_kernels_have_the_references_bits(tmp_path):
     neon = ["-march=armv8.2-a+dotprod", "-DQATC_ISA=neon_dot", "-DHWY_COMPILE_ONLY_STATIC"]
     base = [
         ROOT / "runtime" / "base" / f"{name}.cc"
-        for name in ("error", "geometry", "memory", "tensor", "type")
+        for name in ("error", "fork", "geometry", "memory", "tensor", "type")
     ]
     tester = [
         HERE / f"{name}.cc"
