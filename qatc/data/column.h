@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "qatc/data/bytes.h"
@@ -12,6 +13,8 @@ struct Column {
   int64_t size = 0;  ///< -1 if it is unreadable; `read` then says why.
   std::function<Tensor(int64_t index)> read;
   bool is_image = false;  ///< Its samples are uint8 [channels, height, width] pixels from 0 to 255.
+  /// For labels that come from subfolders: the name of each, and its label.
+  std::map<std::string, int64_t> folders;
 };
 
 using Columns = std::vector<Column>;

@@ -1,5 +1,7 @@
 #include "qatc/data/dataset.h"
 
+#include <llvm/ADT/StringExtras.h>
+
 #include <cmath>
 #include <numeric>
 
@@ -153,6 +155,47 @@ Dataset Dataset::subset(int64_t count) const {
   part.samples_.resize(count);
   for (int64_t i = 0; i < count; ++i) part.samples_[i] = samples_[i * size() / count];
   return part;
+}
+
+void Dataset::check_labels(int64_t classes) const {
+  if (!labels_ || labels_->folders.empty() || std::exchange(*has_checked_labels_, true)) return;
+  const auto& folders = labels_->folders;
+  const auto is_number = [](const auto& folder) {
+    return llvm::all_of(folder.first, llvm::isDigit);
+  };
+  const auto is_split = [](const auto& folder) {
+    return llvm::is_contained<std::string_view>({"train", "val", "valid", "validation", "test"},
+                                                folder.first);
+  };
+  if (llvm::all_of(folders, is_number)) {
+    for (int64_t place = 0; const auto& [name, label] : folders) {
+      if (label == place++) continue;
+      return log_warning(
+          sformat("in {}, the subfolder '{}' has the label {}. If the model was trained "
+                  "with torchvision's ImageFolder, it had {} there",
+                  name_, name, label, place - 1));
+    }
+  } else if (llvm::any_of(folders, is_split)) {
+    log_warning(sformat(
+        "the subfolders of {} look like splits, but are taken for classes; give one of them",
+        name_));
+  } else if (std::ssize(folders) != classes) {
+    log_warning(
+        sformat("{} has {} subfolders, and the model {} classes. Labels go by sorted order, so "
+                "they may have shifted; give each class one folder, even an empty one",
+                name_, folders.size(), classes));
+  }
+}
+
+void Dataset::check_labels(const Dataset& other) const {
+  if (!labels_ || !other.labels_) return;
+  for (const auto& [name, label] : labels_->folders) {
+    const auto theirs = other.labels_->folders.find(name);
+    if (theirs == other.labels_->folders.end() || theirs->second == label) continue;
+    return log_warning(sformat(
+        "the subfolder '{}' has the label {} in {}, but {} in {}; give both the same subfolders",
+        name, label, name_, theirs->second, other.name_));
+  }
 }
 
 Dataset Dataset::without_labels() const {

@@ -35,6 +35,13 @@ class Dataset {
   int64_t size() const { return std::ssize(samples_); }
   bool has_labels() const { return labels_.has_value(); }
 
+  /// Warns, once, if subfolders have given labels that may not be those of a model with so many
+  /// classes.
+  void check_labels(int64_t classes) const;
+
+  /// Warns if a subfolder of the same name has another label in `other`.
+  void check_labels(const Dataset& other) const;
+
   /// At most `count` samples, evenly spaced, since data is often sorted by class.
   Dataset subset(int64_t count) const;
 
@@ -52,6 +59,7 @@ class Dataset {
   Columns inputs_;
   std::optional<Column> labels_;
   std::vector<int64_t> samples_;
+  std::shared_ptr<bool> has_checked_labels_ = std::make_shared<bool>();  // Copies share it.
 };
 
 }  // namespace qatc::data

@@ -3,6 +3,10 @@
 #include <png.h>
 #include <turbojpeg.h>
 
+#include <mutex>
+
+#include "compiler/support/log.h"
+
 namespace qatc::data {
 namespace {
 
@@ -50,6 +54,13 @@ Tensor decode_jpeg(const Tensor& file) {
   return format == TJPF_CMYK ? cmyk_to_rgb(pixels) : pixels;
 }
 
+void warn_of_16_bits() {
+  static std::once_flag once;
+  std::call_once(once, log_warning,
+                 "16-bit PNG files are scaled to 8 bits; to keep all 16, save the images as floats "
+                 "in a .npy file");
+}
+
 class PngReader {
  public:
   explicit PngReader(std::string_view bytes)
@@ -66,6 +77,7 @@ class PngReader {
     png_read_info(png_, info_);
     if (as_indices && png_get_bit_depth(png_, info_) == 16)
       fail("it is a 16-bit mask; save it with 8 bits");
+    if (png_get_bit_depth(png_, info_) == 16) warn_of_16_bits();
     as_indices ? png_set_packing(png_) : png_set_expand(png_);
     png_set_scale_16(png_);
     png_set_strip_alpha(png_);

@@ -1,7 +1,10 @@
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringRef.h>
 
+#include <unistd.h>
+
 #include <map>
+#include <set>
 
 #include "compiler/support/log.h"
 #include "compiler/support/names.h"
@@ -22,27 +25,65 @@ bool has_extension(const Path& path, std::initializer_list<std::string_view> ext
   return llvm::is_contained(extensions, lower_case(path.extension().string()));
 }
 
+/// Lists the files in and below a folder, each once, though links may lead to a folder again.
+class Walk {
+ public:
+  explicit Walk(const Path& root) : root_(fs::canonical(root)) {
+    enter(root);
+    // Links come last, so that a folder with two names keeps its own.
+    while (!links_.empty()) enter(Path(links_.extract(links_.begin()).value()));
+  }
+
+  std::set<Path> files;
+
+ private:
+  void enter(const Path& folder) {
+    const Path real = fs::canonical(folder);
+    const bool holds_root = real != root_ && std::ranges::mismatch(real, root_).in1 == real.end();
+    if (holds_root || !entered_.insert(real).second) {
+      return log_warning(sformat(
+          "left out {}: by a link, it leads to images that are counted already", folder.string()));
+    }
+    for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+      if (is_hidden(entry)) continue;
+      if (!entry.is_directory()) {
+        files.insert(entry);
+      } else if (entry.is_symlink()) {
+        links_.insert(entry);
+      } else {
+        enter(entry);
+      }
+    }
+  }
+
+  Path root_;
+  std::set<Path> entered_, links_;
+};
+
+bool is_other_image(const Path& file) {
+  return has_extension(file, {".avif", ".bmp",  ".dcm", ".dng", ".exr",  ".gif", ".hdr",
+                              ".heic", ".heif", ".jp2", ".jxl", ".pbm",  ".pfm", ".pgm",
+                              ".pnm",  ".ppm",  ".tga", ".tif", ".tiff", ".webp"}) ||
+         (access(file.c_str(), R_OK) == 0 && fs::is_regular_file(file) &&
+          is_image_data(as_text(read_file(file, 4))));
+}
+
 /// The images in and below a folder, sorted.
 std::vector<Path> images_in(const Path& folder) {
   std::vector<Path> files;
   std::vector<Path> others;
-  for (auto entry = fs::recursive_directory_iterator(
-           folder, fs::directory_options::follow_directory_symlink);
-       entry != fs::end(entry); ++entry) {
-    if (is_hidden(*entry)) {
-      entry.disable_recursion_pending();
-    } else if (has_extension(*entry, {".jpg", ".jpeg", ".jpe", ".jfif", ".png"})) {
-      if (!entry->is_directory()) files.push_back(*entry);
-    } else if (has_extension(
-                   *entry, {".bmp", ".gif", ".webp", ".tif", ".tiff", ".heic", ".avif", ".ppm"})) {
-      others.push_back(*entry);
+  for (const Walk walk(folder); const Path& file : walk.files) {
+    if (has_extension(file, {".jpg", ".jpeg", ".jpe", ".jfif", ".png"})) {
+      files.push_back(file);
+    } else if (is_other_image(file)) {
+      others.push_back(file);
     }
   }
   if (!others.empty()) {
-    log_warning(sformat("left out {} images that are neither JPEG nor PNG, such as {}",
-                        others.size(), others[0].string()));
+    log_warning(
+        sformat("left out {} images that are neither JPEG nor PNG by their names, such as {}",
+                others.size(), others[0].string()));
   }
-  std::ranges::sort(files);
   return files;
 }
 
@@ -102,6 +143,7 @@ Columns read_image_folder(const Path& folder) {
   if (labels.size() == files.size()) {
     columns.push_back(
         tensor_column(std::string(kLabels), Tensor::of({std::ssize(labels)}, labels)));
+    columns.back().folders = classes;
   } else if (!labels.empty()) {
     log_warning(sformat("{} has images both in and outside subfolders, so it has no labels",
                         folder.string()));

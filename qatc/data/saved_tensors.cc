@@ -33,7 +33,9 @@ Columns record(const SavedTensors& saved) {
 Columns batches(const SavedTensors& saved) {
   std::vector<Columns> parts;
   for (const SavedTensors& item : saved.items) {
-    const Columns batch = columns_of(item);
+    // A DataLoader gives each batch as a list, of an input and a target of any kind.
+    const bool has_fields = !item.items.empty() && item.items.front().tensor;
+    const Columns batch = has_fields ? record(item) : columns_of(item);
     if (!parts.empty() && batch.size() != parts.size())
       fail("its batches do not all have the same parts");
     parts.resize(batch.size());

@@ -154,6 +154,7 @@ Evaluation evaluate(const Runner& model, const Runner* reference, const data::Da
     const auto [inputs, labels] = data.batch(first, batch_size);
     const std::vector<Tensor> outputs = model.run(inputs);
     if (outputs.empty()) fail("the model returns no tensor");
+    if (outputs[0].shape().size() > 1) data.check_labels(outputs[0].shape()[1]);
     if (labels) accuracy.add(outputs[0], *labels);
     if (reference) {
       const std::vector<Tensor> expected = reference->run(inputs);

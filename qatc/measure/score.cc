@@ -21,6 +21,7 @@ double Scorer::operator()(const ir::Graph& graph) {
           "Give a metric of your own, by --ask or in Python or C++",
           to_string(scores.shape()));
     }
+    data_.check_labels(scores.shape()[1]);
     if (!labels && index == answers_.size())
       answers_.push_back(eval::aten("aten::argmax($0, 1)", {scores}));
     accuracy.add(scores, labels ? *labels : answers_[index]);

@@ -70,8 +70,10 @@ class Trainer {
     }
     if (job.validation && !job.validation->has_labels())
       fail("{} has no labels to validate with", job.validation->name());
-    if (job.validation)
-      job.validation->batch(0, 1);  // Wrong data should not cost an epoch to notice.
+    if (job.validation) {  // Wrong data should not cost an epoch to notice.
+      job.validation->batch(0, 1);
+      job.validation->check_labels(job.data);
+    }
   }
 
   void run(const std::function<void(const std::string&)>& report) {

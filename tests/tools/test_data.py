@@ -265,3 +265,48 @@ def test_data_unlike_the_training_data_gets_a_warning(qatc, network):
     assert "times the spread" in qatc.call(*command, "--mean", 0, "--std", 0.02).stderr
     trace(torch.nn.Conv2d(1, 1, 1), torch.zeros(1, 1, 28, 28))  # It has no batch norm to ask.
     assert "like raw pixels. Unless" in qatc.call(*command).stderr
+
+
+def grey_folders(root, *names):
+    for name in names:
+        Path(root, name).mkdir(parents=True)
+        Image.new("L", (4, 4)).save(Path(root, name, "x.png"))
+    return root
+
+
+@pytest.mark.parametrize(
+    "names, warning",
+    [
+        (["cat", "dog", "eel"], ""),
+        (["0", "1"], ""),
+        (["cat", "eel"], "2 subfolders, and the model 3 classes"),
+        (["1", "2"], "ImageFolder, it had 0"),
+        (["test", "train", "val"], "look like splits"),
+    ],
+    ids=str,
+)
+def test_labels_that_may_have_shifted_are_warned_of(qatc, names, warning):
+    model = brightness_classifier(3, torch.zeros(1, 1, 4, 4))
+    done = qatc.call("eval", model, "--data", grey_folders("set", *names), "--batch-size", 1)
+    assert done.returncode == 0 and warning in done.stderr
+    assert done.stderr.count("warning") == bool(warning)
+
+
+def test_no_image_is_skipped_narrowed_or_doubled_without_a_word(qatc):
+    model, root = trace(nn.Flatten(), torch.zeros(1, 1, 4, 4)), Path(grey_folders("set", "a"))
+    (root / "a" / "back").symlink_to("..")
+    (root / "a" / "up").symlink_to("../..")
+    (root / "b").symlink_to(Path(grey_folders("elsewhere", "b"), "b").resolve())
+    Image.new("L", (4, 4)).save(root / "a" / "y.pgm")
+    Image.new("L", (4, 4)).save(root / "a" / "no_extension", "PNG")
+    Image.fromarray(np.zeros((4, 4), np.uint16)).save(root / "a" / "z.png")
+    said = qatc.call("run", model, "--input", root, "-o", "out.npz").stderr
+    assert len(np.load("out.npz")["output0"]) == 3
+    assert said.count("by a link") == 2 and "left out 2 images" in said and "16-bit" in said
+
+
+def test_a_saved_loader_with_float_targets_gives_its_inputs(qatc):
+    x = torch.randn(6, 4)
+    torch.save([[batch, batch + 1] for batch in x.split(2)], "loader.pt")
+    qatc("run", trace(nn.Flatten(), x), "--input", "loader.pt", "-o", "out.npz")
+    assert np.array_equal(np.load("out.npz")["output0"], x)
