@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.nn.parameter import is_lazy
 
 from qatc._bundle import Error
 from qatc._compiler import warn
@@ -105,41 +106,63 @@ def _is_stock_rule(kind: Any, qconfig: Any) -> bool:
         )
 
 
-def _from_dict(rules: dict[str, Any], model: nn.Module, training: bool) -> QConfigMapping:
+def _is_of_class(module: nn.Module, kind: type) -> bool:
+    if hasattr(module, "original_name"):  # TorchScript keeps the name alone.
+        return bool(module.original_name == kind.__name__)
+    return nn.utils.parametrize.type_before_parametrizations(module) is kind
+
+
+def _is_layer(module: nn.Module) -> bool:
+    weight = getattr(module, "weight", None)
+    return isinstance(weight, torch.Tensor) and not is_lazy(weight) and weight.dim() > 1
+
+
+def _from_dict(
+    rules: dict[str, Any], model: nn.Module, training: bool, is_whole: bool = True
+) -> QConfigMapping:
+    """In PyTorch only a rule by name reaches into a module, and one for a function does not reach
+    the modules that call it. Here all do. So if these rules are the whole config, a layer that they
+    would wrongly reach gets one of its own."""
     for key in rules.keys() - {"", "object_type", "module_name_regex", "module_name"}:
         if rules[key]:
             raise _refuse(f"the key '{key}'")
     mapping = QConfigMapping(_settings(rules.get(""), training))
     modules = dict(model.named_modules())
-
-    def set_modules(paths: list[str], qconfig: Any) -> None:
-        for path in paths:
-            # Such modules leave no layer for a rule to match.
-            if not isinstance(modules.get(path), nn.Identity):
-                mapping.set_module_name(glob.escape(path) or "*", _settings(qconfig, training))
+    chosen: dict[str, QConfig | None] = {}
 
     for kind, qconfig in rules.get("object_type", ()):
         if not isinstance(qconfig, QConfig) and _is_stock_rule(kind, qconfig):
             continue
         if isinstance(kind, type):
-            names = {
-                path: getattr(module, "original_name", type(module).__name__)
-                for path, module in modules.items()
-            }
-            set_modules([path for path in modules if names[path] == kind.__name__], qconfig)
+            paths = [path for path, module in modules.items() if _is_of_class(module, kind)]
+            chosen |= dict.fromkeys(paths, _settings(qconfig, training) if paths else None)
         elif op := next((op for op, spellings in OPS.items() if kind in spellings), None):
             mapping.set_op(op, _settings(qconfig, training))
         else:
             raise _refuse(f"a rule for {getattr(kind, '__name__', kind)}")
-    for pattern, qconfig in reversed(
-        list(rules.get("module_name_regex", ()))
-    ):  # The first wins there.
+    for pattern, qconfig in reversed(list(rules.get("module_name_regex", ()))):  # The first wins.
         paths = [path for path in modules if re.match(pattern, path)]
         if not paths:
             raise Error(f"no module matches the regular expression '{pattern}'")
-        set_modules(paths, qconfig)
-    for path, qconfig in sorted(rules.get("module_name", ()), key=lambda rule: len(rule[0])):
-        set_modules([path], qconfig)
+        chosen |= dict.fromkeys(paths, _settings(qconfig, training))
+
+    by_op = {op: settings for _, op, settings in mapping.rules}
+    for path, module in modules.items() if is_whole else ():
+        if path in chosen or not _is_layer(module):
+            continue
+        op = "linear" if module.weight.dim() == 2 else "conv2d"
+        around = [chosen[each] for each in chosen if not each or path.startswith(f"{each}.")]
+        if any(
+            x != mapping.global_qconfig for x in [*around, *([by_op[op]] if op in by_op else [])]
+        ):
+            chosen[path] = mapping.global_qconfig
+
+    named = [(path, _settings(qconfig, training)) for path, qconfig in rules.get("module_name", ())]
+    for some in (chosen.items(), named):
+        for path, settings in sorted(some, key=lambda rule: rule[0].count(".") + bool(rule[0])):
+            # Such modules leave no layer for a rule to match.
+            if not isinstance(modules.get(path), nn.Identity):
+                mapping.set_module_name(glob.escape(path) or "*", settings)
     return mapping
 
 
@@ -151,7 +174,7 @@ def read_config(config: Any, model: nn.Module, training: bool) -> QConfigMapping
             if key in ("module", "op"):
                 mapping.rules.append((key, name, _settings(qconfig, training)))
             else:
-                mapping.rules += _from_dict({key: [(name, qconfig)]}, model, training).rules
+                mapping.rules += _from_dict({key: [(name, qconfig)]}, model, training, False).rules
         return mapping
     if hasattr(config, "to_dict"):
         config = config.to_dict()

@@ -1,5 +1,6 @@
 """Scripts that were written for torch.ao.quantization."""
 
+import json
 import re
 import warnings
 
@@ -137,3 +138,25 @@ def test_an_optimizer_from_before_preparing(package, inplace):
         train(prepared, images, optimizer=optimizer)
     assert torch.equal(prepared[0].weight, before) != inplace
     assert ["original model's parameters" in str(w.message) for w in caught] == [True][inplace:]
+
+
+@pytest.mark.parametrize(
+    "rules, expected",
+    [
+        ({"module_name_regex": [("(?!0|2)", None)]}, ["0", "2"]),
+        ({"module_name_regex": [("1$", None)]}, ["0", "1.0", "2"]),
+        ({"module_name": [("1", None)]}, ["0", "2"]),
+        ({"object_type": [(nn.Linear, None)]}, ["0", "1.0"]),
+        ({"object_type": [(F.conv2d, None)]}, ["0", "1.0", "2"]),
+        ({"object_type": [(nn.Conv2d, None), (nn.Sequential, "int8")]}, ["2"]),
+    ],
+    ids=str,
+)
+def test_a_rule_picks_the_layers_that_it_picks_in_pytorch(package, rules, expected):
+    lookalike = type("Linear", (nn.Sequential,), {})
+    model = nn.Sequential(nn.Conv2d(4, 4, 1), lookalike(nn.Conv2d(4, 4, 1)), nn.Linear(4, 4))
+    int8 = package.QConfig()
+    config = {key: [(what, how and int8) for what, how in each] for key, each in rules.items()}
+    converted = package.quantize(model, [torch.randn(4, 4, 4, 4)], {"": int8, **config})
+    nodes = json.loads(package.dump(converted, format="json"))["nodes"]
+    assert [x["modules"][0] for x in nodes if x["op"].startswith("quantized::")] == expected
