@@ -31,7 +31,7 @@ class Simulation(nn.Module):
         super().__init__()
         self.__dict__["model"] = model  # Not as a submodule.
         self.settings, self.outputs = settings, outputs
-        settings.config.setdefault("effort", "normal")
+        self.follows_effort = True  # An older qatc planned as low effort does, whatever was asked.
         self.training = settings.for_training
         # On the host, so that a step need not read them back, and no moving average blurs them.
         self.flags = {"observer_enabled": 1}
@@ -88,7 +88,7 @@ class Simulation(nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if "effort" not in self.settings.config:  # An older qatc planned as low effort does.
+        if "follows_effort" not in state:
             self.settings.config = {**self.settings.config, "effort": "low"}
 
     def listen(self) -> bool:

@@ -107,9 +107,8 @@ class Balancer {
       ratios.push_back(size > 0 ? extent / size : 0);
     for (const float usual = median_size(ratios); float& size : making) size *= usual;
     const float top = std::ranges::max(extents_);
-    for (auto [size, extent, usual] : llvm::zip_equal(making, extents_, usual_)) {
+    for (auto [size, extent, usual] : llvm::zip_equal(making, extents_, usual_))
       size = std::max(size, usual > 0 ? std::min(top, extent * extent / usual / 2) : top);
-    }
     return making;
   }
 

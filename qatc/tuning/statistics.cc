@@ -37,15 +37,15 @@ std::map<const Node*, Peaks> peaks_for(ir::Graph& folded) {
 }
 
 /// Linear layers on one input, as those for queries, keys and values, have the same statistics.
-const Node& first_alike(const Node& layer) {
+const Node* first_alike(const Node& layer) {
   const Node* first = &layer;
-  if (!layer.is(Op::Linear)) return layer;
+  if (!layer.is(Op::Linear)) return first;
   for (auto at = layer.getIterator(); &*at != &layer.input(); --at) {
     if (at->is(Op::Linear) && is_layer(*at) && &at->input() == &layer.input() &&
         token_bits(*at) == token_bits(layer))
       first = &*at;
   }
-  return *first;
+  return first;
 }
 
 void add_input(Statistics::Layer& seen, const Node& layer, const Tensor& input, int64_t places,
@@ -65,7 +65,7 @@ void add_input(Statistics::Layer& seen, const Node& layer, const Tensor& input, 
 Statistics Statistics::of(ir::Graph& folded, const measure::Batches& batches, Detail detail) {
   Statistics found{peaks_for(folded)};
   for (const Node& node : folded) {
-    if (is_layer(node) && &first_alike(node) == &node)
+    if (is_layer(node) && first_alike(node) == &node)
       found.layers.try_emplace(&node, Moments(node, detail.block_depth));
   }
   const int64_t places = ceil_div(detail.places, static_cast<int64_t>(batches.count()));
@@ -80,7 +80,7 @@ Statistics Statistics::of(ir::Graph& folded, const measure::Batches& batches, De
     progress.advance(1);
   }
   for (const Node& node : folded) {
-    if (is_layer(node)) found.layers.try_emplace(&node, found.layers.at(&first_alike(node)));
+    if (is_layer(node)) found.layers.try_emplace(&node, found.layers.at(first_alike(node)));
   }
   return found;
 }

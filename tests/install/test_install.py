@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from conftest import ROOT, save, trace
+from conftest import ROOT, trace
 from torch import nn
 
 TOOLS = Path(os.environ["QATC_PACKAGE"], "bin")
@@ -65,15 +65,12 @@ def test_a_cmake_project_builds_against_both_libraries(prefix, qatc):
     images = ((pixels / 255 - mean) / std).movedim(-1, 1).contiguous()
     torch.save(images, "images.pt")
     run("build/calibrate", trace(model, images), "images.pt", "api.qatc")
-    run(
-        prefix / "bin" / "qatc",
-        "quantize",
-        "model.pt",
-        "--calib",
-        save(images),
-        "-o",
-        "command.qatc",
-    )
+    run(prefix / "bin" / "qatc", "prepare", "model.pt", "-o", "prepared.pt")
+    prepared = torch.jit.load("prepared.pt")
+    with torch.no_grad():
+        prepared(images)
+    prepared.save("prepared.pt")
+    run(prefix / "bin" / "qatc", "convert", "prepared.pt", "-o", "command.qatc")
     assert Path("api.qatc").read_bytes() == Path("command.qatc").read_bytes()
     classes = [
         int(run("build/classify", "api.qatc", input=image.numpy().tobytes())) for image in pixels

@@ -88,7 +88,8 @@ def test_what_was_stored_with_plain_observers_still_opens(package, for_training)
     new.load_state_dict(old.state_dict())
     assert torch.equal(package.convert_fx(new)(x), expected)
 
-    del old.qatc.settings.config["effort"]
+    old.qatc.settings.config["effort"] = "normal"
+    del old.qatc.follows_effort
     torch.save(old, buffer := io.BytesIO())
     pickled = torch.load(io.BytesIO(buffer.getvalue()), weights_only=False)
     assert torch.equal(package.convert_fx(pickled)(x), expected)

@@ -150,7 +150,6 @@ def test_an_optimizer_from_before_preparing(package, inplace):
         ({"object_type": [(F.conv2d, None)]}, ["0", "1.0", "2"]),
         ({"object_type": [(nn.Conv2d, None), (nn.Sequential, "int8")]}, ["2"]),
     ],
-    ids=str,
 )
 def test_a_rule_picks_the_layers_that_it_picks_in_pytorch(package, rules, expected):
     lookalike = type("Linear", (nn.Sequential,), {})

@@ -83,7 +83,9 @@ def test_normal_effort_leaves_the_ranges_of_a_chosen_observer(qatc):
     images = torch.randn(32, 3, 8, 8)
 
     def scales(*flags):
-        qatc.quantize(model, images, flags=flags)
+        qatc.quantize(
+            model, images, flags=[*flags, "--weight-bits", 7]
+        )  # So that none turns float.
         nodes = qatc.json("dump", "int8.qatc", "--format", "json")["nodes"]
         return [node["type"] for node in nodes if node["op"].startswith("quantize")]
 
