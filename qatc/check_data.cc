@@ -51,10 +51,10 @@ double spread_at(const ir::Graph& graph, const Node& norm, std::span<const Tenso
 
 }  // namespace
 
-void warn_of_unlikely_data(const ir::Graph& prepared, const data::Dataset& data,
-                           int64_t batch_size) {
-  const std::vector<Tensor> inputs = data.subset(batch_size).batch(0, batch_size).inputs;
-  if (inputs[0].dtype() != DType::F32) return;
+void warn_of_unlikely_data(const ir::Graph& prepared, const data::Dataset& data) {
+  const std::vector<Tensor> inputs =
+      data.subset(data.batch_size()).batch(0, data.batch_size()).inputs;
+  if (inputs[0].dtype() != DType::F32 || inputs[0].size() == 0) return;
   const auto [low, high] = std::ranges::minmax(inputs[0].values<float>());
   const bool looks_raw = inputs[0].shape().size() == 4 && low >= 0 && high >= 32 && high <= 255;
   const std::string found = sformat("{} has values from {:g} to {:g}{}", data.name(), low, high,
@@ -70,7 +70,7 @@ void warn_of_unlikely_data(const ir::Graph& prepared, const data::Dataset& data,
   }
   constexpr double kUnlikely = 10;
   const double spread = spread_at(prepared, *norm, inputs);
-  if (spread < kUnlikely && spread > 1 / kUnlikely) return;
+  if (!(spread >= kUnlikely || spread <= 1 / kUnlikely)) return;
   log_warning(
       sformat("{}. At {} that is {:.3g} times the spread that the model was trained with. Scale "
               "the data as in training: {}",

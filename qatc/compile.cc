@@ -16,7 +16,7 @@
 
 namespace qatc {
 
-ir::Graph import_float(const eval::ScriptModule& model, std::span<const Tensor> example,
+ir::Graph import_float(const eval::ScriptModule& model, const frontend::Example& example,
                        const QConfigMapping& config) {
   if (frontend::is_prepared(model)) {
     fail(
@@ -26,10 +26,20 @@ ir::Graph import_float(const eval::ScriptModule& model, std::span<const Tensor> 
   if (llvm::any_of(model.state(),
                    [](const auto& entry) { return entry.name.starts_with("qatc."); }))
     fail("the model has a submodule named 'qatc', which is the name of qatc's own; rename it");
-  return frontend::import_torchscript(model, example, config.outputs());
+  try {
+    return frontend::import_torchscript(model, example, config.outputs());
+  } catch (const frontend::Refused&) {
+    const auto is_observers = [](const eval::StateEntry& entry) {
+      return entry.name.find("activation_post_process") != std::string::npos;
+    };
+    if (llvm::none_of(model.state(), is_observers)) throw;
+    fail(
+        "the model has been prepared by PyTorch's own quantization already, and its observers "
+        "keep state; give the float model that it was made from");
+  }
 }
 
-eval::ScriptModule prepare(const eval::ScriptModule& model, std::span<const Tensor> example,
+eval::ScriptModule prepare(const eval::ScriptModule& model, const frontend::Example& example,
                            const QConfigMapping& config, Purpose purpose) {
   std::vector<eval::StateEntry> state = model.state();
   ir::Graph graph = import_float(model, example, config);

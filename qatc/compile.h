@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/eval/script_module.h"
+#include "compiler/frontend/example.h"
 #include "compiler/ir/graph.h"
 #include "passes/pipelines.h"
 #include "runtime/model.h"
@@ -11,11 +12,11 @@ namespace qatc {
 using passes::Purpose;
 
 /// The graph of a float model. A prepared or quantized one is an Error.
-ir::Graph import_float(const eval::ScriptModule& model, std::span<const Tensor> example,
+ir::Graph import_float(const eval::ScriptModule& model, const frontend::Example& example,
                        const QConfigMapping& config);
 
 /// A module to calibrate or train. It shares nothing with `model`.
-eval::ScriptModule prepare(const eval::ScriptModule& model, std::span<const Tensor> example,
+eval::ScriptModule prepare(const eval::ScriptModule& model, const frontend::Example& example,
                            const QConfigMapping& config, Purpose purpose);
 
 /// For those who prepare a model and leave the rest to the user.

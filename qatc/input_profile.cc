@@ -47,15 +47,16 @@ InputProfile::InputProfile(const measure::Batches& data)
     const std::vector<Tensor> tensors = data[batch];
     inputs_.resize(tensors.size());
     for (const auto& [index, tensor, input] : llvm::enumerate(tensors, inputs_)) {
-      const Tensor rows = tensor.reshaped({size, tensor.size() / size});
-      if (batch == 0) firsts.push_back(rows.rows(0, 1));
       for (int64_t i = 0; i < size; ++i) {
-        const Tensor sample = rows.rows(i, i + 1);
+        const Tensor sample = data.sample_in(tensor, index, i, size);
+        if (firsts.size() == index) firsts.push_back(sample);
         is_one_sample_ = is_one_sample_ && sample == firsts[index];
         if (sample.dtype() != DType::F32 || sample.size() == 0) continue;
-        const auto [low, high] = std::ranges::minmax(sample.values<float>());
-        input.range = {std::min(input.range.low, low), std::max(input.range.high, high)};
-        input.largest.emplace_back(std::max(-low, high), data.first_of(batch) + i);
+        Interval own{INFINITY, -INFINITY};  // These comparisons pass NaN by.
+        for (const float x : sample.values<float>())
+          own = {std::min(own.low, x), std::max(own.high, x)};
+        input.range = {std::min(input.range.low, own.low), std::max(input.range.high, own.high)};
+        input.largest.emplace_back(std::max(-own.low, own.high), data.first_of(batch) + i);
       }
       std::ranges::stable_sort(input.largest, std::greater(), &std::pair<float, int64_t>::first);
       input.largest.resize(std::min(input.largest.size(), kMostWild + 1));

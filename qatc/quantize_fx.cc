@@ -11,6 +11,7 @@
 #include "qatc/config_file.h"
 #include "qatc/fallback/fallback.h"
 #include "qatc/fallback/last_look.h"
+#include "qatc/runner.h"
 
 namespace qatc {
 namespace {
@@ -52,8 +53,11 @@ Quantizer quantizer_for(const ScriptModule& model, const CalibrationData& batche
     columns.push_back(data::concatenate(parts[i]));
     specs.push_back({columns[i].name, first[i].dtype(), first[i].shape()});
   }
-  return {model, data::Dataset("the calibration data", columns, specs),
-          are_alike ? std::max<int64_t>(parts[0][0].size, 1) : 1, config};
+  const int64_t batch_size = are_alike ? std::max<int64_t>(parts[0][0].size, 1) : 1;
+  return {
+      model,
+      data::Dataset("the calibration data", columns, Runner(model, specs).as_consumer(batch_size)),
+      config};
 }
 
 }  // namespace
@@ -150,14 +154,14 @@ PreparedModel prepare_fx(const torch::jit::Module& model, const QConfigMapping& 
                          const std::vector<at::Tensor>& example_inputs) {
   warn_of_unused_effort(config);
   return PreparedModel(
-      prepare(ScriptModule(model), plain(example_inputs), config, Purpose::Calibration).get());
+      prepare(ScriptModule(model), {plain(example_inputs)}, config, Purpose::Calibration).get());
 }
 
 PreparedModel prepare_qat_fx(const torch::jit::Module& model, const QConfigMapping& config,
                              const std::vector<at::Tensor>& example_inputs) {
   warn_of_unused_effort(config);
   return PreparedModel(
-      prepare(ScriptModule(model), plain(example_inputs), config, Purpose::Training).get());
+      prepare(ScriptModule(model), {plain(example_inputs)}, config, Purpose::Training).get());
 }
 
 QuantizedModel convert_fx(const PreparedModel& prepared) {

@@ -34,15 +34,15 @@ bool chooses_observer(const QConfigMapping& config) {
 
 }  // namespace
 
-Quantizer::Quantizer(const eval::ScriptModule& model, const data::Dataset& data, int64_t batch_size,
+Quantizer::Quantizer(const eval::ScriptModule& model, const data::Dataset& data,
                      const QConfigMapping& config)
-    : source_(with_own_constants(import_float(model, example_from(data, batch_size), config))),
-      data_(data, batch_size),
+    : source_(with_own_constants(import_float(model, data.example(), config))),
+      data_(data),
       profile_(data_) {
   for (size_t index = 0; Node& node : source_) {
     if (node.is(Op::Input) && profile_.is_mask(index++)) passes::mark_as_mask(source_, node);
   }
-  warn_of_unlikely_data(source_, data, batch_size);
+  warn_of_unlikely_data(source_, data);
 }
 
 Quantizer::Quantizer(const ir::Graph& calibrated, measure::Batches data)
@@ -119,12 +119,6 @@ Quantized Quantizer::quantize(const QConfigMapping& config) {
   tuning::Tuned tuned = tune(original, config);
   ir::Graph int8 = lower(tuned.fitted.clone());
   return {std::move(original), std::move(tuned), std::move(int8)};
-}
-
-std::vector<Tensor> example_from(const data::Dataset& data, int64_t batch_size) {
-  const std::optional<Shape>& traced = data.specs()[0].example;
-  const bool may_be_tied = traced && !traced->empty() && traced->front() == batch_size;
-  return data.batch(0, may_be_tied ? batch_size : std::min<int64_t>(batch_size, 2)).inputs;
 }
 
 }  // namespace qatc

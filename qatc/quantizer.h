@@ -22,7 +22,7 @@ struct Quantized {
 class Quantizer {
  public:
   /// Of `config`, only the outputs count here.
-  Quantizer(const eval::ScriptModule& model, const data::Dataset& data, int64_t batch_size,
+  Quantizer(const eval::ScriptModule& model, const data::Dataset& data,
             const QConfigMapping& config);
 
   /// For a prepared graph that is calibrated already, and some of the data that it saw.
@@ -61,9 +61,5 @@ class Quantizer {
   std::optional<measure::Reference> reference_;
   std::optional<Gathered> gathered_;
 };
-
-/// The first samples, to import a model with. Two, because some ops treat a batch of one
-/// specially; or a whole batch, if the model was traced with that many.
-std::vector<Tensor> example_from(const data::Dataset& data, int64_t batch_size);
 
 }  // namespace qatc

@@ -11,7 +11,9 @@ namespace {
 data::InputSpec spec_of(const Attributes& attributes, const Type& type) {
   const auto input = attributes.as<attrs::Input>();
   data::InputSpec spec{input.name, type.dtype};
-  if (input.example) spec.example = *input.example;
+  spec.example = input.example;
+  if (input.sample_axis != 0)
+    spec.sample_axis = input.sample_axis > 0 ? std::optional(input.sample_axis) : std::nullopt;
   return spec;
 }
 
@@ -44,7 +46,8 @@ std::vector<data::InputSpec> input_specs(const frontend::ModelFile& file) {
   if (frontend::is_prepared(file.module))
     return input_specs(frontend::import_prepared(file.module));
   std::vector<data::InputSpec> specs;
-  for (const std::string& name : file.module.input_names()) specs.push_back({name});
+  for (const auto& [name, is_optional] : file.module.inputs())
+    specs.push_back({.name = name, .is_optional = is_optional});
   for (size_t i = 0; i < std::min(specs.size(), file.traced_inputs.size()); ++i) {
     specs[i].dtype = file.traced_inputs[i].dtype;
     specs[i].example = file.traced_inputs[i].shape;
@@ -56,19 +59,25 @@ std::vector<data::InputSpec> input_specs(const frontend::ModelFile& file) {
 
 std::vector<Tensor> blank_inputs(const std::vector<data::InputSpec>& specs,
                                  std::span<const Shape> shapes) {
-  if (!shapes.empty() && shapes.size() != specs.size()) {
-    fail("the model takes {} inputs; give --input-shape once for each", specs.size());
-  }
+  const auto required =
+      static_cast<size_t>(llvm::count_if(specs, std::not_fn(&data::InputSpec::is_optional)));
+  if (!shapes.empty() && (shapes.size() < required || shapes.size() > specs.size()))
+    fail("the model takes {} inputs; give --input-shape once for each", required);
   std::vector<Tensor> inputs;
-  for (const auto& [name, dtype, example, fixed_batch, has_position] : specs) {
-    if (shapes.empty() && !example) {
+  for (const data::InputSpec& spec :
+       std::span(specs).first(shapes.empty() ? required : shapes.size())) {
+    if (shapes.empty() && !spec.example) {
       fail("the file does not say what shape '{}' has; give it, as in --input-shape 1,3,224,224",
-           name);
+           spec.name);
     }
-    inputs.emplace_back(dtype.value_or(DType::F32),
-                        shapes.empty() ? example.value_or(Shape()) : shapes[inputs.size()]);
+    inputs.emplace_back(spec.dtype.value_or(DType::F32),
+                        shapes.empty() ? spec.example.value_or(Shape()) : shapes[inputs.size()]);
   }
   return inputs;
+}
+
+data::Consumer consumer_of(const frontend::ModelFile& file, std::optional<int64_t> batch_size) {
+  return Runner(file.module, input_specs(file)).as_consumer(batch_size);
 }
 
 Runner Runner::open(const Path& path, runtime::Options options) {
@@ -94,11 +103,23 @@ Runner Runner::open(const Path& path, runtime::Options options) {
   });
 }
 
-std::vector<Tensor> Runner::run(std::span<const Tensor> inputs) const {
+std::vector<Tensor> Runner::run(std::span<const Tensor> inputs,
+                                std::span<const std::string> names) const {
   if (int8()) return int8()->run(inputs);
   return at_place(
       sformat("the model fails on an input of the shape {}", to_string(inputs[0].shape())),
-      [&] { return std::get<eval::ScriptModule>(model_).forward(inputs); });
+      [&] { return std::get<eval::ScriptModule>(model_).forward(inputs, names); });
+}
+
+data::Consumer Runner::as_consumer(std::optional<int64_t> batch_size) const {
+  const auto dry_run = [model = model_](std::span<const Tensor> inputs,
+                                        std::span<const std::string> names) {
+    const auto* int8 = std::get_if<runtime::Model>(&model);
+    return int8 ? int8->run(inputs) : std::get<eval::ScriptModule>(model).dry_run(inputs, names);
+  };
+  data::Consumer consumer{inputs_, dry_run, batch_size};
+  if (!int8()) consumer.options = std::get<eval::ScriptModule>(model_).options();
+  return consumer;
 }
 
 int Runner::threads() const { return int8() ? int8()->threads() : eval::libtorch_threads(); }

@@ -17,6 +17,9 @@ std::vector<data::InputSpec> input_specs(const ir::Graph& graph);
 std::vector<Tensor> blank_inputs(const std::vector<data::InputSpec>& specs,
                                  std::span<const Shape> shapes);
 
+/// A .pt file as its data sees it.
+data::Consumer consumer_of(const frontend::ModelFile& file, std::optional<int64_t> batch_size);
+
 /// Any model in eval mode: a .qatc file on the runtime, or a .pt file on LibTorch.
 class Runner {
  public:
@@ -27,7 +30,10 @@ class Runner {
       : model_(std::move(model)), inputs_(std::move(inputs)) {}
 
   const std::vector<data::InputSpec>& inputs() const { return inputs_; }
-  std::vector<Tensor> run(std::span<const Tensor> inputs) const;
+  /// `names` tell which of a scripted model's optional inputs are among them.
+  std::vector<Tensor> run(std::span<const Tensor> inputs,
+                          std::span<const std::string> names = {}) const;
+  data::Consumer as_consumer(std::optional<int64_t> batch_size) const;
 
   /// Null if LibTorch runs the model.
   const runtime::Model* int8() const { return std::get_if<runtime::Model>(&model_); }

@@ -75,7 +75,7 @@ class Model::State {
     const DefaultFloatMode mode;
     require_count(shapes.size());
     for (size_t i = 0; i < shapes.size(); ++i) {
-      if (!inputs[i].type.admits(shapes[i]) || element_count(shapes[i]) == 0) {
+      if (!inputs[i].type.admits(shapes[i])) {
         fail("the input '{}' has the shape {}, but the model takes {}", inputs[i].name,
              to_string(shapes[i]), to_string(inputs[i].type.shape));
       }

@@ -37,7 +37,7 @@ void Plan::make_jobs() {
 
 bool Plan::samples_are_apart() const {
   const auto has_the_batch = [&](const Shape& shape) {
-    return !shape.empty() && shape[0] == input_shapes_[0][0];
+    return !shape.empty() && shape[0] > 0 && shape[0] == input_shapes_[0][0];
   };
   const auto keeps_them_apart = [&](const Stage& stage) {
     const Type& type = *stage.type;
@@ -68,13 +68,11 @@ void Plan::plan_steps() {
     place.reads = stage.reads;
     at_place(stage.describe(), [&] {
       std::vector<Planned> operands;
-      for (const size_t input : stage.inputs) {
-        operands.push_back(steps_[input].result);
-        if (element_count(operands.back().shape) == 0 && stage.instruction->op != Op::Aten) {
-          fail("its input {} is empty", to_string(operands.back().shape));
-        }
-      }
-      if (std::holds_alternative<Mover>(stage.how)) {
+      for (const size_t input : stage.inputs) operands.push_back(steps_[input].result);
+      if (const auto empty = empty_result(stage, operands)) {
+        steps_.push_back({{*empty}});
+        views.emplace_back();
+      } else if (std::holds_alternative<Mover>(stage.how)) {
         views.push_back(plan_view(stage, operands, views, place));
       } else {
         if (stage.takes_views) look_through_views(operands, views, place);
@@ -90,6 +88,31 @@ void Plan::plan_steps() {
       if (rounds_ > 1) whole.at(0) *= rounds_;
     }
   }
+}
+
+/// Most operators take no empty input. Its result is usually empty too, which leaves nothing to do.
+std::optional<Shape> Plan::empty_result(const Stage& stage, std::span<const Planned> inputs) const {
+  const auto empty = std::ranges::find_if(
+      inputs, [](const Planned& input) { return element_count(input.shape) == 0; });
+  if (empty == inputs.end()) return std::nullopt;
+  if (stage.operands.empty()) return empty->shape;
+  const Op op = stage.instruction->op;
+  if (op == Op::SizeOf || op == Op::Aten) return std::nullopt;
+  if (Shape shape = shape_by_rule(stage); element_count(shape) == 0) return shape;
+  if (op != Op::Cat && op != Op::Put) fail("its input {} is empty", to_string(empty->shape));
+  return std::nullopt;
+}
+
+Shape Plan::shape_by_rule(const Stage& stage) const {
+  std::vector<ops::ShapeQuery::Operand> operands(stage.operands.size());
+  for (size_t i = 0; i < operands.size(); ++i) {
+    if (const auto from = stage.operands[i])
+      operands[i] = {&steps_[*from].result.shape, steps_[*from].result.size};
+  }
+  const Instruction& instruction = *stage.instruction;
+  const Shape shape = ops::definition(instruction.op)
+                          .infer_shape({operands, instruction.attributes, instruction.type.shape});
+  return instruction.op == Op::Reshape ? reshaped_shape(*operands[0].shape, shape) : shape;
 }
 
 Step Plan::plan_step(const Stage& stage, std::span<const Planned> operands) const {
@@ -235,9 +258,16 @@ void Plan::run_stage(size_t index, Workspace& workspace, ThreadPool& pool) const
     workspace.operands[k++] = workspace.values[input];
   const Task shared{0, workspace.operands.data(), workspace.values[index],
                     workspace.memory.get() + arena_bytes_};
+  std::atomic_flag has_failed;
+  std::exception_ptr failure;
   pool.run(job.tasks, [&](int64_t task, int thread) {
-    job.run({task, shared.inputs, shared.output, shared.scratch + thread * scratch_bytes_});
+    try {
+      job.run({task, shared.inputs, shared.output, shared.scratch + thread * scratch_bytes_});
+    } catch (const std::exception&) {
+      if (!has_failed.test_and_set()) failure = std::current_exception();
+    }
   });
+  if (failure) std::rethrow_exception(failure);
 }
 
 void Plan::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, ThreadPool& pool,

@@ -56,6 +56,8 @@ class Plan {
   void make_jobs();
   void plan_rounds(int64_t rounds);
   void plan_steps();
+  std::optional<Shape> empty_result(const Stage& stage, std::span<const Planned> inputs) const;
+  Shape shape_by_rule(const Stage& stage) const;
   Step plan_step(const Stage& stage, std::span<const Planned> operands) const;
   View plan_view(const Stage& stage, std::span<const Planned> operands, std::span<const View> views,
                  Place& place);

@@ -1,12 +1,26 @@
 cc_binary(
     name = "qatc",
-    srcs = glob([
-        "*.cc",
-        "*.h",
-    ]),
+    srcs = ["main.cc"],
+    visibility = ["//visibility:public"],
+    deps = [":commands"],
+)
+
+cc_library(
+    name = "commands",
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = [
+            "command_line.h",
+            "main.cc",
+        ],
+    ),
+    hdrs = ["command_line.h"],
     copts = ["-O1"],  # Flags only: nothing here is worth the compiler's time.
     local_defines = ["CLI11_COMPILE"],
-    visibility = ["//visibility:public"],
+    visibility = ["//tests/fuzz:__pkg__"],
     deps = [
         "//passes",
         "//passes:split_at_inputs",

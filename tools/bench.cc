@@ -15,7 +15,7 @@ class Bench final : public Command {
   void declare(const Flags& flags) override {
     flags.add("MODEL", model_, "A .qatc or .pt file").required();
     shapes_.declare(flags);
-    flags.add("--batch-size", batch_size_, "Replaces the first extent of every input")
+    flags.add("--batch-size", batch_size_, "Replaces the number of samples in every input")
         .within(1, 1e6);
     flags.add("--seconds", seconds_, "How long to measure").within(0, 3600);
     flags.add("--profile", profile_, "For .qatc: the time of each layer too");
@@ -26,10 +26,10 @@ class Bench final : public Command {
   void run() const override {
     const Runner model = engine_.open(model_);
     if (profile_ && !model.int8()) throw UsageError("--profile is for .qatc files");
-    std::vector<Tensor> inputs = shapes_.inputs(model.inputs());
-    for (Tensor& input : inputs) {
+    auto [inputs, names, sample_axes] = shapes_.example(model.inputs());
+    for (const auto [input, axis] : llvm::zip_equal(inputs, sample_axes)) {
       Shape shape = input.shape();
-      if (batch_size_ && !shape.empty()) shape[0] = batch_size_;
+      if (batch_size_ && axis >= 0 && axis < std::ssize(shape)) shape[axis] = batch_size_;
       input = Tensor(input.dtype(), shape);
     }
     const auto latency = measure::benchmark(model, inputs, seconds_, profile_);

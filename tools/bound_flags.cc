@@ -67,15 +67,14 @@ void BoundFlags::check(const OutputFlags& output, bool has_validation,
   }
 }
 
-std::optional<fallback::Outcome> BoundFlags::search(Quantizer& quantizer,
-                                                    const QConfigMapping& config,
-                                                    const std::optional<data::Dataset>& validation,
-                                                    int64_t batch_size) const {
+std::optional<fallback::Outcome> BoundFlags::search(
+    Quantizer& quantizer, const QConfigMapping& config,
+    const std::optional<data::Dataset>& validation) const {
   if (!max_drop_) return std::nullopt;
   fallback::Metric metric = [&](const ir::Graph& graph) {
     return ask_for_score(graph, asked_file_);
   };
-  if (asked_file_.empty() && validation) metric = measure::Scorer(*validation, batch_size);
+  if (asked_file_.empty() && validation) metric = measure::Scorer(*validation);
   return fallback::meet_bound(quantizer, config, *max_drop_, metric);
 }
 

@@ -16,8 +16,7 @@ class BoundFlags {
 
   /// Nothing, without --max-drop.
   std::optional<fallback::Outcome> search(Quantizer& quantizer, const QConfigMapping& config,
-                                          const std::optional<data::Dataset>& validation,
-                                          int64_t batch_size) const;
+                                          const std::optional<data::Dataset>& validation) const;
 
   /// Writes the settings that were used, if that is wanted, and says what the search found.
   void write(const OutputFlags& output, const QConfigMapping& given,

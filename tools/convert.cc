@@ -36,8 +36,7 @@ class Convert final : public Command {
         throw UsageError("--val needs the prepared model; `qatc eval` measures a .qatc file");
       const runtime::Program program = runtime::load_program(model_);
       const ir::Graph int8 = at_place(model_, [&] { return frontend::import_program(program); });
-      return output_.write(
-          {.model = model_, .int8 = int8, .batch_size = batch_.size(input_specs(int8))});
+      return output_.write({.model = model_, .int8 = int8});
     }
 
     const eval::ScriptModule prepared = frontend::load_model(model_).module;
@@ -47,13 +46,12 @@ class Convert final : public Command {
     at_place(model_, [&] { passes::correct_bias(tuned.fitted); });
     const ir::Graph int8 = at_place(model_, [&] { return lower(tuned.fitted.clone()); });
     Conversion conversion{model_, int8, &folded, &tuned};
-    conversion.batch_size = batch_.size(input_specs(int8));
     std::optional<measure::Batches> batches;
     if (!validation_.empty()) {
+      const Runner model(instantiate(int8), input_specs(int8));
       const data::Dataset& data = conversion.validation.emplace(
-          data::Dataset::open(validation_, input_specs(int8), images_.preprocess()));
-      conversion.batches =
-          &batches.emplace(measure::Batches(data, conversion.batch_size).smallest_for(folded));
+          data::Dataset::open(validation_, model.as_consumer(batch_.size()), images_.preprocess()));
+      conversion.batches = &batches.emplace(measure::Batches(data).smallest_for(folded));
       conversion.look = fallback::check(tuned.exact, tuned.fitted, int8,
                                         {folded, batches->spread(kSamplesCompared)});
     }

@@ -71,15 +71,13 @@ class Dump final : public Command {
       throw UsageError(sformat("{} comes after calibration; add --calib DATA", after_));
     std::optional<data::Dataset> data;
     if (!data_.empty())
-      data =
-          data::Dataset::open(data_, input_specs(file), images_.preprocess(), data::Split::Train);
-    const int64_t batch_size = file.fixed_batch.value_or(kCalibrationBatch);
-    const std::vector<Tensor> example =
-        data ? example_from(*data, batch_size) : shapes_.inputs(input_specs(file));
+      data = data::Dataset::open(data_, consumer_of(file, {}), images_.preprocess(),
+                                 data::Split::Train);
+    const frontend::Example example = data ? data->example() : shapes_.example(input_specs(file));
     if (calibrated && data) {
       const eval::ScriptModule prepared =
           prepare(file.module, example, quantization_.mapping(), Purpose::Calibration);
-      calibrate(prepared, {*data, batch_size});
+      calibrate(prepared, measure::Batches(*data));
       return frontend::import_prepared(prepared);
     }
     ir::Graph graph = import_float(file.module, example, quantization_.mapping());

@@ -30,9 +30,9 @@ class Eval final : public Command {
     const Runner model = engine_.open(model_);
     std::optional<Runner> reference;
     if (!against_.empty()) reference = engine_.open(against_, /*is_subject=*/false);
-    const auto data = data::Dataset::open(data_, model.inputs(), images_.preprocess());
-    const auto result = measure::evaluate(model, reference ? &*reference : nullptr, data,
-                                          batch_.size(model.inputs()));
+    const auto data =
+        data::Dataset::open(data_, model.as_consumer(batch_.size()), images_.preprocess());
+    const auto result = measure::evaluate(model, reference ? &*reference : nullptr, data);
     print(json_ ? to_json(result) : to_text(result));
   }
 

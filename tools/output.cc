@@ -12,8 +12,7 @@ constexpr int64_t kSamplesForSummary = 4;
 constexpr int64_t kSamplesForPage = 32;
 
 report::Findings study(const Conversion& conversion, bool for_page) {
-  const auto& [model, int8, original, tuned, batches, look, samples, validation, batch_size] =
-      conversion;
+  const auto& [model, int8, original, tuned, batches, look, samples, validation] = conversion;
   report::Findings findings{.look = look};
   if (tuned) findings.steps = tuned->steps;
   if (tuned && batches) {
@@ -26,8 +25,7 @@ report::Findings study(const Conversion& conversion, bool for_page) {
 
   const std::optional<ir::Graph> in_float =
       original ? std::optional(without_rounding(*original)) : std::nullopt;
-  findings.compare(in_float ? &*in_float : nullptr, int8, validation ? &*validation : nullptr,
-                   batch_size);
+  findings.compare(in_float ? &*in_float : nullptr, int8, validation ? &*validation : nullptr);
   return findings;
 }
 

@@ -16,7 +16,6 @@ struct Conversion {
   std::optional<fallback::LastLook> look;
   std::optional<int64_t> calibration_samples;
   std::optional<data::Dataset> validation;
-  int64_t batch_size;
 };
 
 /// Gives the figures to the Python package, if that is the caller.

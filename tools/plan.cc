@@ -61,7 +61,8 @@ class Plan final : public Command {
   frontend::Recording record() const {
     const frontend::ModelFile file = frontend::load_model(model_);
     const auto at = [&](const std::vector<Shape>& shapes) {
-      return frontend::record_torchscript(file.module, blank_inputs(input_specs(file), shapes), {});
+      return frontend::record_torchscript(file.module, {blank_inputs(input_specs(file), shapes)},
+                                          {});
     };
     for (const Json& shapes : Json::parse(as_text(read_file(shapes_))).get<std::vector<Json>>())
       at(shapes.get<std::vector<Shape>>());

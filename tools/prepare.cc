@@ -26,7 +26,7 @@ class Prepare final : public Command {
     const QConfigMapping config = quantization_.mapping();
     warn_of_unused_effort(config);
     const frontend::ModelFile file = frontend::load_model(model_);
-    prepare(file.module, shapes_.inputs(input_specs(file)), config,
+    prepare(file.module, shapes_.example(input_specs(file)), config,
             qat_ ? Purpose::Training : Purpose::Calibration)
         .save(output_);
     print(sformat("wrote {}; {}, save it, and run `qatc convert`\n", output_,

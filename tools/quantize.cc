@@ -46,22 +46,21 @@ class Quantize final : public Command {
         output_.output().ends_with(".npz") ? Activations::Static : Activations::Default);
     if (!effort_.empty()) config.set_effort(parse_effort(effort_));
     const frontend::ModelFile file = frontend::load_model(model_);
-    const auto all =
-        data::Dataset::open(data_, input_specs(file), images_.preprocess(), data::Split::Train);
+    const data::Consumer model = consumer_of(file, batch_.size());
+    const auto all = data::Dataset::open(data_, model, images_.preprocess(), data::Split::Train);
     const data::Dataset data = samples_ ? all.subset(samples_) : all;
 
     std::optional<data::Dataset> validation;
     if (!validation_.empty())
-      validation = data::Dataset::open(validation_, input_specs(file), images_.preprocess());
+      validation = data::Dataset::open(validation_, model, images_.preprocess());
 
-    const int64_t batch_size = batch_.size(data.specs());
-    Quantizer quantizer(file.module, data, batch_size, config);
-    const auto outcome = bound_.search(quantizer, config, validation, batch_size);
+    Quantizer quantizer(file.module, data, config);
+    const auto outcome = bound_.search(quantizer, config, validation);
     // With a bound, the user's own metric has had the last word on what stays in float.
     const auto [result, look] =
         fallback::quantize_and_check(quantizer, outcome ? outcome->config : config, !outcome);
     output_.write({model_, result.int8, &result.original, &result.tuned, &quantizer.batches(), look,
-                   data.size(), validation, batch_size});
+                   data.size(), validation});
     bound_.write(output_, config, outcome);
   }
 

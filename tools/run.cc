@@ -1,5 +1,5 @@
 #include "compiler/frontend/program.h"
-#include "qatc/data/npz_writer.h"
+#include "qatc/data/output_joiner.h"
 #include "qatc/intermediates.h"
 #include "qatc/progress.h"
 #include "tools/shared_flags.h"
@@ -36,21 +36,24 @@ class Run final : public Command {
       if (!model.int8()) throw UsageError("--intermediates is for .qatc files");
       layers.emplace(frontend::import_program(runtime::load_program(model_)), engine_.options());
     }
-    const auto data = data::Dataset::open(data_, model.inputs(), images_.preprocess());
-    const int64_t batch_size = batch_.size(data.specs());
-    data::NpzWriter writer;
+    const auto data =
+        data::Dataset::open(data_, model.as_consumer(batch_.size()), images_.preprocess());
+    data::OutputJoiner joined(data);
     Progress progress("running", data.size());
-    for (int64_t first = 0; first < data.size(); first += batch_size) {
-      const std::vector<Tensor> inputs = data.batch(first, batch_size).inputs;
+    for (int64_t first = 0; first < data.size(); first += data.batch_size()) {
+      const std::vector<Tensor> inputs = data.batch(first, data.batch_size()).inputs;
+      const int64_t samples = std::min(data.batch_size(), data.size() - first);
+      std::vector<std::pair<std::string, Tensor>> arrays;
       if (layers) {
-        for (const auto& [name, array] : layers->run(inputs)) writer.append(name, array);
+        arrays = layers->run(inputs);
       } else {
-        for (int index = 0; const Tensor& output : model.run(inputs))
-          writer.append(sformat("output{}", index++), output);
+        for (const Tensor& output : model.run(inputs, data.input_names()))
+          arrays.emplace_back(sformat("output{}", arrays.size()), output);
       }
-      progress.advance(inputs[0].shape()[0]);
+      joined.add(arrays, samples);
+      progress.advance(samples);
     }
-    writer.save(output_);
+    joined.save(output_);
   }
 
  private:

@@ -120,33 +120,49 @@ Runner EngineFlags::open(const Path& model, bool is_subject) const {
 
 void ShapeFlags::declare(const Flags& flags) {
   flags
-      .add("--input-shape", shapes_, "Once for each input (default: the shape that the file knows)")
+      .add("--input-shape", shapes_,
+           "Once for each input (default: the shape that the file knows). In full it is as in "
+           "mask=1,128:bool")
       .value_name("N,C,H,W");
 }
 
-std::vector<Tensor> ShapeFlags::inputs(const std::vector<data::InputSpec>& specs) const {
+frontend::Example ShapeFlags::example(std::vector<data::InputSpec> specs) const {
   std::vector<Shape> shapes;
-  for (const std::string& text : shapes_) {
+  for (const llvm::StringRef text : shapes_) {
+    const auto [name, rest] =
+        text.contains('=') ? text.split('=') : std::pair(llvm::StringRef(), text);
+    const auto [extents, dtype] = rest.split(':');
+    // Optional inputs may be skipped.
+    while (!name.empty() && shapes.size() < specs.size() && specs[shapes.size()].name != name &&
+           specs[shapes.size()].is_optional)
+      specs.erase(specs.begin() + std::ssize(shapes));
+    if (!name.empty() && (shapes.size() >= specs.size() || specs[shapes.size()].name != name))
+      throw UsageError(sformat(
+          "--input-shape: '{}' is no input of the model, or is out of their order", name.str()));
+    if (!dtype.empty() && shapes.size() < specs.size()) {
+      specs[shapes.size()].dtype = parse_dtype(dtype);
+      if (specs[shapes.size()].dtype.value_or(DType::Size) == DType::Size)
+        throw UsageError(
+            sformat("--input-shape: '{}' is no type like float32, int64 or bool", dtype.str()));
+    }
     Shape& shape = shapes.emplace_back();
-    for (const llvm::StringRef extent :
-         llvm::split(text, text.find('x') == std::string::npos ? ',' : 'x')) {
-      if (extent.trim().getAsInteger(10, shape.emplace_back()) || shape.back() < 1) {
-        throw UsageError(sformat("--input-shape: '{}' is no shape like 1,3,224,224", text));
-      }
+    if (extents.empty() && !dtype.empty()) continue;
+    for (const llvm::StringRef extent : llvm::split(extents, extents.contains('x') ? 'x' : ',')) {
+      if (extent.trim().getAsInteger(10, shape.emplace_back()) || shape.back() < 0)
+        throw UsageError(sformat("--input-shape: '{}' is no shape like 1,3,224,224", text.str()));
     }
   }
-  return blank_inputs(specs, shapes);
+  frontend::Example example{blank_inputs(specs, shapes)};
+  for (const data::InputSpec& spec : std::span(specs).first(example.inputs.size())) {
+    example.names.push_back(spec.name);
+    example.sample_axes.push_back(spec.sample_axis.value_or(attrs::Input::kNoSampleAxis));
+  }
+  return example;
 }
 
 void BatchFlag::declare(const Flags& flags) {
-  flags
-      .add("--batch-size", given_, "Samples at a time (default: 16, or what the model is fixed to)")
+  flags.add("--batch-size", given_, "Samples at a time (default: 8, or what the model is fixed to)")
       .within(1, 1e6);
-}
-
-int64_t BatchFlag::size(const std::vector<data::InputSpec>& specs) const {
-  if (given_) return given_;
-  return specs.empty() ? kCalibrationBatch : specs[0].fixed_batch.value_or(kCalibrationBatch);
 }
 
 void check_output(const Path& output, std::string_view extension,

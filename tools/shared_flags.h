@@ -58,7 +58,7 @@ class ShapeFlags {
   void declare(const Flags& flags);
 
   /// Zeros of the given shapes, or else of those that the model's file knows.
-  std::vector<Tensor> inputs(const std::vector<data::InputSpec>& specs) const;
+  frontend::Example example(std::vector<data::InputSpec> specs) const;
 
  private:
   std::vector<std::string> shapes_;
@@ -68,8 +68,7 @@ class BatchFlag {
  public:
   void declare(const Flags& flags);
 
-  /// What was given; or else the one size that the model takes, or 16.
-  int64_t size(const std::vector<data::InputSpec>& specs) const;
+  std::optional<int64_t> size() const { return given_ ? std::optional(given_) : std::nullopt; }
 
  private:
   int64_t given_ = 0;

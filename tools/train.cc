@@ -52,7 +52,8 @@ class Train final : public Command {
           sformat("{} is prepared already; give the quantization flags to `qatc prepare`", model_));
     }
     const auto open = [&](const std::string& path, data::Split split) {
-      return data::Dataset::open(path, input_specs(file), images_.preprocess(), split);
+      return data::Dataset::open(path, consumer_of(file, recipe_.batch_size), images_.preprocess(),
+                                 split);
     };
     training::Job job{.data = open(data_, data::Split::Train),
                       .recipe = recipe(),
@@ -62,9 +63,8 @@ class Train final : public Command {
     if (!validation_.empty()) job.validation = open(validation_, data::Split::Test);
     const eval::ScriptModule start =
         is_prepared ? file.module
-                    : prepare(file.module, example_from(job.data, recipe_.batch_size), config,
-                              Purpose::Training);
-    warn_of_unlikely_data(frontend::import_prepared(start), job.data, recipe_.batch_size);
+                    : prepare(file.module, job.data.example(), config, Purpose::Training);
+    warn_of_unlikely_data(frontend::import_prepared(start), job.data);
     job.prepare = [&] { return start.copy_to_cpu(); };
     training::train(job, [](const std::string& line) { print(line + "\n"); });
     print(sformat("wrote {}; `qatc convert` makes the int8 model of it\n", output_));

@@ -56,6 +56,8 @@ class Int8Writer {
     } else if (node.is(Op::Dequantize)) {
       out_.line("{} = {}", out_.name(&node), dequantized(node.input()));
     } else if (node.is(Op::Quantize)) {
+      out_.line("assert bool(aten.isfinite({}).all()), {}", out_.name(&node.input()),
+                ir::quote(node.describe() + ": it meets NaN or infinity, which int8 cannot hold"));
       finish(node, quantized(node, out_.name(&node.input())));
     } else if (!node.is_quantized() && (!node.type().quantization || takes_integers(node))) {
       out_.plain(node);

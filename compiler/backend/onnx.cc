@@ -4,6 +4,7 @@
 
 #include "compiler/backend/onnx_forms.h"
 #include "compiler/eval/aten.h"
+#include "compiler/ir/specialize.h"
 #include "runtime/base/arithmetic.h"
 #include "runtime/format/program.h"
 
@@ -41,8 +42,10 @@ class Exporter {
 
  private:
   Value write(const Node& node) {
-    if (node.is(Op::Input)) return write_input(node);
-    if (node.is(Op::SizeCheck) && takes_tokens_) return write_check(node);
+    if (node.is(Op::Input))
+      return out_.input(node.get(&attrs::Input::name), node.type(),
+                        node.get(&attrs::Input::sample_axis));
+    if (node.is(Op::SizeCheck)) return write_check(node);
     if (node.is(Op::Embedding)) return embedding(node);
     if (node.type().is_per_token()) return quantize_tokens(node);
     if (node.is(Op::Linear))
@@ -55,18 +58,6 @@ class Exporter {
     const std::optional<Value> result = onnx_form(node, reals(node), out_);
     if (!result) missing_.push_back(node.describe());
     return finish(node, result.value_or(""));
-  }
-
-  /// Beyond the batch, only the lengths of token sequences stay dynamic: OpenVINO's int8 passes get
-  /// some graphs wrong unless it knows the images' size.
-  Value write_input(const Node& node) {
-    Type type = node.type();
-    takes_tokens_ |= !type.is_float();
-    if (type.rank() > 0 && node.has(&attrs::Input::example) && type.is_float()) {
-      type.shape = node.get(&attrs::Input::example);
-      type.shape[0] = kDynamic;
-    }
-    return out_.input(node.get(&attrs::Input::name), type);
   }
 
   /// ONNX cannot assert. So the checks that fail are counted, and each output is reshaped to its
@@ -220,12 +211,45 @@ class Exporter {
   llvm::DenseMap<const Node*, Value> values_;
   llvm::DenseMap<const Node*, std::pair<Value, Value>> token_scales_;  // And zero points.
   std::vector<std::string> missing_;
-  bool takes_tokens_ = false;
   Value failed_checks_;
 };
 
+/// Beyond the batch, a float input has its example's extents: OpenVINO's int8 passes get some
+/// graphs wrong unless it knows the images' size. `batch` gives the batch for that of the example.
+std::vector<Shape> input_shapes(const ir::Graph& graph,
+                                const std::function<int64_t(int64_t)>& batch) {
+  std::vector<Shape> shapes;
+  for (const Node* node : graph.inputs()) {
+    const auto input = node->as<attrs::Input>();
+    const bool is_fixed = input.example && node->type().is_float() &&
+                          input.sample_axis != attrs::Input::kNoSampleAxis;
+    shapes.push_back(is_fixed ? input.example_with(batch(input.example_batch))
+                              : node->type().shape);
+  }
+  return shapes;
+}
+
+/// Whether the graph takes its example's batch alone, as one with a loop over the samples does.
+bool has_fixed_batch(const ir::Graph& graph) {
+  const auto takes = [&](const std::function<int64_t(int64_t)>& batch) {
+    try {
+      ir::specialized(graph, input_shapes(graph, batch));
+      return true;
+    } catch (const Error&) {
+      return false;
+    }
+  };
+  return !takes([](int64_t n) { return n + 1; }) && !takes([](int64_t n) { return 2 * n; }) &&
+         !takes([](int64_t n) { return n > 1 ? n - 1 : 3; });
+}
+
 }  // namespace
 
-std::string to_onnx(const ir::Graph& graph) { return Exporter(graph).run(); }
+std::string to_onnx(const ir::Graph& graph) {
+  const bool is_fixed = has_fixed_batch(graph);
+  const ir::Graph sized = ir::specialized(
+      graph, input_shapes(graph, [&](int64_t n) { return is_fixed ? n : kDynamic; }));
+  return Exporter(sized).run();
+}
 
 }  // namespace qatc::backend

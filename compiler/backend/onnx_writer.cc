@@ -22,7 +22,7 @@ void fill(TensorProto& proto, const Tensor& tensor) {
 }
 
 void describe(onnx::ValueInfoProto& info, const std::string& name, const Type& type,
-              bool has_batch) {
+              std::optional<int64_t> batch_axis) {
   info.set_name(name);
   auto& tensor = *info.mutable_type()->mutable_tensor_type();
   tensor.set_elem_type(element_type(type.dtype));
@@ -32,7 +32,7 @@ void describe(onnx::ValueInfoProto& info, const std::string& name, const Type& t
     if (type.shape[axis] != kDynamic) {
       extent.set_dim_value(type.shape[axis]);
     } else {
-      extent.set_dim_param(axis == 0 && has_batch ? "batch" : sformat("{}_{}", name, axis));
+      extent.set_dim_param(axis == batch_axis ? "batch" : sformat("{}_{}", name, axis));
     }
   }
 }
@@ -73,8 +73,8 @@ OnnxWriter::OnnxWriter() : model_(std::make_unique<onnx::ModelProto>()) {
 
 OnnxWriter::~OnnxWriter() = default;
 
-OnnxWriter::Value OnnxWriter::input(const std::string& name, const Type& type) {
-  describe(*model_->mutable_graph()->add_input(), name, type, true);
+OnnxWriter::Value OnnxWriter::input(const std::string& name, const Type& type, int64_t batch_axis) {
+  describe(*model_->mutable_graph()->add_input(), name, type, batch_axis);
   return name;
 }
 
@@ -87,7 +87,7 @@ void OnnxWriter::output(const std::string& name, const Value& value, const Type&
   }
   op("Identity", {value});
   graph.mutable_node(graph.node_size() - 1)->set_output(0, name);
-  describe(*graph.add_output(), name, type, false);
+  describe(*graph.add_output(), name, type, std::nullopt);
 }
 
 OnnxWriter::Value OnnxWriter::op(const std::string& type, const Values& inputs,
@@ -103,6 +103,12 @@ OnnxWriter::Value OnnxWriter::op(const std::string& type, const Values& inputs,
     std::visit(AttributeWriter{proto}, value);
   }
   return node.name();
+}
+
+OnnxWriter::Value OnnxWriter::next_result() {
+  auto& node = *model_->mutable_graph()->mutable_node()->rbegin();
+  node.add_output(sformat("{}_{}", node.name(), node.output_size()));
+  return *node.output().rbegin();
 }
 
 OnnxWriter::Value OnnxWriter::cast(const Value& value, DType dtype) {

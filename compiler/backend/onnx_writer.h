@@ -20,10 +20,12 @@ class OnnxWriter {
   OnnxWriter();
   ~OnnxWriter();
 
-  /// In `type`, a dynamic first axis is the batch.
-  Value input(const std::string& name, const Type& type);
+  /// Inputs share the extent of their `batch_axis`, if they have one.
+  Value input(const std::string& name, const Type& type, int64_t batch_axis);
   void output(const std::string& name, const Value& value, const Type& type);
   Value op(const std::string& type, const Values& inputs, const Attributes& attributes = {});
+  /// Gives the last op one more result.
+  Value next_result();
   Value cast(const Value& value, DType dtype);
   Value constant(const Tensor& value);
   Value real(double value) { return constant(Tensor::of<double>({}, {value}).cast(DType::F32)); }

@@ -116,7 +116,12 @@ class Form {
         return sformat("aten::index.Tensor($0, [{}{})", repeated("none, ", axis()),
                        operands_from(1).substr(1));
       case Op::Put:
-        return "aten::put($0, $1, $2)";
+        return put();
+      case Op::TopK:  // Not aten::topk, which leaves the order of equal elements open.
+        return sformat(
+            "aten::narrow(aten::argsort.stable($0, stable=true, dim={0}, descending={1}), {0}, 0, "
+            "$1)",
+            axis(), flag(as<attrs::TopK>().largest));
       case Op::Arange:
         return "aten::arange.start_step($0, $1, $2, dtype=4, device=device())";
       case Op::Pointwise:
@@ -194,8 +199,19 @@ class Form {
       return "aten::where.self(aten::gt.Scalar($0, 0), $0, aten::mul.Tensor($0, $1))";
     if (function == Max || function == Min)
       return sformat("aten::{}imum($0, $1)", spelled(function));
+    if (function == FloorDiv) return "aten::floor_divide($0, $1)";
     return sformat("aten::{}.Tensor{}($0, $1)", spelled(function),
                    function == Pow ? "_Tensor" : "");
+  }
+
+  std::string put() const {
+    const auto combine = as<attrs::Put>().combine;
+    if (!combine) return "aten::put($0, $1, $2)";
+    if (combine == ops::Binary::Add) return "aten::put($0, $1, $2, true)";
+    return sformat(
+        "aten::view_as(aten::scatter_reduce.two(aten::ravel($0), 0, aten::ravel($1), "
+        "aten::ravel($2), \"a{}\"), $0)",
+        spelled(*combine));
   }
 
   std::string reduce() const {
@@ -243,6 +259,13 @@ class Form {
 
   std::string upsample(Op op) const {
     const auto resize = as<attrs::Resize>();
+    if (resize.by_factor) {
+      return sformat(
+          "aten::squeeze.dim(aten::upsample_nearest3d.vec(aten::contiguous(aten::unsqueeze($0, "
+          "2)), "
+          "none, [1.0, {}, {}]), 2)",
+          ir::float_text(resize.scale_h), ir::float_text(resize.scale_w));
+    }
     std::string name = resize.exact ? "_upsample_nearest_exact2d" : "upsample_nearest2d";
     if (op == Op::UpsampleBilinear2d) name = "upsample_bilinear2d";
     if (op == Op::UpsampleFiltered2d) {

@@ -10,6 +10,34 @@
 
 namespace qatc::eval {
 
+namespace {
+
+/// Without `self`.
+std::span<const c10::Argument> formals_of(const ScriptModule& module) {
+  if (!module.has_method("forward"))
+    fail("the model has no forward method; export a module that has one");
+  return std::span(module.get().get_method("forward").function().getSchema().arguments())
+      .subspan(1);
+}
+
+bool takes_tensor(const c10::Argument& formal) {
+  return c10::TensorType::get()->isSubtypeOf(*formal.type());
+}
+
+/// A copy that shares only the parameters, and the objects of C++ such as packed weights.
+c10::IValue with_own_state(const c10::IValue& value, c10::IValue::HashIdentityIValueMap& copies) {
+  if (value.isCustomClass()) return value;
+  if (!value.isObject()) return value.deepcopy(copies);
+  const c10::intrusive_ptr<c10::ivalue::Object> twin = value.toObject()->copy();
+  for (size_t slot = 0; slot < twin->slots().size(); ++slot) {
+    if (!twin->type()->is_module() || !twin->type()->is_parameter(slot))
+      twin->setSlot(slot, with_own_state(twin->getSlot(slot), copies));
+  }
+  return twin;
+}
+
+}  // namespace
+
 c10::IValue forward(torch::jit::Module& module, std::vector<c10::IValue> arguments) {
   // The optimizer would spend its first runs on profiling, and could change the numbers.
   const torch::jit::GraphOptimizerEnabledGuard as_written(false);
@@ -19,33 +47,75 @@ c10::IValue forward(torch::jit::Module& module, std::vector<c10::IValue> argumen
 ScriptModule::ScriptModule(const torch::jit::Module& module)
     : module_(std::make_shared<torch::jit::Module>(module)) {}
 
-std::vector<std::string> ScriptModule::input_names() const {
-  if (!has_method("forward")) fail("the model has no forward method; export a module that has one");
-  std::vector<std::string> names;
-  const auto& arguments = module_->get_method("forward").function().getSchema().arguments();
-  for (const c10::Argument& argument : std::span(arguments).subspan(1)) {
-    if (argument.default_value()) break;
-    if (!c10::TensorType::get()->isSubtypeOf(*argument.type())) {
+std::vector<ScriptModule::Argument> ScriptModule::inputs() const {
+  std::vector<Argument> inputs;
+  for (const c10::Argument& formal : formals_of(*this)) {
+    if (takes_tensor(formal)) {
+      inputs.push_back({formal.name(), formal.default_value().has_value()});
+    } else if (!formal.default_value()) {
       fail("the argument '{}' of forward is a {}; wrap the model so that it takes tensors alone",
-           argument.name(), argument.type()->repr_str());
+           formal.name(), formal.type()->repr_str());
     }
-    names.push_back(argument.name());
+  }
+  return inputs;
+}
+
+std::vector<std::string> ScriptModule::options() const {
+  std::vector<std::string> names;
+  for (const c10::Argument& formal : formals_of(*this)) {
+    if (!takes_tensor(formal)) names.push_back(formal.name());
   }
   return names;
 }
 
-std::vector<Tensor> ScriptModule::forward(std::span<const Tensor> inputs) const {
+std::vector<size_t> ScriptModule::positions_of(size_t count,
+                                               std::span<const std::string> names) const {
+  std::vector<std::string> required;
+  for (const auto& [name, is_optional] : inputs()) {
+    if (!is_optional) required.push_back(name);
+  }
+  const auto formals = formals_of(*this);
+  std::vector<size_t> positions;
+  for (size_t i = 0; i < count; ++i) {
+    auto place = formals.begin() + static_cast<int64_t>(std::min(i, formals.size()));
+    if (i >= required.size() && i < names.size()) {
+      const auto named = std::ranges::find(formals, names[i], &c10::Argument::name);
+      if (named != formals.end()) place = named;
+    }
+    if (place == formals.end() || !takes_tensor(*place)) break;
+    positions.push_back(place - formals.begin());
+  }
+  if (count < required.size() || positions.size() < count)
+    fail("the model takes {} inputs ({}), but the data has {}", required.size(),
+         join(required, ", "), count);
+  return positions;
+}
+
+std::vector<Tensor> ScriptModule::forward(std::span<const Tensor> inputs,
+                                          std::span<const std::string> names) const {
   return guarded([&] {
     const at::NoGradGuard no_gradients;
     std::vector<c10::IValue> arguments;
+    for (const c10::Argument& formal : formals_of(*this))
+      arguments.push_back(formal.default_value().value_or(c10::IValue()));
     // Copies, because a model may write into its input.
-    for (const Tensor& input : inputs) arguments.emplace_back(to_torch(input).clone());
+    for (size_t i = 0; const size_t position : positions_of(inputs.size(), names))
+      arguments[position] = to_torch(inputs[i++]).clone();
     std::vector<Tensor> outputs;
     for (const at::Tensor& leaf : leaves(eval::forward(*module_, std::move(arguments)))) {
       outputs.push_back(from_torch(leaf));
     }
     return outputs;
   });
+}
+
+std::vector<Tensor> ScriptModule::dry_run(std::span<const Tensor> inputs,
+                                          std::span<const std::string> names) const {
+  c10::IValue::HashIdentityIValueMap copies;
+  const ScriptModule twin(
+      torch::jit::Module(with_own_state(module_->_ivalue(), copies).toObject()));
+  twin.train(false);
+  return twin.forward(inputs, names);
 }
 
 void ScriptModule::call(const std::string& method) const {

@@ -29,11 +29,25 @@ class ScriptModule {
 
   torch::jit::Module& get() const { return *module_; }
 
-  /// The names of `forward`'s arguments, but for those that have a default.
-  std::vector<std::string> input_names() const;
+  struct Argument {
+    std::string name;
+    bool is_optional;
+  };
+  /// The arguments of `forward` that take tensors. All others must have a default.
+  std::vector<Argument> inputs() const;
+  /// The names of those others.
+  std::vector<std::string> options() const;
+
+  /// For `count` inputs, the position of each among all the arguments of `forward`. They come in
+  /// order, but one with the name of an optional argument is that.
+  std::vector<size_t> positions_of(size_t count, std::span<const std::string> names) const;
 
   /// Runs `forward` without gradients, and flattens what it returns.
-  std::vector<Tensor> forward(std::span<const Tensor> inputs) const;
+  std::vector<Tensor> forward(std::span<const Tensor> inputs,
+                              std::span<const std::string> names = {}) const;
+  /// The same in eval mode, and without a trace in the module's buffers or other attributes.
+  std::vector<Tensor> dry_run(std::span<const Tensor> inputs,
+                              std::span<const std::string> names) const;
 
   /// Calls a method that takes and returns nothing.
   void call(const std::string& method) const;

@@ -1,6 +1,7 @@
 #include "compiler/frontend/aten_call.h"
 
 #include "compiler/frontend/importers/importers.h"
+#include "compiler/support/names.h"
 
 namespace qatc::frontend {
 namespace {
@@ -8,9 +9,10 @@ namespace {
 const auto& importer_table() {
   static const auto table = [] {
     std::map<std::string, Node* (*)(const Arguments&), std::less<>> all;
-    for (const auto family : {arithmetic_importers, convolution_importers, function_importers,
-                              indexing_importers, movement_importers, normalization_importers,
-                              product_importers, reduction_importers, spatial_importers}) {
+    for (const auto family :
+         {arithmetic_importers, convolution_importers, function_importers, indexing_importers,
+          movement_importers, normalization_importers, product_importers, reduction_importers,
+          scatter_importers, spatial_importers}) {
       for (const auto& [names, import] : family()) {
         for (const std::string_view name : names)
           QATC_ASSERT(all.emplace(sformat("aten::{}", name), import).second);
@@ -27,7 +29,12 @@ Node* import_natively(Builder& builder, const AtenCall& call) {
   const auto is_empty = [](const AtenCall::Operand& operand) {
     return element_count(operand.example) == 0;
   };
-  Arguments::require(element_count(call.example) > 0 && llvm::none_of(call.operands, is_empty),
+  // From an empty operand, the runtime can give an empty result, or the other operands' elements.
+  const bool passes_on_others = is_any_of(
+      call.expr.function(),
+      {"aten::cat", "aten::concat", "aten::concatenate", "aten::index_add", "aten::index_put"});
+  Arguments::require(element_count(call.example) == 0 || passes_on_others ||
+                         llvm::none_of(call.operands, is_empty),
                      "one of its tensors is empty");
   Node* node = found->second(Arguments(builder, call));
   Arguments::require(node->type().dtype == call.dtype,

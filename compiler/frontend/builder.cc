@@ -17,6 +17,10 @@ Node* Builder::add(ir::NodeSpec spec) {
   Node* node = graph_.append(std::move(spec));
   const auto is_dynamic = [&](const Node* operand) { return depends_on_input(operand); };
   if (node->is(Op::Input) || llvm::any_of(node->operands(), is_dynamic)) dynamic_.insert(node);
+  const auto has_elements = [&](const Node* operand) { return depends_on_elements(operand); };
+  if (node->is(Op::Input) ||
+      (!node->is(Op::SizeOf) && llvm::any_of(node->operands(), has_elements)))
+    from_elements_.insert(node);
   return node;
 }
 
@@ -134,6 +138,31 @@ Node* Builder::pad_with_zeros(Node* tensor, int64_t axis, int64_t before, int64_
   if (before == 0 && after == 0) return tensor;
   return add(
       {Op::Pad, {tensor, size(before), size(after)}, attrs::Pad{axis, ops::PadMode::Constant}});
+}
+
+Node* Builder::index(Node* tensor, int64_t axis, llvm::ArrayRef<Node*> indices, attrs::Index how) {
+  ir::NodeSpec spec{Op::Index, {tensor}, attrs::Axis{axis}};
+  spec.attributes.set(how);
+  llvm::append_range(spec.operands, indices);
+  return add(std::move(spec));
+}
+
+Node* Builder::gather(Node* tensor, int64_t axis, Node* picks) {
+  const int64_t rank = tensor->type().rank();
+  Nodes indices;
+  for (int64_t each = 0; each < rank; ++each)
+    indices.push_back(each == axis ? picks : count_to(size_of(picks, each), rank - 1 - each));
+  return index(tensor, 0, indices, {.from_end = false});
+}
+
+Node* Builder::positions_of(Node* tensor) {
+  const Nodes sizes = sizes_of(tensor);
+  return reshape(count_to(product(sizes)), sizes);
+}
+
+Node* Builder::put(Node* tensor, Node* positions, Node* values, std::optional<Binary> combine) {
+  return add(
+      {Op::Put, {tensor, positions, expand(values, sizes_of(positions))}, attrs::Put{combine}});
 }
 
 Node* Builder::scalar(double value, DType dtype) {

@@ -25,9 +25,12 @@ class Builder {
   /// Appends a node that comes from `source`.
   Node* add(ir::NodeSpec spec);
   bool depends_on_input(const Node* node) const { return dynamic_.contains(node); }
+  /// As opposed to the inputs' sizes alone.
+  bool depends_on_elements(const Node* node) const { return from_elements_.contains(node); }
   /// The last node so far, and a way to forget the checks that came after such a one.
   Node* last() { return &*std::prev(graph_.end()); }
   void drop_checks_after(Node* node);
+  const ir::Graph& graph() const { return graph_; }
   /// With the nodes that nothing uses.
   ir::Graph finish() && { return std::move(graph_); }
 
@@ -51,6 +54,16 @@ class Builder {
   Node* transpose(Node* tensor, int64_t a, int64_t b);
   Node* slice(Node* tensor, int64_t axis, Node* start, Node* end, int64_t step = 1);
   Node* pad_with_zeros(Node* tensor, int64_t axis, int64_t before, int64_t after);
+
+  // Picking and writing by positions.
+  /// tensor[:, ..., indices[0], indices[1], ...], where the first index is for `axis`.
+  Node* index(Node* tensor, int64_t axis, llvm::ArrayRef<Node*> indices, attrs::Index how = {});
+  /// As torch.gather.
+  Node* gather(Node* tensor, int64_t axis, Node* picks);
+  /// 0, 1, ... in the shape of `tensor`. What an op picks from this tells where it reads.
+  Node* positions_of(Node* tensor);
+  /// `values` broadcasts to `positions`.
+  Node* put(Node* tensor, Node* positions, Node* values, std::optional<Binary> combine = {});
 
   // Numbers.
   Node* scalar(double value, DType dtype = DType::F32);
@@ -81,12 +94,16 @@ class Builder {
   Node* by_channel(Node* tensor, const Step& step);
 
   Source source;
+  /// The constants that are parameters of the model, and not buffers or literals.
+  llvm::DenseSet<const Node*> parameters;
+  /// The sizes of the axes that a squeeze kept, and that PyTorch drops wherever they are 1.
+  Nodes kept_by_squeeze;
 
  private:
   Node* with_sizes(ir::Op op, Node* tensor, llvm::ArrayRef<Node*> sizes);
 
   ir::Graph graph_;
-  llvm::DenseSet<const Node*> dynamic_;
+  llvm::DenseSet<const Node*> dynamic_, from_elements_;
   llvm::DenseMap<const Node*, std::pair<Node*, Step>> images_;
   std::map<std::pair<const Node*, int64_t>, Node*>
       sizes_;  // By tensor and axis, or null and value.

@@ -2,6 +2,7 @@
 
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringExtras.h>
+#include <llvm/Support/Regex.h>
 #include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/api/module.h>
 #include <torch/csrc/jit/frontend/error_report.h>
@@ -93,10 +94,9 @@ class GraphWriter {
       if (kind == "user_output") results.push_back(argument(about.at("arg")));
       for (const char* key : {"buffer_name", "parameter_name"}) {
         if (!kind.ends_with("_mutation") || !about.contains(key)) continue;
-        fail(
-            "it changes '{}', and an int8 model keeps no state; export it in eval mode, or pass "
-            "the state in and return it",
-            about[key].get<std::string>());
+        fail("it changes '{}', and an int8 model keeps no state; pass the state in and return it{}",
+             about[key].get<std::string>(),
+             updates_norms_ ? ", or export the model in eval mode" : "");
       }
     }
     std::ranges::reverse(results);
@@ -106,6 +106,10 @@ class GraphWriter {
     mark_results_of_calls();
     return graph_;
   }
+
+  /// An archive does not say in which mode it was made, but these tell.
+  bool updates_norms() const { return updates_norms_; }
+  bool drops_out() const { return drops_out_; }
 
  private:
   /// One call of a module, and the nodes that it is made of.
@@ -174,12 +178,14 @@ class GraphWriter {
 
   /// A condition on sizes that the graph itself asserts.
   void write_assertion(const Json& node) {
+    // u0, u1, ... are sizes that values decide. The import refuses whatever else needs one.
+    const std::string message = node.at("inputs").at(1).at("arg").value("as_string", "");
+    if (llvm::Regex("[^[:alnum:]_]u[0-9]+[^[:alnum:]_]").match(message)) return;
     jit::Node* branch = graph_->insertNode(
         graph_->create(c10::prim::If, {argument(node.at("inputs").at(0).at("arg"))}, 0));
     branch->addBlock();
     const jit::WithInsertPoint otherwise(branch->addBlock());
-    graph_->insert(c10::prim::RaiseException,
-                   {c10::IValue(node["inputs"].at(1).at("arg").value("as_string", ""))});
+    graph_->insert(c10::prim::RaiseException, {c10::IValue(message)});
   }
 
   jit::Value* list(const c10::TypePtr& type, const Json& items,
@@ -302,16 +308,25 @@ class GraphWriter {
     const auto is_given = [&](const Json& input) {
       return input.at("name") == "running_mean" && !input.at("arg").contains("as_none");
     };
-    const bool has_mode =
-        name.find("dropout") != std::string::npos || llvm::any_of(node.at("inputs"), is_given);
+    const auto drops_nothing = [](const Json& input) {
+      return input.at("name") == "p" && input.at("arg").value("as_float", 1.0) == 0;
+    };
+    const bool is_norm = llvm::any_of(node.at("inputs"), is_given);
+    const bool has_mode = is_norm || name.find("dropout") != std::string::npos;
     const std::shared_ptr<jit::Operator> overload = by_position ? nullptr : overload_of(name, node);
     std::vector<jit::NamedValue> positional;
     std::vector<jit::NamedValue> named;
     for (const Json& input : node["inputs"]) {
       const std::string key = input.at("name");
       jit::Value* value = argument(input.at("arg"));
-      if (has_mode && (key == "train" || key == "training")) value = graph_->insertConstant(false);
-      if (key == "dropout_p") value = graph_->insertConstant(0.0);
+      const bool is_switch = has_mode && (key == "train" || key == "training");
+      if (is_switch || key == "dropout_p") {
+        const bool was_on =
+            input["arg"].value("as_bool", false) || input["arg"].value("as_float", 0.0) > 0;
+        (is_norm ? updates_norms_ : drops_out_) |=
+            was_on && !llvm::any_of(node["inputs"], drops_nothing);
+        value = graph_->insertConstant(is_switch ? c10::IValue(false) : c10::IValue(0.0));
+      }
       if (overload) value = as_argument(value, overload->schema(), key);
       by_position || (named.empty() && positional.empty() && key == "self")
           ? positional.emplace_back(value)
@@ -443,6 +458,8 @@ class GraphWriter {
   std::map<std::string, jit::Value*> values_;
   std::deque<Call> calls_;
   std::vector<Call*> open_;
+  bool updates_norms_ = false;
+  bool drops_out_ = false;
 };
 
 /// Modules without state are there too, so that each can be named.
@@ -482,8 +499,11 @@ ModelFile load_export_archive(const ReadRecord& read, std::vector<std::string> i
   const auto tensors = read_tensors(read);
   ModelFile file{module_tree(source, tensors)};
   const jit::Module& module = file.module.get();
-  const auto graph =
-      GraphWriter(module, tensors, std::move(input_names)).write(program, file.traced_inputs);
+  GraphWriter writer(module, tensors, std::move(input_names));
+  const auto graph = writer.write(program, file.traced_inputs);
+  file.module.train(writer.updates_norms());
+  if (writer.drops_out() && !writer.updates_norms())
+    log_warning("the exported model asks for dropout, and qatc leaves that out");
   file.fixed_batch = fixed_batch(program);
   file.keyword_inputs = keyword_inputs(program);
   const c10::QualifiedName name(*module.type()->name(), "forward");

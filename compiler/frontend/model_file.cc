@@ -10,6 +10,7 @@
 #include "compiler/frontend/export_archive.h"
 #include "compiler/frontend/file_kind.h"
 #include "compiler/frontend/missing_ops.h"
+#include "compiler/support/log.h"
 
 namespace qatc::frontend {
 namespace {
@@ -95,6 +96,28 @@ void widen_to_float32(const torch::jit::Module& module) {
   for (const at::Tensor& buffer : module.buffers()) widen(buffer);
 }
 
+/// Given one tensor for two inputs, torch.export wires both to one, and the other goes unread.
+void warn_of_merged_inputs(const ModelFile& file) {
+  const auto forward = file.module.get().get_method("forward");
+  const auto& formals = forward.function().getSchema().arguments();
+  const auto values = forward.graph()->inputs();
+  const auto is_read = [&](size_t input) {
+    return llvm::any_of(values[input + 1]->uses(), [](const torch::jit::Use& use) {
+      return use.user->kind() != c10::aten::size && use.user->kind() != c10::aten::dim;
+    });
+  };
+  for (const auto& [unread, type] : llvm::enumerate(file.traced_inputs)) {
+    for (const auto& [twin, other] : llvm::enumerate(file.traced_inputs)) {
+      if (is_read(unread) || !is_read(twin) || type != other) continue;
+      log_warning(sformat(
+          "the model never reads its input '{}'. If its example was the same tensor as that of "
+          "'{}', the file has mixed them up; export it again with two tensors",
+          formals[unread + 1].name(), formals[twin + 1].name()));
+      break;
+    }
+  }
+}
+
 SavedTensors describe_saved(const c10::IValue& value, int depth) {
   if (depth > 8) fail("its lists nest more than 8 deep");
   SavedTensors saved{.is_tuple = value.isTuple()};
@@ -137,7 +160,10 @@ ModelFile load_model(const Path& path, const std::vector<std::string>& extra_fil
         for (const llvm::StringRef name : llvm::split(as_text(lines), '\n'))
           names.push_back(name.str());
       }
-      return at_place(path.string(), [&] { return load_export_archive(read, names); });
+      ModelFile file = at_place(path.string(), [&] { return load_export_archive(read, names); });
+      // Only the Python package gives names, and its inputs are never merged.
+      if (names.empty()) warn_of_merged_inputs(file);
+      return file;
     }
     eval::guarded([&] { require_torchscript(*archive, path); });
     allow_missing_ops(*archive);

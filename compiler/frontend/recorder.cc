@@ -1,5 +1,6 @@
 #include "compiler/frontend/recorder.h"
 
+#include <llvm/ADT/SetVector.h>
 #include <llvm/ADT/StringRef.h>
 #include <torch/csrc/jit/ir/ir.h>
 
@@ -19,73 +20,83 @@ using ir::Op;
 using Kind = ir::Expr::Kind;
 using Values = std::vector<IValue>;
 
-/// An op on containers, such as append or len, which does not look into their elements.
-bool is_structural(const c10::FunctionSchema& schema) {
-  return llvm::any_of(schema.arguments(), [](const c10::Argument& argument) {
-    return argument.type()->hasFreeVariables() || argument.type()->kind() == c10::TypeKind::AnyType;
-  });
+/// The elements of a container, or any value, which an op such as append or len does not look into.
+bool is_opaque(const c10::Argument& formal) {
+  return formal.type()->hasFreeVariables() || formal.type()->kind() == c10::TypeKind::AnyType;
 }
 
-/// A question about a tensor whose answer is the same for all inputs.
+/// A question about a tensor whose answer is the same for all inputs, or the making of a message.
 bool asks_for_metadata(const torch::jit::Node& node) {
-  return node.kind().is_prim() || is_any_of(node.kind().toUnqualString(),
-                                            {"dim", "is_floating_point", "is_contiguous",
-                                             "is_complex", "element_size", "device", "format"});
-}
-
-/// Whether arguments that make an op random or stateful are there to be switched off.
-bool switch_to_eval_mode(const c10::FunctionSchema& schema, Values& arguments) {
-  const auto statistics = schema.argumentIndexWithName("running_mean");
-  if (statistics && arguments[*statistics].isNone()) return false;
-  bool has_mode = false;
-  for (const char* name : {"train", "training", "use_input_stats", "dropout_p"}) {
-    if (const auto index = schema.argumentIndexWithName(name)) {
-      arguments[*index] = arguments[*index].isBool() ? IValue(false) : IValue(0.0);
-      has_mode = true;
-    }
-  }
-  return has_mode;
-}
-
-bool is_shaped_by_values(const torch::jit::Node& node, const Values& arguments) {
   const llvm::StringRef name = node.kind().toUnqualString();
-  const auto is_mask = [](const Symbol& index) {
-    return index.variable && index.example.toTensor().scalar_type() == at::kBool;
-  };
-  return name.contains("unique") ||
-         is_any_of(name, {"argwhere", "masked_select", "nonzero", "nonzero_numpy"}) ||
-         (name == "where" && arguments.size() == 1) ||
-         (name == "index" && any_symbol(arguments.at(1), is_mask));
+  return (node.kind().is_prim() && name.starts_with("is_")) ||
+         is_any_of(name,
+                   {"device", "dim", "dtype", "element_size", "format", "is_complex",
+                    "is_contiguous", "is_floating_point", "itemsize", "layout", "requires_grad"});
 }
 
-/// "aten::add.Tensor" for aten::add_.Tensor and for aten::add.Tensor.
+bool has_tag(const torch::jit::Node& node, at::Tag tag) {
+  return llvm::is_contained(node.getOperator().getTags(), tag);
+}
+
+/// For an op that must not write into the model's own tensors.
+Values copies_of(Values arguments) {
+  for (IValue& argument : arguments) argument = example_of(argument).deepcopy();
+  return arguments;
+}
+
+/// In the order in which they become the operands of a call.
+std::vector<const Symbol*> symbols_in(const Values& arguments) {
+  std::vector<const Symbol*> symbols;
+  for (const IValue& argument : arguments) {
+    map_leaves(argument, [&](const IValue& leaf) {
+      if (as_symbol(leaf)) symbols.push_back(as_symbol(leaf));
+      return leaf;
+    });
+  }
+  return symbols;
+}
+
+/// Nested tensors stay padded in the graph, and so do their examples.
+Values run_dense(const torch::jit::Node& node, const Values& arguments) {
+  if (is_any_of(node.kind().toUnqualString(), {"_nested_tensor_from_mask", "to_padded_tensor"}))
+    return {example_of(arguments[0]).toTensor().clone()};
+  return run_on_examples(node, arguments);
+}
+
+/// "aten::pow.Tensor_Scalar" for itself and for aten::pow_.Scalar: the overloads go by other names.
 std::string pure_name(const c10::FunctionSchema& schema, bool in_place) {
   std::string name = schema.name();
-  if (in_place && name.starts_with("aten::__i")) {
-    name.erase(8, 1);
-  } else if (in_place) {
-    name.pop_back();
+  std::string overload = schema.overload_name();
+  if (in_place) {
+    name.erase(name.starts_with("aten::__i") ? 8 : name.size() - 1, 1);
+    const auto is_alike = [](const c10::Argument& a, const c10::Argument& b) {
+      return *a.type() == *b.type();
+    };
+    for (const auto& twin : torch::jit::getAllOperatorsFor(c10::Symbol::fromQualString(name))) {
+      if (!llvm::equal(twin->schema().arguments(), schema.arguments(), is_alike)) continue;
+      overload = twin->schema().overload_name();
+      break;
+    }
   }
-  return schema.overload_name().empty() ? name : name + "." + schema.overload_name();
+  return overload.empty() ? name : name + "." + overload;
 }
 
 }  // namespace
 
-IValue Recorder::input(const std::string& name, const Tensor& example) {
+IValue Recorder::input(const std::string& name, const Tensor& example, int64_t sample_axis) {
   Type type{example.dtype(), Shape(example.shape().size(), kDynamic)};
-  if (type.rank() >= 4 && type.is_float()) type.shape[1] = example.shape()[1];
-  Shape one = example.shape();
-  if (!one.empty()) one[0] = 1;
-  const attrs::Input attributes{name, one, one.empty() ? 1 : example.shape()[0]};
+  if (type.rank() >= 4 && type.is_float() && sample_axis != 1) type.shape[1] = example.shape()[1];
+  attrs::Input attributes{name};
+  attributes.set_example(example.shape(), sample_axis);
   ir::Node* node = builder_.add({Op::Input, {}, attributes, type});
   return make_symbol(eval::to_torch(example).clone(), std::make_shared<Variable>(node));
 }
 
-void Recorder::declare(const at::Tensor& tensor, const std::string& name) {
-  names_.try_emplace(tensor.unsafeGetTensorImpl(), name);
+void Recorder::declare(const at::Tensor& tensor, const std::string& name, bool is_parameter) {
+  declared_.try_emplace(tensor.unsafeGetTensorImpl(), name, is_parameter);
 }
 
-IValue Recorder::lift(const IValue& value) {
+IValue Recorder::lift(const IValue& value, const std::string& path) {
   return map_leaves(value, [&](const IValue& leaf) {
     if (!leaf.isTensor()) return leaf;
     const void* identity = leaf.unsafeToTensorImpl();
@@ -93,16 +104,19 @@ IValue Recorder::lift(const IValue& value) {
       return known->second.second;
     const Tensor tensor = eval::from_torch(leaf.toTensor());
     ir::NodeSpec spec = ir::NodeSpec::constant(tensor);
-    const auto name = names_.find(identity);
-    if (name != names_.end()) spec.attributes.set(&attrs::Constant::name, name->second);
+    const auto found = declared_.find(identity);
+    const Declared* declared = found == declared_.end() ? nullptr : &found->second;
+    if (declared) spec.attributes.set(&attrs::Constant::name, declared->name);
     const Source here = std::exchange(builder_.source, {});
-    auto variable = std::make_shared<Variable>(builder_.add(std::move(spec)));
+    ir::Node* constant = builder_.add(std::move(spec));
     builder_.source = here;
+    if (declared && declared->is_parameter) builder_.parameters.insert(constant);
+    auto variable = std::make_shared<Variable>(constant);
+    variable->state_name = declared ? declared->name : path;
+    variable->is_kept_constant = variable->state_name.empty() && leaf.toTensor().dim() > 0;
     // A write to the module's state is never run. Other constants may be written: give it a copy.
-    if (name != names_.end()) variable->state_name = name->second;
     const at::Tensor example = eval::to_torch(tensor);
-    IValue symbol =
-        make_symbol(name != names_.end() ? example : example.clone(), std::move(variable));
+    IValue symbol = make_symbol(variable->state_name.empty() ? example.clone() : example, variable);
     lifted_[identity] = {leaf, symbol};
     return symbol;
   });
@@ -125,10 +139,16 @@ bool Recorder::depends_on_data(const IValue& value) {
   });
 }
 
+bool Recorder::depends_on_elements(const IValue& value) {
+  return any_symbol(value, [&](const Symbol& symbol) {
+    return symbol.variable && builder_.depends_on_elements(symbol.variable->read(builder_));
+  });
+}
+
 Values Recorder::call(const torch::jit::Node& node, Values arguments) {
   const llvm::StringRef name = node.kind().toQualString();
   if (name.starts_with("quantized::") || name.starts_with("aten::quantize_per")) {
-    throw AlreadyQuantized(
+    throw NotImportable(
         sformat("{}: the model is already quantized; give the float model that it was made from",
                 describe(builder_.source, name)));
   }
@@ -140,7 +160,16 @@ Values Recorder::call(const torch::jit::Node& node, Values arguments) {
       guesses.push_back(lift(at::zeros({1}, at::kLong)));
     return guesses;
   }
-  if (is_structural(node.schema())) return run(node, std::move(arguments));
+  // The graph masks its padding wherever that is.
+  if (name == "aten::_nested_tensor_from_mask_left_aligned") return {true};
+  const std::vector<c10::Argument>& formals = node.schema().arguments();
+  if (llvm::any_of(formals, is_opaque) && name != "aten::str") {
+    for (const auto& [formal, argument] : llvm::zip(formals, arguments)) {
+      if (!is_opaque(formal)) argument = specialize(argument);
+    }
+    return run(node, std::move(arguments));
+  }
+  if (auto size = size_list_op(node, arguments)) return {std::move(*size)};
   if (auto size = fraction_op(node, arguments)) return {std::move(*size)};
   for (IValue& argument : arguments) {
     if (any_symbol(argument, [](const Symbol& symbol) { return symbol.divisor != 0; }))
@@ -152,15 +181,19 @@ Values Recorder::call(const torch::jit::Node& node, Values arguments) {
     return (list ? list->getElementType() : output->type())->kind() == c10::TypeKind::TensorType;
   };
   if (llvm::any_of(node.outputs(), is_tensor)) return tensor_op(node, std::move(arguments));
+  if (asks_for_metadata(node)) return run_on_examples(node, std::move(arguments));
 
-  if (!asks_for_metadata(node)) {
-    for (IValue& argument : arguments) argument = specialize(argument);
-    if (llvm::any_of(arguments,
-                     [&](const IValue& argument) { return depends_on_data(argument); })) {
-      refuse(node.kind().toQualString(),
-             "a tensor's value steers the program; torch.where may do instead");
+  for (IValue& argument : arguments) {
+    if (!argument.isList()) {
+      argument = specialize(argument);
+      continue;
     }
+    // The list stays itself, since the op may sort it.
+    const c10::impl::GenericList list = argument.toList();
+    for (size_t i = 0; i < list.size(); ++i) list.set(i, specialize(list.get(i)));
   }
+  if (llvm::any_of(arguments, [&](const IValue& argument) { return depends_on_data(argument); }))
+    refuse_steering(node);
   return run_on_examples(node, std::move(arguments));
 }
 
@@ -176,7 +209,7 @@ ir::Expr Recorder::express(const IValue& value, AtenCall& call) {
     if (symbol->example.isBool()) return ir::Expr::call("aten::Bool.int", {operand});
     const bool boxed = symbol->size && symbol->example.isTensor();
     if (!boxed) return operand;
-    const DType dtype = symbol->example.toTensor().is_floating_point() ? DType::F32 : DType::I64;
+    const DType dtype = eval::dtype_of(symbol->example.toTensor()).value_or(DType::I64);
     return ir::Expr::call(
         "aten::scalar_tensor",
         {operand, ir::Expr::parse(sformat("dtype={}", eval::scalar_type_number(dtype)))});
@@ -193,41 +226,30 @@ ir::Expr Recorder::express(const IValue& value, AtenCall& call) {
   return list;
 }
 
-Values Recorder::tensor_op(const torch::jit::Node& node, Values arguments) {
-  const c10::FunctionSchema& schema = node.schema();
-  const bool in_place = !arguments.empty() && schema.is_mutable({c10::SchemaArgType::input, 0});
-  const Symbol* self = arguments.empty() ? nullptr : as_symbol(arguments[0]);
-  if (in_place && self && self->variable && !self->variable->root().state_name.empty()) {
-    const std::string& name = self->variable->root().state_name;
-    if (!name.ends_with("num_batches_tracked")) {
-      refuse(schema.name(), sformat("it changes '{}', and an int8 model keeps no state; use eval "
-                                    "mode, or pass the state in and return it",
-                                    name));
-    }
-    return {arguments[0]};
+/// A trace stores a Python number as a float64 or int64 tensor, and the file forgets that it was a
+/// number. It would then widen the result wherever no tensor with axes stands against that.
+void Recorder::restore_python_numbers(Values& arguments) {
+  std::vector<IValue*> numbers;
+  std::vector<at::Tensor> tensors;
+  for (IValue& argument : arguments) {
+    const Symbol* symbol = as_symbol(argument);
+    if (!symbol || !symbol->variable) continue;
+    const ir::Node& node = *symbol->variable->read(builder_);
+    const bool is_number = node.is(Op::Constant) && !node.has(&attrs::Constant::name) &&
+                           (node.type() == Type{DType::F64} || node.type() == Type{DType::I64});
+    is_number ? numbers.push_back(&argument) : tensors.push_back(symbol->example.toTensor());
   }
-  if (!switch_to_eval_mode(schema, arguments) && node.isNondeterministic()) {
-    refuse(schema.name(), "it is random; use eval mode, or pass the random values in");
+  if (tensors.empty()) return;
+  const at::Tensor& other = tensors.back();  // The first may be a condition.
+  for (IValue* number : numbers) {
+    const at::Tensor value = example_of(*number).toTensor();
+    const at::ScalarType meant = at::result_type(other, value.item());
+    if (at::result_type(other, value) != meant) *number = lift(value.to(meant));
   }
-  if (is_shaped_by_values(node, arguments) &&
-      depends_on_data(arguments.at(node.kind() == c10::aten::index ? 1 : 0))) {
-    refuse(schema.name(), "a tensor's values decide the shape of its result");
-  }
-  if (schema.is_mutable() && !(in_place && self && self->variable)) {
-    refuse(schema.name(),
-           "it writes into an `out=` argument or a list; use the op's result instead");
-    return {lift(run_on_examples(node, arguments)[0])};
-  }
-  // Float arithmetic on sizes alone has no symbolic form.
-  const auto is_boxed_size = [](const IValue& v) {
-    return as_symbol(v) && as_symbol(v)->size && as_symbol(v)->example.isTensor();
-  };
-  if (llvm::any_of(arguments, is_boxed_size) &&
-      llvm::none_of(arguments, [&](const IValue& argument) { return depends_on_data(argument); })) {
-    for (IValue& argument : arguments) argument = specialize(argument);
-    self = as_symbol(arguments[0]);
-  }
+}
 
+AtenCall Recorder::describe_call(const c10::FunctionSchema& schema, bool in_place,
+                                 Values& arguments) {
   AtenCall call{.expr = ir::Expr::call(pure_name(schema, in_place), {})};
   for (size_t i = 0; i < arguments.size(); ++i) {
     const c10::Argument& formal = schema.arguments().at(i);
@@ -244,13 +266,46 @@ Values Recorder::tensor_op(const torch::jit::Node& node, Values arguments) {
       call.expr.items.back() = ir::Expr::call("device", {});
     if (formal.kwarg_only()) call.expr.items.back().keyword = formal.name();
   }
+  return call;
+}
 
-  Values results = run_on_examples(node, arguments);
+Values Recorder::tensor_op(const torch::jit::Node& node, Values arguments) {
+  const c10::FunctionSchema& schema = node.schema();
+  const bool in_place = !arguments.empty() && schema.is_mutable({c10::SchemaArgType::input, 0});
+  const bool changes_view = in_place && has_tag(node, at::Tag::inplace_view);
+  if (refuse_other_writes(node, arguments)) {
+    Values results = run_on_examples(node, copies_of(arguments));
+    for (IValue& result : results) result = lift(result);
+    return results;
+  }
+  if (!switch_to_eval_mode(schema, arguments) && node.isNondeterministic()) refuse_random(node);
+  const bool is_ragged = is_shaped_by_values(node, arguments);
+
+  // Float arithmetic on sizes alone has no symbolic form. It stays in float64, as Python's is.
+  const auto is_boxed_size = [](const IValue& v) {
+    return as_symbol(v) && as_symbol(v)->size && as_symbol(v)->example.isTensor();
+  };
+  if (llvm::any_of(arguments, is_boxed_size) &&
+      llvm::none_of(arguments, [&](const IValue& argument) { return depends_on_data(argument); })) {
+    for (IValue& argument : arguments) argument = specialize(argument);
+  } else if (has_tag(node, at::Tag::pointwise) || node.kind() == c10::aten::floor_divide) {
+    restore_python_numbers(arguments);
+  }
+  Symbol* self = arguments.empty() ? nullptr : as_symbol(arguments[0]);
+  if (self && !self->variable) self = nullptr;
+  // This is how `torch.tensor([...])` in `forward` is traced, and that is new at each call.
+  if (self && is_any_of(node.kind().toUnqualString(), {"to", "lift_fresh", "detach"}))
+    self->variable->is_kept_constant = false;
+  if (in_place && self && refuse_write_to_state(schema, *self->variable)) return {arguments[0]};
+
+  AtenCall call = describe_call(schema, in_place, arguments);
+  const std::vector<const Symbol*> operands = symbols_in(arguments);
+  Values results = run_dense(node, arguments);
   const bool several = results.size() > 1 || results[0].isList();
   call.items =
       static_cast<int64_t>(results[0].isList() ? results[0].toListRef().size() : results.size());
   Recording::Call& logged = calls_.emplace_back();
-  logged.in_place = in_place;
+  logged.in_place = in_place && !changes_view;
   if (const auto site = c10::Symbol::attr(kSiteAttribute); node.hasAttribute(site))
     logged.site = node.i(site);
   const ir::Node* before = builder_.last();
@@ -263,16 +318,28 @@ Values Recorder::tensor_op(const torch::jit::Node& node, Values arguments) {
     if (!dtype) fail("it gives a {}, which qatc has no type for", tensor.toString());
     call.dtype = *dtype;
     call.example = tensor.sizes().vec();
-    if (in_place && self->variable->read(builder_)->type().rank() == tensor.dim()) {
+    if (changes_view) {
+      self->variable = std::make_shared<Variable>(builder_, self->variable, call, 0);
+      logged.results.push_back(self->variable->read(builder_));
+      return arguments[0];
+    }
+    if (in_place) {
       ir::Node* value = import_call(builder_, call);
       logged.results.push_back(value);
       self->variable->write(builder_, value);
       return arguments[0];
     }
-    const bool is_view =
-        !in_place && self && self->variable && tensor.is_alias_of(self->example.toTensor());
-    const auto variable = is_view ? std::make_shared<Variable>(builder_, self->variable, call)
-                                  : std::make_shared<Variable>(import_call(builder_, call));
+    // Operands may share memory too. Where each gives one result, as in meshgrid, that is its base.
+    const bool is_pairwise = !self && call.items == std::ssize(operands);
+    const auto base =
+        std::find_if(operands.begin() + (is_pairwise ? call.item.value_or(0) : 0), operands.end(),
+                     [&](const Symbol* operand) {
+                       return operand->variable && tensor.is_alias_of(operand->example.toTensor());
+                     });
+    const auto variable = base == operands.end()
+                              ? std::make_shared<Variable>(import_call(builder_, call))
+                              : std::make_shared<Variable>(builder_, (*base)->variable, call,
+                                                           base - operands.begin());
     logged.results.push_back(variable->read(builder_));
     return make_symbol(result, variable);
   };
@@ -280,16 +347,36 @@ Values Recorder::tensor_op(const torch::jit::Node& node, Values arguments) {
   for (auto made = before->getIterator(); &*made != builder_.last();)
     logged.nodes.push_back(&*++made);
   logged.aten = std::move(call);
+  if (is_ragged) {  // An importer may yet look through it, as that of `x[mask] = y[mask]` does.
+    refuse(schema.name(), "a tensor's values decide the shape of its result");
+    refusals_.back().unless_unused = logged.results;
+  }
   return results;
 }
 
 void Recorder::refuse(std::string_view op, std::string_view reason) {
-  std::string line = sformat("{}: {}", describe(builder_.source, op), reason);
-  if (!llvm::is_contained(refusals_, line)) refusals_.push_back(std::move(line));
+  refusals_.push_back({sformat("{}: {}", describe(builder_.source, op), reason)});
+}
+
+void Recorder::warn(std::string_view op, std::string_view what) {
+  const auto says_so = [&](const std::string& line) { return line.ends_with(what); };
+  if (llvm::none_of(warnings_, says_so))
+    warnings_.push_back(sformat("{}: {}", describe(builder_.source, op), what));
+}
+
+bool Recorder::has_refused() const {
+  return llvm::any_of(refusals_, [](const Refusal& each) { return each.unless_unused.empty(); });
 }
 
 void Recorder::throw_if_refused() const {
-  if (!refusals_.empty()) throw Refused(refusals_);
+  if (refusals_.empty()) return;
+  const auto live = builder_.graph().live_nodes();
+  const auto is_used = [&](const ir::Node* node) { return has_refused() || live.contains(node); };
+  llvm::SetVector<llvm::StringRef> lines;
+  for (const auto& [line, results] : refusals_) {
+    if (results.empty() || llvm::any_of(results, is_used)) lines.insert(line);
+  }
+  if (!lines.empty()) throw Refused({lines.begin(), lines.end()});
 }
 
 ir::Expr Recorder::structure(const IValue& value, ir::NodeSpec& output) {
@@ -321,23 +408,23 @@ ir::Expr Recorder::structure(const IValue& value, ir::NodeSpec& output) {
 
 std::vector<ir::Node*> Recorder::snapshot(const IValue& value) {
   std::vector<ir::Node*> tensors;
-  const std::function<IValue(const IValue&)> visit = [&](const IValue& leaf) {
+  map_leaves(value, [&](const IValue& leaf) {
     if (as_symbol(leaf) && as_symbol(leaf)->variable)
       tensors.push_back(as_symbol(leaf)->variable->read(builder_));
-    if (!leaf.isGenericDict()) return leaf;
-    for (const auto& entry : leaf.toGenericDict()) map_leaves(entry.value(), visit);
     return leaf;
-  };
-  map_leaves(value, visit);
+  });
   snapshot_end_ = builder_.last();
   snapshot_refusals_ = refusals_.size();
   return tensors;
 }
 
-Recording Recorder::finish_at_snapshot(std::span<ir::Node* const> tensors) && {
+void Recorder::return_to_snapshot() {
   refusals_.resize(snapshot_refusals_);
   builder_.drop_checks_after(snapshot_end_);
   calls_.clear();  // Some of their nodes are gone.
+}
+
+Recording Recorder::finish_with(std::span<ir::Node* const> tensors) && {
   Values results;
   for (ir::Node* tensor : tensors)
     results.push_back(make_symbol({}, std::make_shared<Variable>(tensor)));
@@ -346,7 +433,7 @@ Recording Recorder::finish_at_snapshot(std::span<ir::Node* const> tensors) && {
 }
 
 Recording Recorder::finish(const IValue& result) && {
-  throw_if_refused();
+  if (has_refused()) throw_if_refused();
   builder_.source = {};
   ir::NodeSpec output{Op::Output};
   const ir::Expr nest = structure(result, output);
@@ -355,7 +442,9 @@ Recording Recorder::finish(const IValue& result) && {
   if (const auto names = output_names(nest); names != runtime::output_names({}, names.size()))
     output.attributes.set(&attrs::Output::names, join(names, "\n"));
   builder_.add(std::move(output));
-  return {std::move(builder_).finish(), std::move(calls_)};
+  throw_if_refused();
+  Builder::Nodes kept = std::move(builder_.kept_by_squeeze);
+  return {std::move(builder_).finish(), std::move(calls_), std::move(kept), std::move(warnings_)};
 }
 
 }  // namespace qatc::frontend

@@ -11,6 +11,19 @@ namespace qatc::frontend {
 using c10::IValue;
 using Values = std::vector<IValue>;
 
+namespace {
+
+/// It is one more than the floor where the exact quotient is negative, and no integer.
+ir::Node* truncated_quotient(Builder& builder, ir::Node* a, ir::Node* b) {
+  using enum SizeFunction;
+  ir::Node* floor = builder.arithmetic(FloorDiv, a, b);
+  ir::Node* is_inexact = builder.arithmetic(Ne, builder.arithmetic(Mod, a, b), builder.size(0));
+  return builder.arithmetic(
+      Add, floor, builder.product({is_inexact, builder.arithmetic(Lt, floor, builder.size(0))}));
+}
+
+}  // namespace
+
 ir::Node* Recorder::size_node(const IValue& value) {
   const Symbol* symbol = as_symbol(value);
   if (!symbol) return value.isInt() ? builder_.size(value.toInt()) : nullptr;
@@ -39,10 +52,48 @@ std::optional<IValue> Recorder::fraction_op(const torch::jit::Node& node, const 
       name == "div" && arguments.size() == 2 ? size_node(arguments[1]) : nullptr;
   if (!divisor || divisor->constant_size().value_or(0) < 1) return std::nullopt;
   IValue fraction = result(first->size);
-  auto& symbol = static_cast<Symbol&>(*fraction.toCapsule());
+  Symbol& symbol = *as_symbol(fraction);
   symbol.divisor = divisor->get(&attrs::Size::value);
   symbol.dividend = number_in(first->example).toLong();
   return fraction;
+}
+
+/// `min(x.shape)`, `x.shape == y.shape` and their like.
+std::optional<IValue> Recorder::size_list_op(const torch::jit::Node& node,
+                                             const Values& arguments) {
+  const auto is_size = [](const IValue& item) {
+    return as_symbol(item) && as_symbol(item)->example.isInt();
+  };
+  const auto holds_integers = [&](const IValue& list) {
+    return list.isList() && llvm::all_of(list.toListRef(), [&](const IValue& item) {
+             return item.isInt() || is_size(item);
+           });
+  };
+  const auto holds_a_size = [&](const IValue& list) {
+    return llvm::any_of(list.toListRef(), is_size);
+  };
+  if (!llvm::all_of(arguments, holds_integers) || llvm::none_of(arguments, holds_a_size))
+    return std::nullopt;
+  const llvm::StringRef name = node.kind().toUnqualString();
+  const auto result = [&](ir::Node* size) {
+    return make_symbol(run_on_examples(node, arguments)[0], nullptr, size);
+  };
+  const c10::ArrayRef<IValue> items = arguments[0].toListRef();
+
+  if (arguments.size() == 1 && is_any_of(name, {"max", "min", "sum"})) {
+    const SizeFunction function = name == "sum" ? SizeFunction::Add : named<SizeFunction>(name);
+    ir::Node* total = size_node(items[0]);
+    for (const IValue& item : items.slice(1))
+      total = builder_.arithmetic(function, total, size_node(item));
+    return result(total);
+  }
+  if (!is_any_of(name, {"eq", "ne"})) return std::nullopt;
+  if (items.size() != arguments[1].toListRef().size()) return name == "ne";
+  Builder::Nodes matches;
+  for (const auto& [a, b] : llvm::zip_equal(items, arguments[1].toListRef()))
+    matches.push_back(builder_.arithmetic(SizeFunction::Eq, size_node(a), size_node(b)));
+  return result(
+      builder_.arithmetic(named<SizeFunction>(name), builder_.product(matches), builder_.size(1)));
 }
 
 std::optional<IValue> Recorder::size_op(const torch::jit::Node& node, const Values& arguments) {
@@ -82,14 +133,15 @@ std::optional<IValue> Recorder::size_op(const torch::jit::Node& node, const Valu
   }
   if (name == "neg")
     return result(builder_.arithmetic(SizeFunction::Sub, builder_.size(0), first->size));
-  if (name == "__not__")
-    return result(builder_.arithmetic(SizeFunction::Eq, builder_.size(0), first->size));
+  if (name == "__not__" || name == "Bool") {
+    return result(builder_.arithmetic(name == "Bool" ? SizeFunction::Ne : SizeFunction::Eq,
+                                      builder_.size(0), first->size));
+  }
 
   std::string function = name.rtrim('_').str();
   if (name == "clamp_min" || (name == "clamp" && arguments.back().isNone())) function = "max";
-  // Sizes are not negative, so truncating and flooring agree.
-  if (function == "floor_divide" || (function == "div" && arguments.back().isString()))
-    function = "floordiv";
+  const bool is_rounded = function == "div" && arguments.back().isString();
+  if (function == "floor_divide" || is_rounded) function = "floordiv";
   if (function == "remainder") function = "mod";
   const bool swapped = function == "rsub";
   if (swapped) function = "sub";
@@ -102,6 +154,8 @@ std::optional<IValue> Recorder::size_op(const torch::jit::Node& node, const Valu
   ir::Node* a = size_node(arguments.at(swapped ? 1 : 0));
   ir::Node* b = size_node(arguments.at(swapped ? 0 : 1));
   if (!a || !b) return std::nullopt;
+  if (is_rounded && arguments.back().toStringRef() == "trunc")
+    return result(truncated_quotient(builder_, a, b));
   return result(builder_.arithmetic(named<SizeFunction>(function), a, b));
 }
 

@@ -17,6 +17,8 @@ struct Recording {
 
   ir::Graph graph;  ///< With the nodes that nothing uses.
   std::vector<Call> calls;
+  std::vector<ir::Node*> kept_by_squeeze;  ///< As the builder has them.
+  std::vector<std::string> warnings;
 };
 
 /// The model does what no fixed graph can.

@@ -7,8 +7,8 @@ namespace qatc::frontend {
 using c10::IValue;
 using Values = std::vector<IValue>;
 
-const Symbol* as_symbol(const IValue& value) {
-  return value.isCapsule() ? static_cast<const Symbol*>(value.toCapsule().get()) : nullptr;
+Symbol* as_symbol(const IValue& value) {
+  return value.isCapsule() ? static_cast<Symbol*>(value.toCapsule().get()) : nullptr;
 }
 
 IValue make_symbol(IValue example, std::shared_ptr<Variable> variable, ir::Node* size) {
@@ -25,11 +25,18 @@ IValue map_leaves(const IValue& value, const std::function<IValue(const IValue&)
     for (const IValue& item : value.toListRef()) list.push_back(map_leaves(item, change));
     return list;
   }
+  if (value.isGenericDict()) {
+    c10::impl::GenericDict dict = value.toGenericDict().copy();
+    for (const auto& entry : dict) entry.setValue(map_leaves(entry.value(), change));
+    return dict;
+  }
   if (!value.isTuple()) return change(value);
   Values items;
   for (const IValue& item : value.toTupleRef().elements())
     items.push_back(map_leaves(item, change));
-  return c10::ivalue::Tuple::create(std::move(items));
+  const auto type = value.toTupleRef().type();
+  return type->schema() ? c10::ivalue::Tuple::createNamed(std::move(items), type)
+                        : c10::ivalue::Tuple::create(std::move(items));
 }
 
 bool any_symbol(const IValue& value, const std::function<bool(const Symbol&)>& test) {

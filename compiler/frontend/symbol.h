@@ -22,12 +22,12 @@ struct Symbol : torch::CustomClassHolder {
   int64_t dividend = 0;
 };
 
-const Symbol* as_symbol(const c10::IValue& value);
+Symbol* as_symbol(const c10::IValue& value);
 
 c10::IValue make_symbol(c10::IValue example, std::shared_ptr<Variable> variable,
                         ir::Node* size = nullptr);
 
-/// A copy of nested lists and tuples with `change` applied to everything else in them.
+/// A copy of nested lists, tuples and dicts with `change` applied to everything else in them.
 c10::IValue map_leaves(const c10::IValue& value,
                        const std::function<c10::IValue(const c10::IValue&)>& change);
 bool any_symbol(const c10::IValue& value, const std::function<bool(const Symbol&)>& test);

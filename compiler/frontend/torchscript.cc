@@ -8,7 +8,9 @@
 #include "compiler/eval/torch_bridge.h"
 #include "compiler/frontend/export_archive.h"
 #include "compiler/frontend/missing_ops.h"
-#include "compiler/frontend/recorder.h"
+#include "compiler/frontend/module_state.h"
+#include "compiler/frontend/squeeze_checks.h"
+#include "compiler/support/log.h"
 #include "compiler/support/names.h"
 
 namespace qatc::frontend {
@@ -80,14 +82,41 @@ void refuse_missing_ops(const jit::Module& module, Recorder& recorder) {
 /// Walks a TorchScript program in the order in which it runs, and hands its ops to a Recorder.
 class Interpreter {
  public:
-  Interpreter(const jit::Module& module, Recorder& recorder) : recorder_(recorder) {
+  Interpreter(const eval::ScriptModule& model, Recorder& recorder)
+      : model_(model), recorder_(recorder), state_(recorder) {
+    const jit::Module& module = model.get();
     for (const auto& [path, part] : module.named_modules()) {
       paths_.try_emplace(part._ivalue().get(), path);
+      state_.name(*part._ivalue(), path);
       if (!part.get_methods().empty()) callable_.insert(path);
     }
-    for (const auto& [name, value] : module.named_parameters()) recorder.declare(value, name);
-    for (const auto& [name, value] : module.named_buffers()) recorder.declare(value, name);
+    for (const auto& [name, value] : module.named_parameters()) recorder.declare(value, name, true);
+    for (const auto& [name, value] : module.named_buffers()) recorder.declare(value, name, false);
+    recorder.has_training_ops = is_training();
   }
+
+  IValue forward(const Example& example) {
+    jit::Function& function = model_.get().get_method("forward").function();
+    const auto& formals = function.getSchema().arguments();
+    Values arguments = {model_.get()._ivalue()};
+    arguments.resize(formals.size());
+    for (size_t i = 0;
+         const size_t position : model_.positions_of(example.inputs.size(), example.names)) {
+      arguments[position + 1] =
+          recorder_.input(formals[position + 1].name(), example.inputs[i],
+                          example.sample_axes.empty() ? 0 : example.sample_axes.at(i));
+      ++i;
+    }
+    for (const auto& [argument, formal] : llvm::zip_equal(arguments, formals)) {
+      if (argument.isNone()) argument = recorder_.lift(formal.default_value().value_or(IValue()));
+    }
+    state_.start_next_call();
+    return call(function, std::move(arguments));
+  }
+
+  const ModuleState& state() const { return state_; }
+  /// The attributes that the next call would find changed, of those read before the last tap.
+  std::vector<std::string> carried_over() const { return state_.carried_over(last_tap_); }
 
   IValue call(jit::Function& function, Values arguments) {
     if (!function.isGraphFunction()) {
@@ -116,7 +145,7 @@ class Interpreter {
         run_block(*jit::toGraphFunction(function).graph()->block(), std::move(arguments), frame)
             .at(0);
     if (const auto tap = taps_.find(callee); tap != taps_.end() && tap->first != caller) {
-      llvm::append_range(tap->second, recorder_.snapshot(result));
+      keep(tap->second, result);
     }
     return result;
   }
@@ -189,8 +218,7 @@ class Interpreter {
     if (llvm::StringRef path = scope; path.consume_front(kInModule)) {
       recorder_.builder().source.modules.assign(path.empty() ? 0 : 1, path.str());
     } else if (path.consume_front(kLeavesModule) && taps_.contains(path.str())) {
-      llvm::append_range(taps_[path.str()],
-                         recorder_.snapshot(c10::ivalue::Tuple::create(operands)));
+      keep(taps_[path.str()], c10::ivalue::Tuple::create(operands));
     }
   }
 
@@ -202,12 +230,14 @@ class Interpreter {
       case prim::GetAttr:
         return {attribute(in[0], node.s(c10::attr::name))};
       case prim::SetAttr:
-        set_attribute(in[0], node.s(c10::attr::name), in[1]);
+        state_.write(in[0], node.s(c10::attr::name), in[1]);
         return {};
       case prim::CreateObject: {
         const auto type = node.output()->type()->expect<c10::ClassType>();
-        return {
-            c10::ivalue::Object::create({type->compilation_unit(), type}, type->numAttributes())};
+        const IValue object =
+            c10::ivalue::Object::create({type->compilation_unit(), type}, type->numAttributes());
+        state_.add_local(object);
+        return {object};
       }
       case prim::CallMethod: {
         jit::Function& method = in[0].toObjectRef().type()->getMethod(node.s(c10::attr::name));
@@ -284,19 +314,24 @@ class Interpreter {
     return {state.begin() + 1, state.end()};
   }
 
-  IValue attribute(const IValue& owner, const std::string& name) {
-    const bool is_module = paths_.contains(&owner.toObjectRef());
-    if (is_module && name == "training") return false;
-    const auto written = written_.find({&owner.toObjectRef(), name});
-    if (written != written_.end()) return written->second;
-    const IValue value = owner.toObjectRef().getAttr(name);
-    return is_module ? recorder_.lift(value) : value;
+  bool is_training() const {
+    return model_.get().attr("training", false).toBool();  // A frozen module has no mode.
   }
 
-  /// The user's module stays as it is.
-  void set_attribute(const IValue& owner, const std::string& name, const IValue& value) {
-    if (!paths_.contains(&owner.toObjectRef())) return owner.toObject()->setAttr(name, value);
-    written_[{&owner.toObjectRef(), name}] = value;
+  IValue attribute(const IValue& owner, const std::string& name) {
+    if (name != "training" || !paths_.contains(&owner.toObjectRef()))
+      return state_.read(owner, name, steps_);
+    recorder_.has_training_ops = false;
+    if (!is_training() && owner.toObjectRef().getAttr(name).toBool())
+      recorder_.warn("forward",
+                     "it is in training mode, unlike the model, and qatc takes it as in eval mode: "
+                     "without dropout, and by its running statistics");
+    return false;
+  }
+
+  void keep(std::vector<ir::Node*>& tap, const IValue& result) {
+    llvm::append_range(tap, recorder_.snapshot(result));
+    last_tap_ = steps_;
   }
 
   static bool is_instance(const IValue& value, const std::vector<c10::TypePtr>& types) {
@@ -307,70 +342,105 @@ class Interpreter {
 
   void locate(const jit::Node& node) { recorder_.builder().source.line = source_line(node); }
 
+  const eval::ScriptModule& model_;
   Recorder& recorder_;
+  ModuleState state_;
   std::unordered_map<const c10::ivalue::Object*, std::string> paths_;
   std::set<std::string> callable_;  // The paths of the modules that have code.
-  std::map<std::pair<const c10::ivalue::Object*, std::string>, IValue> written_;
   std::map<std::string, std::vector<ir::Node*>> taps_;
+  int64_t last_tap_ = INT64_MAX;
   const jit::Node* current_ = nullptr;
   int depth_ = 0;
   int64_t steps_ = 0;
 };
 
-}  // namespace
-
-Recording record_torchscript(const eval::ScriptModule& module, std::span<const Tensor> example,
-                             std::span<const std::string> outputs) {
-  const auto& formals = module.get().get_method("forward").function().getSchema().arguments();
-  const std::vector<std::string> names = module.input_names();
-  if (example.size() < names.size() || example.size() >= formals.size()) {
-    fail("the model takes {} inputs ({}), but the data has {}", names.size(), join(names, ", "),
-         example.size());
-  }
-  const at::NoGradGuard no_gradients;
+/// Whether a second call changes nothing more, as when the first has only filled a cache.
+bool settles(const eval::ScriptModule& module, const Example& example) try {
   Recorder recorder;
-  Interpreter interpreter(module.get(), recorder);
-  Values arguments = {module.get()._ivalue()};
-  for (const Tensor& input : example) {
-    arguments.push_back(recorder.input(formals[arguments.size()].name(), input));
-  }
-  for (const std::string& path : outputs) interpreter.tap(path);
-  const auto silent = [&] {
-    return llvm::find_if(outputs,
-                         [&](const std::string& path) { return interpreter.tapped(path).empty(); });
-  };
-  IValue result;
-  try {
-    result = eval::guarded([&] {
-      return interpreter.call(module.get().get_method("forward").function(), std::move(arguments));
-    });
-  } catch (const AlreadyQuantized&) {
-    throw;
-  } catch (const Error& error) {
-    if (outputs.empty() || silent() != outputs.end()) {  // Or else it is past the cut.
-      const std::string place = describe(recorder.builder().source, interpreter.current_op());
-      if (recorder.has_refused()) refuse_missing_ops(module.get(), recorder);
-      recorder.throw_if_refused();
-      fail(
-          "the model does not run on an input of the shape {}\n  {}: {}\n"
-          "Give it inputs like those that it was made for; if it takes a fixed number of samples, "
-          "give that, as in --batch-size 1",
-          join(example, " and ", [](const Tensor& input) { return to_string(input.shape()); }),
-          place, error.what());
-    }
-  }
-  if (outputs.empty()) {
-    if (recorder.has_refused()) refuse_missing_ops(module.get(), recorder);
-    return std::move(recorder).finish(result);
-  }
-  if (silent() != outputs.end())
-    fail("the module '{}' is never called, or returns no tensor; name one inside it", *silent());
-  std::vector<ir::Node*> tensors;
-  for (const std::string& path : outputs) llvm::append_range(tensors, interpreter.tapped(path));
-  return std::move(recorder).finish_at_snapshot(tensors);
+  Interpreter interpreter(module, recorder);
+  for (int call = 0; call < 2; ++call) eval::guarded([&] { interpreter.forward(example); });
+  return interpreter.carried_over().empty();
+} catch (const Error&) {
+  return false;
 }
 
-ir::Graph import_torchscript(const eval::ScriptModule& module, std::span<const Tensor> example,
+void refuse_state(const eval::ScriptModule& module, const Example& example,
+                  const Interpreter& interpreter, Recorder& recorder) {
+  const std::vector<std::string> names = interpreter.carried_over();
+  if (names.empty() || (!interpreter.state().holds_data() && settles(module, example))) return;
+  recorder.builder().source = {};
+  for (const std::string& name : names)
+    recorder.refuse("forward", sformat("it keeps '{}' for its next call, and {}", name, kNoState));
+}
+
+/// Runs the model as far as it goes. If it fails, the second result says how.
+std::pair<IValue, std::string> run_example(const Example& example, Interpreter& interpreter,
+                                           Recorder& recorder) {
+  const auto place = [&] { return describe(recorder.builder().source, interpreter.current_op()); };
+  try {
+    return eval::guarded([&]() -> std::pair<IValue, std::string> {
+      try {
+        return {interpreter.forward(example), ""};
+      } catch (const NotImportable&) {
+        throw;
+      } catch (const Error& error) {  // It is qatc's own, and not LibTorch's.
+        return {IValue(), sformat("qatc cannot import the model\n  {}: {}", place(), error.what())};
+      }
+    });
+  } catch (const NotImportable&) {
+    throw;
+  } catch (const Error& error) {
+    return {IValue(), sformat("the model does not run on an input of the shape {}\n  {}: {}\n"
+                              "Give it inputs like those that it was made for; if it takes a fixed "
+                              "number of samples, give that, as in --batch-size 1",
+                              join(example.inputs, " and ",
+                                   [](const Tensor& input) { return to_string(input.shape()); }),
+                              place(), error.what())};
+  }
+}
+
+Recording record(const eval::ScriptModule& module, const Example& example,
+                 std::span<const std::string> outputs) {
+  module.positions_of(example.inputs.size(),
+                      example.names);  // A wrong count has no place in the model.
+  Recorder recorder;
+  Interpreter interpreter(module, recorder);
+  for (const std::string& path : outputs) interpreter.tap(path);
+  const auto [result, failure] = run_example(example, interpreter, recorder);
+  const auto silent = llvm::find_if(
+      outputs, [&](const std::string& path) { return interpreter.tapped(path).empty(); });
+  if (!outputs.empty() && silent == outputs.end()) {  // A failure is then past the cut.
+    recorder.return_to_snapshot();
+    refuse_state(module, example, interpreter, recorder);
+    std::vector<ir::Node*> tensors;
+    for (const std::string& path : outputs) llvm::append_range(tensors, interpreter.tapped(path));
+    return std::move(recorder).finish_with(tensors);
+  }
+  if (failure.empty() && !outputs.empty())
+    fail("the module '{}' is never called, or returns no tensor; name one inside it", *silent);
+  if (failure.empty()) refuse_state(module, example, interpreter, recorder);
+  if (recorder.has_refused()) {
+    refuse_missing_ops(module.get(), recorder);
+    recorder.throw_if_refused();
+  }
+  if (!failure.empty()) fail("{}", failure);
+  return std::move(recorder).finish(result);
+}
+
+}  // namespace
+
+Recording record_torchscript(const eval::ScriptModule& module, const Example& example,
+                             std::span<const std::string> outputs) {
+  const at::NoGradGuard no_gradients;
+  Recording recording = record(module, example, outputs);
+  check_squeezes(recording, example.inputs, [&](std::vector<Tensor> inputs) {
+    return record(module, {std::move(inputs), example.names, example.sample_axes}, outputs).graph;
+  });
+  std::ranges::for_each(recording.warnings, log_warning);
+  return recording;
+}
+
+ir::Graph import_torchscript(const eval::ScriptModule& module, const Example& example,
                              std::span<const std::string> outputs) {
   ir::Graph graph = record_torchscript(module, example, outputs).graph;
   graph.erase_dead_nodes();

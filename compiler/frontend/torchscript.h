@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/eval/script_module.h"
+#include "compiler/frontend/example.h"
 #include "compiler/frontend/recording.h"
 
 namespace qatc::frontend {
@@ -13,11 +14,11 @@ namespace qatc::frontend {
 /// imported is an Error that lists every place.
 ///
 /// With `outputs`, the graph gives what the modules of these paths return, and ends there.
-ir::Graph import_torchscript(const eval::ScriptModule& module, std::span<const Tensor> example,
+ir::Graph import_torchscript(const eval::ScriptModule& module, const Example& example,
                              std::span<const std::string> outputs);
 
 /// The same, before the nodes that nothing uses are erased.
-Recording record_torchscript(const eval::ScriptModule& module, std::span<const Tensor> example,
+Recording record_torchscript(const eval::ScriptModule& module, const Example& example,
                              std::span<const std::string> outputs);
 
 }  // namespace qatc::frontend

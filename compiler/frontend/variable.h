@@ -13,16 +13,18 @@ class Variable {
  public:
   explicit Variable(ir::Node* value) : value_(value) {}
 
-  /// The view that `call` takes of its first operand, which is `base`.
-  Variable(Builder& builder, std::shared_ptr<Variable> base, AtenCall call);
+  /// The view that `call` takes of that `operand`, which is `base`.
+  Variable(Builder& builder, std::shared_ptr<Variable> base, AtenCall call, size_t operand);
 
   ir::Node* read(Builder& builder);
   void write(Builder& builder, ir::Node* value);
 
   /// The variable that owns the memory.
-  const Variable& root() const { return base_ ? base_->root() : *this; }
+  Variable& root() { return base_ ? base_->root() : *this; }
 
-  std::string state_name;  ///< If it is a parameter or buffer.
+  std::string state_name;  ///< If it is a parameter, a buffer or another attribute.
+  /// Whether it is a constant of the program, which each call finds as the last one left it.
+  bool is_kept_constant = false;
 
  private:
   /// The base as it is once `value` is written into this view of it.
@@ -30,7 +32,8 @@ class Variable {
 
   ir::Node* value_;
   std::shared_ptr<Variable> base_;
-  AtenCall view_;  // Its first operand is the value of the base that `value_` agrees with.
+  AtenCall view_;
+  size_t operand_ = 0;  // Of `view_`: the value of the base that `value_` agrees with.
 };
 
 }  // namespace qatc::frontend

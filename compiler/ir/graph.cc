@@ -145,6 +145,15 @@ void Graph::erase_dead_nodes() {
   }
 }
 
+llvm::DenseSet<const Node*> Graph::live_nodes() const {
+  llvm::DenseSet<const Node*> live;
+  for (const Node& node : llvm::reverse(nodes_)) {
+    const auto is_live = [&](const Node* user) { return live.contains(user); };
+    if (node.def().has_effect || llvm::any_of(node.users(), is_live)) live.insert(&node);
+  }
+  return live;
+}
+
 std::vector<const Node*> Graph::inputs() const {
   std::vector<const Node*> found;
   for (const Node& node : nodes_) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <llvm/ADT/ArrayRef.h>
+#include <llvm/ADT/DenseSet.h>
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/SmallVector.h>
 #include <llvm/ADT/ilist.h>
@@ -123,6 +124,8 @@ class Graph {
   /// Erases `node` if nothing needs it, and then its operands likewise.
   void erase_if_dead(Node& node);
   void erase_dead_nodes();
+  /// Those that `erase_dead_nodes` would leave.
+  llvm::DenseSet<const Node*> live_nodes() const;
 
   auto begin() { return nodes_.begin(); }
   auto end() { return nodes_.end(); }

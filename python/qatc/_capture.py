@@ -84,10 +84,20 @@ def _widened(example: Arguments) -> Arguments | None:
     return example.with_each(widen)
 
 
+def _filled(example: Arguments) -> Arguments | None:
+    """Export would fix an extent of 0 too, as that of a cache on the first step."""
+
+    def fill(x: torch.Tensor) -> torch.Tensor:
+        return x if x.numel() else x.new_zeros([n or 2 for n in x.shape])
+
+    return None if all(x.numel() for x in example.tensors()) else example.with_each(fill)
+
+
 def _attempts(example: Arguments) -> Iterator[tuple[Arguments, Sizes]]:
     """From the graph that takes the most shapes to the one that takes the example's alone."""
+    widened = _widened(example)
     for sizes in (Sizes(), Sizes(past_one=False)):
-        for arguments in filter(None, (_widened(example), example)):
+        for arguments in filter(None, (_filled(widened or example), widened, example)):
             yield arguments, sizes
     yield example, Sizes(dynamic=False)
 
@@ -158,7 +168,7 @@ def _capture(
         inputs = [interface.inputs(example) for example in examples]
     except Error:
         raise NotCaptured(f"{path}: its calls differ in more than sizes", for_sizes=False) from None
-    shapes = [tuple(x.shape for x in each) for each in inputs if all(x.numel() for x in each)]
+    shapes = [tuple(x.shape for x in each) for each in inputs if each[0].shape[:1] != (0,)]
     (folder / "shapes").write_text(json.dumps(sorted(set(shapes) - set(shapes[:1]))))
     (folder / "qconfig").write_text(json.dumps(settings.config))
     plan = json.loads(

@@ -5,12 +5,16 @@ files, and answers in JSON lines: see tools/print.h.
 """
 
 import json
+import os
+import shutil
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +29,33 @@ def warn(message: str) -> None:
     warnings.warn(message, stacklevel=level)
 
 
+_folders: list[tuple[int, str]] = []  # Each with the process that made it, which a fork is not.
+
+
+def _remove_folders_and_end(number: int, _: object) -> None:
+    for process, folder in _folders:
+        if process == os.getpid():
+            shutil.rmtree(folder, ignore_errors=True)
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+
+
 @contextmanager
 def scratch() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="qatc-") as folder:
+    """A folder that goes on SIGTERM too, which by default ends Python without unwinding."""
+    is_default = signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+    with tempfile.TemporaryDirectory(prefix="qatc-") as folder, ExitStack() as undo:
+        _folders.append(entry := (os.getpid(), folder))
+        undo.callback(_folders.remove, entry)
+        if is_default and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, _remove_folders_and_end)
+            undo.callback(_restore_default_handler)
         yield Path(folder)
+
+
+def _restore_default_handler() -> None:
+    if signal.getsignal(signal.SIGTERM) is _remove_folders_and_end:  # Or else the user's is there.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def run(

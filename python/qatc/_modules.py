@@ -67,9 +67,6 @@ class QuantizedModule(nn.Module):
         if not self._interface:
             return model.nest(self._run(model, *inputs, **named))
         tensors = self._interface.inputs(self._interface.signature.bind(inputs, named))
-        if all(x.dim() and len(x) == 0 for x in tensors):  # As a detector's heads get for no boxes.
-            one = [x.new_zeros(1, *x.shape[1:]) for x in tensors]
-            return fill(self._interface.result, [y[:0] for y in self._run(model, *one)])
         return fill(self._interface.result, self._run(model, *tensors))
 
     def _loaded(self) -> Model:

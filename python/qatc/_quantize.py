@@ -95,11 +95,20 @@ def _calibrate_here(model: nn.Module, loader: Iterable[Any], config: dict[str, A
 
 def _save_batches(batches: list[Arguments], interface: Interface | None, folder: Path) -> list[str]:
     """Returns the flags that give the compiler all of them."""
-    inputs = [interface.inputs(batch) if interface else batch.tensors() for batch in batches]
-    torch.save([{f"input{i}": x for i, x in enumerate(each)} for each in inputs], folder / "loader")
+
+    def named(batch: Arguments) -> dict[str, torch.Tensor]:
+        if interface:
+            return {f"input{i}": x for i, x in enumerate(interface.inputs(batch))}
+        parts = enumerate(batch.values.items())
+        return {f"input{i}" if i < batch.positional else name: x for i, (name, x) in parts}
+
+    inputs = [named(batch) for batch in batches]
+    torch.save(inputs, folder / "loader")
     # Batches of different shapes cannot be cut anew, so their samples go one by one.
-    are_alike = len({tuple(x.shape[1:] for x in each) for each in inputs}) == 1
-    return ["--calib=loader", f"--batch-size={len(inputs[0][0]) if are_alike else 1}"]
+    are_alike = len({tuple(x.shape[1:] for x in each.values()) for each in inputs}) == 1
+    first = next(iter(inputs[0].values()))
+    size = max(len(first), 1) if are_alike and first.dim() else 1
+    return ["--calib=loader", f"--batch-size={size}"]
 
 
 def quantize(

@@ -51,8 +51,15 @@ def save_float(model: nn.Module, example: Arguments, file: Path) -> list[str]:
         )
         model = torch.jit.trace(copy_of(model).eval(), strict=False, check_trace=False, **inputs)
     model.save(str(file))
-    shapes = [",".join(map(str, x.shape)) for x in given.values()]
-    return [f"--input-shape={shape}" for shape in shapes if all(shapes)]
+    return [
+        f"--input-shape={f'{name}=' * (place >= example.positional)}{_described(x)}"
+        for place, (name, x) in enumerate(given.items())
+    ]
+
+
+def _described(x: torch.Tensor) -> str:
+    dtype = "float32" if x.is_floating_point() else str(x.dtype).removeprefix("torch.")
+    return f"{','.join(map(str, x.shape))}:{dtype}"
 
 
 @functools.lru_cache(maxsize=8)

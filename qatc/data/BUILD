@@ -35,9 +35,11 @@ cc_library(
     visibility = ["//:sees_qatc"],
     deps = [
         ":arrays",
+        "//compiler/eval",
         "//compiler/frontend",
         "//compiler/support",
         "//runtime/base",
+        "//runtime/ops",
         "//third_party:libjpeg_turbo",
         "//third_party:libpng",
         "//third_party:libzip",

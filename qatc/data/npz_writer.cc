@@ -37,7 +37,7 @@ std::string npy_header(std::string_view type, const Shape& shape) {
 /// A header and then the data, as a source for libzip.
 struct Entry {
   std::string header;
-  std::span<const Bytes> parts;
+  std::vector<Bytes> parts;
   size_t part = 0;
   int64_t position = 0;  // In that part; it is negative in the header.
 
@@ -120,20 +120,34 @@ void NpzWriter::add(const std::string& name, const std::vector<std::string>& tex
        {store({reinterpret_cast<const char*>(all.data()), all.size() * sizeof(wchar_t)})}});
 }
 
-void NpzWriter::append(const std::string& name, const Tensor& rows) {
-  const Shape shape = rows.shape().empty() ? Shape{1} : rows.shape();
+void NpzWriter::append(const std::string& name, const Tensor& rows, int64_t axis) {
+  Shape shape = rows.shape().empty() ? Shape{1} : rows.shape();
   auto array = std::ranges::find(arrays_, name, &Array::name);
   if (array == arrays_.end()) {
-    array = arrays_.insert(array, {name, type_of(rows.dtype()), shape, {}});
-  } else if (std::ranges::equal(std::span(shape).subspan(1), std::span(array->shape).subspan(1))) {
-    array->shape[0] += shape[0];
-  } else {
-    fail(
-        "{} is {} for one batch and {} for another, which one array cannot hold; give the samples "
-        "one size",
-        name, to_string(array->shape), to_string(shape));
+    arrays_.push_back({name, type_of(rows.dtype()), shape, {store(as_text(rows))}, axis});
+    return;
   }
+  const int64_t added =
+      shape.size() == array->shape.size() ? std::exchange(shape[axis], array->shape[axis]) : 0;
+  if (shape != array->shape) {
+    fail(
+        "{} is {} so far and {} for the next batch, which one array cannot hold; give the samples "
+        "one size",
+        name, to_string(array->shape), to_string(rows.shape()));
+  }
+  array->shape[axis] += added;
   array->parts.push_back(store(as_text(rows)));
+}
+
+/// Each index of the axes before `axis` has a run in every part.
+std::vector<Bytes> NpzWriter::Array::in_order() const {
+  const int64_t runs = std::max<int64_t>(element_count(std::span(shape).first(axis)), 1);
+  std::vector<Bytes> all;
+  for (int64_t run = 0; run < runs; ++run) {
+    for (const Bytes& part : parts)
+      all.push_back(part.slice(run * (part.size() / runs), part.size() / runs));
+  }
+  return all;
 }
 
 void NpzWriter::save(const Path& path) const {
@@ -146,7 +160,7 @@ void NpzWriter::save(const Path& path) const {
       if (!done) fail("cannot write {}: {}", path.string(), zip_strerror(archive.get()));
     };
     for (const Array& array : arrays_) {
-      Entry& entry = entries.emplace_back(npy_header(array.type, array.shape), array.parts);
+      Entry& entry = entries.emplace_back(npy_header(array.type, array.shape), array.in_order());
       const zip_int64_t index =
           zip_file_add(archive.get(), (array.name + ".npy").c_str(),
                        zip_source_function(archive.get(), Entry::serve, &entry), ZIP_FL_ENC_UTF_8);

@@ -30,14 +30,13 @@ Columns read_one_file(const Path& path, Split split) {
 
 }  // namespace
 
-Dataset Dataset::open(const Path& path, std::vector<InputSpec> specs, const Preprocess& preprocess,
-                      Split split) {
+Dataset Dataset::open(const Path& path, Consumer model, const Preprocess& preprocess, Split split) {
   const bool is_folder = std::filesystem::is_directory(path);
   if (!is_folder) require_readable(path);
   const Columns columns = at_place(path.string(), [&] {
     return is_folder ? read_folder(path, split) : read_one_file(path, split);
   });
-  return {path.string(), columns, std::move(specs), preprocess};
+  return {path.string(), columns, std::move(model), preprocess};
 }
 
 }  // namespace qatc::data

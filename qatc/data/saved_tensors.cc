@@ -19,8 +19,10 @@ Columns record(const SavedTensors& saved) {
   for (const SavedTensors& item : saved.items) {
     const Columns inner = columns_of(item);
     for (Column column : inner) {
-      if (inner.size() == 1)
-        column.name = item.name.empty() ? sformat("input{}", columns.size()) : item.name;
+      if (inner.size() == 1) {
+        column.is_named = !item.name.empty();
+        column.name = column.is_named ? item.name : sformat("input{}", columns.size());
+      }
       columns.push_back(std::move(column));
     }
   }

@@ -137,8 +137,7 @@ double Closeness::noise() const {
   return total;
 }
 
-Evaluation evaluate(const Runner& model, const Runner* reference, const data::Dataset& data,
-                    int64_t batch_size) {
+Evaluation evaluate(const Runner& model, const Runner* reference, const data::Dataset& data) {
   if (!data.has_labels() && !reference) {
     fail(
         "{} has no labels. Add an array named 'labels' or a subfolder for each class, or compare "
@@ -150,18 +149,18 @@ Evaluation evaluate(const Runner& model, const Runner* reference, const data::Da
   Accuracy reference_accuracy;
   Closeness closeness;
   Progress progress("evaluating", data.size());
-  for (int64_t first = 0; first < data.size(); first += batch_size) {
-    const auto [inputs, labels] = data.batch(first, batch_size);
-    const std::vector<Tensor> outputs = model.run(inputs);
+  for (int64_t first = 0; first < data.size(); first += data.batch_size()) {
+    const auto [inputs, labels] = data.batch(first, data.batch_size());
+    const std::vector<Tensor> outputs = model.run(inputs, data.input_names());
     if (outputs.empty()) fail("the model returns no tensor");
     if (outputs[0].shape().size() > 1) data.check_labels(outputs[0].shape()[1]);
     if (labels) accuracy.add(outputs[0], *labels);
     if (reference) {
-      const std::vector<Tensor> expected = reference->run(inputs);
+      const std::vector<Tensor> expected = reference->run(inputs, data.input_names());
       closeness.add(outputs, expected);
       if (labels) reference_accuracy.add(expected[0], *labels);
     }
-    progress.advance(inputs[0].shape()[0]);
+    progress.advance(std::min(data.batch_size(), data.size() - first));
   }
   Evaluation result{data.size()};
   if (data.has_labels()) result.accuracy = accuracy;

@@ -64,8 +64,7 @@ struct Evaluation {
   std::optional<Closeness> closeness;          ///< If there is a reference.
 };
 
-Evaluation evaluate(const Runner& model, const Runner* reference, const data::Dataset& data,
-                    int64_t batch_size);
+Evaluation evaluate(const Runner& model, const Runner* reference, const data::Dataset& data);
 
 std::string to_text(const Evaluation& evaluation);
 std::string to_json(const Evaluation& evaluation);

@@ -3,7 +3,7 @@
 #include <llvm/ADT/STLExtras.h>
 
 #include "compiler/eval/evaluator.h"
-#include "qatc/measure/accuracy.h"
+#include "compiler/eval/tensors.h"
 
 namespace qatc::measure {
 namespace {
@@ -16,36 +16,14 @@ int64_t samples_in(std::span<const Tensor> inputs) {
   return llvm::all_equal(llvm::map_range(inputs, extent)) ? extent(inputs[0]) : 1;
 }
 
-/// `few` are the first samples of `more`.
-bool runs_samples_apart(const ir::Graph& graph, std::span<const Tensor> few,
-                        std::span<const Tensor> more) try {
-  const auto run = [&](std::span<const Tensor> inputs) {
-    return eval::Interpreter(graph, inputs, eval::Markers::Off).run_to(graph.output());
-  };
-  constexpr double kSameDecibels = 50;
-  Closeness closeness;
-  std::vector<Tensor> alone, together;
-  for (const auto& [own, all] : llvm::zip_equal(run(few), run(more))) {
-    if (own.dtype() != DType::F32 || all.shape().empty() || all.shape()[0] != samples_in(more))
-      continue;
-    const Tensor same = all.rows(0, samples_in(few));
-    if (own.shape() != same.shape()) continue;
-    alone.push_back(own);
-    together.push_back(same);
-  }
-  closeness.add(alone, together);
-  return !(closeness.sqnr() < kSameDecibels);
-} catch (const Error&) {
-  return false;
-}
-
 }  // namespace
 
-Batches::Batches(const data::Dataset& data, int64_t batch_size)
+Batches::Batches(const data::Dataset& data)
     : name_(data.name()),
-      read_([data](Span span) { return data.batch(span.first, span.size).inputs; }) {
-  for (int64_t first = 0; first < data.size(); first += batch_size)
-    spans_.push_back({first, std::min(batch_size, data.size() - first)});
+      read_([data](Span span) { return data.batch(span.first, span.size).inputs; }),
+      axes_(data.sample_axes()) {
+  for (int64_t first = 0; first < data.size(); first += data.batch_size())
+    spans_.push_back({first, std::min(data.batch_size(), data.size() - first)});
 }
 
 Batches::Batches(std::string name, std::vector<Given> batches) : name_(std::move(name)) {
@@ -66,9 +44,24 @@ int64_t Batches::samples() const {
   return total;
 }
 
+Tensor Batches::sample_in(const Tensor& value, size_t input, int64_t sample, int64_t count) const {
+  const std::optional<int64_t> axis = axes_.empty() ? 0 : axes_.at(input);
+  if (!axis || count == 1) return value;
+  return axis == 0 ? value.rows(sample, sample + 1) : eval::take(value, *axis, {sample});
+}
+
 Batches Batches::smallest_for(const ir::Graph& graph) const {
-  const auto [start, largest] = std::ranges::max(spans_, {}, &Span::size);
-  if (largest < 4 || !runs_samples_apart(graph, read_({start, 2}), read_({start, 3}))) return *this;
+  const Span largest = std::ranges::max(spans_, {}, &Span::size);
+  const auto run = [&](const Ints& pair) {
+    return eval::Interpreter(graph, read_({largest.first + pair[0], 2}), eval::Markers::Off)
+        .run_to(graph.output());
+  };
+  try {
+    if (largest.size < 4 || !data::keeps_samples_apart(data::find_output_axes(run, 3, 2)))
+      return *this;
+  } catch (const Error&) {
+    return *this;
+  }
   // No sample goes on its own, because some ops treat a batch of one specially.
   Batches pairs = *this;
   pairs.spans_.clear();

@@ -16,7 +16,7 @@ class Batches {
     std::vector<Tensor> inputs;
   };
 
-  Batches(const data::Dataset& data, int64_t batch_size);
+  explicit Batches(const data::Dataset& data);
   Batches(std::string name, std::vector<Given> batches);
 
   const std::string& name() const { return name_; }  ///< For messages.
@@ -25,6 +25,9 @@ class Batches {
   int64_t first_of(size_t index) const { return spans_.at(index).first; }
   int64_t size_of(size_t index) const { return spans_.at(index).size; }
   std::vector<Tensor> operator[](size_t index) const { return read_(spans_.at(index)); }
+
+  /// One of the `count` samples in a batch's value of an input.
+  Tensor sample_in(const Tensor& value, size_t input, int64_t sample, int64_t count) const;
 
   /// The same samples two by two, which takes the least memory. They stay as they are if `graph`
   /// refuses that, or if its result for a sample depends on the others of the batch.
@@ -43,6 +46,7 @@ class Batches {
   std::string name_;
   std::function<std::vector<Tensor>(Span)> read_;
   std::vector<Span> spans_;
+  data::SampleAxes axes_;  // None for given batches.
 };
 
 }  // namespace qatc::measure

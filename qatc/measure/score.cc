@@ -11,9 +11,10 @@ double Scorer::operator()(const ir::Graph& graph) {
   const runtime::Model model = instantiate(graph);
   Accuracy accuracy;
   Progress progress("evaluating", data_.size());
-  for (size_t index = 0; static_cast<int64_t>(index) * batch_size_ < data_.size(); ++index) {
-    const auto [inputs, labels] =
-        data_.batch(static_cast<int64_t>(index) * batch_size_, batch_size_);
+  const int64_t step = data_.batch_size();
+  for (int64_t first = 0; first < data_.size(); first += step) {
+    const auto index = static_cast<size_t>(first / step);
+    const auto [inputs, labels] = data_.batch(first, step);
     const Tensor scores = model.run(inputs).at(0);
     if (scores.shape().size() < 2 || scores.shape()[1] < 2) {
       fail(
@@ -25,7 +26,7 @@ double Scorer::operator()(const ir::Graph& graph) {
     if (!labels && index == answers_.size())
       answers_.push_back(eval::aten("aten::argmax($0, 1)", {scores}));
     accuracy.add(scores, labels ? *labels : answers_[index]);
-    progress.advance(inputs[0].shape()[0]);
+    progress.advance(std::min(step, data_.size() - first));
   }
   return accuracy.per_pixel() && data_.has_labels() ? accuracy.mean_iou() : accuracy.top1();
 }

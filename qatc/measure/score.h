@@ -9,14 +9,12 @@ namespace qatc::measure {
 /// data has no labels, the answers to the first graph stand in for them.
 class Scorer {
  public:
-  Scorer(data::Dataset data, int64_t batch_size)
-      : data_(std::move(data)), batch_size_(batch_size) {}
+  explicit Scorer(data::Dataset data) : data_(std::move(data)) {}
 
   double operator()(const ir::Graph& graph);
 
  private:
   data::Dataset data_;
-  int64_t batch_size_;
   std::vector<Tensor> answers_;
 };
 

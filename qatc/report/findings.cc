@@ -36,8 +36,8 @@ std::string_view cause_of(const measure::Harm& harm) {
   return harm.from_weights > harm.from_inputs ? "its weights" : "its input";
 }
 
-void Findings::compare(const ir::Graph* in_float, const ir::Graph& int8, const data::Dataset* data,
-                       int64_t batch_size) {
+void Findings::compare(const ir::Graph* in_float, const ir::Graph& int8,
+                       const data::Dataset* data) {
   constexpr double kSeconds = 0.5;
   const std::vector<data::InputSpec> specs = input_specs(int8);
   const Runner ours(instantiate(int8), specs);
@@ -47,7 +47,7 @@ void Findings::compare(const ir::Graph* in_float, const ir::Graph& int8, const d
 
   const Runner theirs(backend::to_int8_module(*in_float), specs);
   float_latency = measure::benchmark(theirs, inputs, kSeconds, false);
-  if (data) evaluation = measure::evaluate(ours, &theirs, *data, batch_size);
+  if (data) evaluation = measure::evaluate(ours, &theirs, *data);
 }
 
 std::string Findings::advice() const {

@@ -17,8 +17,7 @@ struct Findings {
   std::optional<measure::Evaluation> evaluation;
 
   /// Times both graphs and, if there is `data`, runs it through them. LibTorch runs the float one.
-  void compare(const ir::Graph* in_float, const ir::Graph& int8, const data::Dataset* data,
-               int64_t batch_size);
+  void compare(const ir::Graph* in_float, const ir::Graph& int8, const data::Dataset* data);
 
   /// The flags that would do most about the worst layer.
   std::string advice() const;

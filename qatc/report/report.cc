@@ -49,7 +49,8 @@ std::vector<Shape> smallest_shapes(const ir::Graph& graph, const runtime::Model&
     model.layers(shapes);
   } catch (const Error&) {
     for (auto [shape, input] : llvm::zip_equal(shapes, graph.inputs())) {
-      if (!shape.empty()) shape[0] = input->get(&attrs::Input::example_batch);
+      const auto known = input->as<attrs::Input>();
+      shape = known.example_with(known.example_batch);
     }
   }
   return shapes;

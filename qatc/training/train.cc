@@ -156,8 +156,8 @@ class Trainer {
     // A short last batch would jolt the batch norms, so the samples are spread evenly instead.
     const int64_t samples = job_.data.size();
     const int64_t steps =
-        std::max<int64_t>(std::min(ceil_div(samples, recipe_.batch_size),
-                                   recipe_.batch_size > 1 ? samples / 2 : samples),
+        std::max<int64_t>(std::min(ceil_div(samples, job_.data.batch_size()),
+                                   job_.data.batch_size() > 1 ? samples / 2 : samples),
                           1);
     Progress progress(sformat("epoch {}/{}", epochs_done_ + 1, recipe_.epochs), steps);
     model_.train(true);
@@ -199,8 +199,7 @@ class Trainer {
     const Runner model = is_float ? on_libtorch(model_) : Runner(instantiate(convert(model_)), {});
     const std::optional<Runner> reference =
         data.has_labels() ? std::nullopt : std::optional(on_libtorch(float_model()));
-    const auto result =
-        measure::evaluate(model, reference ? &*reference : nullptr, data, recipe_.batch_size);
+    const auto result = measure::evaluate(model, reference ? &*reference : nullptr, data);
     const std::string_view kind = is_float ? "float" : "int8";
     if (!result.accuracy)
       return sformat("{} SQNR {:.1f} dB{}", kind,

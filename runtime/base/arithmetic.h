@@ -128,6 +128,7 @@ struct Resampling {
   int64_t to = 1;
   double scale = 0;  ///< The factor that the model asked for, or 0 if it asked for a size.
   bool align_corners = false;
+  bool by_factor = false;  ///< As in attrs::Resize.
 
   float step() const {
     if (align_corners)
@@ -137,7 +138,7 @@ struct Resampling {
   }
 
   int64_t nearest(int64_t index) const {
-    if (to == from || to == 2 * from) return index * from / to;
+    if (!by_factor && (to == from || to == 2 * from)) return index * from / to;
     return std::min(static_cast<int64_t>(static_cast<float>(index) * step()), from - 1);
   }
 

@@ -106,7 +106,7 @@ int64_t size_arithmetic(SizeFunction function, int64_t a, int64_t b) {
   } else if (function == Mul) {
     undefined = __builtin_mul_overflow(a, b, &result);
   } else {
-    undefined = b == 0 || a == INT64_MIN;
+    undefined = b == 0 || (a == INT64_MIN && b == -1);
     if (!undefined) {
       const bool rounded_up = a % b != 0 && (a < 0) != (b < 0);
       result = function == Mod ? a % b + (rounded_up ? b : 0) : a / b - (rounded_up ? 1 : 0);

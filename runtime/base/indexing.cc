@@ -34,6 +34,30 @@ Shape indexed_shape(const Shape& input, int64_t axis, std::span<const Shape> ind
   return result;
 }
 
+Shape ranked_shape(Shape input, int64_t axis, std::optional<int64_t> count) {
+  if (count && (*count < 0 || (input[axis] != kDynamic && *count > input[axis])))
+    fail("it cannot pick {} from axis {} of {}; use a larger input", *count, axis,
+         to_string(input));
+  input[axis] = count.value_or(kDynamic);
+  return input;
+}
+
+Shape reshaped_shape(const Shape& input, const Shape& sizes) {
+  Shape result = sizes;
+  const int64_t count = element_count(input);
+  if (const auto free = std::ranges::find(result, -1); free != result.end()) {
+    *free = 1;
+    if (element_count(result) == 0)
+      fail("cannot view {} as [{}]: -1 could be any size", to_string(input), join(sizes, ","));
+    *free = count / element_count(result);
+  }
+  if (element_count(result) != count) {
+    fail("cannot view {} as [{}]; the model may work at its traced size only", to_string(input),
+         join(sizes, ","));
+  }
+  return result;
+}
+
 Slice Slice::of(int64_t extent, int64_t start, int64_t end, int64_t step) {
   if (step < 1) fail("its step is {}, not positive", step);
   const auto inside = [&](int64_t index) {

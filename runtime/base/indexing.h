@@ -12,6 +12,11 @@ Shape matmul_shape(const Shape& a, const Shape& b);
 /// `input[:, ..., indices[0], indices[1], ...]`, where the first index is for `axis`.
 Shape indexed_shape(const Shape& input, int64_t axis, std::span<const Shape> indices);
 
+/// Of the first `count` elements along an axis, which must have so many.
+Shape ranked_shape(Shape input, int64_t axis, std::optional<int64_t> count);
+/// `sizes`, with the one extent put in that may be given as -1. No extent here is kDynamic.
+Shape reshaped_shape(const Shape& input, const Shape& sizes);
+
 /// The positions that Python's `[start:end:step]` picks from `extent`.
 struct Slice {
   int64_t first, count, step;

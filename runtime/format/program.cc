@@ -124,10 +124,11 @@ Tensor read(const schema::Tensor& stored, const File& file) {
                     });
   if (stored.bits() != 0) return read_packed(stored);
   Tensor tensor(read_enum(stored.dtype(), DType::C64), read(stored.shape()), data);
-  if (tensor.bytes() != stored.data()->size() || offset % size_of(tensor.dtype()) != 0) {
+  // FlatBuffers does not align an empty vector.
+  const bool is_aligned = offset % size_of(tensor.dtype()) == 0 || tensor.size() == 0;
+  if (tensor.bytes() != stored.data()->size() || !is_aligned)
     fail("a tensor's bytes do not fit its shape");
-  }
-  return tensor;
+  return tensor.size() == 0 ? Tensor(tensor.dtype(), tensor.shape()) : tensor;
 }
 
 Attribute read(const schema::Attribute& stored, const File& file) {

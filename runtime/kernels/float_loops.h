@@ -43,6 +43,9 @@ inline void map(Unary function, const float* in, int64_t count, float* out) {
     case LeakyRelu:   return each([=](float x) { return x > 0 ? x : a * x; });
     case Line:        return each([=](float x) { return a * x + b; });
     case Log:         return each_wide([](double x) { return std::log(x); });
+    case Log10:       return each_wide([](double x) { return std::log10(x); });
+    case Log1p:       return each_wide([](double x) { return std::log1p(x); });
+    case Log2:        return each_wide([](double x) { return std::log2(x); });
     case Mish:        return each([](float x) { return formula::mish(x); });
     case Power:       return each_wide([=](double x) { return std::pow(x, double{a}); });
     case Reciprocal:  return each([](float x) { return 1 / x; });
@@ -83,13 +86,15 @@ inline void combine(const Binary& function, Strided<float> x, Strided<float> y, 
   using enum Binary::Kind;
   // clang-format off
   switch (function.kind) {
-    case Add:   return each([=](float a, float b) { return a + alpha * b; });
-    case Div:   return each([](float a, float b) { return a / b; });
-    case Max:   return each([](float a, float b) { return formula::max(a, b); });
-    case Min:   return each([](float a, float b) { return formula::min(a, b); });
-    case Mul:   return each([](float a, float b) { return a * b; });
-    case Pow:   return each([](double a, double b) { return static_cast<float>(std::pow(a, b)); });
-    case Prelu: return each([](float a, float b) { return a > 0 ? a : a * b; });
+    case Add:       return each([=](float a, float b) { return a + alpha * b; });
+    case Div:       return each([](float a, float b) { return a / b; });
+    case FloorDiv:  return each(formula::floor_divide);
+    case Max:       return each([](float a, float b) { return formula::max(a, b); });
+    case Min:       return each([](float a, float b) { return formula::min(a, b); });
+    case Mul:       return each([](float a, float b) { return a * b; });
+    case Pow:       return each([](double a, double b) { return static_cast<float>(std::pow(a, b)); });
+    case Prelu:     return each([](float a, float b) { return a > 0 ? a : a * b; });
+    case Remainder: return each(formula::remainder);
   }
   // clang-format on
 }

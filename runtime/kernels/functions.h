@@ -126,5 +126,19 @@ T min(T x, T y) {
   return x < y || x != x ? x : y;  // NOLINT(misc-redundant-expression)
 }
 
+/// It has the sign of `b`.
+inline float remainder(float a, float b) {
+  const float rest = std::fmod(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+/// Not floor(a / b), because that quotient may be rounded up to an integer.
+inline float floor_divide(float a, float b) {
+  const float rest = std::fmod(a, b);
+  const float whole =
+      std::nearbyint((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0) ? 1.0F : 0);
+  return b == 0 ? a / b : whole;
+}
+
 }  // namespace formula
 }  // namespace qatc::runtime

@@ -31,7 +31,8 @@ struct Products {
   int64_t count = 0;
 };
 
-/// Work for one shape, cut into tasks that may run in any order or at once.
+/// Work for one shape, cut into tasks that may run in any order or at once. A task that meets
+/// a wrong value throws an Error.
 struct Job {
   std::string kernel;  ///< For profiles.
   int64_t tasks = 0;

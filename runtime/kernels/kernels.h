@@ -158,9 +158,10 @@ struct Kernels {
   void (*depthwise)(const DepthwiseArgs&);
   void (*sliding_depthwise)(const SlidingDepthwiseArgs&);  ///< Needs the dot product.
 
-  void (*quantize)(const float* in, int64_t count, float inverse_scale, OutputStage, uint8_t* out);
+  /// This and the next tell whether all that they read was finite.
+  bool (*quantize)(const float* in, int64_t count, float inverse_scale, OutputStage, uint8_t* out);
   /// Quantizes `count` pixels from three planes that are `plane` apart, and interleaves them.
-  void (*quantize_rgb)(const float* in, int64_t plane, int64_t count, float inverse_scale,
+  bool (*quantize_rgb)(const float* in, int64_t plane, int64_t count, float inverse_scale,
                        OutputStage, uint8_t* out);
   void (*dequantize)(const uint8_t* in, int64_t count, float scale, int32_t zero_point, float* out);
   /// Reads dense rows and writes them `out_stride` apart.

@@ -8,14 +8,21 @@
 namespace qatc::runtime {
 namespace {
 
-void quantize(const float* in, int64_t count, float inverse, OutputStage stage, uint8_t* out) {
-  for (int64_t i = 0; i < count; ++i) out[i] = stage.narrow(in[i] * inverse);
+bool are_finite(const float* in, int64_t count) {
+  return std::all_of(in, in + count, [](float x) { return std::isfinite(x); });
 }
 
-void quantize_rgb(const float* in, int64_t plane, int64_t count, float inverse, OutputStage stage,
+bool quantize(const float* in, int64_t count, float inverse, OutputStage stage, uint8_t* out) {
+  for (int64_t i = 0; i < count; ++i) out[i] = stage.narrow(in[i] * inverse);
+  return are_finite(in, count);
+}
+
+bool quantize_rgb(const float* in, int64_t plane, int64_t count, float inverse, OutputStage stage,
                   uint8_t* out) {
   for (int64_t i = 0; i < 3 * count; ++i)
     out[i] = stage.narrow(in[i % 3 * plane + i / 3] * inverse);
+  return are_finite(in, count) && are_finite(in + plane, count) &&
+         are_finite(in + 2 * plane, count);
 }
 
 void dequantize(const uint8_t* in, int64_t count, float scale, int32_t zero_point, float* out) {

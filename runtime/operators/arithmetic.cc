@@ -49,7 +49,14 @@ Planner compare(Binder& op, ops::Comparison kind) {
 /// Integers wrap, as PyTorch's do.
 Planner bind_integers(Binder& op, Binary::Kind kind) {
   using enum Binary::Kind;
-  if (kind != Add && kind != Mul && kind != Max && kind != Min) fail("it cannot take integers");
+  if (kind == Div || kind == Pow || kind == Prelu) fail("it cannot take integers");
+  if (kind == FloorDiv || kind == Remainder) {
+    const SizeFunction function = kind == FloorDiv ? SizeFunction::FloorDiv : SizeFunction::Mod;
+    return over_pairs<int64_t>(op, "integers", [=](int64_t x, int64_t y) {
+      if (y == 0) fail("it divides an integer by 0; check the model's input");
+      return size_arithmetic(function, x, y);
+    });
+  }
   return over_pairs<int64_t>(op, "integers", [=](int64_t x, int64_t y) {
     const auto a = static_cast<uint64_t>(x);
     const auto b = static_cast<uint64_t>(y);

@@ -38,6 +38,7 @@ Planner bind_cat(Binder& op) {
         const int64_t height = std::min(run, range.end - first);
         uint8_t* to = task.out<uint8_t>() + first * stride;
         for (size_t i = 0; i < widths.size(); to += widths[i++]) {
+          if (widths[i] == 0) continue;
           const uint8_t* from = task.in<uint8_t>(i) + first * widths[i];
           if (quantized) {
             if (const auto& map = rescales[i])

@@ -4,6 +4,14 @@
 namespace qatc::runtime {
 namespace {
 
+/// No byte stands for such a value, and any that took its place would give a plausible result.
+void require_finite(bool was_finite) {
+  if (was_finite) return;
+  fail(
+      "it meets NaN or infinity, which int8 cannot hold; mend the input, or replace such values "
+      "in the model before this place, as torch.nan_to_num does");
+}
+
 /// Quantizes an NCHW image into a channels-last one, row by row.
 Planner quantize_planes(const Kernels& kernels, float inverse, OutputStage stage) {
   return [=, &kernels](std::span<const Planned> in, int64_t threads) -> Step {
@@ -16,13 +24,13 @@ Planner quantize_planes(const Kernels& kernels, float inverse, OutputStage stage
                             row % image.height * image.width;
         uint8_t* to = task.out<uint8_t>() + row * image.row();
         if (image.channels == 3) {
-          kernels.quantize_rgb(from, plane, image.width, inverse, stage, to);
+          require_finite(kernels.quantize_rgb(from, plane, image.width, inverse, stage, to));
         } else if (image.channels == 1) {
-          kernels.quantize(from, image.width, inverse, stage, to);
+          require_finite(kernels.quantize(from, image.width, inverse, stage, to));
         } else {
           for (int64_t c = 0; c < image.channels; ++c) {
-            kernels.quantize(from + c * plane, image.width, inverse, stage,
-                             planes + c * image.width);
+            require_finite(kernels.quantize(from + c * plane, image.width, inverse, stage,
+                                            planes + c * image.width));
           }
           kernels.transpose_bytes(planes, image.channels, image.width, image.width, to,
                                   image.channels);
@@ -56,7 +64,8 @@ Planner bind_quantize(Binder& op) {
     return quantize_planes(kernels, inverse, stage);
   }
   return over_elements("quantize", [=, &kernels](const Task& task, int64_t first, int64_t count) {
-    kernels.quantize(task.in<float>() + first, count, inverse, stage, task.out<uint8_t>() + first);
+    require_finite(kernels.quantize(task.in<float>() + first, count, inverse, stage,
+                                    task.out<uint8_t>() + first));
   });
 }
 

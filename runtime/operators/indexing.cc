@@ -1,7 +1,7 @@
-// The operators that take positions from a tensor. A position may be wrong, and only a lone task
-// may throw, so each is one task.
+// The operators that take positions from a tensor, or give them.
 
 #include <cstring>
+#include <numeric>
 
 #include "runtime/operators/broadcast.h"
 #include "runtime/operators/operators.h"
@@ -19,6 +19,42 @@ int64_t checked(int64_t position, int64_t least, int64_t extent) {
 
 void read_positions(Binder& op, size_t operand) {
   if (op.read_plain(operand).dtype != DType::I64) fail("its indices are not int64");
+}
+
+/// Integers wrap, and NaN stays.
+template <class T>
+T combined(ops::Binary function, T old, T value) {
+  if (function != ops::Binary::Add)
+    return std::isnan(value) || (function == ops::Binary::Max ? value > old : value < old) ? value
+                                                                                           : old;
+  if constexpr (std::is_integral_v<T>)
+    return static_cast<T>(static_cast<uint64_t>(old) + static_cast<uint64_t>(value));
+  return old + value;
+}
+
+template <class T>
+Job plan_top_k(const Around& around, int64_t count, bool largest, int64_t threads) {
+  const auto columns = [=](const Task& task, Range range) {
+    const std::span order(as<int64_t>(task.scratch), around.extent);
+    for (int64_t column = range.begin; column < range.end; ++column) {
+      const int64_t outer = column / around.inner;
+      const int64_t inner = column % around.inner;
+      const Strided<T> in{task.in<T>() + outer * around.extent * around.inner + inner,
+                          around.inner};
+      const auto is_above = [&](int64_t a, int64_t b) {
+        return in[a] > in[b] || (std::isnan(in[a]) && !std::isnan(in[b]));
+      };
+      std::iota(order.begin(), order.end(), 0);
+      std::ranges::partial_sort(order, order.begin() + count, [&](int64_t a, int64_t b) {
+        const bool above = is_above(a, b);
+        return above || is_above(b, a) ? above == largest : a < b;
+      });
+      for (int64_t k = 0; k < count; ++k)
+        task.out<int64_t>()[(outer * count + k) * around.inner + inner] = order[k];
+    }
+  };
+  return ranged_job("top_k", Split::among(threads, around.outer * around.inner, 16 * around.extent),
+                    columns, int64_t{sizeof(int64_t)} * around.extent);
 }
 
 }  // namespace
@@ -55,8 +91,8 @@ Planner bind_index(Binder& op) {
   require_same_elements(op);
   for (size_t i = 1; i < std::max<size_t>(op.operand_count(), 2); ++i) read_positions(op, i);
   op.mix_samples();
-  return [axis, element = size_of(op.result().dtype)](std::span<const Planned> in,
-                                                      int64_t) -> Step {
+  return [axis, element = size_of(op.result().dtype), from_end = op.as<attrs::Index>().from_end](
+             std::span<const Planned> in, int64_t) -> Step {
     const Shape& input = in[0].shape;
     const std::vector<Shape> indices = shapes_of(in.subspan(1));
     const Shape shape = indexed_shape(input, axis, indices);
@@ -72,7 +108,7 @@ Planner bind_index(Binder& op) {
               for (int64_t k = 0; k < count; ++k) {
                 const int64_t extent = input[axis + k];
                 row = row * extent + checked(task.in<int64_t>(k + 1)[offsets[k] + i * walk.step(k)],
-                                             -extent, extent);
+                                             from_end ? -extent : 0, extent);
               }
               for (int64_t outer = 0; outer < around.outer; ++outer) {
                 std::memcpy(task.output + (outer * walk.size() + at + i) * bytes,
@@ -90,6 +126,10 @@ Planner bind_put(Binder& op) {
   read_positions(op, 1);
   op.read_plain(2);
   require_types(op, {dtype, DType::I64, dtype}, dtype);
+  using enum ops::Binary;
+  const auto combine = op.as<attrs::Put>().combine;
+  if (combine && combine != Add && combine != Max && combine != Min)
+    fail("it cannot combine by {}", spelled(*combine));
   op.mix_samples();
   return [=](std::span<const Planned> in, int64_t) -> Step {
     const int64_t total = element_count(in[0].shape);
@@ -101,11 +141,27 @@ Planner bind_put(Binder& op) {
       with_element_type(dtype, [&]<class T>(T) {
         std::copy_n(task.in<T>(0), total, task.out<T>());
         for (int64_t i = 0; i < count; ++i) {
-          task.out<T>()[checked(task.in<int64_t>(1)[i], -total, total)] = task.in<T>(2)[i];
+          T& place = task.out<T>()[checked(task.in<int64_t>(1)[i], -total, total)];
+          place = combine ? combined(*combine, place, task.in<T>(2)[i]) : task.in<T>(2)[i];
         }
       });
     };
     return {in[0], {"put", 1, 0, run}};
+  };
+}
+
+Planner bind_top_k(Binder& op) {
+  const DType dtype = op.read_plain(0).is_float() ? DType::F32 : DType::I64;
+  require_types(op, {dtype}, DType::I64);
+  read_size(op, 1);
+  const int64_t axis = op.as<attrs::Axis>().within(op.type(0).rank());
+  if (axis == 0) op.mix_samples();
+  return [=, largest = op.as<attrs::TopK>().largest](std::span<const Planned> in,
+                                                     int64_t threads) -> Step {
+    const Around around = Around::axes(in[0].shape, Layout::Plain, axis, axis);
+    const Shape shape = ranked_shape(in[0].shape, axis, in[1].size);
+    const auto plan = dtype == DType::F32 ? plan_top_k<float> : plan_top_k<int64_t>;
+    return {{shape}, plan(around, shape[axis], largest, threads)};
   };
 }
 

@@ -10,21 +10,6 @@ namespace {
 
 using ops::PadMode;
 
-/// Puts in the one extent that may be given as -1.
-Shape resolve_reshape(const Shape& input, Shape sizes) {
-  const Shape asked = sizes;
-  const int64_t count = element_count(input);
-  if (const auto free = std::ranges::find(sizes, -1); free != sizes.end()) {
-    *free = 1;
-    *free = count / std::max<int64_t>(element_count(sizes), 1);
-  }
-  if (element_count(sizes) != count) {
-    fail("cannot view {} as [{}]; the model may work at its traced size only", to_string(input),
-         join(asked, ","));
-  }
-  return sizes;
-}
-
 Shape sizes_after_first(std::span<const Planned> in) {
   Shape sizes;
   for (const Planned& size : in.subspan(1)) sizes.push_back(size.size);
@@ -93,7 +78,7 @@ Mover bind_reshape(Binder& op) {
   read_sizes(op, op.operand_count() - 1);
   op.read_batch_at(1);
   return [](const View& view, std::span<const Planned> in) {
-    return view.reshaped(resolve_reshape(view.shape(), sizes_after_first(in)));
+    return view.reshaped(reshaped_shape(view.shape(), sizes_after_first(in)));
   };
 }
 

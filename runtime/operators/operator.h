@@ -79,6 +79,7 @@ class Binder {
   Layout layout_of(size_t operand) const { return around_.layouts[value(operand)]; }
   /// Whether an operand is known to be the extent of an axis of operand 0.
   bool is_extent_of_input(size_t operand, int64_t axis) const;
+  bool is_constant(size_t operand) const { return program_[value(operand)].op == Op::Constant; }
   const Tensor& constant(size_t operand, DType dtype) const;
 
   /// Whether the op computes on uint8 activations. Operands below `count` must be of that kind,

@@ -98,6 +98,7 @@ Mover bind_unfold(Binder& op);
 Planner bind_embedding(Binder& op);
 Planner bind_index(Binder& op);
 Planner bind_put(Binder& op);
+Planner bind_top_k(Binder& op);
 Planner bind_arange(Binder& op);
 
 // sizes.cc
@@ -154,6 +155,7 @@ inline Operator bind(Op op, Binder& binder) {
       {Op::SizeOf, bind_size_of},
       {Op::Slice, bind_slice},
       {Op::Softmax, bind_softmax},
+      {Op::TopK, bind_top_k},
       {Op::Unfold, bind_unfold},
       {Op::UpsampleBilinear2d, bind_upsample_bilinear},
       {Op::UpsampleFiltered2d, bind_upsample_filtered},

@@ -30,7 +30,8 @@ Resize resize_of(std::span<const Planned> in, const attrs::Resize& attributes) {
   if (std::max(shape[2], shape[3]) > 1 << 20)
     fail("it would give {}; a side may be 2^20", to_string(shape));
   const auto axis = [&](int index, double scale) {
-    return Resampling{input[index], shape[index], sized ? 0 : scale, attributes.align_corners};
+    return Resampling{input[index], shape[index], sized ? 0 : scale, attributes.align_corners,
+                      attributes.by_factor};
   };
   return {shape, Image::of(input), Image::of(shape), axis(2, attributes.scale_h),
           axis(3, attributes.scale_w)};
@@ -97,6 +98,7 @@ std::vector<Tap> bicubic_taps(const Resampling& axis, int64_t index) {
 
 /// The filter widens by the factor that the image shrinks by, and its weights add up to 1.
 std::vector<Tap> antialiased_taps(const Resampling& axis, int64_t index, bool is_cubic) {
+  if (axis.to == axis.from) return {{index, 1}};
   const float width = std::max(axis.step(), 1.0F);
   const float reach = is_cubic ? 2 * width : width;
   const float centre = axis.step() * (static_cast<float>(index) + 0.5F);

@@ -18,6 +18,21 @@ Pair checked(std::string_view name, Pair values, int64_t least) {
 
 }  // namespace
 
+void Input::set_example(Shape shape, int64_t axis) {
+  const bool has_samples = axis != kNoSampleAxis && !shape.empty();
+  example_batch = has_samples ? std::exchange(shape.at(axis), 1) : 1;
+  example = std::move(shape);
+  sample_axis = axis;
+}
+
+Shape Input::example_with(int64_t samples) const {
+  if (!example) fail("the input '{}' has no example", name);
+  Shape shape = *example;
+  if (sample_axis != kNoSampleAxis && !shape.empty())
+    shape[Axis{sample_axis}.within(std::ssize(shape))] = samples;
+  return shape;
+}
+
 int64_t Axis::within(int64_t rank) const {
   if (axis < 0 || axis >= rank) fail("a tensor of rank {} has no axis {}", rank, axis);
   return axis;

@@ -19,13 +19,21 @@ struct KeptFloat {
 };
 
 struct Input {
+  static constexpr int64_t kNoSampleAxis = -1;
+
   std::string name;
   std::optional<Ints> example;  ///< The shape that it was imported with, at a batch of 1.
   int64_t example_batch = 1;
+  int64_t sample_axis = 0;
 
+  /// Notes a shape that the model has run on, whose samples are along `axis`.
+  void set_example(Shape shape, int64_t axis);
+  /// The example's shape with so many samples.
+  Shape example_with(int64_t samples) const;
   static auto fields() {
     return std::tuple{Field{"name", &Input::name, Required}, Field{"example", &Input::example},
-                      Field{"example_batch", &Input::example_batch}};
+                      Field{"example_batch", &Input::example_batch},
+                      Field{"sample_axis", &Input::sample_axis}};
   }
 };
 
@@ -277,6 +285,9 @@ struct Resize {
   bool exact = false;  ///< Nearest: to the pixel's centre.
   bool cubic = false;
   bool antialias = false;
+  /// Nearest: it steps by the factor even where that happens to keep or to double the extent.
+  /// PyTorch does so for lines and volumes, but not for images.
+  bool by_factor = false;
 
   Shape shape(const Shape& input) const;
   static auto fields() {
@@ -285,7 +296,8 @@ struct Resize {
                       Field{"align_corners", &Resize::align_corners},
                       Field{"exact", &Resize::exact},
                       Field{"cubic", &Resize::cubic},
-                      Field{"antialias", &Resize::antialias}};
+                      Field{"antialias", &Resize::antialias},
+                      Field{"by_factor", &Resize::by_factor}};
   }
 };
 
@@ -362,6 +374,28 @@ struct Unfold {
     return std::tuple{Field{"axis", &Unfold::axis, Required},
                       Field{"size", &Unfold::size, Required},
                       Field{"step", &Unfold::step, Required}};
+  }
+};
+
+struct Index {
+  bool from_end = true;  ///< Whether a negative index counts from the end, or is an error.
+
+  static auto fields() { return std::tuple{Field{"from_end", &Index::from_end}}; }
+};
+
+struct Put {
+  /// Add, Max or Min: what joins a value to the element in its place. Without one it replaces that.
+  std::optional<ops::Binary> combine;
+
+  static auto fields() { return std::tuple{Field{"combine", &Put::combine}}; }
+};
+
+struct TopK {
+  int64_t axis = 0;
+  bool largest = true;
+
+  static auto fields() {
+    return std::tuple{Field{"axis", &TopK::axis, Required}, Field{"largest", &TopK::largest}};
   }
 };
 

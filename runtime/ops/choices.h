@@ -31,6 +31,9 @@ enum class Unary : uint8_t {
   LeakyRelu,  ///< With the slope a.
   Line,       ///< a * x + b
   Log,
+  Log10,
+  Log1p,
+  Log2,
   Mish,
   Power,  ///< x to the a.
   Reciprocal,
@@ -47,20 +50,22 @@ enum class Unary : uint8_t {
   Trunc,
 };
 
-constexpr Names<32> names_of(Unary /*kind*/) {
+constexpr Names<35> names_of(Unary /*kind*/) {
   // clang-format off
   return {"abs", "ceil", "clamp", "cos", "divide", "elu", "erf", "exp", "floor", "gelu",
           "gelu_tanh", "gelu_polynomial", "gelu_tanh_polynomial", "hardsigmoid", "hardswish",
-          "leaky_relu", "line", "log", "mish", "power", "reciprocal", "round", "rsqrt", "sigmoid",
-          "sign", "silu", "sin", "softplus", "sqrt", "square", "tanh", "trunc"};
+          "leaky_relu", "line", "log", "log10", "log1p", "log2", "mish", "power", "reciprocal",
+          "round", "rsqrt", "sigmoid", "sign", "silu", "sin", "softplus", "sqrt", "square", "tanh",
+          "trunc"};
   // clang-format on
 }
 
-/// Add, Max, Min and Mul take int64 too. For Prelu, the second operand is the slope below 0.
-enum class Binary : uint8_t { Add, Div, Max, Min, Mul, Pow, Prelu };
+/// All but Div, Pow and Prelu take int64 too. FloorDiv and Remainder are Python's `//` and `%`. For
+/// Prelu, the second operand is the slope below 0.
+enum class Binary : uint8_t { Add, Div, FloorDiv, Max, Min, Mul, Pow, Prelu, Remainder };
 
-constexpr Names<7> names_of(Binary /*kind*/) {
-  return {"add", "div", "max", "min", "mul", "pow", "prelu"};
+constexpr Names<9> names_of(Binary /*kind*/) {
+  return {"add", "div", "floor_divide", "max", "min", "mul", "pow", "prelu", "remainder"};
 }
 
 enum class Comparison : uint8_t { Eq, Ne, Lt, Le, Gt, Ge };

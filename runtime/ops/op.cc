@@ -391,17 +391,26 @@ std::vector<OpDef> build_table() {
       {.op = Op::Index,
        .name = "index",
        .operands = {{"input", Role::Parameter}, {"indices", Role::Index, Count::Many}},
-       .attributes = fields<attrs::Axis>(),
+       .attributes = fields<attrs::Axis, attrs::Index>(),
        .infer_shape = indexed,
        .result = ResultType::LikeInput},
-      // The input with `values` at `positions`, which count its elements: a write into a view.
+      // The input with `values` at `positions`, which count its elements.
       {.op = Op::Put,
        .name = "put",
        .operands = {{"input", Role::Parameter},
                     {"positions", Role::Index},
                     {"values", Role::Parameter}},
+       .attributes = fields<attrs::Put>(),
        .infer_shape = same,
        .result = ResultType::LikeInput},
+      // The positions of the `count` largest or smallest elements along the axis, in that order.
+      // NaN is the largest, and of equal ones the earlier comes first.
+      {.op = Op::TopK,
+       .name = "top_k",
+       .operands = {{"input", Role::Parameter}, {"count", Role::Size}},
+       .attributes = fields<attrs::TopK>(),
+       .infer_shape = ranked,
+       .result = ResultType::Int},
       {.op = Op::Arange,
        .name = "arange",
        .operands = {{"start", Role::Size}, {"end", Role::Size}, {"step", Role::Size}},

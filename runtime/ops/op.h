@@ -64,6 +64,7 @@ enum class Op : uint8_t {
   Unfold,
   Index,
   Put,
+  TopK,
   Arange,
   Aten,
   Observe,

@@ -11,7 +11,10 @@ const Shape& shape(const ShapeQuery& use, size_t operand = 0) {
 
 std::vector<Shape> shapes_from(const ShapeQuery& use, size_t first) {
   std::vector<Shape> shapes;
-  for (const auto& operand : use.operands.subspan(first)) shapes.push_back(*operand.shape);
+  for (const auto& operand : use.operands.subspan(first)) {
+    if (!operand.shape) fail("an operand is missing");
+    shapes.push_back(*operand.shape);
+  }
   return shapes;
 }
 
@@ -145,6 +148,10 @@ Shape unfolded(const ShapeQuery& use) { return by_struct<attrs::Unfold>(use); }
 Shape indexed(const ShapeQuery& use) {
   return indexed_shape(shape(use), axis_of(use), shapes_from(use, 1));
 }
+Shape ranked(const ShapeQuery& use) {
+  return ranked_shape(shape(use), axis_of(use), use.operands[1].size);
+}
+
 Shape counted(const ShapeQuery& /*use*/) { return {kDynamic}; }
 
 }  // namespace qatc::ops::shape_rules

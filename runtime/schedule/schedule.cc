@@ -68,6 +68,11 @@ class Scheduler {
     stage.takes_views = binder.takes_views();
     around_.layouts[chain.result()] = binder.result_layout();
     around_.is_part[chain.result()] = chain.part.has_value();
+    for (const int32_t value : binder.instruction().operands) {
+      stage.operands.push_back(value == kNoOperand
+                                   ? std::nullopt
+                                   : std::optional(stage_of(value, around_.layouts[value])));
+    }
     for (const auto& [value, layout] : binder.reads()) {
       stage.inputs.push_back(stage_of(value, layout.value_or(around_.layouts[value])));
       if (layout) stage.reads.push_back(stage.inputs.back());

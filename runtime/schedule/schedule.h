@@ -23,6 +23,8 @@ struct Stage {
   size_t port = 0;  ///< Which input or output.
   Layout layout = Layout::Plain;
   Operator how;  ///< An empty planner for inputs and constants.
+  /// For each operand of the instruction, a stage of its shape. A change of layout has none.
+  std::vector<std::optional<size_t>> operands;
   std::vector<size_t> inputs;
   std::vector<size_t> reads;  ///< Those of `inputs` whose elements it needs.
   bool mixes_samples = false;

@@ -34,6 +34,12 @@ cc_binary(
     deps = ["//compiler/backend:program"],
 )
 
+cc_binary(
+    name = "many_commands",
+    srcs = ["many_commands.cc"],
+    deps = ["//tools:commands"],
+)
+
 cc_test(
     name = "damage_test",
     srcs = ["damage_test.cc"],

@@ -82,3 +82,21 @@ def test_the_compiler_ends_with_its_caller(package):
             time.sleep(0.01)
         os.kill(caller.pid, signal.SIGKILL)
         assert caller.stdout.read() == b""  # Ends when the compiler does.
+
+
+def test_sigterm_leaves_no_folder_and_still_ends_the_process(package, tmp_path):
+    script = (
+        "import signal, sys; from qatc import _compiler\n"
+        "with _compiler.scratch(): pass\n"
+        "assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL\n"
+        "with _compiler.scratch() as outer, _compiler.scratch() as inner:\n"
+        "    (inner / 'draft').touch(); print(outer, inner, flush=True); sys.stdin.read()"
+    )
+    home = {"PYTHONPATH": str(Path(package.__file__).parents[1]), "TMPDIR": str(tmp_path)}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", script], env=os.environ | home, **pipes) as caller:
+        folders = list(map(Path, caller.stdout.readline().split()))
+        assert [folder.exists() for folder in folders] == [True, True]
+        caller.terminate()
+        assert caller.wait() == -signal.SIGTERM
+    assert not any(folder.exists() for folder in folders)

@@ -98,11 +98,18 @@ TEST_CASE("callers may share a model, each with shapes of its own") {
   CHECK(wrong == 0);
 }
 
+TEST_CASE("an empty batch gives an empty result") {
+  const Model model(small_program());
+  Shape expected = run(model, Tensor(DType::F32, {1, 16, 8, 8})).shape();
+  expected[0] = 0;
+  CHECK(run(model, Tensor(DType::F32, {0, 16, 8, 8})).shape() == expected);
+}
+
 TEST_CASE("wrong inputs and options are named") {
   const Model model(small_program());
   CHECK_ERROR(run(model, Tensor(DType::F32, {1, 3, 8, 8})),
               "[1,3,8,8], but the model takes [?,16,?,?]");
-  CHECK_ERROR(run(model, Tensor(DType::F32, {0, 16, 8, 8})), "[0,16,8,8]");
+  CHECK_ERROR(run(model, Tensor(DType::F32, {1, 16, 0, 8})), "smaller than its 3x3 window");
   CHECK_ERROR(run(model, Tensor(DType::U8, {1, 16, 8, 8})),
               "is uint8, but the model takes float32");
   CHECK_ERROR(run(model, Tensor(DType::F32, {1, 16, 4, 4})), "smaller than its 3x3 window");

@@ -219,7 +219,7 @@ BAD = {
     ),
     "empty.npy": (lambda path: np.save(path, np.zeros((0, 3, 4, 4))), "no samples"),
     "last.npy": (lambda path: np.save(path, np.zeros((2, 8, 8, 3))), "Move the channels to axis 1"),
-    "one.npy": (lambda path: np.save(path, np.zeros((3, 4, 4))), "first axis must count samples"),
+    "one.npy": (lambda path: np.save(path, np.zeros((3, 4, 4))), "the one that counts samples"),
     "objects.npy": (lambda path: np.save(path, np.array([{}, {}])), "Python objects"),
     "names.npz": (
         lambda path: np.savez(path, a=np.zeros(1), b=np.zeros(1)),

@@ -10,6 +10,7 @@ from conftest import Lambda, outputs, save, sqnr, trace
 from torch import nn
 
 SCALE = torch.tensor([0.5, -2.0, 3.0, 1.5])
+ORDER, FLAGS = torch.tensor([2, 0, 3, 3]), torch.tensor([True, False, False, True])
 
 
 def written(x):
@@ -18,7 +19,48 @@ def written(x):
     y[:, 2:, ::2].copy_(x[:, :1, ::2] * 2)
     y[..., -1].add_(x[..., 0])
     y.permute(0, 2, 3, 1)[:, 1:3].fill_(7)
+    torch.einsum("bchw->bwhc", y)[:, 0].neg_()
     return y
+
+
+def assigned(x):
+    y, z = x.clone(), x.flip(1)
+    y[y.abs() > 1] = 1.0
+    y[z > 0.5] = z[z > 0.5].tanh() * 2
+    y[x.sum(-1) > 2] *= -3
+    y[:, x[0] < -1] = 0
+    y[:, FLAGS] += 1
+    y[:, ORDER[:3], :, ORDER[1:]] = x[:, 0, :, 0]
+    return y
+
+
+def scattered(x):
+    places = (x.flip(2) * 9).long() % 4
+    return [
+        *(x.index_add(1, ORDER, x, alpha=0.5), x.index_fill(2, ORDER - 2, 7), assigned(x)),
+        *(x.index_copy(1, ORDER[:2], x[:, 2:]), x.scatter(1, places[:, :1], 9)),
+        x.index_put((ORDER % 2, ORDER), x[0, 0], accumulate=True),
+        *(x.scatter(3, places[:, :2, :, :1], -x), x.scatter_add(1, places, x)),
+        *(
+            x.scatter_reduce(2, places, -x, how, include_self=own)
+            for how in ("sum", "mean", "amax", "amin")
+            for own in (False, True)
+        ),
+    ]
+
+
+def bags(x):
+    ids, table = (x.flatten(1) * 9).long() % 4, SCALE.outer(SCALE.flip(0))
+    flat, starts = ids.flatten(), torch.tensor([0, 3, 3, 4, 20])
+    return [
+        *(
+            F.embedding_bag(flat, table, starts, mode=mode, padding_idx=padding)
+            for mode in ("sum", "mean", "max")
+            for padding in (None, 1)
+        ),
+        F.embedding_bag(ids, table, mode="sum", per_sample_weights=x.flatten(1)),
+        F.embedding_bag(flat[:20], table, starts, include_last_offset=True),
+    ]
 
 
 # Each takes [batch, 4, height, width].
@@ -31,7 +73,8 @@ FAMILIES = {
         ),
         *(f(x * 3) for f in (torch.abs, torch.sign, torch.neg, torch.square, torch.reciprocal)),
         *(f(x * 4) for f in (torch.floor, torch.ceil, torch.round, torch.trunc)),
-        *(f(x.abs() + 0.1) for f in (torch.log, torch.sqrt, torch.rsqrt)),
+        *(f(x.abs() + 0.1) for f in (torch.log, torch.log2, torch.log10, torch.log1p)),
+        *(f(x.abs() + 0.1) for f in (torch.sqrt, torch.rsqrt)),
         *(x.abs() ** p for p in (2, 3, 0.5, -0.5, -1, 1.7)),
         *(F.gelu(x, approximate="tanh"), F.celu(x, 0.5), F.softplus(x * 9, 2, 5), F.glu(x, 1)),
         *(F.leaky_relu(x, 0.2), F.hardtanh(x), F.threshold(x, 0.5, -3), F.prelu(x, SCALE)),
@@ -55,7 +98,40 @@ FAMILIES = {
         *((x * 5).int().abs(), (x * 5).long().min((x[:, :1] * 9).long()), x.diff(dim=1)),
         (x * 9).long().diff(prepend=x[..., :1].long(), append=x[..., :2].long()),
     ],
+    "division": lambda x: [
+        *(
+            result
+            for y in (x * 9, (x * 9).long())
+            for by in (3, -2, y.flip(1).abs() + 1)
+            for result in (y // by, y % by, y.fmod(by), y.div(by, rounding_mode="trunc"))
+        ),
+        *(f((x * 9).abs().to(torch.uint8)) for f in (lambda y: y < -3, lambda y: y.clamp(max=-3))),
+        *((x > 0) * 2.5, (x * 9).abs().to(torch.uint8) / 255.0, x.flatten(2).argmax(2) // 6),
+        *(
+            f(x.round().sign() / x.flip(1).round())
+            for f in (torch.isnan, torch.isinf, torch.isfinite)
+        ),
+        torch.nan_to_num(x.round() / x.flip(1).round(), 5, 7, -7),
+        F.pad(x, [torch.div(x.size(2) - x.size(3) + 1, 2, rounding_mode="trunc"), 0]),
+    ],
+    "scattering": scattered,
+    "bags": bags,
+    "ranking": lambda x: [
+        *(*x.topk(3), *x.topk(2, 1, largest=False), *x.sort(2, descending=True), x.argsort(0)),
+        *(x.round().long().sort(stable=True, dim=3)[1], x.topk(x.size(2) // 2, 2)[0]),
+        *F.max_pool2d(x.round(), 3, 2, 1, ceil_mode=True, return_indices=True),
+        *F.max_pool2d(x, 2, (1, 3), 1, dilation=2, return_indices=True),
+        *F.max_pool3d(x[:, None].round(), 2, return_indices=True),
+        *F.adaptive_max_pool2d(x.round(), (3, 4), return_indices=True),
+        torch.ops.aten.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), [20, 20]),
+    ],
     "reductions": lambda x: [
+        *(
+            (x * 3).detach().sum(1, dtype=torch.int64),
+            (x * 9).int().sum((0, 2)),
+            (x > 0).any(dim=()),
+        ),
+        F.instance_norm(x, SCALE, SCALE.abs(), -SCALE, SCALE, use_input_stats=False),
         *(x.sum(1), x.sum((0, 2), keepdim=True), x.mean((1, 2)), x.mean(-1), x.amax((2, 3))),
         *(x.amin(2), *x.max(1), x.argmin(-1), x.argmax(1, keepdim=True), x.max(x.flip(1))),
         *(x.norm(dim=1), x.norm(1, (2, 3)), x.var(1), x.std((2, 3), unbiased=False)),
@@ -79,6 +155,7 @@ FAMILIES = {
             F.pad(x, (1, 2, 3, 0), mode)
             for mode in ("constant", "reflect", "replicate", "circular")
         ),
+        *(F.pad(x, (-3, 2, 5, -4), mode) for mode in ("circular", "reflect")),
         *(F.pad(x, (-1, 2, 0, 0, 1, 0), value=-4), F.pad(F.pad(x, (1, 1)), (2, 0), value=1)),
         *(x.unfold(2, 3, 2), x.repeat(1, 2, 1, 3), x.tile(2), x.repeat_interleave(2, 1)),
         *(F.pixel_shuffle(x, 2), F.pixel_unshuffle(x, 2), F.channel_shuffle(x, 2)),
@@ -92,6 +169,8 @@ FAMILIES = {
             x.index_select(2, torch.tensor([1, 1, 4])),
         ),
         *(x.gather(1, x.argmax(1, keepdim=True)), x.tril(), x.triu(1), x + torch.arange(x.size(3))),
+        *(x[:, FLAGS], x[ORDER % 2, :, ORDER], *torch.meshgrid(x[0, 0, 0], SCALE, indexing="xy")),
+        *torch.meshgrid(torch.arange(x.size(2)), torch.arange(x.size(3)), indexing="ij"),
         *(x.new_ones(x.size(0), 2), torch.zeros_like(x) + x, torch.full((x.size(0), 3), 2.5)),
     ],
     "products": lambda x: [
@@ -135,6 +214,8 @@ FAMILIES = {
             for mode in modes
         ),
         *(F.interpolate(x, (5, 19), mode=mode, antialias=True) for mode in ("bilinear", "bicubic")),
+        F.interpolate(x[:, :, 0], scale_factor=2.05),
+        F.interpolate(x, scale_factor=1.05, mode="bilinear", antialias=True),
         *(
             F.interpolate(x, (5, 19), mode="bicubic", align_corners=True),
             F.interpolate(x, 3, mode="area"),
@@ -266,6 +347,43 @@ def test_a_transformer_with_a_mask_runs_in_int8_at_any_length(qatc, form):
         other[0][1, 0] = 2000
         message = qatc.refuses("run", "int8.qatc", "--input", save(*other), "-o", "out.npz")
         assert "words" in message and "index 2000 is outside its 2000 entries" in message
+
+
+@pytest.mark.parametrize("form", ["traced", "scripted"])
+def test_an_encoder_on_its_nested_tensor_path_needs_no_libtorch(qatc, form):
+    class Padded(nn.Module):
+        def __init__(self):
+            super().__init__()
+            layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
+            self.encoder = nn.TransformerEncoder(layer, 2, nn.LayerNorm(16))
+
+        def forward(self, x, padding):
+            return self.encoder(x, src_key_padding_mask=padding)
+
+    def batch(count, length):
+        return torch.randn(count, length, 16), sentences(count, length)[1] == 0
+
+    model, calibration, other = Padded().eval(), batch(16, 8), batch(3, 11)
+    with torch.no_grad():
+        torch.jit.script(model).save("model.pt") if form == "scripted" else trace(
+            model, *calibration
+        )
+    assert qatc.quantize("model.pt", *calibration, flags=["--standalone"])["int8_mac_fraction"] == 1
+    assert sqnr(outputs(model, *other)[0], qatc.run("int8.qatc", *other)[0]) > 30
+
+
+def test_tables_read_by_a_bag_or_by_indexing_are_int8_and_buffers_are_not(qatc):
+    model = Lambda(
+        lambda m, ids: (m.bag(ids), m.weights[ids - 250], m.angles[ids]),
+        bag=nn.EmbeddingBag(500, 32),
+        weights=nn.Parameter(torch.randn(500, 32)),
+        angles=nn.Buffer(torch.randn(500, 32)),
+    )
+    ids = torch.randint(500, (16, 9))
+    report = qatc.quantize(model, ids, flags=["--standalone"])
+    assert report["int8_ops"]["quantized::embedding"] == 2
+    bag, weights, angles = map(sqnr, outputs(model, ids), qatc.run("int8.qatc", ids))
+    assert bag > 40 and weights > 40 and angles == float("inf")
 
 
 def test_a_split_into_another_number_of_pieces_is_refused(qatc):

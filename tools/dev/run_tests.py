@@ -13,13 +13,22 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
-PROGRAMS = ["//tools:qatc", "//examples/...", "//tools/benchmarks/..."]
+PROGRAMS = [
+    "//tools:qatc",
+    "//examples/...",
+    "//tools/benchmarks/...",
+    "//tests/fuzz:many_commands",
+]
 # These need nothing of torch.jit, which PyPI's PyTorch lacks.
 ON_ANY_PYTORCH = ["tests/python", "tests/tools/test_export_meaning.py"]
 IN_PARALLEL = ["--numprocesses=logical", "--maxprocesses=4", "--dist=loadfile"]
 # The configurations of .bazelrc, and what runs in each.
 SANITIZED = {
-    "asan": ["//tests/runtime:all", "//tests/runtime/kernels:native_test", "//tests/fuzz:all"],
+    "asan": [
+        "//tests/runtime:all",
+        "//tests/runtime/kernels:native_test",
+        "//tests/fuzz:damage_test",
+    ],
     "tsan": ["//tests/runtime:all"],
 }
 

@@ -90,7 +90,8 @@ Node* sum(const Arguments& args) {
   const double alpha = args.real("alpha") * (args.name() == "add" ? 1 : -1);
   if (computed_in(args) == DType::F32) return float_sum(args, {args, a}, {args, b}, alpha);
   Node* term = args.value(b, DType::I64);
-  if (alpha != 1) term = args->binary(Binary::Mul, term, args->scalar(alpha, DType::I64));
+  if (alpha == 0 || (alpha != 1 && args.call().dtype != DType::Bool))
+    term = args->binary(Binary::Mul, term, args->scalar(alpha, DType::I64));
   return args->cast(args->binary(Binary::Add, args.value(a, DType::I64), term), args.call().dtype);
 }
 
@@ -118,9 +119,30 @@ Node* difference(const Arguments& args) {
   return args->cast(args->binary(Binary::Add, later, negated(args, earlier)), args.call().dtype);
 }
 
+/// What is left of a division that rounds towards 0. It has the sign of `a`.
+Node* truncated_remainder(const Arguments& args, Node* a, Node* b) {
+  const auto magnitude = [&](Node* x) { return args->binary(Binary::Max, x, negated(args, x)); };
+  Node* rest = args->binary(Binary::Remainder, magnitude(a), magnitude(b));
+  return args->where(args->compare(Comparison::Lt, a, args->scalar(0, a->type().dtype)),
+                     negated(args, rest), rest);
+}
+
+/// fmod, and the division that goes with it.
+Node* towards_zero(const Arguments& args) {
+  Node* a = promoted(args, args.first());
+  Node* b = promoted(args, args[1]);
+  if (args.name() == "fmod") return args->cast(truncated_remainder(args, a, b), args.call().dtype);
+  if (a->type().is_float())
+    return args->pointwise(args->binary(Binary::Div, a, b), "aten::trunc($0)", Unary::Trunc);
+  Node* multiple = args->binary(Binary::Add, a, negated(args, truncated_remainder(args, a, b)));
+  return args->cast(args->binary(Binary::FloorDiv, multiple, b), args.call().dtype);
+}
+
 Node* quotient(const Arguments& args) {
-  Arguments::require(!args.has("rounding_mode") && args.call().dtype == DType::F32,
-                     "it rounds its quotient");
+  if (args.has("rounding_mode"))
+    return args["rounding_mode"].text == "floor" ? of_both(args, Binary::FloorDiv)
+                                                 : towards_zero(args);
+  Arguments::require(args.call().dtype == DType::F32, "it has a kernel for float32 alone");
   const Term a(args, args.first());
   const Term b(args, args[1]);
   if (b.number) {
@@ -165,9 +187,38 @@ Node* comparison(const Arguments& args) {
   const DType dtype =
       args.is_floating(args.first()) || args.is_floating(args[1]) ? DType::F32 : DType::I64;
   Arguments::require(args.tensor()->type().dtype != DType::F64, "it has no kernel for float64");
-  Node* result = args->compare(named<Comparison>(args.name()), args.value(args.first(), dtype),
-                               args.value(args[1], dtype));
+  // A lone integer gets the type of the integers that it is compared with, in which -1 may be 255.
+  const DType own = args.tensor()->type().dtype;
+  const bool narrows = dtype == DType::I64 && own != DType::Bool && args.example(args[1]).empty() &&
+                       (args.rank() > 0 || args.number(args[1]));
+  Node* other = args->cast(args.value(args[1], narrows ? own : dtype), dtype);
+  Node* result =
+      args->compare(named<Comparison>(args.name()), args.value(args.first(), dtype), other);
   return args->cast(result, args.call().dtype);
+}
+
+/// isnan, isinf and isfinite.
+Node* classified(const Arguments& args) {
+  Node* x = args.data();
+  if (args.name() == "isnan") return args->compare(Comparison::Ne, x, x);
+  return args->compare(args.name() == "isinf" ? Comparison::Eq : Comparison::Lt,
+                       args->binary(Binary::Max, x, negated(args, x)),
+                       args->scalar(std::numeric_limits<double>::infinity()));
+}
+
+Node* nan_to_num(const Arguments& args) {
+  using Limits = std::numeric_limits<float>;
+  Node* x = args.data();
+  const auto replaced = [&](Comparison test, Node* other, std::string_view by, double otherwise,
+                            Node* rest) {
+    return args->where(args->compare(test, x, other), args->scalar(args.real_or(by, otherwise)),
+                       rest);
+  };
+  Node* result = replaced(Comparison::Ne, x, "nan", 0, x);
+  result =
+      replaced(Comparison::Eq, args->scalar(Limits::infinity()), "posinf", Limits::max(), result);
+  return replaced(Comparison::Eq, args->scalar(-Limits::infinity()), "neginf", Limits::lowest(),
+                  result);
 }
 
 Node* logic(const Arguments& args) {
@@ -208,13 +259,18 @@ Importers arithmetic_importers() {
       {{"diff"}, difference},
       {{"div", "divide", "true_divide"}, quotient},
       {{"eq", "ge", "gt", "le", "lt", "ne"}, comparison},
+      {{"floor_divide"}, [](Args args) { return of_both(args, Binary::FloorDiv); }},
+      {{"fmod"}, towards_zero},
+      {{"isfinite", "isinf", "isnan"}, classified},
       {{"lerp"}, lerp},
       {{"masked_fill"}, masked_fill},
       {{"maximum"}, [](Args args) { return of_both(args, Binary::Max); }},
       {{"minimum"}, [](Args args) { return of_both(args, Binary::Min); }},
       {{"mul", "multiply"}, product},
+      {{"nan_to_num"}, nan_to_num},
       {{"neg"}, negation},
       {{"pow"}, power},
+      {{"remainder"}, [](Args args) { return of_both(args, Binary::Remainder); }},
       {{"where"}, where},
   };
 }

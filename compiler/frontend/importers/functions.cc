@@ -40,10 +40,9 @@ Node* clamp(const Arguments& args) {
     return !args.has(name) || args.number(args[name]);
   };
   if (args.call().dtype != DType::F32 || !is_fixed(low) || !is_fixed(high)) {
-    const DType dtype = computed_in(args);
-    Node* x = args.value(args.first(), dtype);
-    if (args.has(low)) x = args->binary(Binary::Max, x, args.value(args[low], dtype));
-    if (args.has(high)) x = args->binary(Binary::Min, x, args.value(args[high], dtype));
+    Node* x = promoted(args, args.first());
+    if (args.has(low)) x = args->binary(Binary::Max, x, promoted(args, args[low]));
+    if (args.has(high)) x = args->binary(Binary::Min, x, promoted(args, args[high]));
     return args->cast(x, args.call().dtype);
   }
   const double most = args.real_or(high, kInfinity);
@@ -102,9 +101,9 @@ Importers function_importers() {
   using Args = const Arguments&;
   return {
       {{"abs"}, absolute},
-      {{"ceil", "cos",  "erf",        "exp",    "floor", "hardsigmoid", "hardswish",
-        "log",  "mish", "reciprocal", "round",  "rsqrt", "sigmoid",     "sign",
-        "silu", "sin",  "sqrt",       "square", "tanh",  "trunc"},
+      {{"ceil",  "cos",   "erf",  "exp",  "floor",      "hardsigmoid", "hardswish", "log",
+        "log10", "log1p", "log2", "mish", "reciprocal", "round",       "rsqrt",     "sigmoid",
+        "sign",  "silu",  "sin",  "sqrt", "square",     "tanh",        "trunc"},
        of_the_same_name},
       {{"clamp", "clamp_max", "clamp_min", "clip", "hardtanh"}, clamp},
       {{"celu", "elu", "selu"}, elu},

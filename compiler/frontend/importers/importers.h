@@ -32,7 +32,20 @@ Importers movement_importers();
 Importers normalization_importers();
 Importers product_importers();
 Importers reduction_importers();
+Importers scatter_importers();
 Importers spatial_importers();
+
+/// An int64 or int32 argument, as int64.
+Node* positions(const Arguments& args, const ir::Expr& argument);
+
+/// `x[indices]`, for the call's argument of that name.
+Node* indexed(const Arguments& args, Node* x);
+
+/// Whether `node` is a call of `function` that was left to LibTorch.
+inline bool is_call_of(const Node* node, std::string_view function) {
+  return node->is(Op::Aten) &&
+         ir::Expr::parse(node->get(&attrs::Call::call)).function() == function;
+}
 
 /// The type in which the runtime computes an elementwise result.
 inline DType computed_in(const Arguments& args) {
@@ -42,13 +55,17 @@ inline DType computed_in(const Arguments& args) {
   return result == DType::F32 ? result : DType::I64;
 }
 
+/// An argument in that type. It gets the result's own first, in which -1 may be 255.
+inline Node* promoted(const Arguments& args, const ir::Expr& argument) {
+  return args->cast(args.value(argument, args.call().dtype), computed_in(args));
+}
+
 /// The runtime's `function` of the first two arguments, in the result's type.
 inline Node* of_both(const Arguments& args, Binary function) {
   const DType dtype = computed_in(args);
   Arguments::require(dtype == DType::F32 || (function != Binary::Div && function != Binary::Pow),
                      "it has a kernel for float32 alone");
-  Node* result =
-      args->binary(function, args.value(args.first(), dtype), args.value(args[1], dtype));
+  Node* result = args->binary(function, promoted(args, args.first()), promoted(args, args[1]));
   return args->cast(result, args.call().dtype);
 }
 

@@ -37,49 +37,53 @@ Node* triangle(const Arguments& args) {
   return args->where(kept, x, args->scalar(0, args.call().dtype));
 }
 
-Node* positions(const Arguments& args, const ir::Expr& argument) {
-  const DType dtype = args.tensor(argument)->type().dtype;
-  Arguments::require(dtype == DType::I64 || dtype == DType::I32,
-                     "a mask decides the shape of its result");
-  return args.value(argument, DType::I64);
-}
-
-Node* indexed(const Arguments& args, int64_t axis, const Nodes& indices) {
-  Arguments::require(indices.size() <= 8, "it has more than 8 indices");
-  NodeSpec spec{Op::Index, {args.tensor()}, attrs::Axis{axis}};
-  llvm::append_range(spec.operands, indices);
-  return args->add(std::move(spec));
-}
-
-Node* index(const Arguments& args) {
-  int64_t axis = 0;
-  Nodes indices;
-  for (int64_t at = 0; const ir::Expr& item : args["indices"].items) {
-    if (item.kind != ir::Expr::Kind::None) {
-      if (indices.empty()) axis = at;
-      Arguments::require(at == axis + std::ssize(indices),
-                         "its indices are not for neighbouring axes");
-      indices.push_back(positions(args, item));
-    }
-    ++at;
+/// Picks rows of a weight, which is then stored in int8 as an embedding's is. Null for any other
+/// tensor: a buffer may hold coordinates or angles, which must stay exact.
+Node* looked_up(const Arguments& args, Node* table, Node* rows, attrs::Index how) {
+  constexpr int64_t kLeastWeights = 1 << 12;
+  if (!args->parameters.contains(table) || !args->depends_on_elements(rows) ||
+      !table->type().is_float() || table->type().rank() != 2 ||
+      element_count(table->type().shape) < kLeastWeights) {
+    return nullptr;
   }
-  return indexed(args, axis, indices);
+  if (how.from_end) rows = args->index(args->count_to(args->size_of(table, 0)), 0, {rows});
+  return args->add({Op::Embedding, {rows, table}});
+}
+
+Node* picked(const Arguments& args, Node* x, int64_t axis, const Nodes& indices, attrs::Index how) {
+  Arguments::require(indices.size() <= 8, "it has more than 8 indices");
+  Node* rows = axis == 0 && indices.size() == 1 ? looked_up(args, x, indices[0], how) : nullptr;
+  return rows ? rows : args->index(x, axis, indices, how);
+}
+
+/// An index for each axis, or null where there is none. A constant mask is one for each of its own.
+Nodes indices_by_axis(const Arguments& args) {
+  Nodes indices;
+  for (const ir::Expr& item : args["indices"].items) {
+    Node* index = item.kind == ir::Expr::Kind::None ? nullptr : args.tensor(item);
+    if (!index || index->type().dtype != DType::Bool || args->depends_on_input(index)) {
+      indices.push_back(index ? positions(args, item) : nullptr);
+      continue;
+    }
+    Arguments::require(index->type().rank() > 0, "its mask is a lone flag");
+    for (const int64_t axis : llvm::seq(index->type().rank())) {
+      const attrs::Call call{sformat("aten::select.int(aten::nonzero($0), 1, {})", axis)};
+      indices.push_back(args->add({Op::Aten, {index}, call, {DType::I64, {kDynamic}}}));
+    }
+  }
+  return indices;
 }
 
 Node* gather(const Arguments& args) {
-  Node* picks = positions(args, args["index"]);
-  Nodes indices;
-  for (int64_t axis = 0; axis < args.rank(); ++axis) {
-    indices.push_back(axis == args.axis()
-                          ? picks
-                          : args->count_to(args->size_of(picks, axis), args.rank() - 1 - axis));
-  }
-  return indexed(args, 0, indices);
+  Arguments::require(args.rank() <= 8 && args.rank() == std::ssize(args.call().example),
+                     "it has more than 8 axes, or an index without any");
+  return args->gather(args.tensor(), args.axis(), positions(args, args["index"]));
 }
 
 Node* index_select(const Arguments& args) {
-  return indexed(args, args.axis(),
-                 {args->reshape(positions(args, args["index"]), {args->size(-1)})});
+  return picked(args, args.tensor(), args.axis(),
+                {args->reshape(positions(args, args["index"]), {args->size(-1)})},
+                {.from_end = false});
 }
 
 Node* embedding(const Arguments& args) {
@@ -89,7 +93,60 @@ Node* embedding(const Arguments& args) {
   return args->add(std::move(spec));
 }
 
+/// topk, sort and argsort.
+Node* ranked(const Arguments& args) {
+  Arguments::require(args.rank() <= 8 && args.tensor()->type().dtype != DType::F64,
+                     "it has no kernel for float64, or for more than 8 axes");
+  Node* keys = args.is_floating(args.first()) ? args.data() : args.value(args.first(), DType::I64);
+  Node* count = args.has("k") ? args.size(args["k"]) : args->size_of(keys, args.axis());
+  Node* order =
+      args->add({Op::TopK,
+                 {keys, count},
+                 attrs::TopK{args.axis(), args.flag("largest") || args.flag("descending")}});
+  if (args.name() == "argsort" || args.item() == 1) return order;
+  return args->gather(args.tensor(), args.axis(), order);
+}
+
+Node* meshgrid(const Arguments& args) {
+  Nodes lines;
+  for (const ir::Expr& item : args["tensors"].items)
+    lines.push_back(args->reshape(args.tensor(item), {args->size(-1)}));
+  int64_t axis = args.item();
+  if (args.has("indexing") && args["indexing"].text == "xy" && lines.size() > 1) {
+    std::swap(lines[0], lines[1]);
+    if (axis < 2) axis = 1 - axis;
+  }
+  Nodes sizes, own(lines.size(), args->size(1));
+  for (Node* line : lines) sizes.push_back(args->size_of(line, 0));
+  own[axis] = sizes[axis];
+  return args->expand(args->reshape(lines[axis], own), sizes);
+}
+
 }  // namespace
+
+Node* positions(const Arguments& args, const ir::Expr& argument) {
+  const DType dtype = args.tensor(argument)->type().dtype;
+  Arguments::require(dtype == DType::I64 || dtype == DType::I32,
+                     "a mask decides the shape of its result");
+  return args.value(argument, DType::I64);
+}
+
+Node* indexed(const Arguments& args, Node* x) {
+  const Nodes by_axis = indices_by_axis(args);
+  Nodes indices;
+  Ints axes, others;
+  for (const int64_t axis : llvm::seq(x->type().rank())) {
+    Node* index = axis < std::ssize(by_axis) ? by_axis[axis] : nullptr;
+    (index ? axes : others).push_back(axis);
+    if (index) indices.push_back(index);
+  }
+  Arguments::require(!axes.empty(), "it has no index");
+  if (axes.back() - axes.front() + 1 == std::ssize(axes))
+    return picked(args, x, axes[0], indices, {});
+  // Indices that are no neighbours give the result its first axes.
+  llvm::append_range(axes, others);
+  return picked(args, args->permute(x, axes), 0, indices, {});
+}
 
 Importers indexing_importers() {
   return {
@@ -100,8 +157,10 @@ Importers indexing_importers() {
        filled},
       {{"embedding"}, embedding},
       {{"gather"}, gather},
-      {{"index"}, index},
+      {{"index"}, [](const Arguments& args) { return indexed(args, args.tensor()); }},
       {{"index_select"}, index_select},
+      {{"meshgrid"}, meshgrid},
+      {{"argsort", "sort", "topk"}, ranked},
       {{"tril", "triu"}, triangle},
   };
 }

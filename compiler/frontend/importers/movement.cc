@@ -32,8 +32,12 @@ Node* squeeze(const Arguments& args) {
   const Ints named = args.has("dim") ? args.axes("dim", args.rank()) : Ints();
   Ints axes;
   for (int64_t axis = 0; axis < args.rank(); ++axis) {
-    if (example[axis] == 1 && (named.empty() || llvm::is_contained(named, axis)))
+    if (args.has("dim") && !llvm::is_contained(named, axis)) continue;
+    if (example[axis] == 1) {
       axes.push_back(axis);
+    } else if (args.tensor()->type().shape[axis] == kDynamic) {
+      args->kept_by_squeeze.push_back(args->size_of(args.tensor(), axis));
+    }
   }
   return args->squeeze(args.tensor(), axes);
 }
@@ -83,6 +87,7 @@ Node* select(const Arguments& args, Node* index) {
 
 /// chunk, split and unbind. The model expects as many pieces as the example gave.
 Node* split(const Arguments& args) {
+  Arguments::require(args.example(args.first())[args.axis()] > 0, "it splits an empty axis");
   Node* extent = args->size_of(args.tensor(), args.axis());
   if (args.name() != "unbind" && args[1].kind == ir::Expr::Kind::List) {
     const Nodes lengths = args.sizes(args.call().names[1]);
@@ -107,6 +112,11 @@ Node* join_parts(const Arguments& args) {
   const int64_t axis = args.axis("dim", std::ssize(args.call().example));
   NodeSpec spec{Op::Cat, {}, attrs::Axis{axis}};
   for (const ir::Expr& item : args["tensors"].items) {
+    // `cat` skips a tensor of the shape [0], whatever the others' rank.
+    if (args.name() != "stack" && args.example(item).size() != args.call().example.size()) {
+      args->check(args->size_of(args.tensor(item), 0), 0);
+      continue;
+    }
     Node* part = args.value(item, args.call().dtype);
     spec.operands.push_back(args.name() == "stack" ? args->unsqueeze(part, axis) : part);
   }
@@ -121,14 +131,30 @@ Node* pad(const Arguments& args) {
                        : name.starts_with("replication") ? PadMode::Replicate
                                                          : PadMode::Constant;
   const Nodes amounts = args.sizes(args.call().names[1]);
-  const double value = args.real_or("value", 0);
+  double value = args.real_or("value", 0);
+  if (!args.is_floating(args.first()) && args.call().dtype != DType::Bool)
+    value = std::trunc(value);
   Node* x = args.tensor();
   for (int64_t i = 0; i < std::ssize(amounts) / 2; ++i) {
     const auto is_zero = [](const Node* size) { return size->constant_size() == 0; };
     if (is_zero(amounts[2 * i]) && is_zero(amounts[2 * i + 1])) continue;
-    NodeSpec spec{Op::Pad,
-                  {x, amounts[2 * i], amounts[2 * i + 1]},
-                  attrs::Pad{args.rank() - 1 - i, mode, value}};
+    const auto padding = [&](Node* before, Node* after, PadMode how) {
+      return NodeSpec{Op::Pad, {x, before, after}, attrs::Pad{args.rank() - 1 - i, how, value}};
+    };
+    Node* before = amounts[2 * i];
+    Node* after = amounts[2 * i + 1];
+    const auto may_crop = [](const Node* size) { return size->constant_size().value_or(-1) < 0; };
+    if (mode == PadMode::Circular && (may_crop(before) || may_crop(after))) {
+      // It wraps around what is left after cropping.
+      const auto with_zero = [&](SizeFunction function, Node* size) {
+        return args->arithmetic(function, size, args->size(0));
+      };
+      x = args->add(padding(with_zero(SizeFunction::Min, before),
+                            with_zero(SizeFunction::Min, after), PadMode::Constant));
+      before = with_zero(SizeFunction::Max, before);
+      after = with_zero(SizeFunction::Max, after);
+    }
+    NodeSpec spec = padding(before, after, mode);
     if (value != 0)
       spec.attributes.set(attrs::KeptFloat{"its input's range may not hold what it pads with"});
     x = args->add(std::move(spec));
@@ -180,6 +206,8 @@ Node* repeat(const Arguments& args) {
 
 Node* shuffle(const Arguments& args) {
   Arguments::require(args.rank() == 4, "it has a kernel for batches of images alone");
+  // PyTorch gives such a tensor back in the shape that it came in.
+  Arguments::require(element_count(args.call().example) > 0, "one of its tensors is empty");
   Node* x = args.tensor();
   Node* factor = args.size(args[1]);
   const auto over = [&](int64_t axis, Node* divisor) {

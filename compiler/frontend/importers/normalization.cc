@@ -39,14 +39,33 @@ Node* rms_norm(const Arguments& args) {
   return args.has("weight") ? args->binary(Binary::Mul, x, args.data(args["weight"])) : x;
 }
 
+/// An instance norm by its running statistics. It is not folded into the layer before it, since in
+/// training it goes by its input's.
+Node* frozen_instance_norm(const Arguments& args) {
+  const auto by_channel = [&](Node* x) {
+    while (x->type().rank() < args.rank() - 1) x = args->unsqueeze(x, 1);
+    return x;
+  };
+  Node* gain = args->pointwise(args->line(args.parameter("running_var"), 1, args.real("eps")),
+                               "aten::rsqrt($0)", Unary::Rsqrt);
+  if (args.has("weight")) gain = args->binary(Binary::Mul, gain, args.parameter("weight"));
+  Node* shift = args->binary(Binary::Mul, negated(args, args.parameter("running_mean")), gain);
+  if (args.has("bias")) shift = args->binary(Binary::Add, shift, args.parameter("bias"));
+  return args->binary(Binary::Add, args->binary(Binary::Mul, args.data(), by_channel(gain)),
+                      by_channel(shift));
+}
+
 /// A layer norm over each group, and then a gain and a shift for each channel.
 Node* group_norm(const Arguments& args) {
-  Arguments::require(!args.has("running_mean"), "it keeps running statistics");
+  if (args.has("running_mean")) return frozen_instance_norm(args);
   Node* input = args.data();
   Node* groups = args.has("num_groups") ? args.size(args["num_groups"]) : args->size_of(input, 1);
-  Node* x = args->reshape(input, {args->size_of(input, 0), groups, args->size(-1)});
+  const Nodes sizes = args->sizes_of(input);
+  Node* each = args->arithmetic(SizeFunction::FloorDiv,
+                                args->product(llvm::ArrayRef(sizes).drop_front()), groups);
+  Node* x = args->reshape(input, {sizes[0], groups, each});
   x = args->add({Op::LayerNorm, {x}, attrs::LayerNorm{2, args.real("eps")}});
-  x = args->reshape(x, args->sizes_of(input));
+  x = args->reshape(x, sizes);
   if (!args.has("weight") && !args.has("bias")) return x;
   const auto or_all = [&](std::string_view name, double value) {
     return args.has(name) ? args.parameter(name)

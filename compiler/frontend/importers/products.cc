@@ -193,9 +193,18 @@ Node* scaled_dot_product_attention(const Arguments& args) {
                   args.data(args["value"]), values[values.size() - 2]);
 }
 
+/// What the call's mask adds to the scores of each head, or null.
+Node* mask_offsets(const Arguments& args) {
+  constexpr int64_t kOfPadding = 1;
+  if (!args.has("mask")) return nullptr;
+  Node* offsets = as_offsets(args, args.value(args["mask"], DType::Bool), false);
+  const bool is_padding = offsets->type().rank() == 2 && args.integer("mask_type") == kOfPadding;
+  return is_padding ? args->unsqueeze(args->unsqueeze(offsets, 1), 1) : offsets;
+}
+
 /// nn.MultiheadAttention on [batch, tokens, width]: its result, and its weights.
 std::pair<Node*, Node*> multi_head(const Arguments& args, std::array<Node*, 3> inputs,
-                                   int64_t heads) {
+                                   int64_t heads, Node* offsets) {
   Arguments::require(args.rank() == 3, "it has a kernel for batches alone");
   const int64_t width = args.integer("embed_dim");
   for (int64_t i = 0; Node*& x : inputs) {
@@ -208,12 +217,6 @@ std::pair<Node*, Node*> multi_head(const Arguments& args, std::array<Node*, 3> i
                         2);
     ++i;
   }
-  Node* offsets =
-      args.has("mask") ? as_offsets(args, args.value(args["mask"], DType::Bool), false) : nullptr;
-  constexpr int64_t kOfPadding = 1;
-  if (offsets && offsets->type().rank() == 2 && args.integer("mask_type") == kOfPadding) {
-    offsets = args->unsqueeze(args->unsqueeze(offsets, 1), 1);
-  }
   Node* weights = attention_weights(args, inputs[0], inputs[1], nullptr, offsets);
   Node* mixed =
       args->flatten(args->transpose(args->add({Op::MatMul, {weights, inputs[2]}}), 1, 2), 2, 3);
@@ -225,14 +228,14 @@ std::pair<Node*, Node*> multi_head(const Arguments& args, std::array<Node*, 3> i
 Node* multi_head_attention(const Arguments& args) {
   const auto [result, weights] =
       multi_head(args, {args.data(), args.data(args["key"]), args.data(args["value"])},
-                 args.integer("num_head"));
+                 args.integer("num_head"), mask_offsets(args));
   if (args.item() == 0) return result;
   return args.flag("average_attn_weights")
              ? args->squeeze(args->reduce(Reduction::Mean, weights, {1}), {1})
              : weights;
 }
 
-Node* encoder_layer(const Arguments& args) {
+Node* encoded(const Arguments& args, Node* tokens, Node* offsets) {
   const auto of = [&](std::string_view name, int part) {
     return args.parameter(sformat("{}_{}", name, part));
   };
@@ -245,8 +248,8 @@ Node* encoder_layer(const Arguments& args) {
     if (args.flag("norm_first")) return args->add({Op::Add, {x, block(normalized(x))}});
     return normalized(args->add({Op::Add, {x, block(x)}}));
   };
-  Node* attended = residual(args.data(), 1, [&](Node* x) {
-    return multi_head(args, {x, x, x}, args.integer("num_heads")).first;
+  Node* attended = residual(tokens, 1, [&](Node* x) {
+    return multi_head(args, {x, x, x}, args.integer("num_heads"), offsets).first;
   });
   return residual(attended, 2, [&](Node* x) {
     x = args->add({Op::Linear, {x, of("ffn_weight", 1), of("ffn_bias", 1)}});
@@ -254,6 +257,28 @@ Node* encoder_layer(const Arguments& args) {
                               : args->add({Op::Relu, {x}});
     return args->add({Op::Linear, {x, of("ffn_weight", 2), of("ffn_bias", 2)}});
   });
+}
+
+/// A nested tensor is the call that makes it of padded tokens and the mask of the real ones. Its
+/// users work on those two, which leaves the call itself unused.
+bool is_nested(const Node* node) { return is_call_of(node, "aten::_nested_tensor_from_mask"); }
+
+Node* encoder_layer(const Arguments& args) {
+  if (!is_nested(args.data())) return encoded(args, args.data(), mask_offsets(args));
+  NodeSpec nested = args.data()->spec();
+  Node* offsets =
+      args->unsqueeze(args->unsqueeze(as_offsets(args, nested.operands[1], true), 1), 1);
+  nested.operands[0] = encoded(args, nested.operands[0], offsets);
+  return args->add(std::move(nested));
+}
+
+Node* to_padded_tensor(const Arguments& args) {
+  const Node* nested = args.data();
+  Arguments::require(is_nested(nested) && args.has("output_size"),
+                     "its longest sequence decides its shape");
+  Node* padded = args->where(args->unsqueeze(nested->operand(1), 2), &nested->input(),
+                             args->scalar(args.real("padding")));
+  return args->reshape(padded, args.sizes("output_size"));
 }
 
 }  // namespace
@@ -268,6 +293,7 @@ Importers product_importers() {
       {{"einsum"}, einsum},
       {{"linear"}, linear},
       {{"scaled_dot_product_attention"}, scaled_dot_product_attention},
+      {{"to_padded_tensor"}, to_padded_tensor},
   };
 }
 

@@ -19,14 +19,28 @@ Node* finish(const Arguments& args, Node* reduced) {
                     args.call().dtype);
 }
 
-/// Float32 counts exactly up to 2^24, which is enough for a mask.
-Node* summand(const Arguments& args) {
-  return args.tensor()->type().dtype == DType::Bool ? args.value(args.first(), DType::F32)
-                                                    : args.data();
-}
-
 Node* along(const Arguments& args, Reduction function, Node* x) {
   return args->reduce(function, x, reduced_axes(args));
+}
+
+/// The elements get the result's type before they are added.
+Node* sum(const Arguments& args) {
+  // Float32 counts exactly up to 2^24, which is enough for a mask.
+  if (computed_in(args) == DType::F32 || args.tensor()->type().dtype == DType::Bool)
+    return finish(args, along(args, Reduction::Sum, args.value(args.first(), DType::F32)));
+  Node* x = args->cast(args.value(args.first(), args.call().dtype), DType::I64);
+  for (const int64_t axis : reduced_axes(args))
+    x = args->slice(args->add({Op::Cumsum, {x}, attrs::Axis{axis}}), axis, args->size(-1),
+                    args->size(INT64_MAX));
+  return finish(args, x);
+}
+
+/// all and any. For these alone, an empty list of axes is none of them.
+Node* quantified(const Arguments& args) {
+  Node* flags = args.value(args.first(), DType::Bool);
+  if (args.has("dim") && args.integers("dim").empty()) return args->cast(flags, args.call().dtype);
+  return finish(args, along(args, args.name() == "all" ? Reduction::Min : Reduction::Max,
+                            args->cast(flags, DType::F32)));
 }
 
 Node* mean(const Arguments& args) {
@@ -94,25 +108,15 @@ Node* softmax(const Arguments& args) {
 }  // namespace
 
 Importers reduction_importers() {
-  using Args = const Arguments&;
   return {
-      {{"all"},
-       [](Args args) {
-         return finish(args, along(args, Reduction::Min,
-                                   args->cast(args.value(args.first(), DType::Bool), DType::F32)));
-       }},
-      {{"any"},
-       [](Args args) {
-         return finish(args, along(args, Reduction::Max,
-                                   args->cast(args.value(args.first(), DType::Bool), DType::F32)));
-       }},
+      {{"all", "any"}, quantified},
       {{"amax", "amin", "argmax", "argmin", "max", "min"}, extreme},
       {{"cumsum"}, cumsum},
       {{"frobenius_norm", "linalg_vector_norm", "norm"}, norm},
       {{"_log_softmax", "_safe_softmax", "_softmax", "log_softmax", "softmax"}, softmax},
       {{"mean"}, mean},
       {{"std", "std_mean", "var", "var_mean"}, moment},
-      {{"sum"}, [](Args args) { return finish(args, along(args, Reduction::Sum, summand(args))); }},
+      {{"sum"}, sum},
   };
 }
 

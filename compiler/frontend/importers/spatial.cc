@@ -19,7 +19,6 @@ Pair pick(const Ints& values, Axes axes, int64_t neutral) {
 int64_t spatial_axes(const Arguments& args) {
   const int64_t count = args.name().at(args.name().find_first_of("123")) - '0';
   Arguments::require(args.rank() == count + 2, "it has a kernel for batches alone");
-  Arguments::require(args.item() == 0, "it has no kernel that gives indices");
   return count;
 }
 
@@ -37,6 +36,59 @@ Node* on_images(const Arguments& args, const std::function<Node*(Node*, Axes)>& 
 
 bool is_extent_of(const Node* size, const Node* tensor) {
   return size->is(Op::SizeOf) && &size->input() == tensor;
+}
+
+/// For each window along one axis, the coordinates that it holds: [windows, taps]. One of them may
+/// come again, where a window is shorter than the others.
+Node* window_coordinates(const Arguments& args, int64_t axis, Node* windows) {
+  const auto with = [&](Binary function, Node* x, Node* size) {
+    return args->binary(function, x, args->boxed(size, DType::I64));
+  };
+  Node* extent = args->size_of(args.data(), 2 + axis);
+  Node* window = args->count_to(windows, 1);
+  if (!args.has("kernel_size")) {
+    Node* scaled = with(Binary::Mul, window, extent);
+    Node* last =
+        with(Binary::Add, scaled, args->arithmetic(SizeFunction::Sub, extent, args->size(1)));
+    Node* taps = args->count_to(
+        args->arithmetic(SizeFunction::Add, args->ceil_div(extent, windows), args->size(1)));
+    return args->binary(Binary::Min,
+                        args->binary(Binary::Add, with(Binary::FloorDiv, scaled, windows), taps),
+                        with(Binary::FloorDiv, last, windows));
+  }
+  const auto option = [&](std::string_view name) {
+    return args->size(args.integers(name, spatial_axes(args))[axis]);
+  };
+  Node* stride = option(args.integers("stride").empty() ? "kernel_size" : "stride");
+  Node* start = with(Binary::Add, with(Binary::Mul, window, stride),
+                     args->arithmetic(SizeFunction::Sub, args->size(0), option("padding")));
+  Node* all =
+      args->binary(Binary::Add, start,
+                   with(Binary::Mul, args->count_to(option("kernel_size")), option("dilation")));
+  Node* first_inside =
+      args->binary(Binary::Max, start, with(Binary::Remainder, start, option("dilation")));
+  return args->where(args->compare(Comparison::Lt, all, args->boxed(extent, DType::I64)),
+                     args->binary(Binary::Max, all, first_inside), first_inside);
+}
+
+/// Where in its channel each of the maxima in `pooled` is. Of equal elements it is the first.
+Node* positions_of_maxima(const Arguments& args, Node* pooled) {
+  const int64_t count = spatial_axes(args);
+  Node* places = args->scalar(0, DType::I64);  // It becomes [windows..., taps...].
+  for (int64_t axis = 0; axis < count; ++axis) {
+    Node* coordinates = window_coordinates(args, axis, args->size_of(pooled, 2 + axis));
+    Nodes sizes(2 * count, args->size(1));
+    sizes[axis] = args->size_of(coordinates, 0);
+    sizes[count + axis] = args->size_of(coordinates, 1);
+    Node* extent = args->boxed(args->size_of(args.data(), 2 + axis), DType::I64);
+    places = args->binary(Binary::Add, args->binary(Binary::Mul, places, extent),
+                          args->reshape(coordinates, sizes));
+  }
+  places = args->flatten(args->flatten(places, count, 2 * count - 1), 0, count - 1);
+  Node* windows = args->index(args->flatten(args.data(), 2, count + 1), 2, {places});
+  Node* best = args->reduce(Reduction::ArgMax, windows, {3});
+  return args->reshape(args->index(places, 0, {args->count_to(args->size_of(places, 0), 1), best}),
+                       args->sizes_of(pooled));
 }
 
 Node* adaptive(const Arguments& args, const Ints& size) {
@@ -57,7 +109,8 @@ Node* adaptive_pool(const Arguments& args) {
     Arguments::require(is_kept || extent->is(Op::SizeConstant), "its size is computed");
     size.push_back(is_kept ? 0 : extent->get(&attrs::Size::value));
   }
-  return adaptive(args, size);
+  Node* pooled = adaptive(args, size);
+  return args.item() == 0 ? pooled : positions_of_maxima(args, pooled);
 }
 
 /// `avg_pool2d(x, x.size(3))` and its like.
@@ -87,7 +140,7 @@ Node* global_pool(const Arguments& args) {
 }
 
 Node* pool(const Arguments& args) {
-  if (Node* whole = global_pool(args)) return whole;
+  if (Node* whole = args.item() == 0 ? global_pool(args) : nullptr) return whole;
   const int64_t count = spatial_axes(args);
   const Ints kernel = args.integers("kernel_size", count);
   const Ints stride = args.integers("stride").empty() ? kernel : args.integers("stride", count);
@@ -108,6 +161,7 @@ Node* pool(const Arguments& args) {
     }
     return args->add(std::move(spec));
   });
+  if (args.item() == 1) return positions_of_maxima(args, pooled);
   if (!overrides) return pooled;
   return args->line(pooled,
                     static_cast<double>(element_count(kernel)) / args.real("divisor_override"));
@@ -144,6 +198,10 @@ Node* resize(const Arguments& args) {
     kind.attributes.set(&attrs::Resize::antialias, name.ends_with("_aa"));
   }
   const std::vector<double> scales = scale_factors(args);
+  const auto is_fraction = [](double scale) { return scale != std::floor(scale); };
+  if (name.starts_with("upsample_nearest") && spatial_axes(args) != 2 &&
+      llvm::any_of(scales, is_fraction))
+    kind.attributes.set(&attrs::Resize::by_factor, true);
   return on_images(args, [&](Node* image, Axes axes) {
     NodeSpec spec = kind;
     spec.operands = {image};

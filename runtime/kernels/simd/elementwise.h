@@ -30,22 +30,28 @@ HWY_INLINE void narrow_all(const Narrow& narrow, const Formula& formula, int64_t
 struct QuantizeFormula {
   const float* in;
   F32 inverse_scale;
+  mutable F32 flaws;  // The bits of every x - x, which has none unless x is NaN or infinite.
 
   HWY_INLINE F32 operator()(int64_t at, int64_t left) const {
-    const F32 x = hn::Mul(load_some(kF32, in + at, left), inverse_scale);
+    const F32 plain = load_some(kF32, in + at, left);
+    flaws = hn::Or(flaws, hn::Sub(plain, plain));
+    const F32 x = hn::Mul(plain, inverse_scale);
     return hn::IfThenElse(hn::IsNaN(x), hn::Set(kF32, -256.0F), x);
   }
+  HWY_INLINE bool were_finite() const { return hn::AllFalse(kF32, hn::IsNaN(flaws)); }
 };
 
-inline void quantize(const float* in, int64_t count, float inverse_scale, OutputStage stage,
+inline bool quantize(const float* in, int64_t count, float inverse_scale, OutputStage stage,
                      uint8_t* out) {
-  narrow_all(Narrower(stage), QuantizeFormula{in, hn::Set(kF32, inverse_scale)}, count, out);
+  const QuantizeFormula formula{in, hn::Set(kF32, inverse_scale), hn::Zero(kF32)};
+  narrow_all(Narrower(stage), formula, count, out);
+  return formula.were_finite();
 }
 
-inline void quantize_rgb(const float* in, int64_t plane, int64_t count, float inverse_scale,
+inline bool quantize_rgb(const float* in, int64_t plane, int64_t count, float inverse_scale,
                          OutputStage stage, uint8_t* out) {
   const Narrower narrow(stage);
-  const QuantizeFormula formula{in, hn::Set(kF32, inverse_scale)};
+  const QuantizeFormula formula{in, hn::Set(kF32, inverse_scale), hn::Zero(kF32)};
   uint8_t tail[3 * kBytes];
   for (int64_t i = 0; i < count; i += kBytes) {
     const int64_t left = std::min(count - i, kBytes);
@@ -55,6 +61,7 @@ inline void quantize_rgb(const float* in, int64_t plane, int64_t count, float in
                           left == kBytes ? out + 3 * i : tail);
     if (left < kBytes) std::copy_n(tail, 3 * left, out + 3 * i);
   }
+  return formula.were_finite();
 }
 
 /// centred(in) * multiplier

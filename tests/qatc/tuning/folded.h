@@ -14,8 +14,8 @@ inline ir::Graph folded(std::string_view text, const QConfigMapping& config = {}
 }
 
 inline measure::Batches batches_of(const ir::Graph& graph, const Tensor& samples) {
-  const data::Dataset data("samples", {data::tensor_column("x", samples)}, {{"x"}});
-  return measure::Batches(data, 8).smallest_for(graph);
+  const data::Dataset data("samples", {data::tensor_column("x", samples)}, {{{"x"}}});
+  return measure::Batches(data).smallest_for(graph);
 }
 
 /// Of the lowered `candidate` against `exact` without its rounding, as a share of the power.

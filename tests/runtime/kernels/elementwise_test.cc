@@ -27,6 +27,21 @@ Tensor awkward_floats(Random& random, int64_t count) {
   return values;
 }
 
+TEST_CASE("quantize tells of one value that is not finite, wherever it is") {
+  check_all([](const Kernels& kernels, Random& random, int64_t n) {
+    Tensor out = blank(DType::U8, 3 * n);
+    const Tensor in = fenced(random.uniform({3 * n}, -1e38F, 1e38F));
+    const auto both = [&] {
+      return kernels.quantize(f32(in), 3 * n, 9, {}, u8(out)) +
+             kernels.quantize_rgb(f32(in), n, n, 9, {}, u8(out));
+    };
+    CHECK(both() == 2);
+    f32(in)[random.integer(0, 3 * n - 1)] = random.pick({NAN, INFINITY, -INFINITY});
+    CHECK(both() == 0);
+    return out;
+  });
+}
+
 TEST_CASE("quantize and dequantize have the reference's bits") {
   check_all([](const Kernels& kernels, Random& random, int64_t n) {
     Tensor out = blank(DType::U8, n);

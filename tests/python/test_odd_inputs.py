@@ -1,0 +1,63 @@
+"""Inputs whose first axis is no batch, inputs that are empty, and NaN."""
+
+import pytest
+import torch
+from conftest import Lambda, sqnr
+from support import share_of_equal_rows, train
+from torch import nn
+
+
+class Cached(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.key, self.out = nn.Linear(8, 8), nn.Linear(8, 8)
+
+    def forward(self, past, x):
+        return self.out(torch.cat([past, self.key(x)], 1))
+
+
+@pytest.mark.parametrize("calibrated_on", [0, 5])
+def test_a_cache_may_be_empty_in_calibration_and_in_use(package, calibrated_on):
+    def step(length):
+        return torch.randn(4, length, 8) / 2, torch.randn(4, 3, 8)
+
+    model = Cached().eval()
+    int8 = package.quantize(model, [step(calibrated_on) for _ in range(4)])
+    for inputs in map(step, (0, 7)):
+        assert sqnr(model(*inputs), int8(*inputs)) > 30
+
+
+def test_an_empty_batch_is_empty_on_the_right_axis(package):
+    model = Lambda(lambda m, x: m.norm(m.conv(x)).transpose(0, 2))
+    model.conv, model.norm = nn.Conv1d(4, 4, 3), nn.GroupNorm(2, 4)
+    int8 = package.quantize(model, [torch.randn(8, 4, 9)])
+    assert int8(torch.zeros(0, 4, 9)).shape == (7, 4, 0)
+
+
+def test_nan_is_an_error_unless_the_model_replaces_it(package):
+    x, layer = torch.randn(16, 8), nn.Linear(8, 8)
+    holed = x.index_fill(1, torch.tensor(3), torch.nan)
+    with pytest.raises(package.Error, match="NaN"):
+        package.quantize(nn.Sequential(layer), [x])(holed)
+    model = Lambda(lambda m, x: m.layer(x.nan_to_num()), layer=layer)
+    assert sqnr(model(holed), package.quantize(model, [holed, x])(holed)) > 30
+
+
+def test_one_tensor_for_two_inputs_stays_two(package):
+    model, (x, y) = Cached().eval(), torch.randn(2, 4, 3, 8)
+    assert sqnr(model(x, y), package.quantize(model, [(x, x)])(x, y)) > 30
+
+
+def test_bags_tables_and_masks_train_as_they_run(package):
+    def forward(m, ids):
+        y = m.first(m.bag(ids) + m.table[ids[:, 0]])
+        y[y < 0] *= 0.1
+        return m.last(y)
+
+    model = Lambda(forward, bag=nn.EmbeddingBag(500, 16), table=nn.Parameter(torch.randn(500, 16)))
+    model.first, model.last = nn.Linear(16, 16), nn.Linear(16, 4)
+    ids = torch.randint(500, (32, 9))
+    prepared = train(package.prepare_qat_fx(model, package.default_qat_qconfig(), (ids,)), ids)
+    int8 = package.convert_fx(prepared)
+    assert package.dump(int8).count("quantized::embedding") == 2
+    assert share_of_equal_rows(prepared.eval(), int8, ids) > 0.8
