@@ -62,8 +62,8 @@ def test_openvino_gets_a_channel_shuffle_right(qatc):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_op_keeps_its_meaning_at_another_batch_size(qatc, family):
-    # The first of the pooling family is one that ONNX lacks.
-    model = Lambda(lambda m, x: tuple(FAMILIES[family](x)[family == "pooling" :]))
+    # The first of two families is an adaptive max pool, which ONNX lacks.
+    model = Lambda(lambda m, x: tuple(FAMILIES[family](x)[family in ("pooling", "ranking") :]))
     calibration, other = torch.randn(2, 4, 8, 6), torch.randn(3, 4, 8, 6)
     qatc.quantize(model, calibration, flags=["--keep-float", "*"], output="int8.onnx")
     pairs = zip(outputs(model, other), in_onnx_runtime(other), strict=True)

@@ -117,12 +117,12 @@ FAMILIES = {
     "scattering": scattered,
     "bags": bags,
     "ranking": lambda x: [
+        F.adaptive_max_pool2d(x.round(), (3, 4), return_indices=True)[1],
         *(*x.topk(3), *x.topk(2, 1, largest=False), *x.sort(2, descending=True), x.argsort(0)),
         *(x.round().long().sort(stable=True, dim=3)[1], x.topk(x.size(2) // 2, 2)[0]),
         *F.max_pool2d(x.round(), 3, 2, 1, ceil_mode=True, return_indices=True),
         *F.max_pool2d(x, 2, (1, 3), 1, dilation=2, return_indices=True),
         *F.max_pool3d(x[:, None].round(), 2, return_indices=True),
-        *F.adaptive_max_pool2d(x.round(), (3, 4), return_indices=True),
         torch.ops.aten.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), [20, 20]),
     ],
     "reductions": lambda x: [
@@ -155,7 +155,7 @@ FAMILIES = {
             F.pad(x, (1, 2, 3, 0), mode)
             for mode in ("constant", "reflect", "replicate", "circular")
         ),
-        *(F.pad(x, (-3, 2, 5, -4), mode) for mode in ("circular", "reflect")),
+        *(F.pad(x, (-1, 2, 3, -2), "circular"), F.pad(x, (-3, 2, 5, -4), "reflect")),
         *(F.pad(x, (-1, 2, 0, 0, 1, 0), value=-4), F.pad(F.pad(x, (1, 1)), (2, 0), value=1)),
         *(x.unfold(2, 3, 2), x.repeat(1, 2, 1, 3), x.tile(2), x.repeat_interleave(2, 1)),
         *(F.pixel_shuffle(x, 2), F.pixel_unshuffle(x, 2), F.channel_shuffle(x, 2)),

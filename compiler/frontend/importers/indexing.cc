@@ -109,8 +109,10 @@ Node* ranked(const Arguments& args) {
 
 Node* meshgrid(const Arguments& args) {
   Nodes lines;
-  for (const ir::Expr& item : args["tensors"].items)
-    lines.push_back(args->reshape(args.tensor(item), {args->size(-1)}));
+  for (const ir::Expr& item : args["tensors"].items) {
+    Node* line = args.tensor(item);
+    lines.push_back(line->type().rank() == 0 ? args->unsqueeze(line, 0) : line);
+  }
   int64_t axis = args.item();
   if (args.has("indexing") && args["indexing"].text == "xy" && lines.size() > 1) {
     std::swap(lines[0], lines[1]);
