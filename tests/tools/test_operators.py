@@ -19,8 +19,8 @@ def written(x):
     y[:, 2:, ::2].copy_(x[:, :1, ::2] * 2)
     y[..., -1].add_(x[..., 0])
     y.permute(0, 2, 3, 1)[:, 1:3].fill_(7)
-    torch.einsum("bchw->bwhc", y)[:, 0].neg_()
-    return y
+    rows = torch.meshgrid(y[0, 0, 0], y[0, 0, 4], indexing="ij")[1]
+    return y.mul_(2) + rows[0]
 
 
 def assigned(x):
