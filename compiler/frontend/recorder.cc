@@ -341,7 +341,10 @@ Values Recorder::tensor_op(const torch::jit::Node& node, Values arguments) {
                               : std::make_shared<Variable>(builder_, (*base)->variable, call,
                                                            base - operands.begin());
     logged.results.push_back(variable->read(builder_));
-    return make_symbol(result, variable);
+    // `contiguous` and `to` may give the very same tensor, whose shape both names then share.
+    const bool is_self = self && tensor.is_same(self->example.toTensor()) &&
+                         logged.results.back() == self->variable->read(builder_);
+    return is_self ? arguments[0] : make_symbol(result, variable);
   };
   for (IValue& result : results) result = map_leaves(result, record);
   for (auto made = before->getIterator(); &*made != builder_.last();)

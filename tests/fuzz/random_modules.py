@@ -69,7 +69,7 @@ F.max_pool2d_with_indices({a}, {k} + 1, {m}, {k} // 2, 1, {y})[1]
 F.max_pool2d_with_indices({a}, 2, {m}, 1, {k}, {y})[1]; F.max_pool1d_with_indices({a}, 3, {m}, 1)[1]
 F.max_pool3d_with_indices({a}, 2, {k})[1]; F.adaptive_max_pool2d_with_indices({a}, [{k}, {m}])[1]
 F.max_unpool2d(F.max_pool2d({a}, 2), F.max_pool2d_with_indices({a}, 2)[1], [2, 2])
-self.table[{a}.long() % 64 - 32][..., :3]; F.embedding({a}.long() % 64, self.table)[..., :3]
+self.table[{a}.long() % 64 - 32][..., :3] * 1; F.embedding({a}.long() % 64, self.table)[..., :3]
 F.embedding_bag({a}.long().flatten(1) % 64, self.table, mode="max")
 F.embedding_bag({a}.long().flatten() % 5, self.table, self.starts, mode="sum", padding_idx={k})
 torch.nan_to_num({a} / {b}.sign(), {f}, 1.0, -1.0); ({a} / {b}).isfinite(); ({a} / {b}).isnan()

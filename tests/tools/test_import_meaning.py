@@ -143,6 +143,19 @@ def test_scripted_layers_that_compare_shapes_take_other_shapes(qatc):
     assert sqnr(outputs(model, x)[0], qatc.run("int8.qatc", x)[0]) > 100
 
 
+class Renamed(nn.Module):
+    def forward(self, x):
+        x = x * 2
+        x.contiguous().transpose_(0, 1)
+        return x
+
+
+def test_a_change_of_shape_in_place_shows_under_every_name(qatc):
+    x = torch.randn(2, 4)
+    qatc.quantize(script(Renamed()), x)
+    torch.testing.assert_close(qatc.run("int8.qatc", x), outputs(Renamed(), x))
+
+
 class Listed(nn.Module):
     def forward(self, x):
         order = [x.size(1), 2]
