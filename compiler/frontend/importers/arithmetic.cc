@@ -121,8 +121,7 @@ Node* difference(const Arguments& args) {
 
 /// What is left of a division that rounds towards 0. It has the sign of `a`.
 Node* truncated_remainder(const Arguments& args, Node* a, Node* b) {
-  const auto magnitude = [&](Node* x) { return args->binary(Binary::Max, x, negated(args, x)); };
-  Node* rest = args->binary(Binary::Remainder, magnitude(a), magnitude(b));
+  Node* rest = args->binary(Binary::Remainder, magnitude(args, a), magnitude(args, b));
   return args->where(args->compare(Comparison::Lt, a, args->scalar(0, a->type().dtype)),
                      negated(args, rest), rest);
 }
@@ -201,8 +200,7 @@ Node* comparison(const Arguments& args) {
 Node* classified(const Arguments& args) {
   Node* x = args.data();
   if (args.name() == "isnan") return args->compare(Comparison::Ne, x, x);
-  return args->compare(args.name() == "isinf" ? Comparison::Eq : Comparison::Lt,
-                       args->binary(Binary::Max, x, negated(args, x)),
+  return args->compare(args.name() == "isinf" ? Comparison::Eq : Comparison::Lt, magnitude(args, x),
                        args->scalar(std::numeric_limits<double>::infinity()));
 }
 

@@ -24,7 +24,7 @@ Node* of_the_same_name(const Arguments& args) {
 Node* absolute(const Arguments& args) {
   if (args.call().dtype == DType::F32) return of_the_same_name(args);
   Node* x = args.value(args.first(), computed_in(args));
-  return args->cast(args->binary(Binary::Max, x, negated(args, x)), args.call().dtype);
+  return args->cast(magnitude(args, x), args.call().dtype);
 }
 
 Node* activation(const Arguments& args, Op op) {

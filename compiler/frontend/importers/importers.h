@@ -73,6 +73,11 @@ inline Node* negated(const Arguments& args, Node* x) {
   return args->binary(Binary::Mul, x, args->scalar(-1, x->type().dtype));
 }
 
+/// |x|, for integers too.
+inline Node* magnitude(const Arguments& args, Node* x) {
+  return args->binary(Binary::Max, x, negated(args, x));
+}
+
 /// [n, c, length] as the image [n, c, 1, length], and back.
 inline Node* line_as_image(const Arguments& args, Node* line) {
   const bool was_image = line->is(Op::Flatten) && line->input().type().rank() == 4 &&

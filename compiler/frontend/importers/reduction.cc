@@ -28,7 +28,7 @@ Node* sum(const Arguments& args) {
   // Float32 counts exactly up to 2^24, which is enough for a mask.
   if (computed_in(args) == DType::F32 || args.tensor()->type().dtype == DType::Bool)
     return finish(args, along(args, Reduction::Sum, args.value(args.first(), DType::F32)));
-  Node* x = args->cast(args.value(args.first(), args.call().dtype), DType::I64);
+  Node* x = promoted(args, args.first());
   for (const int64_t axis : reduced_axes(args))
     x = args->slice(args->add({Op::Cumsum, {x}, attrs::Axis{axis}}), axis, args->size(-1),
                     args->size(INT64_MAX));
