@@ -57,6 +57,8 @@ void QConfig::validate() const {
     fail("percentile is {}, not above 50 and up to 100", percentile);
   if (activations == Activations::PerToken && power_of_two_scales)
     fail("scales that are found for each token are no powers of two; use static activations");
+  if (activations == Activations::PerToken && symmetric)
+    fail("ranges that are found for each token are not symmetric; use static activations");
 }
 
 }  // namespace qatc

@@ -43,6 +43,7 @@ struct QConfig {
   bool keep_float = false;
   bool power_of_two_scales = false;  ///< So that every requantization is a shift.
   Activations activations = Activations::Default;
+  bool symmetric = false;  ///< Activations have their zero point in the middle. See docs/export.md.
 
   /// Throws Error for a value out of its range.
   void validate() const;

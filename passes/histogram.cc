@@ -55,9 +55,10 @@ Interval Histogram::least_error(ir::Rounding rounding) const {
   Interval best = seen_;
   double least = error(best, rounding);
   for (float Interval::* end : {&Interval::high, &Interval::low, &Interval::high}) {
-    Interval candidate = best;
-    candidate.*end = seen_.*end;
-    for (int i = 0; i < kCandidates && candidate.*end != 0; ++i, candidate.*end *= kShrink) {
+    const Interval start = best;
+    float value = seen_.*end;
+    for (int i = 0; i < kCandidates && value != 0; ++i, value *= kShrink) {
+      const Interval candidate = rounding.with_end(start, end, value);
       if (const double found = error(candidate, rounding); found < least) {
         least = found;
         best = candidate;

@@ -34,6 +34,7 @@ class Markers {
     const Observer observer = resolve_observer(config, op == Op::FakeQuant);
     start(value, op,
           {config.activation_bits, config.power_of_two_scales, std::string(name_of(observer))});
+    if (config.symmetric) spec_.attributes.set(&attrs::Symmetry::symmetric, true);
     if (observer == Observer::Histogram || observer == Observer::Percentile)
       add_state("histogram", Tensor(DType::I64, {Histogram::kBins}));
     if (observer == Observer::Percentile)
@@ -96,10 +97,10 @@ void write_choices(ir::Graph& graph, const Plan& plan) {
     const auto& [int8, config, reason, per_token] = plan.of(node);
     if (!reason.empty()) graph.set_attribute(node, &attrs::KeptFloat::reason, reason);
     if (per_token)
-      graph.set_attribute(node,
-                          attrs::TokenScheme{node.is(Op::Attention) ? 8 : config.activation_bits});
+      graph.set_attribute(
+          node, attrs::TokenScheme{node.def().accumulates() ? config.activation_bits : 8});
     if (!int8 || !node.def().has_weights()) continue;
-    const bool is_multiplied = node.def().accumulates() || is_tied(node, graph, plan);
+    const bool is_multiplied = !node.is(Op::Embedding) || is_tied(node, graph, plan);
     graph.set_attribute(node, attrs::WeightScheme{config.weight_bits, config.per_channel_weights,
                                                   config.pair_safe_weights && is_multiplied,
                                                   config.power_of_two_scales});

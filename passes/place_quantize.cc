@@ -17,6 +17,7 @@ void split_fake_quant(Node& node, Rewriter& rewriter) {
   if (!ir::range_of(node)) return rewriter.refuse("it has no range yet");
   Node* integers = rewriter.create({.op = Op::Quantize,
                                     .operands = {&node.input()},
+                                    .attributes = node.as<attrs::Symmetry>(),
                                     .type = {DType::U8, {}, ir::quantization_of(node)},
                                     .source = node.source()});
   rewriter.replace({.op = Op::Dequantize, .operands = {integers}, .source = node.source()});

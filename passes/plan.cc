@@ -49,6 +49,14 @@ bool slides_along_a_line(const Node& node) {
          node.input().type().shape[2] == 1 && node.operand(1)->type().shape[2] == 1;
 }
 
+/// A trace records a recurrent cell as two linear layers, which its weights' names give away.
+bool is_in_traced_cell(const Node& linear) {
+  const Node& weight = *linear.operand(1);
+  if (!weight.is(ir::Op::Constant)) return false;
+  const std::string name = weight.as<attrs::Constant>().name.value_or("");
+  return name.ends_with("weight_ih") || name.ends_with("weight_hh");
+}
+
 /// The users that need the elements of `node`, and not just its shape.
 auto readers(const Node& node) {
   return llvm::make_filter_range(node.users(),
@@ -86,9 +94,9 @@ bool allows_tokens(const QConfig& config, Purpose purpose) {
   if (config.keep_float) return false;
   if (config.activations != Activations::Default)
     return config.activations == Activations::PerToken;
-  // Training, fewer bits and shifts are all ways to a model for integer-only hardware.
+  // Training, fewer bits, shifts and symmetry are all ways to a model for other hardware.
   return purpose == Purpose::Calibration && config.activation_bits == 8 &&
-         !config.power_of_two_scales;
+         !config.power_of_two_scales && !config.symmetric;
 }
 
 QConfigMapping::Rule rule_for(const Node& node, const QConfig& config) {
@@ -135,14 +143,19 @@ void Plan::choose_tokens(Purpose purpose) {
         node.operands(), [&](const Node* operand) { return stream.contains(operand); });
     const bool is_asked = choice.config.activations == Activations::PerToken;
     const int64_t rank = node.type().rank();
-    const bool suits =
-        node.is(Op::Attention) ||
-        (node.is(Op::Linear) && rank > 1 && (is_asked || rank > 2 || follows_tokens)) ||
-        (slides_along_a_line(node) && (is_asked || has_sequence));
-    choice.per_token = choice.int8 && suits && allows_tokens(choice.config, purpose);
-    if (choice.int8 && node.is(Op::Attention) && !choice.per_token) {
+    const bool suits = node.is(Op::Attention) || node.is(Op::Recurrent) ||
+                       (node.is(Op::Linear) && rank > 1 &&
+                        (is_asked || rank > 2 || follows_tokens || is_in_traced_cell(node))) ||
+                       (slides_along_a_line(node) && (is_asked || has_sequence));
+    // A recurrent layer has no static form, so only asking for that keeps it from its tokens.
+    const bool is_allowed = node.is(Op::Recurrent)
+                                ? choice.config.activations != Activations::Static
+                                : allows_tokens(choice.config, purpose);
+    choice.per_token = choice.int8 && suits && is_allowed;
+    if (choice.int8 && !choice.per_token && (node.is(Op::Attention) || node.is(Op::Recurrent))) {
       choice.int8 = false;
-      choice.reason = "the configuration makes a part of it static";
+      choice.reason = node.is(Op::Attention) ? "the configuration makes a part of it static"
+                                             : "it has no form with static activations";
     }
     const bool is_image_layer = node.def().accumulates() && rank == 4 && !suits;
     if (node.type().is_float() && (suits || node.is(Op::LayerNorm) || node.is(Op::Embedding) ||

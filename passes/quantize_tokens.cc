@@ -54,6 +54,7 @@ void quantize(Node& layer, Rewriter& rewriter) {
     spec.attributes.erase(&attrs::Attention::dropout);
     return rewriter.replace(std::move(spec));
   }
+  if (layer.is(Op::Recurrent)) return rewriter.replace(std::move(spec));  // Its kernel rounds them.
   spec.operands[0] = rounded(layer.input(), scheme, rewriter);
   if (scheme.centre) {
     spec.operands.resize(3);

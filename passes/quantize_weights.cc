@@ -1,5 +1,6 @@
 #include "passes/quantize_weights.h"
 
+#include "compiler/ir/rounding.h"
 #include "compiler/rewrite/rewriter.h"
 #include "passes/weight_scales.h"
 #include "runtime/base/arithmetic.h"
@@ -29,28 +30,33 @@ class WeightQuantizer {
     if (sums && !layer.input().is(Op::Dequantize))
       return rewriter.refuse("its input has no scale yet");
 
-    const Tensor& weight = layer.operand(1)->value();
-    const Quantization weight_q = weight_quantization(layer);
-    Quantization bias_q{weight_q.scales, 0, 32};
-    for (float& scale : bias_q.scales) scale = accumulator_scale(input_scale(layer), scale);
-
-    const auto dequantized = [&](const Tensor& integers, const Quantization& q) {
-      return rewriter.create({Op::Dequantize, {rewriter.create(NodeSpec::constant(integers, q))}});
-    };
-    auto found = llvm::find_if(done_, [&](const auto& entry) {
-      return entry.second->input().type().quant() == weight_q && entry.first == weight;
-    });
-    if (found == done_.end())
-      found = done_.emplace(found, weight, dequantized(round_weights(weight, weight_q), weight_q));
     NodeSpec spec = without_weight_scheme(layer);
-    spec.operands = {&layer.input(), found->second,
-                     has_integer_bias(layer)
-                         ? dequantized(round_bias(bias_of(layer), bias_q), bias_q)
-                         : layer.operand(2)};
+    for (const size_t index : ir::weights_of(layer)) {
+      spec.operands[index] =
+          rounded(layer.operand(index)->value(), weight_quantization(layer, index), rewriter);
+    }
+    if (has_integer_bias(layer)) {
+      Quantization q{spec.operands[1]->input().type().quant().scales, 0, 32};
+      for (float& scale : q.scales) scale = accumulator_scale(input_scale(layer), scale);
+      spec.operands.resize(3);
+      spec.operands[2] = dequantized(round_bias(bias_of(layer), q), q, rewriter);
+    }
     rewriter.replace(std::move(spec));
   }
 
  private:
+  static Node* dequantized(const Tensor& integers, const Quantization& q,
+                           rewrite::Rewriter& rewriter) {
+    return rewriter.create({Op::Dequantize, {rewriter.create(NodeSpec::constant(integers, q))}});
+  }
+
+  Node* rounded(const Tensor& weight, const Quantization& q, rewrite::Rewriter& rewriter) {
+    for (const auto& [known, node] : done_) {
+      if (node->input().type().quant() == q && known == weight) return node;
+    }
+    return done_.emplace_back(weight, dequantized(round_weights(weight, q), q, rewriter)).second;
+  }
+
   // A weight that several layers share is stored once, if they agree on its scales.
   std::vector<std::pair<Tensor, Node*>> done_;
 };

@@ -1,5 +1,6 @@
 #include "passes/simplify.h"
 
+#include "compiler/ir/specialize.h"
 #include "compiler/rewrite/matcher.h"
 #include "compiler/rewrite/rewriter.h"
 #include "runtime/base/geometry.h"
@@ -13,16 +14,9 @@ using ir::Op;
 using rewrite::op;
 using rewrite::Rewriter;
 
-void known_size(Node& node, Rewriter& rewriter) {
-  if (node.is(Op::SizeOf)) {
-    const int64_t extent = node.input().type().shape[node.get(&attrs::Axis::axis)];
-    if (extent != kDynamic) rewriter.replace(NodeSpec::size(extent));
-  } else if (node.is(Op::SizeArithmetic)) {
-    const auto a = node.operand(0)->constant_size();
-    const auto b = node.operand(1)->constant_size();
-    if (a && b)
-      rewriter.replace(
-          NodeSpec::size(size_arithmetic(node.get(&attrs::SizeArithmetic::function), *a, *b)));
+void fold_size(Node& node, Rewriter& rewriter) {
+  if (const auto size = ir::known_size(node.spec())) {
+    rewriter.replace(NodeSpec::size(*size));
   } else if (node.is(Op::SizeCheck) &&
              node.operand(0)->constant_size() == node.get(&attrs::Size::value)) {
     rewriter.erase();
@@ -57,7 +51,7 @@ void no_effect(Node& node, Rewriter& rewriter) {
 }  // namespace
 
 void simplify(ir::Graph& graph) {
-  rewrite::apply_greedily(graph, {known_size, reshape_to_rows, no_effect});
+  rewrite::apply_greedily(graph, {fold_size, reshape_to_rows, no_effect});
 }
 
 }  // namespace qatc::passes

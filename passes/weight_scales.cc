@@ -66,15 +66,15 @@ float input_scale(const ir::Node& layer) {
                 : layer.input().input().type().quant().scale();
 }
 
-Quantization weight_quantization(const ir::Node& layer) {
+Quantization weight_quantization(const ir::Node& layer, size_t operand) {
   const WeightScheme scheme = layer.as<attrs::WeightScheme>();
   std::vector<float> scales = at_place(layer.describe(), [&] {
-    const Tensor& weight = layer.operand(1)->value();
+    const Tensor& weight = layer.operand(operand)->value();
     const Tensor bias =
         has_integer_bias(layer) ? bias_of(layer) : Tensor(DType::F32, {weight.shape()[0]});
     return weight_scales(weight, bias, input_scale(layer), scheme);
   });
-  if (layer.has(&attrs::FittedScales::scales)) {
+  if (operand == 1 && layer.has(&attrs::FittedScales::scales)) {
     const Tensor fitted = layer.get(&attrs::FittedScales::scales).cast(DType::F32);
     if (fitted.size() != std::ssize(scales))
       fail("{}: its scales do not fit its weights", layer.describe());
@@ -98,9 +98,9 @@ Tensor round_weights(const Tensor& weight, const Quantization& q) {
   return integers;
 }
 
-RoundedWeights nearest_weights(const ir::Node& layer) {
-  const Quantization q = weight_quantization(layer);
-  const Tensor values = round_weights(layer.operand(1)->value(), q).cast(DType::F32);
+RoundedWeights nearest_weights(const ir::Node& layer, size_t operand) {
+  const Quantization q = weight_quantization(layer, operand);
+  const Tensor values = round_weights(layer.operand(operand)->value(), q).cast(DType::F32);
   for (int64_t c = 0; c < values.shape()[0]; ++c) {
     const Tensor row = values.rows(c, c + 1);
     for (const float scale = q.scale(c); float& value : row.values<float>()) value *= scale;

@@ -16,7 +16,8 @@ std::vector<float> weight_scales(const Tensor& weight, const Tensor& bias, float
                                  const WeightScheme& scheme);
 
 /// The scales for a layer with `weight_bits`: those that it was fitted to, where they are enough.
-Quantization weight_quantization(const ir::Node& layer);
+/// Only a layer's first weights are ever fitted.
+Quantization weight_quantization(const ir::Node& layer, size_t operand = 1);
 
 /// An embedding has no bias, and a layer on tokens adds its own in float.
 bool has_integer_bias(const ir::Node& layer);
@@ -34,7 +35,7 @@ struct RoundedWeights {
 };
 
 /// What quantize-weights would make of a layer's weights.
-RoundedWeights nearest_weights(const ir::Node& layer);
+RoundedWeights nearest_weights(const ir::Node& layer, size_t operand = 1);
 
 /// The layer without the attributes that ask for its weights to be rounded.
 ir::NodeSpec without_weight_scheme(const ir::Node& layer);

@@ -89,14 +89,15 @@ bool has_backend(const Path& path) {
   return llvm::is_contained({".qatc", ".pt", ".onnx", ".npz"}, path.extension());
 }
 
-void save_int8(const ir::Graph& graph, const Path& path) {
+void save_int8(const ir::Graph& graph, const Path& path, bool dynamic_size) {
   if (!has_backend(path))
     fail("cannot write {}: its name must end in .qatc, .pt, .onnx or .npz", path.string());
   if (path.extension() == ".pt") return backend::to_int8_module(graph).save(path);
-  if (path.extension() == ".onnx") return write_file(path, backend::to_onnx(graph));
+  if (path.extension() == ".onnx") return write_file(path, backend::to_onnx(graph, dynamic_size));
   if (path.extension() == ".npz") {
     const auto is_dynamic = [](const ir::Node& node) {
-      return node.type().is_per_token() || node.is(ir::Op::Attention);
+      return node.type().is_per_token() || node.is(ir::Op::Attention) ||
+             (node.is(ir::Op::Recurrent) && node.is_quantized());
     };
     if (llvm::any_of(graph, is_dynamic)) {
       log_warning(

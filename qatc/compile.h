@@ -48,8 +48,9 @@ struct Switches {
 /// Whether the extension of `path` picks a backend.
 bool has_backend(const Path& path);
 
-/// Writes an int8 graph with the backend that the extension picks.
-void save_int8(const ir::Graph& graph, const Path& path);
+/// Writes an int8 graph with the backend that the extension picks. `dynamic_size` is for ONNX; the
+/// other formats always take every size that the graph does.
+void save_int8(const ir::Graph& graph, const Path& path, bool dynamic_size = false);
 
 /// An int8 graph on the runtime, with LibTorch for the ops that need it.
 runtime::Model instantiate(const ir::Graph& graph, runtime::Options options = {});

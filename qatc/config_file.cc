@@ -19,6 +19,7 @@ void each_setting(QConfig& config, const Visit& visit) {
   visit("per_channel_weights", config.per_channel_weights);
   visit("pair_safe_weights", config.pair_safe_weights);
   visit("power_of_two_scales", config.power_of_two_scales);
+  visit("symmetric", config.symmetric);
   visit("keep_float", config.keep_float);
 }
 

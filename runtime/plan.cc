@@ -32,6 +32,7 @@ void Plan::make_jobs() {
     Step& step = steps_[i];
     if (step.make_job) step.job = at_place(stages_[i].describe(), step.make_job);
     scratch_bytes_ = std::max(scratch_bytes_, round_up(step.job.scratch, kCacheLine));
+    shared_bytes_ = std::max(shared_bytes_, step.job.shared);
   }
 }
 
@@ -256,18 +257,21 @@ void Plan::run_stage(size_t index, Workspace& workspace, ThreadPool& pool) const
   const Job& job = steps_[index].job;
   for (size_t k = 0; const size_t input : places_[index].inputs)
     workspace.operands[k++] = workspace.values[input];
-  const Task shared{0, workspace.operands.data(), workspace.values[index],
-                    workspace.memory.get() + arena_bytes_};
+  std::byte* const scratch = workspace.memory.get() + arena_bytes_;
+  std::byte* const shared = scratch + threads_ * scratch_bytes_;
   std::atomic_flag has_failed;
   std::exception_ptr failure;
-  pool.run(job.tasks, [&](int64_t task, int thread) {
-    try {
-      job.run({task, shared.inputs, shared.output, shared.scratch + thread * scratch_bytes_});
-    } catch (const std::exception&) {
-      if (!has_failed.test_and_set()) failure = std::current_exception();
-    }
-  });
-  if (failure) std::rethrow_exception(failure);
+  for (int64_t wave = 0; wave < job.waves; ++wave) {
+    pool.run(job.tasks, [&](int64_t task, int thread) {
+      try {
+        job.run({task, workspace.operands.data(), workspace.values[index],
+                 scratch + thread * scratch_bytes_, wave, shared});
+      } catch (const std::exception&) {
+        if (!has_failed.test_and_set()) failure = std::current_exception();
+      }
+    });
+    if (failure) std::rethrow_exception(failure);
+  }
 }
 
 void Plan::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, ThreadPool& pool,

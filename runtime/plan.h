@@ -22,7 +22,9 @@ class Plan {
   std::span<const Step> steps() const { return steps_; }
   int64_t rounds() const { return rounds_; }
   /// The memory that one caller's run needs, and that is then kept.
-  int64_t workspace_bytes() const { return arena_bytes_ + threads_ * scratch_bytes_; }
+  int64_t workspace_bytes() const {
+    return arena_bytes_ + threads_ * scratch_bytes_ + shared_bytes_;
+  }
 
   /// Safe to call from several threads. If `seconds` is not empty, each stage adds its time to it.
   void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, ThreadPool& pool,
@@ -81,6 +83,7 @@ class Plan {
   int64_t rounds_ = 1;
   int64_t arena_bytes_ = 0;
   int64_t scratch_bytes_ = 0;
+  int64_t shared_bytes_ = 0;
 
   mutable ForkSafeMutex mutex_;
   mutable std::vector<std::unique_ptr<Workspace>> idle_;

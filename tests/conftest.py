@@ -127,13 +127,21 @@ def fashion():
 
 
 @pytest.fixture(scope="session")
-def venv(tmp_path_factory):
+def wheels(tmp_path_factory):
+    """The folder that `./dev wheel` has filled."""
+    if "QATC_WHEELS" in os.environ:
+        return Path(os.environ["QATC_WHEELS"])
+    folder = tmp_path_factory.mktemp("wheels")
+    subprocess.run([ROOT / "dev", "wheel", folder], check=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def venv(tmp_path_factory, wheels):
     """A new environment, outside the checkout, into which pip has installed the wheel."""
     folder = tmp_path_factory.mktemp("venv")
-    wheel = os.environ.get("QATC_WHEEL")
-    if not wheel:
-        wheel = subprocess.check_output([ROOT / "dev", "wheel", folder], text=True).splitlines()[-1]
-    assert Path(wheel).stat().st_size < 250e6
+    (wheel,) = wheels.glob("qatc-*.whl")
+    assert wheel.stat().st_size < 250e6
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
     # It gets this run's PyTorch, NumPy and pip.
     packages = next(folder.glob("lib/python*/site-packages"))

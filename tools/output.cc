@@ -50,6 +50,8 @@ void OutputFlags::declare(const Flags& flags) {
            "A .html page that shows where accuracy went, or .json for programs")
       .value_name("FILE");
   flags.add("--standalone", standalone_, "Refuse a model that would need LibTorch to run");
+  flags.add("--dynamic-size", dynamic_size_,
+            "For .onnx: leave height and width free, where the model allows");
 }
 
 void OutputFlags::check(std::initializer_list<Path> inputs) const {
@@ -65,7 +67,7 @@ void OutputFlags::check(std::initializer_list<Path> inputs) const {
 void OutputFlags::write(const Conversion& conversion) const {
   auto report = report::Report::of(conversion.int8);
   if (standalone_) report.require_standalone();
-  save_int8(conversion.int8, output_);
+  save_int8(conversion.int8, output_, dynamic_size_);
 
   report.source_bytes = bytes_of(conversion.model);
   report.output_bytes = bytes_of(output_);

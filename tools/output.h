@@ -40,6 +40,7 @@ class OutputFlags {
   std::string output_;
   std::string report_;
   bool standalone_ = false;
+  bool dynamic_size_ = false;
 };
 
 }  // namespace qatc::tools

@@ -28,6 +28,8 @@ void QuantizationFlags::declare(const Flags& all) {
       .one_of({"histogram", "percentile", "min_max", "moving_average", "learned"});
   flags.add("--per-tensor-weights", per_tensor_, "One scale for each layer, not for each channel");
   flags.add("--power-of-two-scales", power_of_two_, "So that every requantization is a shift");
+  flags.add("--symmetric", symmetric_,
+            "Activations have their zero point in the middle, as TensorRT needs");
   flags
       .add("--keep-float", keep_float_,
            "Modules to leave in float, as in 'layer4.*'; may be repeated")
@@ -47,6 +49,7 @@ QConfigMapping QuantizationFlags::mapping(Activations activations) const {
     if (!observer_.empty()) config.observer = parse_observer(observer_);
     if (per_tensor_) config.per_channel_weights = false;
     if (power_of_two_) config.power_of_two_scales = true;
+    if (symmetric_) config.symmetric = true;
   };
   QConfig global;
   adjust(global);

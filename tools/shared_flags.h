@@ -24,6 +24,7 @@ class QuantizationFlags {
   std::string observer_;
   bool per_tensor_ = false;
   bool power_of_two_ = false;
+  bool symmetric_ = false;
   std::string config_;
   std::vector<std::string> keep_float_;
   std::vector<std::string> outputs_;

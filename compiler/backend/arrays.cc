@@ -30,7 +30,7 @@ std::vector<float> scales_of(const Node& constant) {
 
 /// The `m` in the op's equation: one for each output channel, for each operand, or just one.
 std::vector<float> multipliers_of(const Node& node) {
-  if (node.type().is_per_token() || node.is(Op::Attention)) return {};
+  if (node.type().is_per_token() || node.is(Op::Attention) || node.is(Op::Recurrent)) return {};
   if (node.is(Op::Linear) && node.input().type().is_per_token()) return {};
   if (node.is(Op::Quantize)) return {inverse_scale(node.type().quant())};
   if (!node.is_quantized() || node.is(Op::Embedding) || node.is(Op::Pointwise)) return {};
@@ -122,7 +122,7 @@ class Writer {
       const std::string_view name = node.def().operand(index).name;
       add(name, operand->value());
       if (operand->type().quantization) add(sformat("{}_scale", name), list(scales_of(*operand)));
-      if (operand->type().dtype == DType::I8)
+      if (index == 1 && operand->type().dtype == DType::I8)
         add("weight_bits", scalar(operand->type().quant().bits));
     }
   }

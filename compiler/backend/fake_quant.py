@@ -80,24 +80,32 @@ def to_power_of_two(scale: Tensor) -> Tensor:
     return scale + (torch.where(fraction == 0.5, plain, plain / fraction) - plain)
 
 
-def quantization(bounds: Tensor, top: int, power_of_two: bool) -> tuple[Tensor, Tensor]:
+def quantization(
+    bounds: Tensor, top: int, power_of_two: bool, symmetric: bool
+) -> tuple[Tensor, Tensor]:
     """The scale and the zero point, which is not yet rounded. The twin of Rounding::covering."""
-    low = bounds[0].float().clamp_max(0.0)
-    scale = ((bounds[1].float().clamp_min(0.0) - low) / top).clamp_min(2.0**-40)
-    return to_power_of_two(scale) if power_of_two else scale, -low / scale
+    low, high = bounds[0].float().clamp_max(0.0), bounds[1].float().clamp_min(0.0)
+    if symmetric:
+        middle = (top + 1) // 2
+        scale = torch.maximum(-low / middle, high / (middle - 1)).clamp_min(2.0**-40)
+        zero_point = torch.full_like(scale, middle)
+    else:
+        scale = ((high - low) / top).clamp_min(2.0**-40)
+        zero_point = -low / scale
+    return to_power_of_two(scale) if power_of_two else scale, zero_point
 
 
-def activation_scale(bounds: Tensor, top: int, power_of_two: bool) -> Tensor:
-    return quantization(bounds.detach(), top, power_of_two)[0]
+def activation_scale(bounds: Tensor, top: int, power_of_two: bool, symmetric: bool) -> Tensor:
+    return quantization(bounds.detach(), top, power_of_two, symmetric)[0]
 
 
-def fake_quant(x: Tensor, bounds: Tensor, top: int, power_of_two: bool) -> Tensor:
+def fake_quant(x: Tensor, bounds: Tensor, top: int, power_of_two: bool, symmetric: bool) -> Tensor:
     """Rounds `x` to the levels 0 to `top` of a range, with a straight-through gradient.
 
     A range that takes a gradient gets that of LSQ+ (Bhalgat et al., 2020). PyTorch's own op for
     that is not used, because it reads the scale on the host.
     """
-    scale, zero_point = quantization(bounds, top, power_of_two)
+    scale, zero_point = quantization(bounds, top, power_of_two, symmetric)
     zero_point = zero_point + (zero_point.round() - zero_point).detach()
     step, origin, plain = scale.detach(), zero_point.detach(), x.detach().float()
     clipped = torch.clamp(plain, -origin * step, (top - origin) * step)
@@ -164,13 +172,16 @@ def convolve_windows(
     return (result if bias is None else result + bias).movedim(3, 1)
 
 
-def fit_range(x: Tensor, top: int, power_of_two: bool) -> Tensor:
+def fit_range(x: Tensor, top: int, power_of_two: bool, symmetric: bool) -> Tensor:
     """Where a learned range starts: the best of some narrower copies of a batch's range."""
     values = x.detach().flatten().float()
     whole = union(extremes(values), values.new_zeros([2]))
     sample = values[:: (values.numel() >> 17) | 1]
     ranges = [whole * 0.9**i for i in range(24)]
-    errors = [(fake_quant(sample, r, top, power_of_two) - sample).square().sum() for r in ranges]
+    errors = [
+        (fake_quant(sample, r, top, power_of_two, symmetric) - sample).square().sum()
+        for r in ranges
+    ]
     return torch.stack(ranges).index_select(0, torch.stack(errors).argmin().view([1]))[0]
 
 

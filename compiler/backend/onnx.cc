@@ -3,8 +3,12 @@
 #include <llvm/ADT/DenseMap.h>
 
 #include "compiler/backend/onnx_forms.h"
+#include "compiler/backend/onnx_recurrent.h"
+#include "compiler/backend/onnx_shapes.h"
 #include "compiler/eval/aten.h"
+#include "compiler/eval/integer_ops.h"
 #include "compiler/ir/specialize.h"
+#include "compiler/support/log.h"
 #include "runtime/base/arithmetic.h"
 #include "runtime/format/program.h"
 
@@ -16,10 +20,42 @@ using ir::Op;
 using Value = OnnxWriter::Value;
 using Values = OnnxWriter::Values;
 
-/// The QDQ around each node's float form.
+/// Whether symmetric activations were asked for, and no rule has made an exception.
+bool is_symmetric(const ir::Graph& graph) {
+  const auto is_asked = [](const Node& node) { return node.get(&attrs::Symmetry::symmetric); };
+  const auto is_off_centre = [](const Node& node) {
+    return node.type().is_per_token() ||
+           (node.type().is_quantized_activation() &&
+            node.type().quant().zero_point != 1 << (node.type().quant().bits - 1));
+  };
+  if (llvm::none_of(graph, is_asked)) return false;
+  const auto exception = llvm::find_if(graph, is_off_centre);
+  if (exception == graph.end()) return true;
+  log_warning(
+      sformat("{} is not symmetric, so the ONNX file has uint8 activations, which TensorRT "
+              "does not take",
+              exception->describe()));
+  return false;
+}
+
+/// TensorRT makes one kernel of a layer, a residual add and a function only if nothing rounds
+/// between them. Of an add's operands, the residual must stay rounded.
+bool leads_into_fusion(const Node& layer) {
+  const auto is_candidate = [](const Node& node) {
+    return (node.is(Op::Conv2d) || node.is(Op::Linear)) && node.type().is_quantized_activation() &&
+           node.type().quant().bits == 8 && node.users().size() == 1;
+  };
+  if (!is_candidate(layer)) return false;
+  const Node& user = *layer.users()[0];
+  if (user.is(Op::Pointwise)) return user.has(&attrs::Pointwise::function);
+  return user.is(Op::Add) && (&user.input() == &layer || !is_candidate(user.input()));
+}
+
+/// The QDQ around each node's float form. The signed form has int8 activations around a zero point
+/// of 0 and a float bias, and none but a DequantizeLinear reads its integers.
 class Exporter {
  public:
-  explicit Exporter(const ir::Graph& graph) : graph_(graph) {}
+  Exporter(const ir::Graph& graph, bool is_signed) : graph_(graph), is_signed_(is_signed) {}
 
   std::string run() && {
     for (const Node& node : graph_) {
@@ -50,11 +86,9 @@ class Exporter {
     if (node.type().is_per_token()) return quantize_tokens(node);
     if (node.is(Op::Linear))
       return node.input().type().is_per_token() ? token_linear(node) : linear(node);
-    if (node.is(Op::SizeOf)) return *onnx_form(node, {stored(node.input())}, out_);
-    if (node.is(Op::Pointwise) && !node.has(&attrs::Pointwise::function)) {
-      return out_.op("Gather", {out_.constant(node.get(&attrs::Pointwise::table)),
-                                out_.cast(stored(node.input()), DType::I32)});
-    }
+    if (node.is(Op::Recurrent)) return recurrent(node);
+    if (node.is(Op::SizeOf)) return *onnx_form(node, {for_shape(node.input())}, out_);
+    if (node.is(Op::Pointwise) && !node.has(&attrs::Pointwise::function)) return look_up(node);
     const std::optional<Value> result = onnx_form(node, reals(node), out_);
     if (!result) missing_.push_back(node.describe());
     return finish(node, result.value_or(""));
@@ -92,11 +126,15 @@ class Exporter {
     const Quantization& q = type.quant();
     const Tensor scales = Tensor::of({std::ssize(q.scales)}, q.scales);
     const Tensor zero_points(DType::I32, scales.shape());
-    std::ranges::fill(zero_points.values<int32_t>(), q.zero_point);
+    if (!is_signed_) std::ranges::fill(zero_points.values<int32_t>(), q.zero_point);
     const auto store = [&](const Tensor& terms) {
       return out_.constant(terms.size() == 1 ? terms.reshaped({}) : terms);
     };
-    return {value, store(scales), store(zero_points.cast(type.dtype))};
+    return {value, store(scales), store(zero_points.cast(is_signed_ ? DType::I8 : type.dtype))};
+  }
+
+  Value quantized(const Value& value, const Type& type) {
+    return type.quantization ? out_.op("QuantizeLinear", with_quantization(value, type)) : value;
   }
 
   Value dequantized(const Value& value, const Type& type) {
@@ -105,7 +143,20 @@ class Exporter {
                : value;
   }
 
-  Value real(const Node& node) { return dequantized(stored(node), node.type()); }
+  /// The type in which the file holds a node's value.
+  Type held_as(const Node& node) const {
+    return is_signed_ && leads_into_fusion(node) ? Type{DType::F32, node.type().shape}
+                                                 : node.type();
+  }
+
+  Value real(const Node& node) {
+    const Type& type = node.type();
+    if (!is_signed_ || !node.is(Op::Constant) || !type.quantization || type.dtype == DType::I8)
+      return dequantized(stored(node), held_as(node));
+    return out_.constant(eval::dequantize(node.value(), type.quant()));
+  }
+
+  Value for_shape(const Node& node) { return is_signed_ ? real(node) : stored(node); }
 
   Values reals(const Node& node) {
     Values values;
@@ -117,9 +168,11 @@ class Exporter {
   Value finish(const Node& node, Value value) {
     const std::optional<Quantization>& q = node.type().quantization;
     Interval bounds = interval_of(node.activation());
-    if (q && q->bits < 8)
+    if (q && q->bits < 8) {
       bounds.high =
           std::min(bounds.high, centred(output_stage(*q).high, q->zero_point) * q->scale());
+      if (is_signed_) bounds.low = std::max(bounds.low, centred(0, q->zero_point) * q->scale());
+    }
     if (std::isfinite(bounds.high)) {
       value = out_.op("Clip",
                       {value, out_.real(std::max(bounds.low, std::numeric_limits<float>::lowest())),
@@ -127,7 +180,35 @@ class Exporter {
     } else if (bounds.low == 0) {
       value = out_.op("Relu", {value});
     }
-    return q ? out_.op("QuantizeLinear", with_quantization(value, node.type())) : value;
+    return quantized(value, held_as(node));
+  }
+
+  /// Several functions in a row, which are one table.
+  Value look_up(const Node& node) {
+    const Tensor& table = node.get(&attrs::Pointwise::table);
+    if (!is_signed_)
+      return out_.op("Gather", {out_.constant(table), out_.cast(stored(node.input()), DType::I32)});
+    const Quantization& from = node.input().type().quant();
+    const Value steps =
+        out_.op("Round", {out_.op("Div", {real(node.input()), out_.real(from.scale())})});
+    const Value places = out_.cast(out_.op("Add", {steps, out_.real(from.zero_point)}), DType::I32);
+    return finish(
+        node,
+        out_.op("Gather", {out_.constant(eval::dequantize(table, node.type().quant())), places}));
+  }
+
+  /// ONNX's recurrent ops are float. Their weights are int8 in the file, and not behind a
+  /// DequantizeLinear, which runtimes would repeat at each run instead of folding it.
+  Value recurrent(const Node& node) {
+    Values operands;
+    for (const Node* operand : node.operands()) {
+      Value& value = operands.emplace_back(operand ? stored(*operand) : "");
+      if (!operand || !operand->type().quantization) continue;
+      const std::vector<float>& scales = operand->type().quant().scales;
+      value = out_.op("Mul", {out_.cast(value, DType::F32),
+                              out_.constant(Tensor::of({std::ssize(scales), 1}, scales))});
+    }
+    return onnx_recurrent(node, std::move(operands), out_);
   }
 
   /// Gemm, which has the bias, takes matrices alone.
@@ -139,15 +220,13 @@ class Exporter {
     const Shape& weight = node.operand(1)->type().shape;
     operands[0] =
         moved(input.type(), out_.op("Reshape", {operands[0], out_.integers({-1, weight[1]})}));
-    const Value rows =
-        dequantized(finish(node, out_.op("Gemm", operands, {{"transB", int64_t{1}}})), node.type());
-    const Value leading = out_.op("Shape", {stored(input)}, {{"end", rank - 1}});
+    const Value rows = dequantized(
+        finish(node, out_.op("Gemm", operands, {{"transB", int64_t{1}}})), held_as(node));
+    const Value leading = out_.op("Shape", {for_shape(input)}, {{"end", rank - 1}});
     const Value result = out_.op(
         "Reshape",
         {rows, out_.op("Concat", {leading, out_.integers({weight[0]})}, {{"axis", int64_t{0}}})});
-    return node.type().quantization
-               ? out_.op("QuantizeLinear", with_quantization(result, node.type()))
-               : result;
+    return quantized(result, held_as(node));
   }
 
   /// ONNX's own dynamic quantization has one scale for the tensor, so equation (2) is spelled out.
@@ -187,14 +266,13 @@ class Exporter {
 
   /// Says that `value`, which has only been moved, is still on the steps of `type`.
   Value moved(const Type& type, const Value& value) {
-    return type.quantization
-               ? dequantized(out_.op("QuantizeLinear", with_quantization(value, type)), type)
-               : value;
+    return dequantized(quantized(value, type), type);
   }
 
-  /// Only the rows that are picked are dequantized.
+  /// But for the signed form, only the rows that are picked are dequantized.
   Value embedding(const Node& node) {
     const Node& table = *node.operand(1);
+    if (is_signed_) return out_.op("Gather", {real(table), stored(node.input())});
     Value rows = out_.op("Gather", {stored(table), stored(node.input())});
     if (!node.is_quantized()) return rows;
     const std::vector<float>& scales = table.type().quant().scales;
@@ -207,6 +285,7 @@ class Exporter {
   }
 
   const ir::Graph& graph_;
+  bool is_signed_;
   OnnxWriter out_;
   llvm::DenseMap<const Node*, Value> values_;
   llvm::DenseMap<const Node*, std::pair<Value, Value>> token_scales_;  // And zero points.
@@ -214,42 +293,18 @@ class Exporter {
   Value failed_checks_;
 };
 
-/// Beyond the batch, a float input has its example's extents: OpenVINO's int8 passes get some
-/// graphs wrong unless it knows the images' size. `batch` gives the batch for that of the example.
-std::vector<Shape> input_shapes(const ir::Graph& graph,
-                                const std::function<int64_t(int64_t)>& batch) {
-  std::vector<Shape> shapes;
-  for (const Node* node : graph.inputs()) {
-    const auto input = node->as<attrs::Input>();
-    const bool is_fixed = input.example && node->type().is_float() &&
-                          input.sample_axis != attrs::Input::kNoSampleAxis;
-    shapes.push_back(is_fixed ? input.example_with(batch(input.example_batch))
-                              : node->type().shape);
-  }
-  return shapes;
-}
-
-/// Whether the graph takes its example's batch alone, as one with a loop over the samples does.
-bool has_fixed_batch(const ir::Graph& graph) {
-  const auto takes = [&](const std::function<int64_t(int64_t)>& batch) {
-    try {
-      ir::specialized(graph, input_shapes(graph, batch));
-      return true;
-    } catch (const Error&) {
-      return false;
-    }
-  };
-  return !takes([](int64_t n) { return n + 1; }) && !takes([](int64_t n) { return 2 * n; }) &&
-         !takes([](int64_t n) { return n > 1 ? n - 1 : 3; });
-}
-
 }  // namespace
 
-std::string to_onnx(const ir::Graph& graph) {
-  const bool is_fixed = has_fixed_batch(graph);
-  const ir::Graph sized = ir::specialized(
-      graph, input_shapes(graph, [&](int64_t n) { return is_fixed ? n : kDynamic; }));
-  return Exporter(sized).run();
+std::string to_onnx(const ir::Graph& graph, bool dynamic_size) {
+  const bool is_recurrent =
+      llvm::any_of(graph, [](const Node& node) { return node.is(Op::Recurrent); });
+  const std::vector<Shape> shapes = onnx_input_shapes(graph, dynamic_size || is_recurrent);
+  const auto has_floats = [](const Node* input) { return input->type().is_float(); };
+  if (dynamic_size && llvm::any_of(graph.inputs(), has_floats) &&
+      shapes == onnx_input_shapes(graph, false))
+    log_warning("the model takes its example's size alone, so only its batch can be dynamic");
+  const ir::Graph sized = ir::specialized(graph, shapes);
+  return Exporter(sized, is_symmetric(graph)).run();
 }
 
 }  // namespace qatc::backend

@@ -111,6 +111,13 @@ OnnxWriter::Value OnnxWriter::next_result() {
   return *node.output().rbegin();
 }
 
+void OnnxWriter::set_texts(const std::string& name, const std::vector<std::string>& texts) {
+  AttributeProto& proto = *model_->mutable_graph()->mutable_node()->rbegin()->add_attribute();
+  proto.set_name(name);
+  proto.set_type(AttributeProto::STRINGS);
+  for (const std::string& text : texts) proto.add_strings(text);
+}
+
 OnnxWriter::Value OnnxWriter::cast(const Value& value, DType dtype) {
   return op("Cast", {value}, {{"to", int64_t{element_type(dtype)}}});
 }

@@ -26,6 +26,8 @@ class OnnxWriter {
   Value op(const std::string& type, const Values& inputs, const Attributes& attributes = {});
   /// Gives the last op one more result.
   Value next_result();
+  /// Gives the last op an attribute that is a list of strings.
+  void set_texts(const std::string& name, const std::vector<std::string>& texts);
   Value cast(const Value& value, DType dtype);
   Value constant(const Tensor& value);
   Value real(double value) { return constant(Tensor::of<double>({}, {value}).cast(DType::F32)); }

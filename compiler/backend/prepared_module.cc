@@ -63,8 +63,7 @@ class ForwardWriter {
       return activate(node);
     }
     if (training_ && node.def().rule == ir::QuantRule::Weighted) return layer(node);
-    if (training_ && node.is(Op::Embedding) && node.has(&attrs::WeightScheme::bits))
-      return embedding(node);
+    if (training_ && node.has(&attrs::WeightScheme::bits)) return with_rounded_weights(node);
     out_.plain(node);
   }
 
@@ -73,8 +72,9 @@ class ForwardWriter {
     const std::string& input = operands[0];
     const std::string& range = operands[1];
     const auto& observer = node.get(&attrs::Marker::observer);
-    const auto [bits, power_of_two] = ir::Rounding::of(node);
-    const std::string rounding = sformat("{}, {}", (1 << bits) - 1, python(power_of_two));
+    const auto [bits, power_of_two, symmetric] = ir::Rounding::of(node);
+    const std::string rounding =
+        sformat("{}, {}, {}", (1 << bits) - 1, python(power_of_two), python(symmetric));
     const std::string bounds = out_.name(&node, "bounds");
     out_.line("{} = {}", bounds, range);
     out_.line("if _observe:");
@@ -160,14 +160,17 @@ class ForwardWriter {
                    python(scheme.pair_safe), python(scheme.power_of_two));
   }
 
-  void embedding(const Node& node) {
-    const std::string table = out_.name(&node, "weight");
-    out_.line("{} = {}", table, out_.name(node.operand(1)));
-    out_.line("if _simulate:");
-    out_.line("    {0} = quantize_table({0}, {1})", table, scheme_of(node));
-    out_.line(
-        "{} = {}", out_.name(&node),
-        ScriptWriter::spell(eval::aten_form(node.spec()), {{out_.name(&node.input()), table}}));
+  /// An embedding or a recurrent layer. ATen's op for the latter has no way to round each state.
+  void with_rounded_weights(const Node& node) {
+    std::vector<std::string> operands = out_.operands(node);
+    for (const size_t index : ir::weights_of(node)) {
+      const std::string weight = out_.name(&node, node.def().operand(index).name);
+      out_.line("{} = {}", weight, std::exchange(operands[index], weight));
+      out_.line("if _simulate:");
+      out_.line("    {0} = quantize_table({0}, {1})", weight, scheme_of(node));
+    }
+    out_.line("{} = {}", out_.name(&node),
+              ScriptWriter::spell(eval::aten_form(node.spec()), operands));
   }
 
   /// A conv or linear. With frozen statistics it runs the very weights that conversion makes.

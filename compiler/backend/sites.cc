@@ -135,6 +135,8 @@ class SiteWriter {
     } else if (is_attention &&
                llvm::all_of(rounding, [](const Node* node) { return node->is(Op::MatMul); })) {
       site["attention"] = attention();
+    } else if (const auto weights = recurrent_weights(); !weights.empty()) {
+      site["operands"] = weights;
     } else if (const auto direct = rounding.size() == 1 ? as_direct(*rounding[0]) : std::nullopt) {
       site.update(*direct);
     } else {
@@ -221,6 +223,22 @@ class SiteWriter {
     return site;
   }
 
+  /// How to round the weights of a call's recurrent layers. Their states cannot be reached.
+  Json recurrent_weights() const {
+    Json operands = Json::array();
+    for (const Node* node : call_.nodes) {
+      if (!node->is(Op::Recurrent) || !is_layer(*node)) continue;
+      const auto scheme = decisions_.twin(*node)->as<attrs::WeightScheme>();
+      const Json rounder = {"quantize_table", scheme.top(), scheme.per_channel, scheme.pair_safe,
+                            scheme.power_of_two};
+      for (const size_t index : ir::weights_of(*node)) {
+        for (const Json& place : places_of(node->operand(index)))
+          operands.push_back({place, rounder});
+      }
+    }
+    return operands;
+  }
+
   /// The observers of the query, the key, the probabilities and the value.
   Json attention() const {
     Json observers = Json::array();
@@ -303,7 +321,7 @@ class SiteWriter {
 };
 
 Json describe_observer(const Node& marker) {
-  const auto [bits, power_of_two] = ir::Rounding::of(marker);
+  const auto [bits, power_of_two, symmetric] = ir::Rounding::of(marker);
   const auto& kind = marker.get(&attrs::Marker::observer);
   const bool counts = kind == "histogram" || kind == "percentile";
   const bool follows_fold = llvm::any_of(marker.input().spec().origins, [](const Node* origin) {
@@ -314,6 +332,7 @@ Json describe_observer(const Node& marker) {
           {"kind", kind},
           {"top", (1 << bits) - 1},
           {"power_of_two", power_of_two},
+          {"symmetric", symmetric},
           {"meets_ties", power_of_two && follows_fold},
           {"bins", counts ? marker.operand(2)->type().shape.at(0) : 0},
           {"totals", ir::observes_mean(marker) ? marker.operand(2)->type().shape.at(0) : 0},

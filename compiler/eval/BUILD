@@ -7,6 +7,7 @@ cc_library(
         "//compiler/ir",
         "//compiler/support",
         "//runtime:aten_hook",
+        "//runtime/kernels:interface",
         "//third_party:libtorch",
     ],
 )

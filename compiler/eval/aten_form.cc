@@ -35,6 +35,8 @@ class Form {
         return "aten::matmul($0, $1)";
       case Op::Attention:
         return attention();
+      case Op::Recurrent:
+        return recurrent();
       case Op::Embedding:
         return sformat("aten::embedding($1, $0, {})", as<attrs::Embedding>().padding_index);
       case Op::BatchNorm:
@@ -190,6 +192,22 @@ class Form {
         repeated("aten::squeeze.dim(", full_rank - result_rank), in_full(0), in_full(1), in_full(2),
         node_.operands.size() > 4 ? in_full(4) : "none", ir::float_text(training_ ? dropout : 0.0),
         flag(causal), repeated(", 0)", full_rank - result_rank));
+  }
+
+  std::string recurrent() const {
+    using enum attrs::Recurrent::Operand;
+    const auto list = [&](std::vector<size_t> indices) {
+      std::erase_if(indices, [&](size_t index) { return operand(index) == "none"; });
+      return sformat("[{}]", join(indices, ", ", [&](size_t index) { return operand(index); }));
+    };
+    const ops::Cell cell = as<attrs::Recurrent>().cell;
+    // cuDNN has a backward pass only in training mode, which without dropout changes nothing else.
+    return sformat(
+        "aten::flatten_dense_tensors(aten::{}.input($0, {}, {}, {}, 1, 0.0, true, false, false))",
+        spelled(cell),
+        cell == ops::Cell::Lstm ? list({kHiddenState, kCellState}) : operand(kHiddenState),
+        list({kInputWeight, kHiddenWeight, kInputBias, kHiddenBias, kProjection}),
+        flag(operand(kInputBias) != "none"));
   }
 
   std::string binary() const {

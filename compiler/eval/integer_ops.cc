@@ -4,6 +4,7 @@
 
 #include "compiler/eval/aten.h"
 #include "compiler/eval/aten_form.h"
+#include "compiler/eval/recurrent.h"
 #include "compiler/eval/token_ops.h"
 #include "compiler/ir/lexer.h"
 #include "runtime/base/arithmetic.h"
@@ -232,6 +233,8 @@ Tensor evaluate_quantized(const ir::Node& node, std::span<const Tensor> operands
   switch (node.op()) {
     case Op::Attention:
       return evaluate_attention(node, operands);
+    case Op::Recurrent:
+      return evaluate_recurrent(node, operands);
     case Op::Conv2d:
     case Op::Linear:
       return op.weighted();

@@ -138,20 +138,27 @@ Tensor token_sums(const Tokens& tokens, const Tensor& weight) {
       .cast(DType::I32);
 }
 
-Tensor evaluate_token_linear(const ir::Node& node, std::span<const Tensor> operands) {
-  const Tokens tokens = Tokens::of(operands[0], node.input().type().quantization.value().bits);
-  const Tensor sums = token_sums(tokens, operands[1]);
-  const Quantization& weights = node.operand(1)->type().quant();
-  const Interval interval = interval_of(node.activation());
+Tensor token_product(const Tokens& tokens, const Tensor& weight, const Quantization& q,
+                     const Tensor* bias) {
+  const Tensor sums = token_sums(tokens, weight);
   Tensor result(DType::F32, sums.shape());
   for (int64_t r = 0; r < tokens.scales.size(); ++r) {
     const TokenScale token{tokens.scales.values<float>()[r], 0};
     for (int64_t c = 0; float& out : row_of<float>(result, r)) {
-      const float bias = node.operand(2) ? operands[2].values<float>()[c] : 0;
-      out = interval.clamp(token.result(row_of<int32_t>(sums, r)[c], 0, weights.scale(c), bias));
+      out = token.result(row_of<int32_t>(sums, r)[c], 0, q.scale(c),
+                         bias ? bias->values<float>()[c] : 0);
       ++c;
     }
   }
+  return result;
+}
+
+Tensor evaluate_token_linear(const ir::Node& node, std::span<const Tensor> operands) {
+  const Tokens tokens = Tokens::of(operands[0], node.input().type().quantization.value().bits);
+  Tensor result = token_product(tokens, operands[1], node.operand(1)->type().quant(),
+                                node.operand(2) ? &operands[2] : nullptr);
+  for (const Interval interval = interval_of(node.activation()); float& x : result.values<float>())
+    x = interval.clamp(x);
   return result;
 }
 

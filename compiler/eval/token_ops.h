@@ -26,6 +26,10 @@ Tensor round_operand(const ir::Node& layer, size_t index, const Tensor& values);
 /// The int32 sums of a linear layer on tokens: of (q - zero point) * weight.
 Tensor token_sums(const Tokens& tokens, const Tensor& weight);
 
+/// Equation (16). `bias` may be null.
+Tensor token_product(const Tokens& tokens, const Tensor& weight, const Quantization& q,
+                     const Tensor* bias);
+
 /// These two give the value of a node in its quantized form, to the bit.
 Tensor evaluate_token_linear(const ir::Node& node, std::span<const Tensor> operands);
 Tensor evaluate_attention(const ir::Node& node, std::span<const Tensor> operands);

@@ -27,8 +27,14 @@ IValue argument(const ir::Expr& expr, c10::TypePtr type, std::span<const IValue>
     return static_cast<double>(expr.integer);
   }
   const auto list_type = type->cast<c10::ListType>();
-  if (expr.kind != Kind::List || !list_type) return invoke(expr, operands);
+  if (!list_type) return invoke(expr, operands);
   c10::impl::GenericList list(list_type->getElementType());
+  if (expr.kind != Kind::List) {  // As in TorchScript, a tuple serves as a list.
+    IValue value = invoke(expr, operands);
+    if (!value.isTuple()) return value;
+    for (const IValue& item : value.toTupleRef().elements()) list.push_back(item);
+    return list;
+  }
   for (const ir::Expr& item : expr.items) {
     list.push_back(argument(item, list_type->getElementType(), operands));
   }

@@ -11,8 +11,8 @@ const auto& importer_table() {
     std::map<std::string, Node* (*)(const Arguments&), std::less<>> all;
     for (const auto family :
          {arithmetic_importers, convolution_importers, function_importers, indexing_importers,
-          movement_importers, normalization_importers, product_importers, reduction_importers,
-          scatter_importers, spatial_importers}) {
+          movement_importers, normalization_importers, product_importers, recurrent_importers,
+          reduction_importers, scatter_importers, spatial_importers}) {
       for (const auto& [names, import] : family()) {
         for (const std::string_view name : names)
           QATC_ASSERT(all.emplace(sformat("aten::{}", name), import).second);

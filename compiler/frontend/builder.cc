@@ -222,4 +222,10 @@ Node* Builder::by_channel(Node* tensor, const Step& step) {
   return image ? restored(step(image), restore) : step(tensor);
 }
 
+Builder::Node* Builder::result_of(int64_t item, const std::function<Nodes()>& make) {
+  if (item == 0) results_.clear();
+  if (results_.empty()) results_ = make();
+  return results_.at(item);
+}
+
 }  // namespace qatc::frontend

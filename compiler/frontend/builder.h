@@ -93,6 +93,10 @@ class Builder {
   /// step is taken on the image, where it can fuse with the layer before it.
   Node* by_channel(Node* tensor, const Step& step);
 
+  /// One of the results of a call, which are imported one by one, in order. They come from one run
+  /// of `make`, so that they can share their work.
+  Node* result_of(int64_t item, const std::function<Nodes()>& make);
+
   Source source;
   /// The constants that are parameters of the model, and not buffers or literals.
   llvm::DenseSet<const Node*> parameters;
@@ -103,6 +107,7 @@ class Builder {
   Node* with_sizes(ir::Op op, Node* tensor, llvm::ArrayRef<Node*> sizes);
 
   ir::Graph graph_;
+  Nodes results_;  // Of the call that is being imported.
   llvm::DenseSet<const Node*> dynamic_, from_elements_;
   llvm::DenseMap<const Node*, std::pair<Node*, Step>> images_;
   std::map<std::pair<const Node*, int64_t>, Node*>

@@ -8,13 +8,21 @@ float power_of_two_from(float scale) {
 }
 
 Rounding Rounding::of(const Node& marker) {
-  return {marker.get(&attrs::Marker::bits), marker.get(&attrs::Marker::power_of_two)};
+  return {marker.get(&attrs::Marker::bits), marker.get(&attrs::Marker::power_of_two),
+          marker.get(&attrs::Symmetry::symmetric)};
 }
 
 Quantization Rounding::covering(Interval range) const {
-  Quantization q = choose_quantization(range, bits);
+  Quantization q =
+      symmetric ? choose_symmetric_quantization(range, bits) : choose_quantization(range, bits);
   if (power_of_two) q.scales[0] = power_of_two_from(q.scales[0]);
   return q;
+}
+
+Interval Rounding::with_end(Interval range, float Interval::* end, float value) const {
+  if (symmetric) return {-std::abs(value), std::abs(value)};
+  range.*end = value;
+  return range;
 }
 
 std::optional<Interval> range_of(const Node& marker) {
@@ -34,6 +42,14 @@ const Node* marker_of(const Node& value) {
   const Node* at = &value;
   while (at->def().rule == QuantRule::Inherited || observes_channels(*at)) at = &at->input();
   return at->is(Op::FakeQuant) ? at : nullptr;
+}
+
+std::vector<size_t> weights_of(const Node& layer) {
+  std::vector<size_t> places;
+  for (size_t i = 0; i < layer.operands().size(); ++i) {
+    if (layer.operand(i) && layer.def().operand(i).role == Role::Weight) places.push_back(i);
+  }
+  return places;
 }
 
 bool observes_mean(const Node& node) {

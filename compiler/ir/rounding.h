@@ -15,11 +15,16 @@ float power_of_two_from(float scale);
 struct Rounding {
   int32_t bits;
   bool power_of_two;
+  bool symmetric = false;
 
   static Rounding of(const Node& marker);
 
   /// Equation (2). A power of two widens both ends alike, so the zero point stays.
   Quantization covering(Interval range) const;
+
+  /// For a search of ranges: `range` with one end moved. The other end of a symmetric one follows,
+  /// since the farther of the two sets the scale.
+  Interval with_end(Interval range, float Interval::* end, float value) const;
 };
 
 /// Nothing, if the marker has seen no data.
@@ -33,6 +38,9 @@ const Node* marker_of(const Node& value);
 
 /// Whether a layer that is not lowered yet is to round each token by its own range.
 inline bool rounds_tokens(const Node& layer) { return layer.has(&attrs::TokenScheme::bits); }
+
+/// The places of a layer's weights among its operands.
+std::vector<size_t> weights_of(const Node& layer);
 
 /// Whether a marker gathers the centre for such layers, and rounds nothing itself.
 bool observes_mean(const Node& node);

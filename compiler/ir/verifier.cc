@@ -114,6 +114,11 @@ void check_result(const NodeSpec& spec, const Type& type) {
   if ((spec.op == Op::Attention || spec.op == Op::Quantize) &&
       !llvm::all_of(spec.operands, is_float))
     fail("its operands must be float32");
+  const auto is_float_or_weight = [&](const Node* operand) {
+    return !operand || is_float(operand) || operand->type().quantization;
+  };
+  if (spec.op == Op::Recurrent && !llvm::all_of(spec.operands, is_float_or_weight))
+    fail("its operands must be float32");
   if (spec.op == Op::Quantize && spec.operands.size() > 1 && !type.is_per_token())
     fail("only tokens can have a centre");
   if (spec.op == Op::Pointwise && spec.quantized &&

@@ -23,6 +23,7 @@ class QConfig:
     keep_float: bool = False
     power_of_two_scales: bool = False
     activations: Literal["default", "static", "per-token"] = "default"
+    symmetric: bool = False
 
 
 FLOAT = QConfig(keep_float=True)

@@ -28,7 +28,6 @@ class Observer(nn.Module):
         super().__init__()
         self.description = description
         self.kind: str = description["kind"]
-        self.rounding: tuple[int, bool] = description["top"], description["power_of_two"]
         self.batches = 0  # On the host, so that a step need not read it back.
         self.register_buffer("range", torch.zeros(2))
         self.register_buffer("seen", torch.zeros(()))
@@ -41,6 +40,12 @@ class Observer(nn.Module):
         if self.kind == "learned":
             self.register_buffer("start", torch.zeros(2))
             self.stretch = nn.Parameter(torch.zeros(2))
+
+    @property
+    def rounding(self) -> tuple[int, bool, bool]:
+        """The last arguments of `fake_quant`. A pickle of 0.3.0 says nothing of symmetry."""
+        told = self.description
+        return told["top"], told["power_of_two"], told.get("symmetric", False)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Observer:
         def at_least_float32(x: Tensor) -> Tensor:  # An average moves too little for fewer bits.

@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from qatc._bundle import RUNTIME, Error
-from qatc._expr import evaluate, in_pytorch
+# Relative, because the package qatc_runtime has these three files too.
+from ._bundle import RUNTIME, Error
+from ._expr import evaluate, in_pytorch
 
 MAX_RANK = 8
 HEADER_BYTES = 16  # Of a file. They end in the checksum of the rest.

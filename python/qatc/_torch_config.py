@@ -70,7 +70,7 @@ def _settings(qconfig: Any, training: bool) -> QConfig | None:
     ):
         if type(observer).__name__ not in known:
             raise _refuse(f"{type(observer).__name__} for {role}")
-    if activation.qscheme != torch.per_tensor_affine:
+    if activation.qscheme not in (torch.per_tensor_affine, torch.per_tensor_symmetric):
         raise _refuse(f"{activation.qscheme} activations")
     if weight.qscheme not in (torch.per_tensor_symmetric, torch.per_channel_symmetric):
         raise _refuse(f"{weight.qscheme} weights")
@@ -80,6 +80,7 @@ def _settings(qconfig: Any, training: bool) -> QConfig | None:
         _bits(activation, "activations"),
         name,
         per_channel_weights=weight.qscheme == torch.per_channel_symmetric,
+        symmetric=activation.qscheme == torch.per_tensor_symmetric,
     )
     if activation.reduce_range:
         warn("qatc leaves out reduce_range: its weights cannot saturate on any CPU")

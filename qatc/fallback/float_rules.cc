@@ -58,7 +58,8 @@ QConfigMapping FloatRules::with(const Choice& choice) const {
 
 bool multiplies_in_int8(const ir::Graph& int8) {
   return llvm::any_of(int8, [](const ir::Node& node) {
-    return node.is_quantized() && (node.def().accumulates() || node.is(ir::Op::Attention));
+    return node.is_quantized() &&
+           (node.def().accumulates() || node.is(ir::Op::Attention) || node.is(ir::Op::Recurrent));
   });
 }
 

@@ -40,6 +40,11 @@ int64_t work_of(const Node& layer, const eval::Derivatives& found) {
   if (layer.is(ir::Op::Attention))
     return (input.size() + found.by_result.size()) * *(found.operands[1].shape().end() - 2);
   if (!layer.def().has_weights()) return input.size();
+  if (layer.is(ir::Op::Recurrent)) {
+    int64_t weights = 0;
+    for (const size_t index : ir::weights_of(layer)) weights += found.operands[index].size();
+    return weights * (input.size() / input.shape().back());
+  }
   const Tensor& weight = found.operands[1];
   if (!layer.def().accumulates()) return weight.size();  // A table in float costs room, not time.
   const bool transposed = layer.get(&attrs::Conv::transposed);
@@ -104,9 +109,11 @@ class Study {
       if (const std::optional<Tensor> rounded = as_rounded(node, index, value))
         harm().from_inputs += squared_effect(minus(*rounded, value), gradient);
     }
-    if (node.has(&attrs::WeightScheme::bits))
-      harm().from_weights +=
-          squared_effect(weights_error(node, found.operands[0]), found.by_result);
+    if (!node.has(&attrs::WeightScheme::bits)) return;
+    harm().from_weights +=
+        squared_effect(node.is(ir::Op::Recurrent) ? recurrent_error(node, found.operands)
+                                                  : weights_error(node, found.operands[0]),
+                       found.by_result);
   }
 
   Sensitivity finish(const Batches& batches) const {
@@ -122,6 +129,15 @@ class Study {
   }
 
  private:
+  /// A recurrent layer is not linear in its weights, so it runs with and without their rounding.
+  Tensor recurrent_error(const Node& layer, std::span<const Tensor> operands) const {
+    std::vector<Tensor> rounded(operands.begin(), operands.end());
+    for (const size_t index : ir::weights_of(layer))
+      rounded[index] = passes::nearest_weights(*fitted_.at(&layer), index).values;
+    const ir::Expr call = eval::aten_form(layer.spec());
+    return minus(eval::call_aten(call, rounded), eval::call_aten(call, operands));
+  }
+
   /// What rounding its weights adds to a layer's result.
   Tensor weights_error(const Node& layer, const Tensor& input) {
     const Node& twin = *fitted_.at(&layer);

@@ -8,9 +8,8 @@ namespace {
 
 /// Nothing, if the present range is about as good.
 std::optional<Interval> better_range(const ValueProfile& values, const ir::Node& marker) {
-  const auto error_at = [&, rounding = ir::Rounding::of(marker)](Interval range) {
-    return values.error(rounding.covering(range));
-  };
+  const auto rounding = ir::Rounding::of(marker);
+  const auto error_at = [&](Interval range) { return values.error(rounding.covering(range)); };
   constexpr float kNarrowest = 0x1p-12F;
   const std::vector<float> ends = values.ends();
   const Interval whole{ends.front(), ends.back()};
@@ -20,7 +19,7 @@ std::optional<Interval> better_range(const ValueProfile& values, const ir::Node&
     Interval candidate = best;
     for (const float end : ends) {
       if (!(end / whole.*side >= kNarrowest) || whole.*side == 0) continue;
-      candidate.*side = end;
+      candidate = rounding.with_end(candidate, side, end);
       if (const double error = error_at(candidate); error < least) {
         least = error;
         best = candidate;

@@ -40,6 +40,13 @@ inline Quantization choose_quantization(Interval range, int32_t bits) {
   return {{scale}, static_cast<int32_t>(std::nearbyint(-low / scale)), bits};
 }
 
+/// The same with the zero point in the middle, so that the integers less that are signed.
+inline Quantization choose_symmetric_quantization(Interval range, int32_t bits) {
+  const int32_t middle = 1 << (bits - 1);
+  const auto below = static_cast<float>(middle);
+  return {{std::max({-range.low / below, range.high / (below - 1), kMinScale})}, middle, bits};
+}
+
 /// The last step of every op with a uint8 result. `low` and `high` hold its activation.
 struct OutputStage {
   int32_t zero_point = 0;

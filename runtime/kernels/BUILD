@@ -39,11 +39,16 @@ cc_library(
     deps = [
         ":interface",
         "//runtime/base",
-        "//runtime/kernels/simd:avx2",
-    ] + select({
-        ":sanitized": [],
+        ] + select({
+        ":sanitized": ["//runtime/kernels/simd:avx2"],
+        "@platforms//cpu:aarch64": [
+            "//runtime/kernels/simd:neon",
+            "//runtime/kernels/simd:neon_dot",
+            "//runtime/kernels/simd:neon_i8mm",
+        ],
         "//conditions:default": [
             "//runtime/kernels/simd:amx",
+            "//runtime/kernels/simd:avx2",
             "//runtime/kernels/simd:avx512",
             "//runtime/kernels/simd:avx512_vnni",
             "//runtime/kernels/simd:avx_vnni",

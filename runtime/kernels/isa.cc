@@ -22,7 +22,9 @@ QATC_DECLARE_ISA(avx512)
 QATC_DECLARE_ISA(avx_vnni)
 QATC_DECLARE_ISA(avx512_vnni)
 QATC_DECLARE_ISA(amx)
+QATC_DECLARE_ISA(neon)
 QATC_DECLARE_ISA(neon_dot)
+QATC_DECLARE_ISA(neon_i8mm)
 
 namespace {
 
@@ -62,7 +64,10 @@ std::vector<Isa> detect() {
       {"amx", has_vnni && QATC_HAS("amx-int8") && linux_has_tiles(), amx::kernels, ask_for_tiles});
 #undef QATC_HAS
 #elif defined(__aarch64__)
+  constexpr uint64_t kHasI8mm = 1 << 13;  // HWCAP2_I8MM, which the headers of glibc 2.28 lack.
+  sets.push_back({"neon", true, neon::kernels});
   sets.push_back({"neon_dot", (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0, neon_dot::kernels});
+  sets.push_back({"neon_i8mm", (getauxval(AT_HWCAP2) & kHasI8mm) != 0, neon_i8mm::kernels});
 #endif
   return sets;
 }

@@ -14,6 +14,8 @@ struct Task {
   const std::byte* const* inputs;
   std::byte* output;
   std::byte* scratch;  ///< The thread's own, with whatever the last task left in it.
+  int64_t wave = 0;
+  std::byte* shared = nullptr;  ///< All tasks see this one, and it lasts from wave to wave.
 
   template <class T>
   const T* in(size_t operand = 0) const {
@@ -39,6 +41,9 @@ struct Job {
   int64_t scratch = 0;  ///< Bytes for each thread.
   std::function<void(const Task&)> run;
   Products products;
+  /// All the tasks run this many times, and each wave ends before the next starts.
+  int64_t waves = 1;
+  int64_t shared = 0;  ///< Bytes.
 };
 
 struct Range {

@@ -8,6 +8,7 @@ cc_library(
         "chain.h",
         "layout.h",
         "operator.h",
+        "shared_matrix.h",
         "view.h",
     ],
     copts = ["-fvect-cost-model=dynamic"],

@@ -12,7 +12,7 @@ Operator bind_operator(Binder& binder) {
   return bind(def.op, binder);
 }
 
-Binder::Binder(const Program& program, const Chain& chain, const Surroundings& surroundings)
+Binder::Binder(const Program& program, const Chain& chain, Surroundings& surroundings)
     : program_(program), index_(chain.head()), chain_(chain), around_(surroundings) {}
 
 bool Binder::has(size_t operand) const {
@@ -30,6 +30,20 @@ const Tensor& Binder::constant(size_t operand, DType dtype) const {
     fail("operand {} is no {} constant", operand, name_of(dtype));
   }
   return source.attributes.get(&attrs::Constant::value);
+}
+
+std::shared_ptr<SharedMatrix> Binder::matrix(size_t operand, int64_t parts) {
+  const Tensor& weight = constant(operand, is_quantized() ? DType::I8 : DType::F32);
+  auto& found = around_.matrices[{value(operand), parts}];
+  if (!found)
+    found = std::make_shared<SharedMatrix>(weight, type(operand), parts, kernels(), pool());
+  return found;
+}
+
+std::vector<float> Binder::padded_bias(size_t operand, int64_t channels) const {
+  const Tensor bias = floats(instruction(), operand).value_or(Tensor(DType::F32, {channels}));
+  if (bias.shape() != Shape{channels}) fail("its bias does not fit its weight");
+  return PackedMatrix::padded(bias.values<float>());
 }
 
 bool Binder::on_quantized(size_t count, bool any_result) const {

@@ -11,6 +11,7 @@
 #include "runtime/kernels/kernels.h"
 #include "runtime/kernels/weight_pool.h"
 #include "runtime/operators/chain.h"
+#include "runtime/operators/shared_matrix.h"
 #include "runtime/operators/view.h"
 
 namespace qatc::runtime {
@@ -55,10 +56,12 @@ class Binder {
     const Kernels& kernels;
     const AtenHook* hook;
     WeightPool& pool;
+    /// By their constant and their parts.
+    std::map<std::pair<int32_t, int64_t>, std::shared_ptr<SharedMatrix>> matrices;
   };
 
   /// It is the view of the first instruction of the chain.
-  Binder(const Program& program, const Chain& chain, const Surroundings& surroundings);
+  Binder(const Program& program, const Chain& chain, Surroundings& surroundings);
 
   const Instruction& instruction() const { return program_[index_]; }
   const Attributes& attributes() const { return instruction().attributes; }
@@ -81,6 +84,10 @@ class Binder {
   bool is_extent_of_input(size_t operand, int64_t axis) const;
   bool is_constant(size_t operand) const { return program_[value(operand)].op == Op::Constant; }
   const Tensor& constant(size_t operand, DType dtype) const;
+  /// A constant weight, which is int8 if the op is quantized, and else float.
+  std::shared_ptr<SharedMatrix> matrix(size_t operand, int64_t parts = 1);
+  /// A float bias for so many channels, which may have been left out, as a PackedMatrix takes it.
+  std::vector<float> padded_bias(size_t operand, int64_t channels) const;
 
   /// Whether the op computes on uint8 activations. Operands below `count` must be of that kind,
   /// or else float32; so must the result, unless `any_result`.
@@ -142,7 +149,7 @@ class Binder {
   const Program& program_;
   int32_t index_;
   const Chain& chain_;
-  const Surroundings& around_;
+  Surroundings& around_;
   std::vector<Read> reads_;
   Layout layout_ = Layout::ChannelsLast;
   bool mixes_samples_ = false;

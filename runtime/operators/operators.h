@@ -30,6 +30,9 @@ Planner bind_token_linear(Binder& op);
 // attention.cc
 Planner bind_attention(Binder& op);
 
+// recurrent.cc
+Planner bind_recurrent(Binder& op);
+
 // elementwise.cc
 Planner bind_quantize(Binder& op);
 Planner bind_dequantize(Binder& op);
@@ -144,6 +147,7 @@ inline Operator bind(Op op, Binder& binder) {
       {Op::Pointwise, bind_activation},
       {Op::Put, bind_put},
       {Op::Quantize, bind_quantize},
+      {Op::Recurrent, bind_recurrent},
       {Op::Reduce, bind_reduce},
       {Op::Relu, bind_activation},
       {Op::Relu6, bind_activation},

@@ -1,54 +1,9 @@
 // The operators that make and read values with a scale for each token.
 
-#include "runtime/base/fork.h"
 #include "runtime/kernels/token_linear.h"
 #include "runtime/operators/operators.h"
 
 namespace qatc::runtime {
-namespace {
-
-/// Packs a layer when a plan first needs it, and then lets go of the plain weights.
-class LazyLayer {
- public:
-  LazyLayer(TokenLayer layer, const Binder& op)
-      : layer_(std::move(layer)), kernels_(op.kernels()), pool_(op.pool()) {}
-
-  const PackedTokenLayer& packed() {
-    const std::scoped_lock lock(mutex_);
-    if (!packed_) {
-      packed_ = std::make_unique<PackedTokenLayer>(layer_, kernels_, pool_);
-      layer_ = {};
-    }
-    return *packed_;
-  }
-
- private:
-  TokenLayer layer_;
-  const Kernels& kernels_;
-  WeightPool& pool_;
-  ForkSafeMutex mutex_;
-  std::unique_ptr<PackedTokenLayer> packed_;
-};
-
-TokenLayer read_layer(Binder& op) {
-  if (!op.is_quantized() || !op.result().is_float())
-    fail("it cannot turn {} into {}", to_string(op.type(0)), to_string(op.result()));
-  TokenLayer layer{.weight = op.constant(1, DType::I8),
-                   .interval = interval_of(op.instruction().activation)};
-  const Shape& shape = layer.weight.shape();
-  if (shape.size() != 2 || layer.weight.size() == 0)
-    fail("its weight cannot have the shape {}", to_string(shape));
-  const Tensor bias = op.floats(op.instruction(), 2).value_or(Tensor(DType::F32, {shape[0]}));
-  if (bias.shape() != Shape{shape[0]}) fail("its bias does not fit its weight");
-  layer.bias.assign(bias.values<float>().begin(), bias.values<float>().end());
-  for (int64_t c = 0; c < shape[0]; ++c) layer.scales.push_back(op.type(1).quant().scale(c));
-  if (const Instruction* function = op.post_op(Op::Pointwise))
-    layer.function = function_of(*function);
-  layer.has_residual = op.read_residual();
-  return layer;
-}
-
-}  // namespace
 
 TokenQuantizer::TokenQuantizer(const Binder& op, const Instruction& quantize)
     : kernels_(op.kernels()),
@@ -92,16 +47,24 @@ Planner bind_quantize_tokens(Binder& op) {
 
 Planner bind_token_linear(Binder& op) {
   op.read_tokens(0);
-  TokenLayer layer = read_layer(op);
-  const Shape weight = layer.weight.shape();
-  const auto lazy = std::make_shared<LazyLayer>(std::move(layer), op);
-  return [=](std::span<const Planned> in, int64_t threads) -> Step {
+  if (!op.is_quantized() || !op.result().is_float())
+    fail("it cannot turn {} into {}", to_string(op.type(0)), to_string(op.result()));
+  const auto matrix = op.matrix(1);
+  const Shape weight = op.type(1).shape;
+  const Instruction* function = op.post_op(Op::Pointwise);
+  const auto layer = std::make_shared<const TokenLayer>(
+      op.padded_bias(2, weight[0]), interval_of(op.instruction().activation),
+      function ? std::optional(function_of(*function)) : std::nullopt, op.read_residual());
+  return [=, &kernels = op.kernels()](std::span<const Planned> in, int64_t threads) -> Step {
     const Shape shape = linear_shape(in[0].shape, weight);
     common_shape(shape, in.size() > 1 ? in[1].shape : shape);
     const int64_t outputs = element_count(shape);
     return {.result = {shape},
             .macs = outputs * std::min(weight[1], int64_t{1} << 26),
-            .make_job = [=] { return lazy->packed().plan(outputs / weight[0], threads); }};
+            .make_job = [=, &kernels] {
+              return plan_token_linear(matrix->packed()[0], *layer, kernels, outputs / weight[0],
+                                       threads);
+            }};
   };
 }
 

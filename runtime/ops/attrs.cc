@@ -18,6 +18,39 @@ Pair checked(std::string_view name, Pair values, int64_t least) {
 
 }  // namespace
 
+Recurrent::Extents Recurrent::extents(std::span<const Shape* const> operands) const {
+  const auto shape_of = [&](Operand index) {
+    return index < operands.size() ? operands[index] : nullptr;
+  };
+  const auto fitted = [&](Operand index, const Shape& expected) {
+    return common_shape(shape_of(index) ? *shape_of(index) : expected, expected);
+  };
+  const bool is_lstm = cell == ops::Cell::Lstm;
+  if (!shape_of(kHiddenState) || is_lstm != (shape_of(kCellState) != nullptr) ||
+      (shape_of(kProjection) && !is_lstm))
+    fail("its operands are not those of the cell '{}'", spelled(cell));
+  const Shape weight = fitted(kInputWeight, {kDynamic, kDynamic});
+  const Shape hidden_weight = fitted(kHiddenWeight, {weight[0], kDynamic});
+  const int64_t units = weight[0] / gates_of(cell);
+  const int64_t outputs = hidden_weight[1];
+  if (std::min({units, outputs, weight[1]}) < 1 || weight[0] % gates_of(cell) != 0 ||
+      (shape_of(kProjection) ? outputs >= units : outputs != units))
+    fail("its weights cannot be {} and {}", to_string(weight), to_string(hidden_weight));
+  fitted(kInputBias, {weight[0]});
+  fitted(kHiddenBias, {weight[0]});
+  fitted(kProjection, {outputs, units});
+  const Shape input = fitted(kInput, {kDynamic, kDynamic, weight[1]});
+  const Shape hidden = fitted(kHiddenState, {1, input[1], outputs});
+  return {input[0], fitted(kCellState, {1, hidden[1], units})[1], weight[1], units, outputs};
+}
+
+Shape Recurrent::shape(const Extents& extents) const {
+  const auto [steps, batch, inputs, units, outputs] = extents;
+  if (steps == kDynamic || batch == kDynamic) return {kDynamic};
+  return {element_count(Shape{steps + 1, batch, outputs}) +
+          (cell == ops::Cell::Lstm ? element_count(Shape{batch, units}) : 0)};
+}
+
 void Input::set_example(Shape shape, int64_t axis) {
   const bool has_samples = axis != kNoSampleAxis && !shape.empty();
   example_batch = has_samples ? std::exchange(shape.at(axis), 1) : 1;

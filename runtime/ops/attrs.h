@@ -151,6 +151,31 @@ struct Attention {
   }
 };
 
+struct Recurrent {
+  /// The places of the operands. Only an LSTM has the last two.
+  enum Operand : uint8_t {
+    kInput,         ///< [steps, batch, inputs]
+    kInputWeight,   ///< [gates * units, inputs]
+    kHiddenWeight,  ///< [gates * units, outputs]
+    kInputBias,
+    kHiddenBias,
+    kHiddenState,  ///< [1, batch, outputs]
+    kCellState,    ///< [1, batch, units]
+    kProjection,   ///< [outputs, units]. Without one, `outputs` is `units`.
+  };
+
+  struct Extents {
+    int64_t steps, batch, inputs, units, outputs;
+  };
+
+  ops::Cell cell{};
+
+  /// An operand that is left out is null.
+  Extents extents(std::span<const Shape* const> operands) const;
+  Shape shape(const Extents& extents) const;
+  static auto fields() { return std::tuple{Field{"cell", &Recurrent::cell, Required}}; }
+};
+
 struct Embedding {
   int64_t padding_index = -1;
 
@@ -401,6 +426,14 @@ struct TopK {
 
 /// The observer of a value that is rounded for each token. It sums each channel, and counts tokens.
 constexpr std::string_view kMeanObserver = "mean";
+
+/// Of a place where the int8 model rounds, and of its `quantize`: that the zero point was asked to
+/// be in the middle.
+struct Symmetry {
+  bool symmetric = false;
+
+  static auto fields() { return std::tuple{Field{"symmetric", &Symmetry::symmetric}}; }
+};
 
 /// Of a place where the int8 model rounds.
 struct Marker {

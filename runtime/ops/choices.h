@@ -82,6 +82,17 @@ constexpr bool finds_position(Reduction kind) {
   return kind == Reduction::ArgMax || kind == Reduction::ArgMin;
 }
 
+/// The cell of a recurrent layer. ATen's op for the layer has the same name.
+enum class Cell : uint8_t { Lstm, Gru, RnnTanh, RnnRelu };
+
+constexpr Names<4> names_of(Cell /*kind*/) { return {"lstm", "gru", "rnn_tanh", "rnn_relu"}; }
+
+/// Their weights are stacked in PyTorch's order: input, forget, cell and output for an LSTM, and
+/// reset, update and new for a GRU.
+constexpr int64_t gates_of(Cell kind) {
+  return kind == Cell::Lstm ? 4 : (kind == Cell::Gru ? 3 : 1);
+}
+
 /// What stands outside an axis.
 enum class PadMode : uint8_t { Constant, Reflect, Replicate, Circular };
 

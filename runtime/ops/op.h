@@ -26,6 +26,7 @@ enum class Op : uint8_t {
   LinearBn,
   MatMul,
   Attention,
+  Recurrent,
   Embedding,
   BatchNorm,
   Affine,

@@ -148,6 +148,13 @@ Shape unfolded(const ShapeQuery& use) { return by_struct<attrs::Unfold>(use); }
 Shape indexed(const ShapeQuery& use) {
   return indexed_shape(shape(use), axis_of(use), shapes_from(use, 1));
 }
+Shape recurred(const ShapeQuery& use) {
+  std::vector<const Shape*> shapes;
+  for (const auto& operand : use.operands) shapes.push_back(operand.shape);
+  const auto recurrent = use.attributes.as<attrs::Recurrent>();
+  return recurrent.shape(recurrent.extents(shapes));
+}
+
 Shape ranked(const ShapeQuery& use) {
   return ranked_shape(shape(use), axis_of(use), use.operands[1].size);
 }

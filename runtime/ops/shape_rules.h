@@ -29,6 +29,7 @@ Shape sliced(const ShapeQuery& use);
 Shape padded(const ShapeQuery& use);
 Shape unfolded(const ShapeQuery& use);
 Shape indexed(const ShapeQuery& use);
+Shape recurred(const ShapeQuery& use);
 Shape ranked(const ShapeQuery& use);
 Shape counted(const ShapeQuery& use);
 Shape resized(const ShapeQuery& use);

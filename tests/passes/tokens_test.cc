@@ -71,6 +71,49 @@ int64_t count(const ir::Graph& graph, Op op) {
   return llvm::count_if(graph, [&](const ir::Node& node) { return node.is(op); });
 }
 
+/// A layer of 6 units, with one time step for each of `%x`'s samples.
+ir::Graph recurrent_layer(ops::Cell cell, bool projects) {
+  const bool is_lstm = cell == ops::Cell::Lstm;
+  return graph_of(sformat(R"(%x = input() {{name="x"}} : float32[?,?,5]
+                             %h = input() {{name="h"}} : float32[1,?,{1}]
+                             %c = input() {{name="c"}} : float32[1,?,6]
+                             %wi = constant() : float32[{0},5]
+                             %wh = constant() : float32[{0},{1}]
+                             %bi = constant() : float32[{0}]
+                             %bh = constant() : float32[{0}]
+                             %p = constant() : float32[{1},6]
+                             %y = recurrent(%x, %wi, %wh, %bi, %bh, %h{2}{3}) {{cell="{4}"}}
+                             output(%y))",
+                          6 * ops::gates_of(cell), projects ? 4 : 6, is_lstm ? ", %c" : "",
+                          projects ? ", %p" : "", spelled(cell)));
+}
+
+TEST_CASE("each kind of recurrent layer has int8 weights, and the evaluator's bits") {
+  using enum ops::Cell;
+  for (const auto& [cell, projects] :
+       {std::pair{Lstm, false}, {Lstm, true}, {Gru, false}, {RnnTanh, false}, {RnnRelu, false}}) {
+    INFO(spelled(cell) << (projects ? ", projected" : ""));
+    const ir::Graph graph = recurrent_layer(cell, projects);
+    const ir::Graph int8 = converted(graph);
+    CHECK(ops_of(int8) == "quantized::recurrent");
+    CHECK(kernels_of(int8) == "recurrent copy");
+    CHECK(run(int8, inputs_for(int8)) == eval::evaluate(int8, inputs_for(int8)));
+    CHECK(closeness(graph, int8) > 30);
+
+    const ir::Graph in_float = converted(graph, kStatic);
+    CHECK(kernels_of(in_float) == "recurrent_float copy");
+    CHECK(sqnr(eval::evaluate(graph, inputs_for(graph))[0], run(in_float, inputs_for(graph))[0]) >
+          100);
+  }
+}
+
+TEST_CASE("a recurrent layer refuses a state of another batch") {
+  const ir::Graph int8 = converted(recurrent_layer(ops::Cell::Lstm, false));
+  std::vector<Tensor> inputs = inputs_for(int8);
+  inputs[2] = Tensor(DType::F32, {1, 2, 6});
+  CHECK_ERROR(run(int8, inputs), "the shapes [1,2,6] and [1,9,6] differ");
+}
+
 TEST_CASE(
     "self-attention is one product, one kernel and one more product, with the evaluator's bits") {
   const ir::Graph graph = graph_of(attention_on("%x"));

@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 import torch.nn.functional as F
-from conftest import Lambda
+from conftest import Lambda, sqnr
 from support import block, share_of_equal_rows, train
 from torch import nn
 
@@ -77,12 +77,6 @@ MODELS = {
     "attention by hand": (lambda: attention(by_hand), TOKENS),
     "fused attention": (lambda: attention(fused), TOKENS),
     "encoder layer": (lambda: nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), TOKENS),
-    "recurrent": (
-        lambda: Lambda(
-            lambda m, x: m.out(m.gru(x)[0]), gru=nn.GRU(8, 6, batch_first=True), out=nn.Linear(6, 2)
-        ),
-        TOKENS,
-    ),
 }
 
 
@@ -98,12 +92,30 @@ def test_each_kind_of_layer(package, name):
 
 
 @pytest.mark.parametrize(
+    ("make", "call"),
+    [
+        (lambda: nn.LSTM(8, 9, 2, True, True, 0.1, True, 4), lambda m, x: m.layer(x)[0]),
+        (lambda: nn.GRUCell(8, 6), lambda m, x: m.layer(x[:, 1], m.layer(x[:, 0]))),
+    ],
+    ids=["layer", "cell"],
+)
+def test_a_recurrent_layer_trains_with_rounded_weights(package, make, call):
+    x = torch.randn(32, *TOKENS)
+    prepared = package.prepare_qat_fx(Lambda(call, layer=make()), package.QConfig(3), x[:2])
+    int8 = package.convert_fx(train(prepared, x).eval())
+    assert sqnr(prepared(x), int8(x)) > 35
+    prepared.disable_fake_quant()
+    assert sqnr(prepared(x), int8(x)) < 25
+
+
+@pytest.mark.parametrize(
     "settings",
     [
         {},
         {"weight_bits": 4, "activation_bits": 4},
         {"per_channel_weights": False, "observer": "min_max"},
         {"power_of_two_scales": True, "observer": "learned"},
+        {"symmetric": True},
     ],
     ids=str,
 )

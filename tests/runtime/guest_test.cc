@@ -30,7 +30,8 @@ int status_of_child(const std::function<bool()>& work) {
 
 // The sanitizers' own locks do not survive a fork among threads.
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
-TEST_CASE("a child of fork runs, frees and loads models, whatever other threads were doing") {
+TEST_CASE("a child of fork runs, frees and loads models, whatever other threads were doing",
+          "[threads-after-fork]") {
   const std::vector inputs = {test::Random(1).normal({2, 16, 24, 24})};
   std::optional<Model> model(std::in_place, small_program(), Options{.threads = 2});
   const Model* shared = &*model;

@@ -1,6 +1,8 @@
 #include "runtime/thread_pool.h"
 
 #include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <fstream>
 #include <thread>
@@ -37,7 +39,7 @@ TEST_CASE("an idle worker goes to sleep, and wakes for the next job") {
   const auto meet = [&] {  // Ends only if both threads take part.
     std::atomic<int> arrived = 0;
     pool.run(2, [&](int64_t, int thread) {
-      if (thread == 1) worker = gettid();
+      if (thread == 1) worker = static_cast<pid_t>(syscall(SYS_gettid));
       for (++arrived; arrived < 2;) std::this_thread::yield();
     });
   };

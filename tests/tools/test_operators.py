@@ -291,8 +291,8 @@ def test_convolutions_of_every_kind_fuse_train_and_run_in_int8(qatc, axes):
     assert_training_predicts_int8(qatc, calibration)
 
 
-def assert_training_predicts_int8(qatc, *inputs):
-    qatc("prepare", "model.pt", "--qat", "-o", "prepared.pt")
+def assert_training_predicts_int8(qatc, *inputs, flags=()):
+    qatc("prepare", "model.pt", "--qat", "-o", "prepared.pt", *flags)
     prepared = torch.jit.load("prepared.pt")
     prepared(*inputs).square().mean().backward()
     assert all(p.grad is not None for p in prepared.parameters())

@@ -28,15 +28,22 @@ from timing import SECONDS, Timer, best_of, median_ms, peer_timer
 
 QATC, FIRST_RESULT = "bazel-bin/tools/qatc", "bazel-bin/tools/benchmarks/first_result"
 HEADLINE = ["resnet18:224", "unet++:128", "resnet50:224", "mobilenet_v2:224", "efficientnet_b0:224"]
-HEADLINE += ["minilm:128", "bert:128", "vit:224", "whisper:3000"]
+HEADLINE += ["minilm:128", "bert:128", "vit:224", "whisper:3000", "lstm:100"]
 
 
 def output_of(*command: object) -> str:
     return subprocess.check_output([str(word) for word in command], text=True)
 
 
-def is_transformer(spec: str) -> bool:
-    return spec.partition(":")[0] in networks.TRANSFORMERS
+def peers_for(spec: str) -> dict[str, peers.Peer]:
+    name = spec.partition(":")[0]
+    if name == "lstm":
+        return peers.RECURRENT_PEERS
+    return peers.TRANSFORMER_PEERS if name in networks.TRANSFORMERS else peers.PEERS
+
+
+def is_convolutional(spec: str) -> bool:
+    return peers_for(spec) is peers.PEERS
 
 
 class Subject:
@@ -47,7 +54,7 @@ class Subject:
         self.size, self.folder, self.rounds = int(size), folder, rounds
         images = networks.samples(self.name, 4, self.size)
         self.model, self.image = networks.build(self.name, images), images[:1].clone()
-        self.peers = peers.TRANSFORMER_PEERS if is_transformer(spec) else peers.PEERS
+        self.peers = peers_for(spec)
         torch.save(self.image, folder / "sample.pt")
         torch.jit.trace(self.model, self.image, check_trace=False).save(folder / "model.pt")
         self.file = folder / "model.qatc"
@@ -174,7 +181,7 @@ def main() -> None:
         nargs="+",
         default=HEADLINE,
         metavar="NAME:SIZE",
-        help="unet++, minilm, bert, vit, whisper, or torchvision's",
+        help="unet++, minilm, bert, vit, whisper, lstm, or torchvision's",
     )
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--rounds", type=int, default=5)
@@ -182,9 +189,11 @@ def main() -> None:
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     if arguments.what not in ("latency", "float"):
-        if arguments.networks is not HEADLINE and any(map(is_transformer, arguments.networks)):
+        if arguments.networks is not HEADLINE and not all(
+            map(is_convolutional, arguments.networks)
+        ):
             parser.error(f"{arguments.what} is for convolutional networks")
-        arguments.networks = [spec for spec in arguments.networks if not is_transformer(spec)]
+        arguments.networks = list(filter(is_convolutional, arguments.networks))
 
     rows: dict[str, dict[str, float]] = {}
     for spec in arguments.networks:

@@ -63,6 +63,15 @@ class OneOutput(nn.Module):
         return (self.model(x) if mask is None else self.model(x, attention_mask=mask))[0]
 
 
+class Lstm(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = nn.LSTM(512, 512, 2, batch_first=True)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.layers(x)[0]
+
+
 TRANSFORMERS = ("minilm", "bert", "vit", "whisper")
 
 
@@ -85,15 +94,19 @@ def transformer(name: str, size: int) -> nn.Module:
 
 
 def samples(name: str, count: int, size: int) -> Tensor:
-    """`size` counts the tokens of a text, the frames of speech, or the side of an image."""
+    """`size` counts the tokens of a text, frames of speech, steps, or the side of an image."""
     if name in ("minilm", "bert"):
         return torch.randint(30000, (count, size))
+    if name == "lstm":
+        return torch.randn(count, size, 512)
     return torch.randn((count, 80, size) if name == "whisper" else (count, 3, size, size))
 
 
 def construct(name: str) -> nn.Module:
     if name == "unet++":
         return UNetPlusPlus()
+    if name == "lstm":
+        return Lstm()
     if name in torchvision.models.list_models(torchvision.models.segmentation):
         return MainOutput(torchvision.models.get_model(name, weights_backbone=None))
     if name in ("googlenet", "inception_v3"):

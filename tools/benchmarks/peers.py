@@ -48,9 +48,9 @@ def quantize_for_pytorch(engine: str, model: nn.Module, images: Tensor, folder: 
     return file
 
 
-def quantize_linears(engine: str, model: nn.Module, inputs: Tensor, folder: Path) -> Path:
+def quantize_dynamically(engine: str, model: nn.Module, inputs: Tensor, folder: Path) -> Path:
     torch.backends.quantized.engine = engine
-    int8 = torch.ao.quantization.quantize_dynamic(model, {nn.Linear})
+    int8 = torch.ao.quantization.quantize_dynamic(model, {nn.Linear, nn.LSTM})
     torch.jit.trace(int8, inputs[:1], check_trace=False).save(file := folder / f"{engine}.pt")
     return file
 
@@ -105,9 +105,14 @@ def to_dynamic_onnx(source: Path, file: Path) -> None:
         source,
         file,
         per_channel=True,
-        op_types_to_quantize=["MatMul", "Gemm", "Attention"],
+        op_types_to_quantize=["MatMul", "Gemm", "Attention", "LSTM"],
         extra_options={"DefaultTensorType": 1},
     )
+
+
+def quantize_recurrent_onnx(model: nn.Module, inputs: Tensor, folder: Path) -> Path:
+    to_dynamic_onnx(export_float_onnx(model, inputs, folder), file := folder / "dynamic.onnx")
+    return file
 
 
 def to_blockwise_onnx(source: Path, file: Path) -> None:
@@ -227,10 +232,17 @@ PEERS = {
     "OpenVINO": Peer(quantize_with_nncf, open_in_openvino),
 }
 TRANSFORMER_PEERS = {
-    "PyTorch x86": Peer(partial(quantize_linears, "x86"), partial(open_in_pytorch, "x86")),
-    "PyTorch oneDNN": Peer(partial(quantize_linears, "onednn"), partial(open_in_pytorch, "onednn")),
+    "PyTorch x86": Peer(partial(quantize_dynamically, "x86"), partial(open_in_pytorch, "x86")),
+    "PyTorch oneDNN": Peer(
+        partial(quantize_dynamically, "onednn"), partial(open_in_pytorch, "onednn")
+    ),
     "XNNPACK": Peer(partial(quantize_for_xnnpack, is_dynamic=True), open_in_executorch),
     "ONNX Runtime": Peer(partial(quantize_fused_onnx, to_dynamic_onnx), open_in_onnx_runtime),
     "MatMulNBits": Peer(partial(quantize_fused_onnx, to_blockwise_onnx), open_in_onnx_runtime),
     "OpenVINO": Peer(partial(quantize_with_nncf, is_transformer=True), open_in_openvino),
+}
+RECURRENT_PEERS = {
+    "PyTorch x86": TRANSFORMER_PEERS["PyTorch x86"],
+    "PyTorch oneDNN": TRANSFORMER_PEERS["PyTorch oneDNN"],
+    "ONNX Runtime": Peer(quantize_recurrent_onnx, open_in_onnx_runtime),
 }

@@ -18,7 +18,7 @@ TARGETS = ["program", "text", "numpy", "idx"]
 FOLDER = ENVIRONMENT.parent / "fuzzing"
 COMPILER = [f"{os.environ['QATC_FUZZ']}/bin/clang-22", "--driver-mode=g++", *CLANG_FLAGS]
 SANITIZERS = ["-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all"]
-LIBRARIES = ["LLVMSupport", "LLVMDemangle", "spdlog", "fmt", "hwy", "xxhash", "zip", "z"]
+LIBRARIES = ["LLVMSupport", "LLVMDemangle", "spdlog", "fmt", "hwy", "zip", "z"]
 
 
 def compile_one(action: tuple[str, list[str]]) -> Path:

@@ -1,7 +1,8 @@
 """`./dev test`: the C++ tests through Bazel, then the tests of the command through pytest.
 
-Arguments that start with // are Bazel targets; any others go to pytest. After `--pypi`, pytest runs
-in the environment $QATC_PYPI alone. With no arguments it runs in both.
+Arguments that start with // are Bazel targets, for which `--config=NAME` picks a configuration of
+.bazelrc; any others go to pytest. After `--pypi`, pytest runs in the environment $QATC_PYPI alone.
+With no arguments it runs in both.
 """
 
 import os
@@ -23,13 +24,14 @@ PROGRAMS = [
 ON_ANY_PYTORCH = ["tests/python", "tests/tools/test_export_meaning.py"]
 IN_PARALLEL = ["--numprocesses=logical", "--maxprocesses=4", "--dist=loadfile"]
 # The configurations of .bazelrc, and what runs in each.
-SANITIZED = {
+CONFIGURATIONS = {
     "asan": [
         "//tests/runtime:all",
         "//tests/runtime/kernels:native_test",
         "//tests/fuzz:damage_test",
     ],
     "tsan": ["//tests/runtime:all"],
+    "arm": ["//tests/runtime:all", "//tests/runtime/kernels:native_test"],
 }
 
 
@@ -85,7 +87,7 @@ def command_tests(arguments: list[str]) -> Counter[str]:
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
         if subprocess.run(["./dev", "wheel", folder], check=False).returncode != 0:
             return Counter(failed=1)
-        os.environ["QATC_WHEEL"] = str(next(Path(folder).iterdir()))
+        os.environ["QATC_WHEELS"] = folder
         # The runs share the cores, so PyTorch's idle threads must not spin on them.
         os.environ["OMP_WAIT_POLICY"] = "passive"
         beside = pool.submit(pypi_tests, [])
@@ -94,12 +96,15 @@ def command_tests(arguments: list[str]) -> Counter[str]:
 
 def main(arguments: list[str]) -> int:
     targets = [argument for argument in arguments if argument.startswith("//")]
-    others = [argument for argument in arguments if argument not in targets]
+    configs = [argument for argument in arguments if argument.startswith("--config=")]
+    others = [argument for argument in arguments if argument not in targets + configs]
     total = Counter[str]()
     if targets or not arguments:
-        total += bazel_tests(targets or ["//..."])
+        total += bazel_tests(
+            targets or ["//..."], configs[0].partition("=")[2] if configs else None
+        )
     if not arguments:
-        for config, patterns in SANITIZED.items():
+        for config, patterns in CONFIGURATIONS.items():
             total += bazel_tests(patterns, config)
     if others or not arguments:
         total += command_tests(others)

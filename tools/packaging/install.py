@@ -2,20 +2,22 @@
 CMake and pkg-config find them. Nothing in PREFIX refers to this checkout or its environments."""
 
 import argparse
-import json
 import os
 import re
 import shutil
 import subprocess
 from pathlib import Path
 
+from licences import IN_COMPILER, IN_RUNTIME, install_licences
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILT = ROOT / "bazel-bin"
 ENVIRONMENT = Path(os.environ["QATC_ENV"])
-PATCHELF = Path(os.environ["QATC_PACKAGE"], "bin", "patchelf")
+TOOLS = Path(os.environ["QATC_PACKAGE"], "bin")
 STRIP = ENVIRONMENT / "bin" / "x86_64-conda-linux-gnu-strip"
 HEADER = ROOT / "runtime" / "api" / "include" / "qatc" / "runtime.h"
 (VERSION,) = re.findall(r'#define QATC_VERSION "(.*)"', HEADER.read_text())
+CPUS = ("x86_64", "aarch64")
 
 # MKL opens one of these for the CPU that it finds, and the `def` ones if it lacks a better.
 MKL_KERNELS = [
@@ -31,7 +33,7 @@ API_HEADERS = {
 
 
 def patchelf(*arguments: object) -> str:
-    return subprocess.check_output([PATCHELF, *map(str, arguments)], text=True)
+    return subprocess.check_output([TOOLS / "patchelf", *map(str, arguments)], text=True)
 
 
 def copy(source: Path, target: Path) -> None:
@@ -60,7 +62,7 @@ def place(binary: Path, target: Path, search_path: str | None) -> None:
     )
 
 
-def install_private_libraries(prefix: Path, binaries: list[Path]) -> None:
+def install_private_libraries(prefix: Path, binaries: list[Path]) -> list[str]:
     """All that `binaries` need of the environment. Each looks for the others in its own folder."""
     folder = prefix / "lib" / "qatc"
     names = [name for binary in binaries for name in needed_by(binary)] + MKL_KERNELS
@@ -73,54 +75,45 @@ def install_private_libraries(prefix: Path, binaries: list[Path]) -> None:
             subprocess.run([STRIP, "--strip-unneeded", folder / name], check=True)
         if "libgomp.so.1" in needed_by(folder / name):
             patchelf("--replace-needed", "libgomp.so.1", "libomp.so", folder / name)
-    install_licences(
-        prefix, {f"lib/{(ENVIRONMENT / 'lib' / name).resolve().name}" for name in names}
-    )
+    return names
 
 
-def install_licences(prefix: Path, files: set[str]) -> None:
-    folder = prefix / "share" / "licenses" / "qatc"
-    copy(ROOT / "LICENSE", folder / "LICENSE")
-    compiled_in = {
-        "cli11",
-        "flatbuffers",
-        "indicators",
-        "libhwy",
-        "llvmdev",
-        "nlohmann_json",
-        "xxhash",
-    }
-    lines = []
-    for record in sorted((ENVIRONMENT / "conda-meta").glob("*.json")):
-        package = json.loads(record.read_text())
-        if package["name"] in compiled_in or files.intersection(package["files"]):
-            lines.append(f"{package['name']} {package['version']}: {package.get('license')}\n")
-            texts = Path(package.get("extracted_package_dir", ""), "info", "licenses")
-            if texts.is_dir():
-                shutil.copytree(texts, folder / package["name"], dirs_exist_ok=True)
-    (folder / "THIRD_PARTY").write_text("".join(lines))
+def rename_cxx_library(prefix: Path) -> None:
+    """In a wheel, a library with the system's name counts as the system's, of too new a version."""
+    folder, usual, own = prefix / "lib" / "qatc", "libstdc++.so.6", "libstdc++-qatc.so.6"
+    patchelf("--set-soname", own, (folder / usual).replace(folder / own))
+    for binary in [prefix / "bin" / "qatc", *folder.iterdir()]:
+        if usual in needed_by(binary):
+            patchelf("--replace-needed", usual, own, binary)
 
 
-def install_programs(prefix: Path, with_api: bool = False) -> None:
-    """The command and the runtime, which are all that the Python package needs."""
+def install_runtime(prefix: Path, cpu: str) -> None:
+    target, library = "//runtime/api:libqatc_runtime.so", prefix / "lib" / "libqatc_runtime.so.0"
+    if cpu == "x86_64":
+        subprocess.run(["bazel", "build", target], cwd=ROOT, check=True)
+        place(BUILT / "runtime" / "api" / "libqatc_runtime.so", library, None)
+        return
+    subprocess.run(["bazel", "build", "--config=arm", target], cwd=ROOT, check=True)
+    copy(ROOT / "bazel-arm-bin" / "runtime" / "api" / "libqatc_runtime.so", library)
+    strip = Path(os.environ["QATC_ARM"], "bin", "aarch64-conda-linux-gnu-strip")
+    subprocess.run([strip, "--strip-unneeded", library], check=True)
+    patchelf("--remove-rpath", library)
+
+
+def install_compiler(prefix: Path, with_api: bool) -> list[str]:
+    """Returns the names of the libraries that come with it."""
     binaries = {
         "tools/qatc": ("bin/qatc", "$ORIGIN/../lib/qatc"),
-        "runtime/api/libqatc_runtime.so": ("lib/libqatc_runtime.so.0", None),
         **({"qatc/libqatc.so": ("lib/libqatc.so.0", "$ORIGIN/qatc")} if with_api else {}),
     }
     targets = ["//{}:{}".format(*name.rsplit("/", 1)) for name in binaries]
     subprocess.run(["bazel", "build", *targets], cwd=ROOT, check=True)
     for name, (target, search_path) in binaries.items():
         place(BUILT / name, prefix / target, search_path)
-    install_private_libraries(prefix, [BUILT / name for name in binaries])
+    return install_private_libraries(prefix, [BUILT / name for name in binaries])
 
 
-def install_for_developers(prefix: Path) -> None:
-    for library in ("libqatc.so", "libqatc_runtime.so"):
-        (prefix / "lib" / library).unlink(missing_ok=True)
-        (prefix / "lib" / library).symlink_to(f"{library}.0")
-    include = prefix / "include"
-    shutil.copytree(HEADER.parent, include / "qatc", dirs_exist_ok=True)
+def install_compiler_headers(include: Path) -> None:
     for source, target in API_HEADERS.items():
         text = re.sub(
             r'(?<=#include ").*(?=")',
@@ -134,23 +127,53 @@ def install_for_developers(prefix: Path) -> None:
             include / "qatc" / "libtorch" / name,
             dirs_exist_ok=True,
         )
+
+
+def install_for_developers(prefix: Path, with_compiler: bool) -> None:
+    for library in ["libqatc_runtime.so"] + ["libqatc.so"] * with_compiler:
+        (prefix / "lib" / library).unlink(missing_ok=True)
+        (prefix / "lib" / library).symlink_to(f"{library}.0")
+    shutil.copytree(HEADER.parent, prefix / "include" / "qatc", dirs_exist_ok=True)
+    if with_compiler:
+        install_compiler_headers(prefix / "include")
     for template in Path(__file__).parent.glob("*.in"):
+        if template.stem == "qatc.pc" and not with_compiler:
+            continue
         folder = prefix / "lib" / ("pkgconfig" if template.stem.endswith(".pc") else "cmake/qatc")
         folder.mkdir(parents=True, exist_ok=True)
         (folder / template.stem).write_text(template.read_text().replace("@VERSION@", VERSION))
 
 
+def install(prefix: Path, runtime_cpu: str | None, for_python: bool) -> None:
+    install_runtime(prefix, runtime_cpu or "x86_64")
+    libraries = [] if runtime_cpu else install_compiler(prefix, with_api=not for_python)
+    licences = prefix / "share" / "licenses" / "qatc"
+    linked = IN_RUNTIME if runtime_cpu else IN_RUNTIME | IN_COMPILER
+    install_licences(licences, ENVIRONMENT, linked, libraries)
+    shutil.copyfile(ROOT / "LICENSE", licences / "LICENSE")
+    if not for_python:
+        install_for_developers(prefix, with_compiler=not runtime_cpu)
+    elif not runtime_cpu:
+        rename_cxx_library(prefix)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("./dev install", description=__doc__)
     parser.add_argument("prefix", type=Path, metavar="PREFIX")
-    prefix = parser.parse_args().prefix.resolve()
+    parser.add_argument("--runtime", choices=CPUS, help="the runtime alone, for this CPU")
+    # For the wheels, which need neither the C++ API nor any header.
+    parser.add_argument("--for-python", action="store_true", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    prefix = arguments.prefix.resolve()
     try:
         prefix.mkdir(parents=True, exist_ok=True)
-        install_programs(prefix, with_api=True)
-        install_for_developers(prefix)
+        install(prefix, arguments.runtime, arguments.for_python)
+    except subprocess.CalledProcessError as error:
+        parser.exit(1, f"cannot install: {Path(error.cmd[0]).name} failed\n")
     except OSError as error:
         parser.exit(1, f"cannot install into {prefix}: {error}\n")
-    print(f"installed qatc {VERSION} into {prefix}")
+    if not arguments.for_python:
+        print(f"installed qatc {VERSION} into {prefix}")
 
 
 if __name__ == "__main__":

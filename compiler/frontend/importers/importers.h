@@ -31,6 +31,7 @@ Importers indexing_importers();
 Importers movement_importers();
 Importers normalization_importers();
 Importers product_importers();
+Importers recurrent_importers();
 Importers reduction_importers();
 Importers scatter_importers();
 Importers spatial_importers();

@@ -99,12 +99,14 @@ Node* ranked(const Arguments& args) {
                      "it has no kernel for float64, or for more than 8 axes");
   Node* keys = args.is_floating(args.first()) ? args.data() : args.value(args.first(), DType::I64);
   Node* count = args.has("k") ? args.size(args["k"]) : args->size_of(keys, args.axis());
-  Node* order =
-      args->add({Op::TopK,
-                 {keys, count},
-                 attrs::TopK{args.axis(), args.flag("largest") || args.flag("descending")}});
-  if (args.name() == "argsort" || args.item() == 1) return order;
-  return args->gather(args.tensor(), args.axis(), order);
+  return args->result_of(args.item(), [&]() -> Nodes {
+    Node* order =
+        args->add({Op::TopK,
+                   {keys, count},
+                   attrs::TopK{args.axis(), args.flag("largest") || args.flag("descending")}});
+    if (args.name() == "argsort") return {order};
+    return {args->gather(args.tensor(), args.axis(), order), order};
+  });
 }
 
 Node* meshgrid(const Arguments& args) {

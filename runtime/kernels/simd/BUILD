@@ -46,3 +46,20 @@ isa_kernels(
     target = "HWY_AVX3",
     without_tiles = "avx512_vnni",
 )
+
+isa_kernels(
+    name = "neon",
+    target = "HWY_NEON_WITHOUT_AES",
+)
+
+isa_kernels(
+    name = "neon_dot",
+    defines = ["QATC_NEON_DOT"],
+    target = "HWY_NEON_WITHOUT_AES",
+)
+
+isa_kernels(
+    name = "neon_i8mm",
+    defines = ["QATC_NEON_I8MM"],
+    target = "HWY_NEON_WITHOUT_AES",
+)

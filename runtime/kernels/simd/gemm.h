@@ -1,7 +1,7 @@
 #pragma once
 
+#include "runtime/kernels/simd/matrix_steps.h"
 #include "runtime/kernels/simd/pixel_walk.h"
-#include "runtime/kernels/simd/products.h"
 #include "runtime/kernels/simd/token_gemm.h"
 #include "runtime/kernels/simd/writer.h"
 
@@ -100,6 +100,7 @@ struct GemmPanel {
       const std::byte* weights = block + segment->first_word * kWordBytes;
       int64_t offset = segment->offset;
       const int64_t end = offset + 4 * int64_t{segment->words};
+      accumulate_as_matrices<Step>(sums, inputs, offset, end, weights, ahead);
       do {
         accumulate<Step>(sums, inputs, offset, weights);
         weights += kWordBytes;

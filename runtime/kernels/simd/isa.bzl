@@ -36,5 +36,6 @@ def isa_kernels(name, target, defines = [], without_tiles = None, **kwargs):
             "//runtime/kernels:interface",
             "//third_party:highway",
         ] + deps,
+        target_compatible_with = ["@platforms//cpu:" + ("aarch64" if "NEON" in target else "x86_64")],
         **kwargs
     )

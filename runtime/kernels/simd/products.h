@@ -61,20 +61,72 @@ struct Shorts {
   }
 };
 
-#if HWY_ARCH_ARM
+#if defined(QATC_I8MM)
 
-// sdot multiplies signed bytes alone, so the input is moved down by 128.
 constexpr bool kHasDotProduct = true;
-constexpr int32_t kInputOffset = 128;
+constexpr int32_t kInputOffset = 0;
 
 struct AnyBytes {
   static constexpr int kMostRows = 8;
   static HWY_INLINE I32 step(I32 sum, I32 a, I32 w) {
-    const auto moved = hn::Xor(hn::BitCast(kI8, a), hn::Set(kI8, -128));
-    return hn::SumOfMulQuadAccumulate(kI32, moved, hn::BitCast(kI8, w), sum);
+    QATC_I8MM(usdot, sum.raw, a.raw, w.raw);
+    return sum;
   }
 };
 using PairSafeBytes = AnyBytes;
+
+#elif HWY_ARCH_ARM
+
+// Without i8mm, both sides of a product of bytes are signed. So the input is moved down by 128.
+constexpr int32_t kInputOffset = 128;
+
+HWY_INLINE int8x16_t as_signed(I32 a) {
+  return hn::Xor(hn::BitCast(kI8, a), hn::Set(kI8, -128)).raw;
+}
+
+#if defined(QATC_DOT)
+
+constexpr bool kHasDotProduct = true;
+
+struct AnyBytes {
+  static constexpr int kMostRows = 8;
+  static HWY_INLINE I32 step(I32 sum, I32 a, I32 w) {
+    QATC_DOT(sum.raw, as_signed(a), w.raw);
+    return sum;
+  }
+};
+using PairSafeBytes = AnyBytes;
+
+#else
+
+constexpr bool kHasDotProduct = false;
+
+/// The int16 products of the first eight bytes, and of the last eight.
+HWY_INLINE int16x8x2_t byte_products(I32 a, I32 w) {
+  const int8x16_t weights = hn::BitCast(kI8, w).raw;
+  return {vmull_s8(vget_low_s8(as_signed(a)), vget_low_s8(weights)),
+          vmull_high_s8(as_signed(a), weights)};
+}
+
+struct AnyBytes {
+  static constexpr int kMostRows = 4;
+  static HWY_INLINE I32 step(I32 sum, I32 a, I32 w) {
+    const int16x8x2_t products = byte_products(a, w);
+    return hn::Add(sum,
+                   I32(vpaddq_s32(vpaddlq_s16(products.val[0]), vpaddlq_s16(products.val[1]))));
+  }
+};
+
+/// Adds each pair in int16. That overflows only if both its weights are -128, which is not safe.
+struct PairSafeBytes {
+  static constexpr int kMostRows = 8;
+  static HWY_INLINE I32 step(I32 sum, I32 a, I32 w) {
+    const int16x8x2_t products = byte_products(a, w);
+    return I32(vpadalq_s16(sum.raw, vpaddq_s16(products.val[0], products.val[1])));
+  }
+};
+
+#endif
 
 #else
 

@@ -2,7 +2,7 @@
 // floats in their registers.
 #pragma once
 
-#include "runtime/kernels/simd/products.h"
+#include "runtime/kernels/simd/matrix_steps.h"
 #include "runtime/kernels/simd/token_epilogue.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -72,6 +72,14 @@ class TokenPanel {
       out += out_.stride;
       residual += out_.stride;
       const int64_t stop = std::min(offset + share, end);
+      accumulate_as_matrices<PairSafeBytes>(sums, inputs, offset, stop, weights, ahead);
+      // A lone token has so little work for each word that the loop's own would show.
+      for (constexpr int kWords = 4; Count == 1 && offset + 4 * kWords < stop;) {
+        QATC_UNROLL
+        for (int i = 0; i < kWords; ++i, offset += 4, weights += kBlockVectors * kBytes)
+          accumulate<PairSafeBytes>(sums, inputs, offset, weights);
+        ahead.step<kWords>();
+      }
       do {
         accumulate<PairSafeBytes>(sums, inputs, offset, weights);
         weights += kBlockVectors * kBytes;

@@ -1,6 +1,5 @@
 load("//runtime/kernels/simd:isa.bzl", "isa_kernels")
 
-# test_arm.py runs the same tester on the NEON kernels.
 cc_library(
     name = "tester",
     testonly = True,
@@ -10,6 +9,7 @@ cc_library(
         "fence.cc",
         "float_test.cc",
         "matmul_test.cc",
+        "recurrent_test.cc",
         "token_test.cc",
     ],
     hdrs = ["tester.h"],

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "runtime/kernels/isa.h"
+#include "runtime/kernels/job.h"
 #include "tests/support/catch.h"
 #include "tests/support/random.h"
 
@@ -34,6 +35,24 @@ inline void check_all(const KernelCase& each) {
 inline Tensor blank(DType dtype, int64_t count) { return fenced(Tensor(dtype, {count})); }
 inline uint8_t* u8(const Tensor& tensor) { return tensor.values<uint8_t>().data(); }
 inline float* f32(const Tensor& tensor) { return tensor.values<float>().data(); }
+
+/// Runs a job that gives `outputs` floats, with nothing useful in its memory.
+inline Tensor run_job(const Job& job, const std::vector<Tensor>& inputs, int64_t outputs) {
+  Tensor out = blank(DType::F32, outputs);
+  const Tensor scratch = blank(DType::U8, round_up(job.scratch, kCacheLine));
+  const Tensor shared = blank(DType::U8, round_up(job.shared, kCacheLine));
+  for (const Tensor& memory : {scratch, shared}) std::ranges::fill(memory.values<uint8_t>(), 0xFF);
+  std::vector<const std::byte*> pointers;
+  pointers.reserve(inputs.size());
+  for (const Tensor& input : inputs) pointers.push_back(input.data());
+  for (int64_t wave = 0; wave < job.waves; ++wave) {
+    for (int64_t task = 0; task < job.tasks; ++task)
+      job.run({task, pointers.data(), out.data(), scratch.data(), wave, shared.data()});
+  }
+  // Which NaN an operation gives is the CPU's choice.
+  for (float& value : out.values<float>()) value = std::isnan(value) ? NAN : value;
+  return out;
+}
 
 inline OutputStage random_stage(test::Random& random) {
   const auto top = static_cast<int32_t>(random.pick({255, 255, 255, 15, 3}));

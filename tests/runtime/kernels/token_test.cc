@@ -8,19 +8,6 @@ namespace {
 using test::Random;
 using enum Unary::Kind;
 
-Tensor run(const Job& job, const std::vector<Tensor>& inputs, int64_t outputs) {
-  Tensor out = blank(DType::F32, outputs);
-  const Tensor scratch = blank(DType::U8, round_up(job.scratch, kCacheLine));
-  std::ranges::fill(scratch.values<uint8_t>(), 0xFF);
-  std::vector<const std::byte*> pointers;
-  for (const Tensor& input : inputs) pointers.push_back(input.data());
-  for (int64_t task = 0; task < job.tasks; ++task)
-    job.run({task, pointers.data(), out.data(), scratch.data()});
-  // Which NaN an operation gives is the CPU's choice.
-  for (float& value : out.values<float>()) value = std::isnan(value) ? NAN : value;
-  return out;
-}
-
 Tensor with_one(float value, Tensor values, Random& random) {
   f32(values)[random.integer(0, values.size() - 1)] = value;
   return values;
@@ -50,11 +37,11 @@ TEST_CASE("a linear layer on tokens has the reference's bits") {
     const int64_t tokens = random.pick({1, 5, 13, 40});
     const int64_t inputs = random.integer(1, 70);
     const int64_t largest = random.pick({64, 64, 127});  // The last is not pair-safe.
-    const auto floats = [&](const Tensor& x) { return std::vector(f32(x), f32(x) + n); };
+
+    const Tensor weight = random.integers(DType::I8, {n, inputs}, -largest, largest);
+    const Tensor scales = random.uniform({n}, 0.001F, 0.01F);
     const TokenLayer layer{
-        .weight = random.integers(DType::I8, {n, inputs}, -largest, largest),
-        .scales = floats(random.uniform({n}, 0.001F, 0.01F)),
-        .bias = floats(random.normal({n})),
+        .bias = PackedMatrix::padded(random.normal({n}).values<float>()),
         .interval = random.chance(0.2F) ? Interval{0, 6} : Interval{},
         .function =
             random.chance(0.5F)
@@ -62,10 +49,10 @@ TEST_CASE("a linear layer on tokens has the reference's bits") {
                 : std::nullopt,
         .has_residual = random.chance(0.5F)};
     WeightPool pool;
-    const PackedTokenLayer packed(layer, kernels, pool);
+    const PackedMatrix packed(weight, scales.values<float>(), kernels, pool);
     const Tensor rows = with_one(n % 9 == 0 ? NAN : 50, random.normal({tokens, inputs}), random);
-    return run(packed.plan(tokens, 3),
-               {tokens_of(rows, kernels), fenced(random.normal({tokens, n}))}, tokens * n);
+    return run_job(plan_token_linear(packed, layer, kernels, tokens, 3),
+                   {tokens_of(rows, kernels), fenced(random.normal({tokens, n}))}, tokens * n);
   });
 }
 
@@ -102,7 +89,7 @@ TEST_CASE("attention has the reference's bits") {
     if (n % 5 == 0)
       with_one(random.pick({NAN, INFINITY}), inputs[random.pick({0, 1, 2, 4})], random);
     for (Tensor& input : inputs) input = fenced(input);
-    return run(plan_attention(a, kernels, 3), inputs, a.queries * 2 * a.value_depth);
+    return run_job(plan_attention(a, kernels, 3), inputs, a.queries * 2 * a.value_depth);
   });
 }
 
@@ -112,7 +99,7 @@ TEST_CASE("the largest weights on the largest values do not leave int32") {
   const Tensor values = Tensor::of({kKeys, 2}, std::vector(2 * kKeys, -5.0F));
   for (const Kernels* kernels : kernels_under_test()) {
     const Job job = plan_attention(two_heads(1, kKeys, 1, 1), *kernels, 1);
-    CHECK(std::abs(f32(run(job, {zeros, zeros, values, zeros}, 2))[0] + 5) < 1e-5);
+    CHECK(std::abs(f32(run_job(job, {zeros, zeros, values, zeros}, 2))[0] + 5) < 1e-5);
   }
 }
 

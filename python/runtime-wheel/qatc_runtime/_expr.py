@@ -1,0 +1,1 @@
+../../qatc/_expr.py

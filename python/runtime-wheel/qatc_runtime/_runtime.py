@@ -1,0 +1,1 @@
+../../qatc/_runtime.py
