@@ -25,7 +25,7 @@ std::string section(std::string_view heading) {
 }
 
 TEST_CASE("the manual has each op of the table once, with its rule") {
-  constexpr std::array kRules = {"No",        "Weights",   "Product",      "Table",
+  constexpr std::array kRules = {"No",        "Weights",   "Product",      "Stored weights",
                                  "Per token", "Own range", "Input's range"};
   std::multiset<std::string> expected;
   for (const ir::OpDef& def : ops::op_table())

@@ -29,7 +29,8 @@ def test_a_wheel_is_what_its_tag_says_and_has_its_licences(wheels, pattern):
     glibc, cpu = re.search(r'following platform tag: "manylinux_2_(\d+)_(\w+)"', verdict).groups()
     assert int(glibc) <= 28 and wheel.name.endswith(f"manylinux_2_28_{cpu}.whl")
 
-    licences = next(zipfile.Path(wheel).glob("*.dist-info")) / "licenses"
+    (info,) = (each for each in zipfile.Path(wheel).iterdir() if each.name.endswith(".dist-info"))
+    licences = info / "licenses"
     packages = [line.split()[0] for line in (licences / "THIRD_PARTY").read_text().splitlines()]
     assert "libhwy" in packages and ("libtorch" in packages) == pattern.startswith("qatc-")
     assert (licences / "LICENSE").exists() and all(list((licences / p).iterdir()) for p in packages)
@@ -47,6 +48,14 @@ print(model(numpy.load({str(stored / "arrays.npz")!r})["input0"]).tolist())
 """
     printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path)
     assert json.loads(printed) == np.load(stored / "arrays.npz")["model"].tolist()
+
+
+def test_the_command_in_the_wheel_runs_on_glibc_2_28(venv):
+    system = Path(os.environ["QATC_ENV"], "x86_64-conda-linux-gnu", "sysroot", "lib64")
+    (command,) = venv.glob("lib/*/site-packages/qatc/bundle/bin/qatc")
+    loader = [system / "ld-2.28.so", "--inhibit-cache", "--library-path", system]
+    model = ROOT / "tests" / "formats" / "v3" / "model.qatc"
+    assert b"quantized::add_relu" in subprocess.check_output([*loader, command, "dump", model])
 
 
 def test_the_sdist_has_its_metadata_and_all_that_builds(tmp_path):

@@ -79,12 +79,20 @@ def install_private_libraries(prefix: Path, binaries: list[Path]) -> list[str]:
 
 
 def rename_cxx_library(prefix: Path) -> None:
-    """In a wheel, a library with the system's name counts as the system's, of too new a version."""
+    """Gives the bundled C++ library, and its symbol versions, names of their own.
+
+    Under the usual names, auditwheel takes them for demands on the system's library, and so for a
+    need of glibc 2.39. The new versions are as long as the old, so nothing in a file moves.
+    """
     folder, usual, own = prefix / "lib" / "qatc", "libstdc++.so.6", "libstdc++-qatc.so.6"
-    patchelf("--set-soname", own, (folder / usual).replace(folder / own))
-    for binary in [prefix / "bin" / "qatc", *folder.iterdir()]:
-        if usual in needed_by(binary):
-            patchelf("--replace-needed", usual, own, binary)
+    library = (folder / usual).replace(folder / own)
+    patchelf("--set-soname", own, library)
+    users = [x for x in [prefix / "bin" / "qatc", *folder.iterdir()] if usual in needed_by(x)]
+    for binary in users:
+        patchelf("--replace-needed", usual, own, binary)
+    for binary in [library, *users]:
+        data = binary.read_bytes().replace(b"\0GLIBCXX_3.", b"\0QATCCXX_3.")
+        binary.write_bytes(data.replace(b"\0CXXABI_1.", b"\0QATCAB_1."))
 
 
 def install_runtime(prefix: Path, cpu: str) -> None:
