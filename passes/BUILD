@@ -6,7 +6,7 @@ HELPERS = {
     "config": [],
     "histogram": [],
     "parameters": [],
-    "plan": [
+    "precision_assignment": [
         ":config",
         ":purpose",
     ],
@@ -30,10 +30,10 @@ PASSES = {
     "fold_constants": ["//compiler/eval"],
     "freeze_bn": [],
     "fuse": [":bare_layer"],
-    "fuse_attention": [":plan"],
+    "fuse_attention": [":precision_assignment"],
     "insert_observers": [
         ":histogram",
-        ":plan",
+        ":precision_assignment",
     ],
     "keep_wide_values": [],
     "lower": [

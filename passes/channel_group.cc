@@ -17,7 +17,7 @@ using Axis = std::optional<int64_t>;
 
 Axis only_if(bool condition, int64_t axis) { return condition ? Axis(axis) : std::nullopt; }
 
-/// The same extent with the same number of elements after it is the same axis.
+/// Finds an axis again after a reshape: it has the same extent, and as many elements behind it.
 Axis axis_after_reshape(const Shape& from, int64_t axis, const Shape& to) {
   const auto tail = [](const Shape& shape, int64_t first) {
     const auto extents = std::span(shape).subspan(first);
@@ -128,7 +128,8 @@ class Flood {
     group_.channels = channels;
   }
 
-  /// Only a marker can tell which channels reach it.
+  /// Only a marker records the peak of each channel, which tells whether it reaches a ReLU6's
+  /// bound.
   void note_ceiling(const Node& value) {
     group_.has_ceiling = true;
     free_ &= llvm::any_of(value.users(), [](const Node* user) { return user->is(Op::FakeQuant); });

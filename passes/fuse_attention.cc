@@ -3,7 +3,7 @@
 #include <llvm/ADT/Sequence.h>
 
 #include "compiler/rewrite/rewriter.h"
-#include "passes/plan.h"
+#include "passes/precision_assignment.h"
 
 namespace qatc::passes {
 namespace {
@@ -13,7 +13,8 @@ using ir::NodeSpec;
 using ir::Op;
 using rewrite::Rewriter;
 
-/// Beside a number this low, any score is lost in rounding. So to fill with it is to add it.
+/// Adding a score to a number this low gives that number again in float32. So a `masked_fill` with
+/// it can become an additive bias.
 constexpr float kHighestFill = -1e9F;
 
 bool is_binary(const Node& node, ops::Binary function) {
@@ -63,7 +64,7 @@ bool is_causal_mask(const Node& bias, const Node& product) {
 /// The way from a product of queries and keys to the scores.
 struct Scores {
   /// An op on the way, and which of its operands the way comes through.
-  struct Step {
+  struct Link {
     Node* node;
     size_t through;
 
@@ -71,14 +72,14 @@ struct Scores {
   };
 
   Node* product;
-  std::vector<Step> factors, terms;  ///< All factors come first.
+  std::vector<Link> factors, terms;  ///< All factors come first.
 
   static std::optional<Scores> behind(Node& node) {
     if (!node.has_one_reader() || node.activation() != Activation::None || !node.type().is_float())
       return std::nullopt;
     if (node.is(Op::MatMul)) return Scores{&node};
     for (const size_t through : llvm::seq(node.operands().size())) {
-      const Step step{&node, through};
+      const Link step{&node, through};
       const bool scales = is_factor(step);
       auto scores = scales || is_term(step) ? behind(*node.operand(through)) : std::nullopt;
       if (!scores || scores->product->type().rank() != node.type().rank() ||
@@ -91,14 +92,14 @@ struct Scores {
   }
 
  private:
-  static bool is_factor(const Step& step) {
+  static bool is_factor(const Link& step) {
     const Node& node = *step.node;
     const bool multiplies = is_binary(node, ops::Binary::Mul) ||
                             (is_binary(node, ops::Binary::Div) && step.through == 0);
     return factor_of(node) || (multiplies && step.other()->type().rank() == 0);
   }
 
-  static bool is_term(const Step& step) {
+  static bool is_term(const Link& step) {
     const Node& node = *step.node;
     if (node.is(Op::Where))
       return step.through > 0 &&
@@ -126,7 +127,7 @@ class Fuser {
                   .attributes = attrs::Attention{causal, dropout},
                   .source = product.source(),
                   .origins = product.spec().origins};
-    for (const auto& step : llvm::concat<const Scores::Step>(scores_.factors, terms))
+    for (const auto& step : llvm::concat<const Scores::Link>(scores_.factors, terms))
       spec.absorb(*step.node);
     for (const Node* node : tail) spec.absorb(*node);
     rewriter_.replace(std::move(spec));
@@ -209,7 +210,7 @@ Node* same_extent(const Node& size, const Node& product) {
 bool release(ir::Graph& graph, const Scores& scores, llvm::ArrayRef<Node*> weights) {
   std::vector<Node*> squares(weights.begin(), weights.end());
   squares.push_back(scores.product);
-  for (const auto& step : llvm::concat<const Scores::Step>(scores.factors, scores.terms))
+  for (const auto& step : llvm::concat<const Scores::Link>(scores.factors, scores.terms))
     squares.push_back(step.node);
   std::vector<Node*> sizes;
   for (const Node* node : squares) {

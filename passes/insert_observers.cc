@@ -2,7 +2,7 @@
 
 #include "compiler/support/log.h"
 #include "passes/histogram.h"
-#include "passes/plan.h"
+#include "passes/precision_assignment.h"
 
 namespace qatc::passes {
 namespace {
@@ -80,7 +80,7 @@ class Markers {
 
 /// Whether a table is also the weight of a linear layer on tokens, as in a language model's head.
 /// The two then round it alike, so that it is stored once.
-bool is_tied(const Node& embedding, const ir::Graph& graph, const Plan& plan) {
+bool is_tied(const Node& embedding, const ir::Graph& graph, const PrecisionAssignment& precisions) {
   const auto elements = [](const Node& layer) {
     const Node* weight = layer.operand(1);
     while (weight->is(Op::Permute) || weight->is(Op::Detach)) weight = &weight->input();
@@ -88,19 +88,19 @@ bool is_tied(const Node& embedding, const ir::Graph& graph, const Plan& plan) {
   };
   const std::optional<Tensor> table = elements(embedding);
   return table && llvm::any_of(graph, [&](const Node& node) {
-           return node.is(Op::Linear) && plan.of(node).per_token && elements(node) == table;
+           return node.is(Op::Linear) && precisions.of(node).per_token && elements(node) == table;
          });
 }
 
-void write_choices(ir::Graph& graph, const Plan& plan) {
+void write_choices(ir::Graph& graph, const PrecisionAssignment& precisions) {
   for (Node& node : graph) {
-    const auto& [int8, config, reason, per_token] = plan.of(node);
+    const auto& [int8, config, reason, per_token] = precisions.of(node);
     if (!reason.empty()) graph.set_attribute(node, &attrs::KeptFloat::reason, reason);
     if (per_token)
       graph.set_attribute(
           node, attrs::TokenScheme{node.def().accumulates() ? config.activation_bits : 8});
     if (!int8 || !node.def().has_weights()) continue;
-    const bool is_multiplied = !node.is(Op::Embedding) || is_tied(node, graph, plan);
+    const bool is_multiplied = !node.is(Op::Embedding) || is_tied(node, graph, precisions);
     graph.set_attribute(node, attrs::WeightScheme{config.weight_bits, config.per_channel_weights,
                                                   config.pair_safe_weights && is_multiplied,
                                                   config.power_of_two_scales});
@@ -113,23 +113,23 @@ void insert(ir::Graph& graph, const QConfigMapping& mapping, Op marker) {
       fail("the graph is prepared or quantized already");
     }
   }
-  const Plan plan(graph, mapping,
-                  marker == Op::FakeQuant ? Purpose::Training : Purpose::Calibration);
-  log_debug(plan.print());
-  write_choices(graph, plan);
+  const PrecisionAssignment precisions(
+      graph, mapping, marker == Op::FakeQuant ? Purpose::Training : Purpose::Calibration);
+  log_debug(precisions.print());
+  write_choices(graph, precisions);
 
   std::vector<std::pair<Node*, const QConfig*>> nodes;
-  for (Node& node : graph) nodes.emplace_back(&node, plan.rounding(node));
+  for (Node& node : graph) nodes.emplace_back(&node, precisions.rounding(node));
   for (Markers markers(graph); const auto& [node, rounding] : nodes) {
     const llvm::SmallVector<Node*> users(node->users());
     Node* rounded = rounding ? &markers.for_range(*node, *rounding, marker) : nullptr;
     Node* averaged = nullptr;
     for (Node* user : users) {
       // A size is read from the rounded value too, so that it does not keep the float one alive.
-      if (rounded && (plan.is_static(*user) || user->is(Op::SizeOf)))
+      if (rounded && (precisions.is_static(*user) || user->is(Op::SizeOf)))
         graph.set_operand(*user, llvm::find(user->operands(), node) - user->operands().begin(),
                           *rounded);
-      if (marker != Op::Observe || !user->is(Op::Linear) || !plan.of(*user).per_token ||
+      if (marker != Op::Observe || !user->is(Op::Linear) || !precisions.of(*user).per_token ||
           &user->input() != node)
         continue;
       const int64_t channels = user->operand(1)->type().shape[1];

@@ -5,7 +5,8 @@
 
 namespace qatc::passes {
 
-/// Makes a Plan, and marks each place where the int8 model will round. The numbers do not change.
+/// Makes a PrecisionAssignment, and marks each place where the int8 model will round. The numbers
+/// do not change.
 ///
 ///   conv2d(relu(x))  ->  conv2d(observe(relu(x), range, histogram)) {weight_bits=8}
 ///

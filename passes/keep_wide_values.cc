@@ -116,7 +116,8 @@ bool is_filter_bank(const Node& layer) {
   });
 }
 
-/// Positions times rates are one term, and Fourier features of points two or three.
+/// A product that makes angles sums few terms: one for positions times frequencies, and two or
+/// three for the Fourier features of a point.
 bool has_few_terms(const Node& product) {
   constexpr int64_t kFew = 8;
   const Shape& other = product.operand(1)->type().shape;
@@ -132,7 +133,8 @@ bool starts_mask(const Node& node) {
   if (node.is(Op::Input)) return node.has(&attrs::KeptFloat::reason);
   if (is_function(node, {Unary::Line})) {
     const double gain = node.get(&attrs::Pointwise::a);
-    return gain <= kMaskLevel || gain >= 1e6;  // Sound is scaled up to 32,768, and is no mask.
+    return gain <= kMaskLevel || gain >= 1e6;  // Only a negative constant counts. Audio is often
+                                               // scaled by 32,768, and is no mask.
   }
   if (!node.is(Op::Constant) ||
       llvm::none_of(node.users(), [](const Node* user) { return keeps_width(*user); }))

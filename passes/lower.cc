@@ -58,7 +58,8 @@ void lower_with_quantize(Node& quantize, Rewriter& rewriter) {
   if (!static_quantize().of(on_dequantized_operands().as(layer)).matches(quantize)) return;
   if (layer->has(&attrs::BatchNorm::eps)) return rewriter.refuse("its batch norm is not folded");
   if (layer->def().rule == ir::QuantRule::Stored || reads_tokens(*layer)) return;
-  if (layer->def().accumulates() && layer->users().size() > 1) return;  // Too costly to run twice.
+  if (layer->def().accumulates() && layer->users().size() > 1)
+    return;  // Its other user would need it run again.
   rewriter.replace(int8_form(*layer, quantize.type()));
 }
 

@@ -1,6 +1,6 @@
 #include "passes/unfold_convolutions.h"
 
-#include "compiler/eval/aten.h"
+#include "compiler/eval/math.h"
 #include "compiler/ir/rounding.h"
 #include "compiler/rewrite/rewriter.h"
 #include "passes/weight_scales.h"
@@ -38,8 +38,10 @@ void unfold(Node& conv, rewrite::Rewriter& rewriter) {
   NodeSpec linear = conv.spec();
   linear.op = Op::Linear;
   linear.operands[0] = x;
-  linear.operands[1] = rewriter.create(NodeSpec::constant(
-      eval::aten("aten::flatten.using_ints(aten::permute($0, [0, 2, 3, 1]), 1)", {weight})));
+  linear.operands[1] = rewriter.create(
+      NodeSpec::constant(math::permuted(weight, {0, 2, 3, 1})
+                             .dense()
+                             .reshaped({weight.shape()[0], weight.size() / weight.shape()[0]})));
   linear.attributes.erase<attrs::Conv>();
   // Training and tuning have used the convolution's scales, which keep more pairs safe.
   const std::vector<float> scales = weight_quantization(conv).scales;

@@ -1,4 +1,5 @@
-// The prepared module's `_weight_scale` is this in TorchScript, and gives the same bits.
+// `weight_scale` in compiler/backend/fake_quant.py is the same for training, and gives the same
+// bits.
 #include "passes/weight_scales.h"
 
 #include "compiler/ir/rounding.h"

@@ -13,7 +13,7 @@ cc_library(
         ":runner",
         "//compiler/eval",
         "//passes:config",
-        "//qatc/fallback",
+        "//qatc/mixed_precision",
         "//runtime",
         "//third_party:libtorch",
     ],
@@ -73,9 +73,9 @@ cc_library(
 )
 
 cc_library(
-    name = "input_profile",
-    srcs = ["input_profile.cc"],
-    hdrs = ["input_profile.h"],
+    name = "input_magnitudes",
+    srcs = ["input_magnitudes.cc"],
+    hdrs = ["input_magnitudes.h"],
     deps = [
         "//passes:keep_wide_values",
         "//qatc/measure",
@@ -87,6 +87,7 @@ cc_library(
     srcs = ["intermediates.cc"],
     hdrs = ["intermediates.h"],
     deps = [
+        ":compile",
         "//compiler/backend",
         "//runtime",
     ],
@@ -110,7 +111,7 @@ cc_library(
         ":calibrate",
         ":check_data",
         ":compile",
-        ":input_profile",
+        ":input_magnitudes",
         ":value_keys",
         "//qatc/tuning",
     ],

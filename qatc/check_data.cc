@@ -36,8 +36,8 @@ ir::Graph up_to_standardized(const ir::Graph& graph, const Node& norm) {
   return part;
 }
 
-/// By how many of its running deviations the norm's input is off its running mean, in the middle
-/// channel. On the training data that is about 1.
+/// How far the norm's input is from its running mean, in running standard deviations: the median
+/// over the channels. On the training data that is about 1.
 double spread_at(const ir::Graph& graph, const Node& norm, std::span<const Tensor> inputs) {
   const Tensor values = eval::evaluate(up_to_standardized(graph, norm), inputs)[0];
   const int64_t run = element_count(std::span(values.shape()).subspan(2));

@@ -112,9 +112,13 @@ void save_int8(const ir::Graph& graph, const Path& path, bool dynamic_size) {
   write_file(path, runtime::serialize(backend::to_program(graph)));
 }
 
-runtime::Model instantiate(const ir::Graph& graph, runtime::Options options) {
+runtime::Model instantiate(const ir::Graph& graph, const runtime::Options& options) {
+  return instantiate(backend::to_program(graph), options);
+}
+
+runtime::Model instantiate(runtime::Program program, runtime::Options options) {
   options.aten = &eval::aten_hook();
-  return runtime::Model(backend::to_program(graph), options);
+  return runtime::Model(std::move(program), options);
 }
 
 std::vector<Shape> example_shapes(const ir::Graph& graph) {

@@ -53,7 +53,8 @@ bool has_backend(const Path& path);
 void save_int8(const ir::Graph& graph, const Path& path, bool dynamic_size = false);
 
 /// An int8 graph on the runtime, with LibTorch for the ops that need it.
-runtime::Model instantiate(const ir::Graph& graph, runtime::Options options = {});
+runtime::Model instantiate(const ir::Graph& graph, const runtime::Options& options = {});
+runtime::Model instantiate(runtime::Program program, runtime::Options options);
 
 /// The shape, at batch 1, of each input that the graph was imported with.
 std::vector<Shape> example_shapes(const ir::Graph& graph);

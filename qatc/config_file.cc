@@ -92,8 +92,6 @@ class Object {
 };
 
 Json parse(std::string_view text) {
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
-    fail("it is UTF-16; save it as UTF-8");
   try {
     const auto within_depth = [](int depth, Json::parse_event_t, Json&) {
       if (depth > 16) fail("it nests more than 16 deep");
@@ -102,7 +100,7 @@ Json parse(std::string_view text) {
     return Json::parse(text, within_depth, /*allow_exceptions=*/true, /*ignore_comments=*/true);
   } catch (const Json::exception& error) {
     const std::string_view message = error.what();
-    fail("{}", message.substr(message.find("] ") + 2, 300));
+    fail("it must be JSON in UTF-8: {}", message.substr(message.find("] ") + 2, 300));
   }
 }
 

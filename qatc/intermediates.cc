@@ -4,11 +4,11 @@
 
 #include "compiler/backend/layer_names.h"
 #include "compiler/backend/program.h"
-#include "compiler/eval/aten.h"
 #include "compiler/eval/evaluator.h"
 #include "compiler/eval/integer_ops.h"
 #include "compiler/eval/token_ops.h"
 #include "compiler/ir/text.h"
+#include "qatc/compile.h"
 
 namespace qatc {
 namespace {
@@ -19,22 +19,29 @@ std::vector<const Node*> integers_of(const ir::Graph& graph) {
   std::vector<const Node*> found;
   for (const Node& node : graph) {
     if (node.type().is_quantized_activation()) found.push_back(&node);
-    // The runtime gives no tokens out. They follow from this to the bit.
+    // The runtime cannot output tokens, so `run` rounds their float input again, with the same
+    // result.
     if (node.type().is_per_token()) found.push_back(&node.input());
   }
   return found;
 }
 
 runtime::Model with_outputs(const ir::Graph& graph, std::span<const Node* const> more,
-                            runtime::Options options) {
+                            const runtime::Options& options) {
   const auto numbers = ir::number_nodes(graph);
   runtime::Program program = backend::to_program(graph);
   for (const Node* node : more) program.back().operands.push_back(numbers.at(node));
-  options.aten = &eval::aten_hook();
-  return runtime::Model(std::move(program), options);
+  return instantiate(std::move(program), options);
 }
 
 }  // namespace
+
+std::vector<std::pair<std::string, Tensor>> numbered_outputs(std::span<const Tensor> outputs) {
+  std::vector<std::pair<std::string, Tensor>> arrays;
+  for (const std::string& name : runtime::output_names({}, outputs.size()))
+    arrays.emplace_back(name, outputs[arrays.size()]);
+  return arrays;
+}
 
 Intermediates::Intermediates(ir::Graph int8, const runtime::Options& options)
     : graph_(std::move(int8)),
@@ -45,8 +52,8 @@ std::vector<std::pair<std::string, Tensor>> Intermediates::run(
     std::span<const Tensor> inputs) const {
   const std::vector<Tensor> results = model_.run(inputs);
   const size_t outputs = graph_.output().operands().size();
-  std::vector<std::pair<std::string, Tensor>> arrays;
-  for (size_t i = 0; i < outputs; ++i) arrays.emplace_back(sformat("output{}", i), results[i]);
+  std::vector<std::pair<std::string, Tensor>> arrays =
+      numbered_outputs(std::span(results).first(outputs));
 
   llvm::DenseMap<const Node*, Tensor> values;
   for (const auto [index, node] : llvm::enumerate(integers_))

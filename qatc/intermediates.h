@@ -5,6 +5,9 @@
 
 namespace qatc {
 
+/// The outputs under the names "output0", "output1", ...
+std::vector<std::pair<std::string, Tensor>> numbered_outputs(std::span<const Tensor> outputs);
+
 /// A converted graph on the runtime, opened up so that each layer's integers come out too.
 class Intermediates {
  public:

@@ -9,8 +9,8 @@
 #include "compiler/ir/text.h"
 #include "qatc/compile.h"
 #include "qatc/config_file.h"
-#include "qatc/fallback/fallback.h"
-#include "qatc/fallback/last_look.h"
+#include "qatc/mixed_precision/accuracy_bound.h"
+#include "qatc/mixed_precision/last_look.h"
 #include "qatc/runner.h"
 
 namespace qatc {
@@ -171,7 +171,7 @@ QuantizedModel convert_fx(const PreparedModel& prepared) {
 QuantizedModel quantize(const torch::jit::Module& model, const QConfigMapping& config,
                         const CalibrationData& data) {
   Quantizer quantizer = quantizer_for(ScriptModule(model), data, config);
-  return QuantizedModelMaker::of(fallback::quantize_and_check(quantizer, config).model.int8);
+  return QuantizedModelMaker::of(mixed_precision::quantize_and_check(quantizer, config).model.int8);
 }
 
 QConfigMapping choose_float_layers(const torch::jit::Module& model, const QConfigMapping& config,
@@ -182,7 +182,7 @@ QConfigMapping choose_float_layers(const torch::jit::Module& model, const QConfi
   const auto score = [&](const ir::Graph& graph) {
     return metric(QuantizedModelMaker::of(graph.clone()));
   };
-  return fallback::meet_bound(quantizer, config, max_drop, score).config;
+  return mixed_precision::meet_bound(quantizer, config, max_drop, score).config;
 }
 
 void save_config(const QConfigMapping& config, const Path& path) {

@@ -38,15 +38,15 @@ Quantizer::Quantizer(const eval::ScriptModule& model, const data::Dataset& data,
                      const QConfigMapping& config)
     : source_(with_own_constants(import_float(model, data.example(), config))),
       data_(data),
-      profile_(data_) {
+      magnitudes_(data_) {
   for (size_t index = 0; Node& node : source_) {
-    if (node.is(Op::Input) && profile_.is_mask(index++)) passes::mark_as_mask(source_, node);
+    if (node.is(Op::Input) && magnitudes_.is_mask(index++)) passes::mark_as_mask(source_, node);
   }
   warn_of_unlikely_data(source_, data);
 }
 
 Quantizer::Quantizer(const ir::Graph& calibrated, measure::Batches data)
-    : source_(calibrated.clone()), data_(std::move(data)), profile_(data_) {
+    : source_(calibrated.clone()), data_(std::move(data)), magnitudes_(data_) {
   remember_observers(calibrated);
   passes::remove_rounding(source_);
   source_.erase_dead_nodes();
@@ -54,7 +54,8 @@ Quantizer::Quantizer(const ir::Graph& calibrated, measure::Batches data)
 
 ir::Graph Quantizer::prepared(const QConfigMapping& config) const {
   ir::Graph graph = source_.clone();
-  // The means that would come next are for those who convert without data.
+  // This stops before `observe-means`. Its channel means only serve a conversion that has no data
+  // to fit to.
   passes::prepare_pipeline(config, Purpose::Calibration).run(graph, "insert-observers");
   return graph;
 }
@@ -84,7 +85,7 @@ ir::Graph Quantizer::calibrated(const QConfigMapping& config) {
          llvm::zip_equal(observer.operands().drop_front(), observed_.at(keys.at(&observer))))
       graph.set_attribute(*state, &attrs::Constant::value, value);
   }
-  if (!std::exchange(has_warned_, true)) profile_.warn(graph);
+  if (!std::exchange(has_warned_, true)) magnitudes_.warn(graph);
   return graph;
 }
 

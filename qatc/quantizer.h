@@ -3,7 +3,7 @@
 #include <map>
 
 #include "qatc/compile.h"
-#include "qatc/input_profile.h"
+#include "qatc/input_magnitudes.h"
 #include "qatc/tuning/tune.h"
 
 namespace qatc {
@@ -53,7 +53,7 @@ class Quantizer {
 
   ir::Graph source_;
   measure::Batches data_;
-  InputProfile profile_;
+  InputMagnitudes magnitudes_;
   bool has_warned_ = false;
   // By value_keys. Observers see float values, whatever is rounded.
   std::map<uint64_t, std::vector<Tensor>> observed_;

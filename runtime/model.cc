@@ -105,7 +105,7 @@ class Model::State {
   std::vector<Layer> layers(const Plan& plan, std::span<const double> seconds) const {
     std::vector<Layer> layers;
     for (size_t i = 0; i < stages.size(); ++i) {
-      const Step& step = plan.steps()[i];
+      const StagePlan& step = plan.stage_plans()[i];
       if (step.job.tasks == 0) continue;
       layers.push_back({stages[i].op, stages[i].instruction->source.module(), step.job.kernel,
                         step.result.shape, step.macs * plan.rounds(),

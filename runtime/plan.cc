@@ -29,10 +29,10 @@ void Plan::choose_rounds() {
 
 void Plan::make_jobs() {
   for (size_t i = 0; i < stages_.size(); ++i) {
-    Step& step = steps_[i];
-    if (step.make_job) step.job = at_place(stages_[i].describe(), step.make_job);
-    scratch_bytes_ = std::max(scratch_bytes_, round_up(step.job.scratch, kCacheLine));
-    shared_bytes_ = std::max(shared_bytes_, step.job.shared);
+    StagePlan& planned = stage_plans_[i];
+    if (planned.make_job) planned.job = at_place(stages_[i].describe(), planned.make_job);
+    scratch_bytes_ = std::max(scratch_bytes_, round_up(planned.job.scratch, kCacheLine));
+    shared_bytes_ = std::max(shared_bytes_, planned.job.shared);
   }
 }
 
@@ -52,15 +52,15 @@ bool Plan::samples_are_apart() const {
 
 void Plan::plan_rounds(int64_t rounds) {
   rounds_ = rounds;
-  steps_.clear();
+  stage_plans_.clear();
   output_shapes_.clear();
   places_.assign(stages_.size(), {});
-  plan_steps();
-  drop_unread_steps();
+  plan_stages();
+  drop_unread_stages();
   place_values();
 }
 
-void Plan::plan_steps() {
+void Plan::plan_stages() {
   std::vector<View> views;
   for (size_t i = 0; const Stage& stage : stages_) {
     const Type& type = *stage.type;
@@ -69,23 +69,23 @@ void Plan::plan_steps() {
     place.reads = stage.reads;
     at_place(stage.describe(), [&] {
       std::vector<Planned> operands;
-      for (const size_t input : stage.inputs) operands.push_back(steps_[input].result);
+      for (const size_t input : stage.inputs) operands.push_back(stage_plans_[input].result);
       if (const auto empty = empty_result(stage, operands)) {
-        steps_.push_back({{*empty}});
+        stage_plans_.push_back({{*empty}});
         views.emplace_back();
       } else if (std::holds_alternative<Mover>(stage.how)) {
         views.push_back(plan_view(stage, operands, views, place));
       } else {
         if (stage.takes_views) look_through_views(operands, views, place);
-        steps_.push_back(plan_step(stage, operands));
-        require_memory(bytes_of(steps_.size() - 1));
+        stage_plans_.push_back(plan_stage(stage, operands));
+        require_memory(bytes_of(stage_plans_.size() - 1));
         views.emplace_back();
       }
-      const Shape& shape = steps_.back().result.shape;
+      const Shape& shape = stage_plans_.back().result.shape;
       if (!type.admits(shape)) fail("it gives {}, not {}", to_string(shape), to_string(type.shape));
     });
     if (stage.home == Stage::Home::Output) {
-      Shape& whole = output_shapes_.emplace_back(steps_.back().result.shape);
+      Shape& whole = output_shapes_.emplace_back(stage_plans_.back().result.shape);
       if (rounds_ > 1) whole.at(0) *= rounds_;
     }
   }
@@ -108,7 +108,7 @@ Shape Plan::shape_by_rule(const Stage& stage) const {
   std::vector<ops::ShapeQuery::Operand> operands(stage.operands.size());
   for (size_t i = 0; i < operands.size(); ++i) {
     if (const auto from = stage.operands[i])
-      operands[i] = {&steps_[*from].result.shape, steps_[*from].result.size};
+      operands[i] = {&stage_plans_[*from].result.shape, stage_plans_[*from].result.size};
   }
   const Instruction& instruction = *stage.instruction;
   const Shape shape = ops::definition(instruction.op)
@@ -116,7 +116,7 @@ Shape Plan::shape_by_rule(const Stage& stage) const {
   return instruction.op == Op::Reshape ? reshaped_shape(*operands[0].shape, shape) : shape;
 }
 
-Step Plan::plan_step(const Stage& stage, std::span<const Planned> operands) const {
+StagePlan Plan::plan_stage(const Stage& stage, std::span<const Planned> operands) const {
   if (const auto& planner = std::get<Planner>(stage.how)) return planner(operands, threads_);
   if (stage.home == Stage::Home::Constant) return {{stage.type->shape}};
   Shape shape = input_shapes_[stage.port];
@@ -124,7 +124,7 @@ Step Plan::plan_step(const Stage& stage, std::span<const Planned> operands) cons
   return {{shape}};
 }
 
-/// A view of a view looks straight at the stored value behind both, if it can.
+/// Composes a view of a view into one view of the stored value, where the op allows that.
 View Plan::plan_view(const Stage& stage, std::span<const Planned> operands,
                      std::span<const View> views, Place& place) {
   const auto& move = std::get<Mover>(stage.how);
@@ -138,12 +138,12 @@ View Plan::plan_view(const Stage& stage, std::span<const Planned> operands,
   }
   QATC_ASSERT(view);
   place.inputs = place.reads = {base};
-  Step& step = steps_.emplace_back(Planned{view->shape()});
+  StagePlan& planned = stage_plans_.emplace_back(Planned{view->shape()});
   const DType dtype = stage.type->dtype;
-  if (element_count(step.result.shape) == 0) return *view;
+  if (element_count(planned.result.shape) == 0) return *view;
   place.is_alias = stage.home == Stage::Home::Arena && view->is_dense(stage.layout);
   place.offset = view->origin() * size_of(dtype);
-  if (!place.is_alias) step.job = plan_gather(*view, stage.layout, dtype, kernels_, threads_);
+  if (!place.is_alias) planned.job = plan_gather(*view, stage.layout, dtype, kernels_, threads_);
   return *view;
 }
 
@@ -162,11 +162,11 @@ void Plan::look_through_views(std::span<Planned> operands, std::span<const View>
   place.reads = place.inputs;
 }
 
-void Plan::drop_unread_steps() {
+void Plan::drop_unread_stages() {
   for (size_t i = stages_.size(); i-- > 0;) {
     places_[i].is_read |= stages_[i].home == Stage::Home::Output;
     if (!places_[i].is_read) {
-      steps_[i] = {steps_[i].result};
+      stage_plans_[i] = {stage_plans_[i].result};
       places_[i].reads.clear();
     }
     for (const size_t value : places_[i].reads) places_[value].is_read = true;
@@ -175,7 +175,7 @@ void Plan::drop_unread_steps() {
 
 int64_t Plan::bytes_of(size_t index) const {
   const Type& type = *stages_[index].type;
-  Shape stored = steps_[index].result.shape;
+  Shape stored = stage_plans_[index].result.shape;
   if (type.is_per_token()) stored.back() = token_bytes(stored.back());
   return element_count(stored) * size_of(type.dtype);
 }
@@ -254,7 +254,7 @@ std::unique_ptr<Plan::Workspace> Plan::make_workspace() const {
 }
 
 void Plan::run_stage(size_t index, Workspace& workspace, ThreadPool& pool) const {
-  const Job& job = steps_[index].job;
+  const Job& job = stage_plans_[index].job;
   for (size_t k = 0; const size_t input : places_[index].inputs)
     workspace.operands[k++] = workspace.values[input];
   std::byte* const scratch = workspace.memory.get() + arena_bytes_;
@@ -290,7 +290,7 @@ void Plan::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, 
       if (const Place& place = places_[i]; place.is_alias && place.is_read) {
         workspace->values[i] = workspace->values[place.inputs[0]] + place.offset;
       }
-      if (steps_[i].job.tasks == 0) continue;
+      if (stage_plans_[i].job.tasks == 0) continue;
       const auto start = seconds.empty() ? Clock::time_point() : Clock::now();
       try {
         run_stage(i, *workspace, pool);

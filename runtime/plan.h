@@ -19,7 +19,7 @@ class Plan {
   std::span<const Shape> output_shapes() const { return output_shapes_; }
 
   /// Those of one round.
-  std::span<const Step> steps() const { return steps_; }
+  std::span<const StagePlan> stage_plans() const { return stage_plans_; }
   int64_t rounds() const { return rounds_; }
   /// The memory that one caller's run needs, and that is then kept.
   int64_t workspace_bytes() const {
@@ -57,15 +57,15 @@ class Plan {
   void choose_rounds();
   void make_jobs();
   void plan_rounds(int64_t rounds);
-  void plan_steps();
+  void plan_stages();
   std::optional<Shape> empty_result(const Stage& stage, std::span<const Planned> inputs) const;
   Shape shape_by_rule(const Stage& stage) const;
-  Step plan_step(const Stage& stage, std::span<const Planned> operands) const;
+  StagePlan plan_stage(const Stage& stage, std::span<const Planned> operands) const;
   View plan_view(const Stage& stage, std::span<const Planned> operands, std::span<const View> views,
                  Place& place);
   void look_through_views(std::span<Planned> operands, std::span<const View> views,
                           Place& place) const;
-  void drop_unread_steps();
+  void drop_unread_stages();
   int64_t bytes_of(size_t index) const;
   bool has_own_room(size_t index) const;
   void place_values();
@@ -78,7 +78,7 @@ class Plan {
   int threads_;
   std::vector<Shape> input_shapes_;
   std::vector<Shape> output_shapes_;
-  std::vector<Step> steps_;
+  std::vector<StagePlan> stage_plans_;
   std::vector<Place> places_;
   int64_t rounds_ = 1;
   int64_t arena_bytes_ = 0;

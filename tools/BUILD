@@ -32,7 +32,7 @@ cc_library(
         "//qatc:progress",
         "//qatc:quantizer",
         "//qatc:runner",
-        "//qatc/fallback",
+        "//qatc/mixed_precision",
         "//qatc/measure",
         "//qatc/report",
         "//qatc/training",

@@ -67,19 +67,19 @@ void BoundFlags::check(const OutputFlags& output, bool has_validation,
   }
 }
 
-std::optional<fallback::Outcome> BoundFlags::search(
+std::optional<mixed_precision::Outcome> BoundFlags::search(
     Quantizer& quantizer, const QConfigMapping& config,
     const std::optional<data::Dataset>& validation) const {
   if (!max_drop_) return std::nullopt;
-  fallback::Metric metric = [&](const ir::Graph& graph) {
+  mixed_precision::Metric metric = [&](const ir::Graph& graph) {
     return ask_for_score(graph, asked_file_);
   };
   if (asked_file_.empty() && validation) metric = measure::Scorer(*validation);
-  return fallback::meet_bound(quantizer, config, *max_drop_, metric);
+  return mixed_precision::meet_bound(quantizer, config, *max_drop_, metric);
 }
 
 void BoundFlags::write(const OutputFlags& output, const QConfigMapping& given,
-                       const std::optional<fallback::Outcome>& outcome) const {
+                       const std::optional<mixed_precision::Outcome>& outcome) const {
   if (outcome) {
     const auto added = std::span(outcome->config.rules()).subspan(given.rules().size());
     print(sformat("bound  met: {:.5g} -> {:.5g}, with {} more in float\n", outcome->float_score,

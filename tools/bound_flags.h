@@ -1,6 +1,6 @@
 #pragma once
 
-#include "qatc/fallback/fallback.h"
+#include "qatc/mixed_precision/accuracy_bound.h"
 #include "tools/output.h"
 
 namespace qatc::tools {
@@ -15,12 +15,13 @@ class BoundFlags {
              std::initializer_list<Path> inputs) const;
 
   /// Nothing, without --max-drop.
-  std::optional<fallback::Outcome> search(Quantizer& quantizer, const QConfigMapping& config,
-                                          const std::optional<data::Dataset>& validation) const;
+  std::optional<mixed_precision::Outcome> search(
+      Quantizer& quantizer, const QConfigMapping& config,
+      const std::optional<data::Dataset>& validation) const;
 
   /// Writes the settings that were used, if that is wanted, and says what the search found.
   void write(const OutputFlags& output, const QConfigMapping& given,
-             const std::optional<fallback::Outcome>& outcome) const;
+             const std::optional<mixed_precision::Outcome>& outcome) const;
 
  private:
   std::optional<Path> config_path(const OutputFlags& output) const;

@@ -87,7 +87,7 @@ std::unique_ptr<Command> opt_command();
 
 // For the Python package alone, under --json-lines.
 std::unique_ptr<Command> settings_command();
-std::unique_ptr<Command> plan_command();
+std::unique_ptr<Command> sites_command();
 std::unique_ptr<Command> pack_command();
 std::unique_ptr<Command> unpack_command();
 std::unique_ptr<Command> split_command();

@@ -50,7 +50,7 @@ int run(int argc, char** argv) {
     print_json_lines();
     prctl(PR_SET_PDEATHSIG, SIGTERM);  // Nobody would read the answer.
     for (const auto make :
-         {settings_command, plan_command, pack_command, unpack_command, split_command})
+         {settings_command, sites_command, pack_command, unpack_command, split_command})
       commands.push_back(make());
   }
   let_termination_wait();

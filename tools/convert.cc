@@ -52,8 +52,8 @@ class Convert final : public Command {
       const data::Dataset& data = conversion.validation.emplace(
           data::Dataset::open(validation_, model.as_consumer(batch_.size()), images_.preprocess()));
       conversion.batches = &batches.emplace(measure::Batches(data).smallest_for(folded));
-      conversion.look = fallback::check(tuned.exact, tuned.fitted, int8,
-                                        {folded, batches->spread(kSamplesCompared)});
+      conversion.look = mixed_precision::check(tuned.exact, tuned.fitted, int8,
+                                               {folded, batches->spread(kSamplesCompared)});
     }
     output_.write(conversion);
 

@@ -73,6 +73,7 @@ class Dump final : public Command {
     if (!data_.empty())
       data = data::Dataset::open(data_, consumer_of(file, {}), images_.preprocess(),
                                  data::Split::Train);
+    warn_of_unused_effort(quantization_.mapping());
     const frontend::Example example = data ? data->example() : shapes_.example(input_specs(file));
     if (calibrated && data) {
       const eval::ScriptModule prepared =

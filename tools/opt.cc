@@ -3,6 +3,7 @@
 
 #include "compiler/ir/text.h"
 #include "passes/pipelines.h"
+#include "qatc/compile.h"
 #include "tools/shared_flags.h"
 
 namespace qatc::tools {
@@ -30,6 +31,7 @@ class Opt final : public Command {
     const std::string text = file_ == "-" ? std::string(std::istreambuf_iterator(std::cin), {})
                                           : std::string(as_text(read_file(file_)));
     ir::Graph graph = at_place(file_, [&] { return ir::parse(text); });
+    warn_of_unused_effort(quantization_.mapping());
     passes::named_pipeline(passes_, quantization_.mapping()).run(graph);
     print(ir::print(graph));
   }

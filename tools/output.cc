@@ -25,7 +25,8 @@ report::Findings study(const Conversion& conversion, bool for_page) {
 
   const std::optional<ir::Graph> in_float =
       original ? std::optional(without_rounding(*original)) : std::nullopt;
-  findings.compare(in_float ? &*in_float : nullptr, int8, validation ? &*validation : nullptr);
+  if (for_page) findings.time(in_float ? &*in_float : nullptr, int8);
+  if (in_float && validation) findings.evaluate(*in_float, int8, *validation);
   return findings;
 }
 
@@ -35,7 +36,7 @@ int64_t bytes_of(const Path& path) {
 
 }  // namespace
 
-void print_for_python(const fallback::LastLook& look) {
+void print_for_python(const mixed_precision::LastLook& look) {
   if (prints_json_lines()) print(report::to_json(look), "closeness");
 }
 

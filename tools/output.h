@@ -1,7 +1,7 @@
 #pragma once
 
 #include "qatc/data/dataset.h"
-#include "qatc/fallback/last_look.h"
+#include "qatc/mixed_precision/last_look.h"
 #include "tools/command.h"
 
 namespace qatc::tools {
@@ -13,13 +13,13 @@ struct Conversion {
   const ir::Graph* original = nullptr;  ///< These two are as in Quantized.
   const tuning::Tuned* tuned = nullptr;
   const measure::Batches* batches = nullptr;  ///< To rank the layers on.
-  std::optional<fallback::LastLook> look;
+  std::optional<mixed_precision::LastLook> look;
   std::optional<int64_t> calibration_samples;
   std::optional<data::Dataset> validation;
 };
 
 /// Gives the figures to the Python package, if that is the caller.
-void print_for_python(const fallback::LastLook& look);
+void print_for_python(const mixed_precision::LastLook& look);
 
 /// Where a converted graph goes, and what is said about it.
 class OutputFlags {

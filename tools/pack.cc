@@ -1,7 +1,7 @@
 #include "compiler/backend/prepared_module.h"
 #include "compiler/frontend/prepared.h"
 #include "compiler/support/log.h"
-#include "passes/plan.h"
+#include "passes/precision_assignment.h"
 #include "passes/remove_rounding.h"
 #include "qatc/compile.h"
 #include "tools/output.h"
@@ -17,7 +17,7 @@ class Pack final : public Command {
   }
 
   void declare(const Flags& flags) override {
-    flags.add("GRAPH", graph_, "As `plan` gives it").required();
+    flags.add("GRAPH", graph_, "As `sites` gives it").required();
     flags.add("STATE", state_, "torch.save of {'trained': ..., 'frozen': ..., 'buffers': ...}")
         .required();
     flags.add("-o,--output", output_, ".pt for a prepared module, or .qatc").required();
@@ -55,7 +55,7 @@ class Pack final : public Command {
     }
     Quantizer quantizer(calibrated, {"the calibration data", std::move(batches)});
     const QConfigMapping config = passes::rules_in_use(quantization_.mapping(), calibrated);
-    const auto [result, look] = fallback::quantize_and_check(quantizer, config);
+    const auto [result, look] = mixed_precision::quantize_and_check(quantizer, config);
     save_int8(result.int8, output_);
     print_for_python(look);
     return true;

@@ -55,10 +55,11 @@ class Quantize final : public Command {
       validation = data::Dataset::open(validation_, model, images_.preprocess());
 
     Quantizer quantizer(file.module, data, config);
-    const auto outcome = bound_.search(quantizer, config, validation);
+    auto outcome = bound_.search(quantizer, config, validation);
     // With a bound, the user's own metric has had the last word on what stays in float.
-    const auto [result, look] =
-        fallback::quantize_and_check(quantizer, outcome ? outcome->config : config, !outcome);
+    const auto [result, look] = outcome
+                                    ? mixed_precision::check(quantizer, std::move(outcome->model))
+                                    : mixed_precision::quantize_and_check(quantizer, config);
     output_.write({model_, result.int8, &result.original, &result.tuned, &quantizer.batches(), look,
                    data.size(), validation});
     bound_.write(output_, config, outcome);

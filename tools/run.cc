@@ -43,14 +43,9 @@ class Run final : public Command {
     for (int64_t first = 0; first < data.size(); first += data.batch_size()) {
       const std::vector<Tensor> inputs = data.batch(first, data.batch_size()).inputs;
       const int64_t samples = std::min(data.batch_size(), data.size() - first);
-      std::vector<std::pair<std::string, Tensor>> arrays;
-      if (layers) {
-        arrays = layers->run(inputs);
-      } else {
-        for (const Tensor& output : model.run(inputs, data.input_names()))
-          arrays.emplace_back(sformat("output{}", arrays.size()), output);
-      }
-      joined.add(arrays, samples);
+      joined.add(
+          layers ? layers->run(inputs) : numbered_outputs(model.run(inputs, data.input_names())),
+          samples);
       progress.advance(samples);
     }
     joined.save(output_);

@@ -55,18 +55,18 @@ class Train final : public Command {
       return data::Dataset::open(path, consumer_of(file, recipe_.batch_size), images_.preprocess(),
                                  split);
     };
-    training::Job job{.data = open(data_, data::Split::Train),
-                      .recipe = recipe(),
-                      .device = device_,
-                      .output = output_,
-                      .resume = resume_};
-    if (!validation_.empty()) job.validation = open(validation_, data::Split::Test);
+    training::Setup setup{.data = open(data_, data::Split::Train),
+                          .recipe = recipe(),
+                          .device = device_,
+                          .output = output_,
+                          .resume = resume_};
+    if (!validation_.empty()) setup.validation = open(validation_, data::Split::Test);
     const eval::ScriptModule start =
         is_prepared ? file.module
-                    : prepare(file.module, job.data.example(), config, Purpose::Training);
-    warn_of_unlikely_data(frontend::import_prepared(start), job.data);
-    job.prepare = [&] { return start.copy_to_cpu(); };
-    training::train(job, [](const std::string& line) { print(line + "\n"); });
+                    : prepare(file.module, setup.data.example(), config, Purpose::Training);
+    warn_of_unlikely_data(frontend::import_prepared(start), setup.data);
+    setup.prepare = [&] { return start.copy_to_cpu(); };
+    training::train(setup, [](const std::string& line) { print(line + "\n"); });
     print(sformat("wrote {}; `qatc convert` makes the int8 model of it\n", output_));
   }
 

@@ -2,32 +2,40 @@ cc_library(
     name = "program",
     srcs = ["program.cc"],
     hdrs = ["program.h"],
-    visibility = ["//:sees_compiler"],
+    visibility = ["//:sees_backend"],
     deps = [
         "//compiler/ir",
         "//runtime/format",
     ],
 )
 
-# fake_quant.py as a string literal.
-genrule(
-    name = "fake_quant_literal",
-    srcs = ["fake_quant.py"],
-    outs = ["fake_quant.inc"],
-    cmd = """(echo 'R"py(' && cat $< && echo ')py"') >$@""",
-)
+# The TorchScript that goes into modules is kept in Python files, where the linters can read it.
+SCRIPTS = [
+    "fake_quant",
+    "int8_tokens",
+]
+
+[
+    genrule(
+        name = script + "_literal",
+        srcs = [script + ".py"],
+        outs = [script + ".inc"],
+        cmd = """(echo 'R"py(' && cat $< && echo ')py"') >$@""",
+    )
+    for script in SCRIPTS
+]
 
 cc_library(
     name = "backend",
     srcs = glob(
         ["*.cc"],
         exclude = ["program.cc"],
-    ) + ["fake_quant.inc"],
+    ) + [script + ".inc" for script in SCRIPTS],
     hdrs = glob(
         ["*.h"],
         exclude = ["program.h"],
     ),
-    visibility = ["//:sees_compiler"],
+    visibility = ["//:sees_backend"],
     deps = [
         ":program",
         "//compiler/eval",

@@ -1,9 +1,9 @@
 #include "compiler/backend/int8_module.h"
 
 #include "compiler/backend/script_writer.h"
-#include "compiler/eval/aten.h"
 #include "compiler/eval/aten_form.h"
 #include "compiler/eval/integer_ops.h"
+#include "compiler/eval/math.h"
 #include "compiler/eval/module_spec.h"
 #include "compiler/ir/lexer.h"
 #include "compiler/ir/text.h"
@@ -14,6 +14,10 @@ namespace {
 
 using ir::Node;
 using ir::Op;
+
+constexpr std::string_view kTokensSource =
+#include "compiler/backend/int8_tokens.inc"
+    ;
 
 constexpr int kQUInt8 = 13;  // c10::ScalarType
 
@@ -36,6 +40,7 @@ class Int8Writer {
 
   eval::ModuleSpec run() && {
     for (const Node& node : graph_) write(node);
+    spec_.functions = kTokensSource.substr(kTokensSource.find("\ndef "));
     spec_.source = out_.finish();
     spec_.computed.push_back(
         {kInt8GraphAttribute,
@@ -70,31 +75,18 @@ class Int8Writer {
     }
   }
 
-  /// PyTorch's dynamic linear finds one scale for its whole input. So each token is first rounded
-  /// to [0, 255], where that scale is 1.
   void quantize_tokens(const Node& node) {
-    const std::string tokens = out_.name(&node);
-    const std::string low = out_.name(&node, "low");
-    const std::string scale = out_.name(&node, "scale");
-    out_.line("{} = {}", tokens, join(out_.operands(node), " - "));
-    out_.line("{} = {}.amin(-1, True).clamp_max(0.0)", low, tokens);
-    out_.line("{} = (({}.amax(-1, True).clamp_min(0.0) - {}) / 255).clamp_min({})", scale, tokens,
-              low, ir::float_text(kMinScale));
-    // Most values are near 0, and would all be off the same way unless that is a level.
-    const std::string zero_point = out_.name(&node, "zero_point");
-    out_.line("{} = (-{} / {}).round()", zero_point, low, scale);
-    out_.line("{0} = (({0} / {1}).round() + {2}).clamp(0.0, 255.0)", tokens, scale, zero_point);
+    out_.line("{} = round_tokens({})", out_.name(&node), join(out_.operands(node), " - "));
   }
 
   void token_linear(const Node& node) {
-    const Node& tokens = node.input();
     const Node& weight = *node.operand(1);
-    const Tensor sums = eval::aten("aten::sum.dim_IntList($0, [1])",
-                                   {eval::dequantize(weight.value(), weight.type().quant())});
+    const Tensor sums = math::sum(eval::dequantize(weight.value(), weight.type().quant()), 1);
     const std::string result = out_.name(&node);
-    out_.line("{} = (quantized.linear_dynamic({}, {}, False) - {} * {}) * {}", result,
-              out_.name(&tokens), pack(node, /*bias=*/nullptr), out_.name(&tokens, "zero_point"),
-              store(node, "sums", sums), out_.name(&tokens, "scale"));
+    const std::string tokens = out_.name(&node.input());
+    out_.line("{0} = rescale_tokens(quantized.linear_dynamic({1}[0], {2}, False), {1}, {3})",
+              result, tokens, pack(node, /*bias=*/nullptr),
+              store(node, "sums", sums.reshaped({sums.size()})));
     if (node.operand(2)) out_.line("{0} = {0} + {1}", result, out_.name(node.operand(2)));
     if (node.activation() != Activation::None)
       out_.line("{0} = aten.relu{1}({0})", result,

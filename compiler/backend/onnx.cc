@@ -5,8 +5,8 @@
 #include "compiler/backend/onnx_forms.h"
 #include "compiler/backend/onnx_recurrent.h"
 #include "compiler/backend/onnx_shapes.h"
-#include "compiler/eval/aten.h"
 #include "compiler/eval/integer_ops.h"
+#include "compiler/eval/math.h"
 #include "compiler/ir/specialize.h"
 #include "compiler/support/log.h"
 #include "runtime/base/arithmetic.h"
@@ -253,7 +253,7 @@ class Exporter {
     const Node& weight = *node.operand(1);
     const std::vector<float>& scales = weight.type().quant().scales;
     const Tensor weight_sums =
-        eval::aten("aten::sum.dim_IntList($0, [1])", {weight.value()}).cast(DType::I32);
+        math::sum(weight.value(), 1, DType::I32).dense().reshaped({weight.type().shape[0]});
     Value y =
         out_.op("MatMulInteger", {stored(node.input()), out_.op("Transpose", {stored(weight)})});
     y = out_.cast(out_.op("Sub", {y, out_.op("Mul", {zero_point, out_.constant(weight_sums)})}),

@@ -181,9 +181,8 @@ class ForwardWriter {
     const bool rounded = node.has(&attrs::WeightScheme::bits);
     const std::string scheme = rounded ? scheme_of(node) : "";
     const std::optional<Op> unfused = node.def().without_batch_norm();
-    ir::NodeSpec bare = node.spec();
+    ir::NodeSpec bare = node.spec().without_activation();
     bare.op = unfused.value_or(node.op());
-    bare.activation = Activation::None;
     bare.operands = {&node.input(), node.operand(1),
                      node.operand(1)};  // The bias is never left out.
     const auto applied_to = [&](const std::string& input) {

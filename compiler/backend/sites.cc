@@ -182,7 +182,7 @@ class SiteWriter {
     while (own_.contains(operand) && commutes_with_rounding(*operand)) operand = &operand->input();
     if (own_.contains(operand)) return {};
     if (auto places = places_of(operand); !places.empty()) return places;
-    // Builder::by_channel reads the image that its argument was restored from.
+    // The importer has looked through the first argument: see Builder::by_channel.
     return {arguments_.at(0).second};
   }
 

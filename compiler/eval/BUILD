@@ -2,7 +2,7 @@ cc_library(
     name = "eval",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
-    visibility = ["//:sees_compiler"],
+    visibility = ["//:sees_eval"],
     deps = [
         "//compiler/ir",
         "//compiler/support",

@@ -9,11 +9,6 @@ namespace qatc::eval {
 /// Evaluates `call`. The result may share memory with an operand.
 Tensor call_aten(const ir::Expr& call, std::span<const Tensor> operands);
 
-/// The same for a call in its text form: `aten("aten::mm($0, $1)", {a, b})`.
-inline Tensor aten(std::string_view call, const std::vector<Tensor>& operands) {
-  return call_aten(ir::Expr::parse(call), operands);
-}
-
 /// What lets the runtime run the ops that it has no kernel for.
 const runtime::AtenHook& aten_hook();
 

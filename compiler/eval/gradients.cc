@@ -36,8 +36,7 @@ void record(const Node& node, Record& run) {
     if (!node.operand(index) || !varies(*node.operand(index))) continue;
     run.variables.emplace_back(index, arguments.back().toTensor().requires_grad_());
   }
-  ir::NodeSpec bare = node.spec();
-  bare.activation = Activation::None;
+  ir::NodeSpec bare = node.spec().without_activation();
   run.result = run.unclamped =
       (node.is(Op::FakeQuant) ? arguments[0] : invoke(aten_form(bare), arguments)).toTensor();
   // Its result has a gradient even if none goes on from there, as from an embedding.

@@ -4,6 +4,7 @@
 
 #include "compiler/eval/aten.h"
 #include "compiler/eval/aten_form.h"
+#include "compiler/eval/math.h"
 #include "compiler/eval/recurrent.h"
 #include "compiler/eval/token_ops.h"
 #include "compiler/ir/lexer.h"
@@ -146,8 +147,7 @@ class QuantizedOp {
   }
 
   Tensor unclamped(const std::vector<Tensor>& operands) const {
-    ir::NodeSpec spec = node_.spec();
-    spec.activation = Activation::None;
+    ir::NodeSpec spec = node_.spec().without_activation();
     return call_aten(aten_form(spec), operands);
   }
 
@@ -216,11 +216,8 @@ Tensor dequantize(const Tensor& integers, const Quantization& q) {
 }
 
 Tensor round_to(const Tensor& values, const Quantization& q) {
-  return aten(
-      sformat("aten::mul_.Scalar(aten::round_(aten::clamp_(aten::mul.Scalar($0, {}), {}, {})), {})",
-              ir::float_text(inverse_scale(q)), -q.zero_point, output_stage(q).high - q.zero_point,
-              ir::float_text(q.scale())),
-      {values});
+  return math::round_to_steps(values, q.scale(), -q.zero_point,
+                              output_stage(q).high - q.zero_point);
 }
 
 Tensor accumulators(const ir::Node& node, std::span<const Tensor> operands) {

@@ -4,13 +4,12 @@
 
 #include <cmath>
 
-#include "compiler/eval/aten.h"
+#include "compiler/eval/math.h"
 
 namespace qatc::eval {
 
 Tensor take(const Tensor& tensor, int64_t axis, const Ints& positions) {
-  return aten("aten::index_select($0, $1, $2)",
-              {tensor, Tensor::of_size(axis), Tensor::of({std::ssize(positions)}, positions)});
+  return math::take(tensor, axis, Tensor::of({std::ssize(positions)}, positions));
 }
 
 bool nearly_equal(const Tensor& a, const Tensor& b) {

@@ -1,11 +1,13 @@
 #include "compiler/eval/token_ops.h"
 
-#include "compiler/eval/aten.h"
+#include "compiler/eval/math.h"
 #include "runtime/base/indexing.h"
 #include "runtime/base/tokens.h"
 
 namespace qatc::eval {
 namespace {
+
+using namespace math;
 
 constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
 
@@ -19,8 +21,6 @@ std::span<T> row_of(const Tensor& tensor, int64_t index) {
   const int64_t width = tensor.shape().back();
   return tensor.values<T>().subspan(index * width, width);
 }
-
-Tensor transposed(const Tensor& x) { return aten("aten::transpose.int($0, -1, -2)", {x}); }
 
 /// Equation (18), for each row along the last axis. The integers are held in floats.
 struct SymmetricRows {
@@ -41,7 +41,7 @@ struct SymmetricRows {
     }
   }
 
-  Tensor dequantized() const { return aten("aten::mul.Tensor($0, $1)", {integers, scales}); }
+  Tensor dequantized() const { return integers * scales; }
 
   Tensor integers, scales;
 };
@@ -113,29 +113,26 @@ Tokens Tokens::of(const Tensor& values, int32_t bits) {
   return tokens;
 }
 
-Tensor Tokens::dequantized() const {
-  return aten("aten::mul.Tensor(aten::sub.Tensor($0, $1), $2)", {integers, zero_points, scales});
-}
+Tensor Tokens::dequantized() const { return (integers - zero_points) * scales; }
 
 Tensor centred_tokens(const Tensor& values, const std::optional<Tensor>& centre) {
-  return centre ? aten("aten::sub.Tensor($0, $1)", {values, *centre}) : values;
+  return centre ? (values - *centre).dense() : values;
 }
 
 Tensor round_operand(const ir::Node& layer, size_t index, const Tensor& values) {
   const auto [bits, centre] = layer.as<attrs::TokenScheme>();
   if (index == 0 && !layer.is(ir::Op::Conv2d)) {
     const Tensor rounded = Tokens::of(centred_tokens(values, centre), bits).dequantized();
-    return centre ? aten("aten::add.Tensor($0, $1)", {rounded, *centre}) : rounded;
+    return centre ? (rounded + *centre).dense() : rounded;
   }
   if (!layer.is(ir::Op::Attention) || index > 2) return values;
   return index == 1 ? SymmetricRows(values, true).dequantized()
-                    : transposed(SymmetricRows(transposed(values), false).dequantized());
+                    : transposed(SymmetricRows(transposed(values), false).dequantized()).dense();
 }
 
 Tensor token_sums(const Tokens& tokens, const Tensor& weight) {
-  return aten("aten::linear(aten::sub.Tensor($0, $1), $2)",
-              {tokens.integers.cast(DType::F64), tokens.zero_points, weight.cast(DType::F64)})
-      .cast(DType::I32);
+  const Array centred_integers = tokens.integers.cast(DType::F64) - tokens.zero_points;
+  return matmul(centred_integers, transposed(weight.cast(DType::F64))).dense().cast(DType::I32);
 }
 
 Tensor token_product(const Tokens& tokens, const Tensor& weight, const Quantization& q,
@@ -171,9 +168,8 @@ Tensor evaluate_attention(const ir::Node& node, std::span<const Tensor> operands
   const auto by_head = [&](const Tensor& x, int64_t rows, int64_t columns) {
     Shape whole = with_last(shape, columns);
     *(whole.end() - 2) = rows;
-    return aten(sformat("aten::reshape(aten::expand($0, [{}]), [-1, {}, {}])", join(whole, ", "),
-                        rows, columns),
-                {x});
+    const Tensor all = broadcast_to(x, whole);
+    return all.reshaped({element_count(std::span(whole).first(whole.size() - 2)), rows, columns});
   };
   const Tensor query = by_head(operands[0], queries, operands[0].shape().back());
   const Tensor key = by_head(operands[1], keys, operands[1].shape().back());

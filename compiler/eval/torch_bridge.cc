@@ -54,8 +54,8 @@ IValue invoke_operator(const ir::Expr& call, std::span<const IValue> operands) {
   for (const c10::Argument& formal : formals) {
     if (given != call.items.end() && (given->keyword.empty() || given->keyword == formal.name())) {
       stack.push_back(argument(*given++, formal.type(), operands));
-    } else if (const auto& fallback = formal.default_value()) {
-      stack.push_back(*fallback);
+    } else if (const auto& otherwise = formal.default_value()) {
+      stack.push_back(*otherwise);
     } else {
       fail("{} lacks its argument '{}'", call.text, formal.name());
     }

@@ -7,7 +7,7 @@ cc_library(
     name = "file_kind",
     srcs = FILE_KIND[:1],
     hdrs = FILE_KIND[1:],
-    visibility = ["//:sees_compiler"],
+    visibility = ["//:sees_frontend"],
     deps = ["//runtime/format"],
 )
 
@@ -24,7 +24,7 @@ cc_library(
         ["*.h"],
         exclude = FILE_KIND,
     ),
-    visibility = ["//:sees_compiler"],
+    visibility = ["//:sees_frontend"],
     deps = [
         ":file_kind",
         "//compiler/eval",

@@ -53,8 +53,8 @@ class Arguments {
   bool flag(std::string_view name) const { return has(name) && integer(name) != 0; }
   double real(const ir::Expr& argument) const;
   double real(std::string_view name) const { return real((*this)[name]); }
-  double real_or(std::string_view name, double fallback) const {
-    return has(name) ? real(name) : fallback;
+  double real_or(std::string_view name, double otherwise) const {
+    return has(name) ? real(name) : otherwise;
   }
   Ints integers(std::string_view name) const;
   /// `count` integers, given as that many or as one.

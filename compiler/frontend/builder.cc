@@ -211,13 +211,13 @@ Node* Builder::reduce(Reduction function, Node* tensor, Ints axes) {
   return tensor;
 }
 
-Node* Builder::restored(Node* image, const Step& restore) {
+Node* Builder::restored(Node* image, const Transform& restore) {
   Node* tensor = restore(image);
   images_[tensor] = {image, restore};
   return tensor;
 }
 
-Node* Builder::by_channel(Node* tensor, const Step& step) {
+Node* Builder::by_channel(Node* tensor, const Transform& step) {
   const auto [image, restore] = images_.lookup(tensor);
   return image ? restored(step(image), restore) : step(tensor);
 }

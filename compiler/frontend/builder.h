@@ -20,12 +20,12 @@ class Builder {
  public:
   using Node = ir::Node;
   using Nodes = std::vector<Node*>;
-  using Step = std::function<Node*(Node*)>;
+  using Transform = std::function<Node*(Node*)>;
 
   /// Appends a node that comes from `source`.
   Node* add(ir::NodeSpec spec);
   bool depends_on_input(const Node* node) const { return dynamic_.contains(node); }
-  /// As opposed to the inputs' sizes alone.
+  /// Whether it depends on the inputs' elements, and not only on their sizes.
   bool depends_on_elements(const Node* node) const { return from_elements_.contains(node); }
   /// The last node so far, and a way to forget the checks that came after such a one.
   Node* last() { return &*std::prev(graph_.end()); }
@@ -88,10 +88,10 @@ class Builder {
 
   /// An op on one or three spatial axes is imported as one on images. This turns its result `image`
   /// back, and remembers how.
-  Node* restored(Node* image, const Step& restore);
+  Node* restored(Node* image, const Transform& restore);
   /// Takes a step that treats all places of a channel alike. If `tensor` is a restored image, the
   /// step is taken on the image, where it can fuse with the layer before it.
-  Node* by_channel(Node* tensor, const Step& step);
+  Node* by_channel(Node* tensor, const Transform& step);
 
   /// One of the results of a call, which are imported one by one, in order. They come from one run
   /// of `make`, so that they can share their work.
@@ -109,7 +109,7 @@ class Builder {
   ir::Graph graph_;
   Nodes results_;  // Of the call that is being imported.
   llvm::DenseSet<const Node*> dynamic_, from_elements_;
-  llvm::DenseMap<const Node*, std::pair<Node*, Step>> images_;
+  llvm::DenseMap<const Node*, std::pair<Node*, Transform>> images_;
   std::map<std::pair<const Node*, int64_t>, Node*>
       sizes_;  // By tensor and axis, or null and value.
 };

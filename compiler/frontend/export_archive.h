@@ -6,15 +6,16 @@
 
 namespace qatc::frontend {
 
-/// A node's scope is the first and the path of its module. A tuple in a scope of the second holds
-/// what one call of that module leaves for the rest of the graph.
+/// Prefixes of TorchScript scope names, which a module's path follows. Each node is in the scope
+/// kInModule of its module. After each call of a module comes a tuple in the scope kLeavesModule,
+/// with the values that the rest of the graph reads from that call.
 constexpr std::string_view kInModule = "qatc in ";
 constexpr std::string_view kLeavesModule = "qatc leaves ";
 
 /// The attribute of a node, and the key in its `custom` metadata, that has Recording::Call::site.
 constexpr const char* kSiteAttribute = "qatc_site";
 
-/// The attribute of a node that has no source line, with what messages say in the place of one.
+/// For a node without a source line: the attribute with the text that messages show instead.
 constexpr const char* kPlaceAttribute = "qatc_place";
 
 constexpr const char* kExportedGraph = "models/model.json";

@@ -12,7 +12,8 @@ namespace qatc::frontend {
 /// All of them: static sizes, sizes that are tied to each other, their ranges, and the guards.
 struct Guards {
   std::string method;  ///< A TorchScript `forward` that takes the tensors, and asserts each.
-  std::map<size_t, std::string> conditions;  ///< In the user's names, by line of that, from 0.
+  std::map<size_t, std::string>
+      conditions;  ///< Each assertion as the user would write it, by its line in `method`, from 0.
 };
 
 Guards guards_of(const nlohmann::json& program);

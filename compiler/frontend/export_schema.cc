@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/empty.h>
+#include <llvm/ADT/StringExtras.h>
 
 #include "compiler/eval/torch_bridge.h"
 
@@ -77,6 +78,64 @@ std::map<std::string, eval::StateEntry> read_tensors(const ReadRecord& read) {
     }
   }
   return entries;
+}
+
+std::string op_name(llvm::StringRef target) {
+  if (target.consume_front("torch.ops.")) {
+    const auto [space, rest] = target.split('.');
+    llvm::StringRef name = rest.split('.').first;
+    if (name == "sym_size" || name == "sym_numel") name.consume_front("sym_");
+    return sformat("{}::{}", space.str(), name.str());
+  }
+  static const std::map<llvm::StringRef, std::string> renamed = {
+      {"and_", "aten::__and__"},    {"mod", "aten::remainder"},   {"or_", "aten::__or__"},
+      {"sym_float", "aten::Float"}, {"sym_int", "aten::Int"},     {"sym_max", "prim::max"},
+      {"sym_min", "prim::min"},     {"sym_not", "aten::__not__"}, {"truediv", "aten::div"},
+      {"trunc", "aten::Int"}};
+  const llvm::StringRef name = target.rsplit('.').second;
+  return renamed.contains(name) ? renamed.at(name) : "aten::" + name.str();
+}
+
+std::string frame_of(llvm::StringRef stack) {
+  std::string found;
+  for (llvm::StringRef line : llvm::split(stack, '\n')) {
+    line = line.trim();
+    if (!line.consume_front("File \"") || line.contains("/torch/") || line.contains("/qatc/_"))
+      continue;
+    const auto [path, rest] = line.split("\", line ");
+    found = sformat("{}({}): forward\n", path.str(), rest.split(',').first.str());
+  }
+  return found;
+}
+
+c10::IValue literal(const std::string& kind, const Json& value) {
+  if (kind == "as_none") return {};
+  if (kind == "as_bool") return value.get<bool>();
+  if (kind == "as_int") return value.get<int64_t>();
+  if (kind == "as_float")
+    return value.is_string() ? std::stod(value.get<std::string>()) : value.get<double>();
+  if (kind == "as_string") return value.get<std::string>();
+  if (kind == "as_ints") return value.get<std::vector<int64_t>>();
+  if (kind == "as_bools") return c10::IValue(value.get<std::vector<bool>>());
+  if (kind == "as_floats") {
+    std::vector<double> items;
+    for (const Json& item : value) items.push_back(literal("as_float", item).toDouble());
+    return items;
+  }
+  if (kind == "as_scalar_type")
+    return at::isReducedFloatingType(scalar_type(value)) ? at::kFloat : scalar_type(value);
+  if (kind == "as_device") return c10::Device(c10::kCPU);
+  constexpr int kStrided = 7;
+  if (kind == "as_layout" && value == kStrided) return at::kStrided;
+  if (kind == "as_memory_format") {
+    return std::array{at::MemoryFormat::Contiguous, at::MemoryFormat::ChannelsLast,
+                      at::MemoryFormat::ChannelsLast3d, at::MemoryFormat::Preserve}
+        .at(value.get<size_t>() - 1);
+  }
+  fail(
+      "it has an argument of the kind '{}', which qatc does not read; upgrade qatc, or export "
+      "the part before it",
+      kind);
 }
 
 }  // namespace qatc::frontend::export_schema

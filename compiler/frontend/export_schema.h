@@ -3,10 +3,15 @@
 #pragma once
 
 #include <c10/core/ScalarType.h>
+#include <llvm/ADT/StringRef.h>
 
 #include <nlohmann/json.hpp>
 
 #include "compiler/frontend/export_archive.h"
+
+namespace c10 {
+struct IValue;
+}
 
 namespace qatc::frontend::export_schema {
 
@@ -27,6 +32,15 @@ at::ScalarType scalar_type(const Json& number);
 /// The example's extent stands in for a dynamic one.
 int64_t extent_of(const Json& size);
 Shape extents_of(const Json& sizes);
+
+/// An argument that is a plain value, of a kind such as "as_ints".
+c10::IValue literal(const std::string& kind, const Json& value);
+
+/// The op that LibTorch has for a target such as "torch.ops.aten.add.Tensor" or "_operator.mul".
+std::string op_name(llvm::StringRef target);
+
+/// The innermost frame of the user's own code in a node's stack trace, as a trace spells it.
+std::string frame_of(llvm::StringRef stack);
 
 /// The parameters, buffers and constants, by name. Tied ones share their elements.
 std::map<std::string, eval::StateEntry> read_tensors(const ReadRecord& read);

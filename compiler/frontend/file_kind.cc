@@ -1,20 +1,8 @@
 #include "compiler/frontend/file_kind.h"
 
-#include <fstream>
-
 #include "runtime/format/program.h"
 
 namespace qatc::frontend {
-
-bool has_zip_directory(const Path& path) {
-  const auto size = static_cast<std::streamoff>(std::filesystem::file_size(path));
-  std::string tail(std::min<std::streamoff>(size, 66 << 10), '\0');
-  std::ifstream(path, std::ios::binary)
-      .seekg(size - std::ssize(tail))
-      .read(tail.data(), std::ssize(tail));
-  const size_t found = tail.rfind("PK\x05\x06");
-  return found != std::string::npos && found + 22 <= tail.size();
-}
 
 bool is_qatc_file(const Path& path) {
   return as_text(read_file(path, 4)) == runtime::kMagic || path.extension() == ".qatc";
@@ -28,10 +16,7 @@ void require_zip_archive(const Path& path) {
   if (head.starts_with("version https://git-lfs")) {
     fail("{} is a Git LFS pointer, not the file itself; run `git lfs pull`", name);
   }
-  if (head.starts_with("PK")) {
-    if (!has_zip_directory(path)) fail("{} is truncated; copy or download it again", name);
-    return;
-  }
+  if (head.starts_with("PK")) return;
   if (head.starts_with(runtime::kMagic))
     fail("{} is already quantized; give the float .pt file", name);
   const char* kind = "no PyTorch file";

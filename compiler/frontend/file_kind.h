@@ -6,10 +6,7 @@ namespace qatc::frontend {
 
 bool is_qatc_file(const Path& path);
 
-/// The directory of a zip archive is at its end, so a truncated one has none.
-bool has_zip_directory(const Path& path);
-
-/// Throws an Error that says what the file is, unless it starts and ends as a zip archive does.
+/// Throws an Error that says what the file is, unless it starts as a zip archive does.
 void require_zip_archive(const Path& path);
 
 /// The line that makes a file that qatc takes.

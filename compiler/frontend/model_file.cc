@@ -34,7 +34,10 @@ std::unique_ptr<PyTorchStreamReader> open_archive(const Path& path) {
       }
     });
   } catch (const Error&) {
-    fail("{} is a zip archive, but none that PyTorch wrote, or it is damaged", path.string());
+    fail(
+        "{} is truncated or damaged, or a zip archive that PyTorch did not write; copy or download "
+        "it again",
+        path.string());
   }
   if (program_bytes > kMaxProgramBytes) {
     fail("{} unpacks to {} MB of code and pickles, and the limit is {}; save it again",

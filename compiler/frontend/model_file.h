@@ -10,8 +10,9 @@ struct ModelFile {
   std::vector<Type> traced_inputs;  ///< What the file was traced with, if it says.
   std::map<std::string, std::string> extra_files;
   std::optional<int64_t>
-      fixed_batch;            ///< The first extent of the first input, if no other will do.
-  size_t keyword_inputs = 0;  ///< For this many last inputs, the file does not say their order.
+      fixed_batch;  ///< The first extent of the first input, if no other will do.
+  size_t keyword_inputs =
+      0;  ///< The last inputs, this many, were exported by keyword, so their order is unknown.
 };
 
 /// Loads a torch.export archive, or a TorchScript file with those of `extra_files` that it has. Any

@@ -6,7 +6,8 @@ namespace qatc::frontend {
 
 /// `squeeze()` drops every axis that happens to be 1, but a graph's values have one rank for all
 /// inputs. That mostly gives the same numbers, as for a batch of one in `fc(pool(x).squeeze())`.
-/// This tries each axis of the inputs at 1, and adds a `size::check` where it cannot show so.
+/// This imports the model again with each input axis at 1, and adds a `size::check` that refuses
+/// the shape wherever the numbers could differ.
 ///
 /// `import_at` imports the same model with other inputs.
 void check_squeezes(Recording& recording, std::span<const Tensor> example,

@@ -7,8 +7,8 @@
 namespace qatc::frontend {
 
 /// A tensor as PyTorch has it: something that can be written in place, and that may be a view of
-/// another. It maps each moment of that to a pure value of the IR, so that a write through one name
-/// is seen through all the others.
+/// another. At each point of the program it stands for one pure value of the IR. A write replaces
+/// that value, and those of all other views of the same memory.
 class Variable {
  public:
   explicit Variable(ir::Node* value) : value_(value) {}

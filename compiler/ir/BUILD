@@ -2,7 +2,7 @@ cc_library(
     name = "ir",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
-    visibility = ["//:sees_compiler"],
+    visibility = ["//:sees_ir"],
     deps = [
         "//compiler/support",
         "//runtime/base",

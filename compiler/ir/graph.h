@@ -35,6 +35,12 @@ struct NodeSpec {
   /// Notes that this does the work of `next` too.
   void absorb(const Node& next);
 
+  NodeSpec without_activation() const {
+    NodeSpec bare = *this;
+    bare.activation = Activation::None;
+    return bare;
+  }
+
   /// "quantized::conv2d_relu"; `suffix` off leaves out the activation.
   std::string name(bool suffix = true) const;
 

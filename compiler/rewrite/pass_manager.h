@@ -13,8 +13,8 @@ struct Pass {
   std::function<void(ir::Graph&)> run;
 };
 
-/// Runs passes in order. After each it erases dead nodes and verifies the graph, so that a broken
-/// graph is laid at the door of the pass that broke it.
+/// Runs passes in order. After each it erases dead nodes and verifies the graph, so that an error
+/// names the pass that broke it.
 class PassManager {
  public:
   explicit PassManager(std::vector<Pass> passes) : passes_(std::move(passes)) {}

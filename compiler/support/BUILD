@@ -2,7 +2,7 @@ cc_library(
     name = "support",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
-    visibility = ["//:sees_compiler"],
+    visibility = ["//:sees_support"],
     deps = [
         "//runtime/base",
         "//third_party:llvm_adt",

@@ -1,4 +1,4 @@
-"""From a module and its example to the compiler's plan for it."""
+"""From a module and its example to the compiler's sites in it."""
 
 from __future__ import annotations
 
@@ -171,10 +171,10 @@ def _capture(
     shapes = [tuple(x.shape for x in each) for each in inputs if each[0].shape[:1] != (0,)]
     (folder / "shapes").write_text(json.dumps(sorted(set(shapes) - set(shapes[:1]))))
     (folder / "qconfig").write_text(json.dumps(settings.config))
-    plan = json.loads(
+    answer = json.loads(
         _compiler.run(
             folder,
-            "plan",
+            "sites",
             ARCHIVE,
             "--config=qconfig",
             *["--qat"] * settings.for_training,
@@ -182,9 +182,9 @@ def _capture(
             "--also=shapes",
         )
     )
-    if "refused" in plan:
-        raise NotCaptured(plan["refused"], plan["for_sizes"])
-    sites = {int(number): Site(**fields) for number, fields in plan["sites"].items()}
+    if "refused" in answer:
+        raise NotCaptured(answer["refused"], answer["for_sizes"])
+    sites = {int(number): Site(**fields) for number, fields in answer["sites"].items()}
     for scope in (scope for scopes in recorder.scopes.values() for scope in scopes):
         scope.calls = {
             name: lines
@@ -195,13 +195,13 @@ def _capture(
     if missed := _DryRun(model, site_map).missed(model, path, examples[0], settings.cut):
         raise NotCaptured(f"{missed[0]}: it runs only while the model is exported", for_sizes=False)
     return Capture(
-        plan["graph"],
+        answer["graph"],
         site_map,
-        plan["observers"],
+        answer["observers"],
         interface,
         recorder.methods,
-        plan["layers"],
-        plan["used_rules"],
-        plan["has_wide_values"],
+        answer["layers"],
+        answer["used_rules"],
+        answer["has_wide_values"],
         _baked_in(model.get_submodule(path)),
     )

@@ -31,7 +31,7 @@ class Simulation(nn.Module):
         super().__init__()
         self.__dict__["model"] = model  # Not as a submodule.
         self.settings, self.outputs = settings, outputs
-        self.follows_effort = True  # An older qatc planned as low effort does, whatever was asked.
+        self.follows_effort = True  # An older qatc prepared as low effort does, whatever was asked.
         self.training = settings.for_training
         # On the host, so that a step need not read them back, and no moving average blurs them.
         self.flags = {"observer_enabled": 1}

@@ -1,4 +1,4 @@
-"""Runs one call of a torch function as the compiler planned it; see compiler/backend/sites.h."""
+"""Runs one call of a torch function as the compiler decided; see compiler/backend/sites.h."""
 
 from __future__ import annotations
 

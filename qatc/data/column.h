@@ -18,7 +18,7 @@ struct Column {
   /// The shapes of the arrays that it was read from: one, or one for each saved batch. Their first
   /// axes follow each other, and a lone number counts as one entry. None for pictures.
   std::vector<Shape> arrays;
-  bool is_named = true;  ///< Or else its name only tells its place in a tuple.
+  bool is_named = true;  ///< If not, its name is just its position in a tuple.
 
   /// The entries of one of those arrays.
   std::vector<int64_t> entries_of(size_t array) const;

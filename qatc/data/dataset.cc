@@ -323,7 +323,8 @@ void Dataset::require_finite(std::span<const Tensor> inputs, const Ints& positio
     shared_->model_replaces_nan =
         model_.run && llvm::all_of(model_.run(inputs, input_names_), is_finite);
   } catch (const Error&) {
-    shared_->model_replaces_nan = false;  // As when the runtime refuses to round such a value.
+    shared_->model_replaces_nan =
+        false;  // A model may also fail on NaN, as the runtime does when it has to round one.
   }
   if (shared_->model_replaces_nan) return;
   const std::optional<int64_t> axis = sample_axes()[odd - inputs.begin()];

@@ -8,9 +8,10 @@
 namespace qatc::data {
 namespace {
 
-/// A guess must not cost more memory than a usual batch does, nor must data that could be cut.
+/// Limits the memory that trying the model takes to about that of a usual batch.
 constexpr int64_t kMostElementsTried = 4 << 20;
-/// Larger arrays that do not fit the model in parts are far likelier wrong than one sample.
+/// An array that the model does not take in parts may be one sample, but only up to this size. A
+/// larger one is far likelier to be wrong data.
 constexpr int64_t kMostElementsOfOneSample = 64 << 20;
 
 /// How many outputs are found to follow the samples.
@@ -114,7 +115,8 @@ void Dataset::find_sample_axes() {
   if (first_axes_agree(inputs_)) {
     if (inputs_[0].size < 2) return;
     output_axes_ = try_axes(first_axes, largest);
-    // Nothing tells against the first axes of a model that takes one sample alone.
+    // A model that takes only one sample at a time cannot be tried on two, so its first axes are
+    // assumed.
     if (!output_axes_ && takes_single_samples()) return;
   }
   try_other_axes(largest);

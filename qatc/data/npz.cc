@@ -1,6 +1,5 @@
 #include <zip.h>
 
-#include "compiler/frontend/file_kind.h"
 #include "qatc/data/formats.h"
 
 namespace qatc::data {
@@ -9,9 +8,8 @@ namespace {
 using Archive = std::shared_ptr<zip_t>;
 
 Archive open_archive(const Path& path) {
-  if (!frontend::has_zip_directory(path)) fail("it is truncated; copy or save it again");
   zip_t* archive = zip_open(path.c_str(), ZIP_RDONLY, nullptr);
-  if (!archive) fail("it is a damaged zip archive; copy or save it again");
+  if (!archive) fail("it is a truncated or damaged zip archive; copy or save it again");
   return {archive, zip_discard};
 }
 

@@ -1,12 +1,12 @@
 #include "qatc/data/npz_writer.h"
 
-#include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringRef.h>
 #include <llvm/Support/ConvertUTF.h>
 #include <zip.h>
 
 #include <array>
 #include <list>
+#include <utility>
 
 namespace qatc::data {
 namespace {
@@ -16,11 +16,12 @@ std::string type_of(DType dtype) {
   return kTypes.at(static_cast<size_t>(dtype));
 }
 
-/// NumPy's text is UTF-32. What is no UTF-8 is taken byte by byte.
+/// NumPy's text is UTF-32.
 std::wstring widened(const std::string& text) {
   static_assert(sizeof(wchar_t) == 4);
   std::wstring wide;
-  if (!llvm::ConvertUTF8toWide(text, wide)) llvm::append_range(wide, llvm::StringRef(text).bytes());
+  if (!llvm::ConvertUTF8toWide(text, wide))
+    fail("the name '{}' is not UTF-8, so NumPy cannot hold it; rename it in the model", text);
   return wide;
 }
 

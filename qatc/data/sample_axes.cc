@@ -36,7 +36,8 @@ OutputAxis compare(const Tensor& earlier, const Tensor& later, int64_t count) {
 }  // namespace
 
 std::vector<OutputAxis> find_output_axes(const RunSamples& run, int64_t total, int64_t count) {
-  // From all over, because neighbours may be equal, as in silence or padding.
+  // The samples are spread over the data, because neighbours may be equal, as in silence or
+  // padding.
   Ints positions;
   for (const int64_t i : llvm::seq_inclusive<int64_t>(0, count))
     positions.push_back(ceil_div(i * (total - 1), count));

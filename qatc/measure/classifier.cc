@@ -2,11 +2,13 @@
 
 #include <llvm/ADT/StringRef.h>
 
-#include "compiler/eval/aten.h"
+#include "compiler/eval/math.h"
 #include "runtime/format/program.h"
 
 namespace qatc::measure {
 namespace {
+
+using namespace math;
 
 bool names_scores(llvm::StringRef name) {
   return llvm::any_of(std::array{"logit", "classif", "lm_head"},
@@ -35,8 +37,7 @@ std::optional<Classifier> as_classifier(const ir::Node& value, std::string_view 
 
 Tensor Classifier::without_shift(const Tensor& scores) const {
   if (gives_probabilities || scores.shape()[axis] < 2) return scores;
-  return eval::aten(sformat("aten::sub.Tensor($0, aten::mean.dim($0, [{}], true))", axis),
-                    {scores});
+  return scores - mean(scores, axis);
 }
 
 std::vector<OutputKind> kinds_of_outputs(const ir::Graph& graph) {

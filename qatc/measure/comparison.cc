@@ -4,17 +4,15 @@
 
 #include <cmath>
 
-#include "compiler/eval/aten.h"
 #include "compiler/eval/evaluator.h"
+#include "compiler/eval/math.h"
 #include "qatc/compile.h"
 #include "qatc/measure/classifier.h"
 
 namespace qatc::measure {
 namespace {
 
-using eval::aten;
-
-double number(const Tensor& scalar) { return scalar.cast(DType::F64).values<double>()[0]; }
+using namespace math;
 
 /// Infinity, NaN, and the like of the lowest float, with which models mask their outputs.
 bool is_mask(double value) { return !(std::abs(value) < 1e30); }
@@ -30,7 +28,7 @@ class Tally {
     if (!is_comparable_ || expected.size() == 0) return;
     if (expected.dtype() != DType::F32 && expected.dtype() != DType::F64) {
       integers_ += static_cast<double>(expected.size());
-      equal_ += number(aten("aten::sum(aten::eq.Tensor($0, $1))", {actual, expected}));
+      equal_ += sum(equal(actual, expected)).number();
       return;
     }
     actual = actual.cast(DType::F32);
@@ -68,18 +66,16 @@ class Tally {
   void add_answers(Classifier classifier, const Tensor& actual, const Tensor& expected) {
     const int64_t axis = classifier.axis;
     const auto logs = [&](const Tensor& scores) {
-      return aten(classifier.gives_probabilities ? "aten::log(aten::clamp_min($0, 1e-30))"
-                                                 : sformat("aten::log_softmax.int($0, {})", axis),
-                  {scores});
+      constexpr double kLeastProbability = 1e-30;
+      return classifier.gives_probabilities ? log(at_least(scores, kLeastProbability))
+                                            : log_softmax(scores, axis);
     };
     const int64_t places = expected.size() / expected.shape()[axis];
     places_ += static_cast<double>(places);
-    agreed_ += number(aten(
-        sformat("aten::sum(aten::eq.Tensor(aten::argmax($0, {0}), aten::argmax($1, {0})))", axis),
-        {actual, expected}));
-    divergence_ +=
-        number(aten("aten::nansum(aten::mul.Tensor(aten::exp($1), aten::sub.Tensor($1, $0)))",
-                    {logs(actual), logs(expected)}));
+    agreed_ += sum(equal(argmax(actual, axis), argmax(expected, axis))).number();
+    // A class that both models rule out gives 0 times NaN, and counts for nothing.
+    const Array reference = logs(expected);
+    divergence_ += sum_of_numbers(exp(reference) * (reference - logs(actual))).number();
   }
 
   void add_noise(std::span<const float> actual, std::span<const float> expected) {

@@ -1,6 +1,6 @@
 #include "qatc/measure/score.h"
 
-#include "compiler/eval/aten.h"
+#include "compiler/eval/math.h"
 #include "qatc/compile.h"
 #include "qatc/measure/accuracy.h"
 #include "qatc/progress.h"
@@ -23,8 +23,7 @@ double Scorer::operator()(const ir::Graph& graph) {
           to_string(scores.shape()));
     }
     data_.check_labels(scores.shape()[1]);
-    if (!labels && index == answers_.size())
-      answers_.push_back(eval::aten("aten::argmax($0, 1)", {scores}));
+    if (!labels && index == answers_.size()) answers_.push_back(math::argmax(scores, 1));
     accuracy.add(scores, labels ? *labels : answers_[index]);
     progress.advance(std::min(step, data_.size() - first));
   }

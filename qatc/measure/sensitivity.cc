@@ -6,6 +6,7 @@
 #include "compiler/eval/aten.h"
 #include "compiler/eval/aten_form.h"
 #include "compiler/eval/integer_ops.h"
+#include "compiler/eval/math.h"
 #include "compiler/eval/token_ops.h"
 #include "compiler/ir/rounding.h"
 #include "compiler/support/log.h"
@@ -15,10 +16,8 @@
 namespace qatc::measure {
 namespace {
 
-using eval::aten;
+using namespace math;
 using ir::Node;
-
-Tensor minus(const Tensor& a, const Tensor& b) { return aten("aten::sub.Tensor($0, $1)", {a, b}); }
 
 /// (g . e)^2. Errors in different channels are independent, so their products with each other are
 /// left out: those are 0 on average, and would only make the estimate noisy.
@@ -27,11 +26,8 @@ double squared_effect(const Tensor& error, const Tensor& gradient) {
   const Shape by_channel = shape.size() == 4   ? Shape{shape[0] * shape[1], shape[2] * shape[3], 1}
                            : shape.size() == 3 ? shape
                                                : Shape{error.size(), 1, 1};
-  return aten(
-             "aten::sum(aten::square(aten::sum.dim_IntList(aten::mul.Tensor($0, $1), [1], "
-             "dtype=7)))",
-             {error.reshaped(by_channel), gradient.reshaped(by_channel)})
-      .values<double>()[0];
+  const Array effects = error.reshaped(by_channel) * gradient.reshaped(by_channel);
+  return sum(square(sum(effects, 1, DType::F64))).number();
 }
 
 int64_t work_of(const Node& layer, const eval::Derivatives& found) {
@@ -100,17 +96,17 @@ class Study {
                    found.operands[0]);
     }
     if (!node.def().has_quantized_form()) return;
-    const auto harm = [&]() -> Harm& {
-      return layers_.try_emplace(&node, Harm{.layer = &node, .work = work_of(node, found)})
+    const auto noise = [&]() -> LayerNoise& {
+      return layers_.try_emplace(&node, LayerNoise{.layer = &node, .work = work_of(node, found)})
           .first->second;
     };
     for (const auto& [index, value, gradient] : llvm::enumerate(found.operands, found.by_operand)) {
       if (gradient.size() == 0) continue;
       if (const std::optional<Tensor> rounded = as_rounded(node, index, value))
-        harm().from_inputs += squared_effect(minus(*rounded, value), gradient);
+        noise().from_inputs += squared_effect(*rounded - value, gradient);
     }
     if (!node.has(&attrs::WeightScheme::bits)) return;
-    harm().from_weights +=
+    noise().from_weights +=
         squared_effect(node.is(ir::Op::Recurrent) ? recurrent_error(node, found.operands)
                                                   : weights_error(node, found.operands[0]),
                        found.by_result);
@@ -118,12 +114,12 @@ class Study {
 
   Sensitivity finish(const Batches& batches) const {
     Sensitivity found{batches.samples()};
-    for (Harm harm : llvm::reverse(llvm::make_second_range(layers_))) {
-      for (double* sum : {&harm.from_inputs, &harm.from_weights})
+    for (LayerNoise noise : llvm::reverse(llvm::make_second_range(layers_))) {
+      for (double* sum : {&noise.from_inputs, &noise.from_weights})
         *sum = std::isfinite(*sum) ? *sum / static_cast<double>(batches.count()) : 0;
-      found.layers.push_back(harm);
+      found.layers.push_back(noise);
     }
-    std::ranges::stable_sort(found.layers, std::greater(), &Harm::total);
+    std::ranges::stable_sort(found.layers, std::greater(), &LayerNoise::total);
     llvm::append_range(found.activations, llvm::reverse(llvm::make_second_range(activations_)));
     return found;
   }
@@ -135,25 +131,23 @@ class Study {
     for (const size_t index : ir::weights_of(layer))
       rounded[index] = passes::nearest_weights(*fitted_.at(&layer), index).values;
     const ir::Expr call = eval::aten_form(layer.spec());
-    return minus(eval::call_aten(call, rounded), eval::call_aten(call, operands));
+    return eval::call_aten(call, rounded) - eval::call_aten(call, operands);
   }
 
   /// What rounding its weights adds to a layer's result.
   Tensor weights_error(const Node& layer, const Tensor& input) {
     const Node& twin = *fitted_.at(&layer);
     const auto [entry, is_new] = misses_.try_emplace(&layer);
-    if (is_new)
-      entry->second = minus(passes::nearest_weights(twin).values, layer.operand(1)->value());
-    ir::NodeSpec bare = layer.spec();
-    bare.activation = Activation::None;
+    if (is_new) entry->second = passes::nearest_weights(twin).values - layer.operand(1)->value();
+    ir::NodeSpec bare = layer.spec().without_activation();
     bare.operands = {&layer.input(), layer.operand(1)};
     std::vector operands = {input, entry->second};
     if (layer.def().accumulates()) {
-      Tensor shift = minus(passes::bias_of(twin), passes::bias_of(layer));
+      Tensor shift = passes::bias_of(twin) - passes::bias_of(layer);
       // Lowering puts the centre through the weights before it rounds them.
       if (const auto centre = layer.as<attrs::TokenScheme>().centre) {
-        const Tensor left = minus(passes::nearest_weights(twin).values, twin.operand(1)->value());
-        shift = minus(shift, aten("aten::mv($0, $1)", {left, *centre}));
+        const Tensor left = passes::nearest_weights(twin).values - twin.operand(1)->value();
+        shift = shift - matmul(left, *centre);
       }
       bare.operands.push_back(layer.operand(1));  // Any node says that there is a bias.
       operands.push_back(shift);
@@ -162,7 +156,7 @@ class Study {
   }
 
   llvm::DenseMap<const Node*, const Node*> fitted_;
-  llvm::MapVector<const Node*, Harm> layers_;
+  llvm::MapVector<const Node*, LayerNoise> layers_;
   llvm::MapVector<const Node*, Distribution> activations_;
   llvm::DenseMap<const Node*, Tensor> misses_;
 };

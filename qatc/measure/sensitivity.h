@@ -6,13 +6,14 @@
 namespace qatc::measure {
 
 /// The noise at the outputs if this layer alone were int8, as a share of their power.
-struct Harm {
+struct LayerNoise {
   const ir::Node* layer;
   double from_inputs = 0;
   double from_weights = 0;
   int64_t work = 0;  ///< For a batch: its multiply-accumulates, or else the elements that it reads.
 
   double total() const { return from_inputs + from_weights; }
+  bool is_mostly_from_weights() const { return from_weights > from_inputs; }
 };
 
 /// The values that came to a marker.
@@ -31,7 +32,7 @@ struct Distribution {
 /// Where a folded graph loses accuracy. It is an estimate to first order, by `probe`.
 struct Sensitivity {
   int64_t samples = 0;
-  std::vector<Harm> layers;  ///< The worst first.
+  std::vector<LayerNoise> layers;  ///< The worst first.
   std::vector<Distribution> activations;
 
   /// `fitted` is `exact` with the weights and biases that are to be lowered, and may be the same

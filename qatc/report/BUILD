@@ -5,7 +5,7 @@ cc_library(
     visibility = ["//:sees_qatc"],
     deps = [
         "//qatc:compile",
-        "//qatc/fallback",
+        "//qatc/mixed_precision",
         "//qatc/measure",
         "//qatc/tuning",
         "//third_party:nlohmann_json",

@@ -32,12 +32,11 @@ std::string summary_of(measure::Comparison comparison) {
 
 }  // namespace
 
-std::string_view cause_of(const measure::Harm& harm) {
-  return harm.from_weights > harm.from_inputs ? "its weights" : "its input";
+std::string_view cause_of(const measure::LayerNoise& noise) {
+  return noise.is_mostly_from_weights() ? "its weights" : "its input";
 }
 
-void Findings::compare(const ir::Graph* in_float, const ir::Graph& int8,
-                       const data::Dataset* data) {
+void Findings::time(const ir::Graph* in_float, const ir::Graph& int8) {
   constexpr double kSeconds = 0.5;
   const std::vector<data::InputSpec> specs = input_specs(int8);
   const Runner ours(instantiate(int8), specs);
@@ -47,16 +46,20 @@ void Findings::compare(const ir::Graph* in_float, const ir::Graph& int8,
 
   const Runner theirs(backend::to_int8_module(*in_float), specs);
   float_latency = measure::benchmark(theirs, inputs, kSeconds, false);
-  if (data) evaluation = measure::evaluate(ours, &theirs, *data);
+}
+
+void Findings::evaluate(const ir::Graph& in_float, const ir::Graph& int8,
+                        const data::Dataset& data) {
+  const Runner theirs(backend::to_int8_module(in_float), input_specs(int8));
+  evaluation = measure::evaluate(Runner(instantiate(int8), input_specs(int8)), &theirs, data);
 }
 
 std::string Findings::advice() const {
-  const measure::Harm& worst = sensitivity.layers.at(0);
+  const measure::LayerNoise& worst = sensitivity.layers.at(0);
   const std::string module = worst.layer->source().module();
   std::vector<std::string> flags;
   if (steps.empty()) flags.emplace_back("--effort high");
-  if (worst.from_weights > worst.from_inputs &&
-      !worst.layer->get(&attrs::WeightScheme::per_channel))
+  if (worst.is_mostly_from_weights() && !worst.layer->get(&attrs::WeightScheme::per_channel))
     flags.emplace_back("leaving out --per-tensor-weights");
   flags.push_back(module.empty() ? "--max-drop POINTS --val DATA"
                                  : "--keep-float " + shell_word(literal_pattern(module)));
@@ -64,14 +67,14 @@ std::string Findings::advice() const {
 }
 
 std::string Findings::summary() const {
-  const auto harms = [](const measure::Harm& harm) { return harm.total() > 0; };
+  const auto has_noise = [](const measure::LayerNoise& noise) { return noise.total() > 0; };
   std::string text = look ? summary_of(look->comparison) : "";
-  if (llvm::none_of(sensitivity.layers, harms)) return text;
+  if (llvm::none_of(sensitivity.layers, has_noise)) return text;
   text += "worst  layers, by the signal to noise that each alone leaves\n";
-  for (const measure::Harm& harm :
-       llvm::ArrayRef(sensitivity.layers).take_front(3).take_while(harms))
-    text += sformat("  {:5.1f} dB  {}: mostly {}\n", measure::decibels(harm.total()),
-                    harm.layer->describe(), cause_of(harm));
+  for (const measure::LayerNoise& noise :
+       llvm::ArrayRef(sensitivity.layers).take_front(3).take_while(has_noise))
+    text += sformat("  {:5.1f} dB  {}: mostly {}\n", measure::decibels(noise.total()),
+                    noise.layer->describe(), cause_of(noise));
   return text + sformat("  if accuracy falls short, try {}\n", advice());
 }
 

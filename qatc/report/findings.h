@@ -1,9 +1,9 @@
 #pragma once
 
-#include "qatc/fallback/last_look.h"
 #include "qatc/measure/accuracy.h"
 #include "qatc/measure/latency.h"
 #include "qatc/measure/sensitivity.h"
+#include "qatc/mixed_precision/last_look.h"
 #include "qatc/tuning/tune.h"
 
 namespace qatc::report {
@@ -12,12 +12,13 @@ namespace qatc::report {
 struct Findings {
   measure::Sensitivity sensitivity;  ///< It points into the folded graph.
   std::vector<tuning::Step> steps;
-  std::optional<fallback::LastLook> look;
+  std::optional<mixed_precision::LastLook> look;
   std::optional<measure::Latency> float_latency, int8_latency;
   std::optional<measure::Evaluation> evaluation;
 
-  /// Times both graphs and, if there is `data`, runs it through them. LibTorch runs the float one.
-  void compare(const ir::Graph* in_float, const ir::Graph& int8, const data::Dataset* data);
+  /// LibTorch runs the float graph, in both of these. `time` takes null for it too.
+  void time(const ir::Graph* in_float, const ir::Graph& int8);
+  void evaluate(const ir::Graph& in_float, const ir::Graph& int8, const data::Dataset& data);
 
   /// The flags that would do most about the worst layer.
   std::string advice() const;
@@ -26,7 +27,7 @@ struct Findings {
   std::string summary() const;
 };
 
-/// "its weights" or "its input": the larger part of the harm.
-std::string_view cause_of(const measure::Harm& harm);
+/// "its weights" or "its input": the larger part of the noise.
+std::string_view cause_of(const measure::LayerNoise& noise);
 
 }  // namespace qatc::report

@@ -14,7 +14,7 @@ std::string dump(const Json& json) {
 /// JSON has no infinity. Float32 is exact to about 140 dB.
 double bounded(double decibels) { return std::clamp(decibels, -200.0, 200.0); }
 
-Json to_object(const fallback::LastLook& look) {
+Json to_object(const mixed_precision::LastLook& look) {
   Json json = {
       {"samples", look.comparison.samples}, {"outputs", Json::array()}, {"repairs", look.repairs}};
   for (const auto& [name, sqnr_db, same_answers, divergence, equal] : look.comparison.outputs) {
@@ -29,7 +29,7 @@ Json to_object(const fallback::LastLook& look) {
 
 }  // namespace
 
-std::string to_json(const fallback::LastLook& look) { return dump(to_object(look)); }
+std::string to_json(const mixed_precision::LastLook& look) { return dump(to_object(look)); }
 
 std::string to_json(const Report& report, const Findings& findings) {
   using measure::decibels;
@@ -51,12 +51,12 @@ std::string to_json(const Report& report, const Findings& findings) {
                                    {"reason", reason}});
   }
   if (findings.look) json["closeness"] = to_object(*findings.look);
-  for (const measure::Harm& harm : findings.sensitivity.layers) {
-    json["layers"].push_back({{"op", op_name(*harm.layer)},
-                              {"module", harm.layer->source().module()},
-                              {"sqnr_db", decibels(harm.total())},
-                              {"input_sqnr_db", decibels(harm.from_inputs)},
-                              {"weight_sqnr_db", decibels(harm.from_weights)}});
+  for (const measure::LayerNoise& noise : findings.sensitivity.layers) {
+    json["layers"].push_back({{"op", op_name(*noise.layer)},
+                              {"module", noise.layer->source().module()},
+                              {"sqnr_db", decibels(noise.total())},
+                              {"input_sqnr_db", decibels(noise.from_inputs)},
+                              {"weight_sqnr_db", decibels(noise.from_weights)}});
   }
   for (const tuning::Step& step : findings.steps) {
     json["steps"].push_back({{"name", step.name},

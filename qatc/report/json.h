@@ -9,6 +9,6 @@ namespace qatc::report {
 std::string to_json(const Report& report, const Findings& findings);
 
 /// The part of that which is called "closeness".
-std::string to_json(const fallback::LastLook& look);
+std::string to_json(const mixed_precision::LastLook& look);
 
 }  // namespace qatc::report

@@ -40,7 +40,7 @@ Html accuracy_cards(const Findings& findings) {
 
 Html last_look(const Findings& findings) {
   if (!findings.look) return {};
-  const fallback::LastLook& look = *findings.look;
+  const mixed_precision::LastLook& look = *findings.look;
   const auto row = [](const measure::OutputCloseness& output) {
     return Html("<tr><td>{}<td>{}\n", output.name, output.figures());
   };
@@ -59,20 +59,20 @@ Html last_look(const Findings& findings) {
 
 Html ranking(const Findings& findings) {
   constexpr size_t kShown = 10;
-  const llvm::ArrayRef<measure::Harm> layers = findings.sensitivity.layers;
+  const llvm::ArrayRef<measure::LayerNoise> layers = findings.sensitivity.layers;
   if (layers.empty() || layers.front().total() == 0)
     return Html(
         "<p>No layer was ranked. That takes data, int8 layers, and float outputs with a "
         "gradient.</p>");
   double sum = 0;
-  for (const measure::Harm& harm : layers) sum += harm.total();
-  const auto row = [&](const measure::Harm& harm) {
+  for (const measure::LayerNoise& noise : layers) sum += noise.total();
+  const auto row = [&](const measure::LayerNoise& noise) {
     const double unit = 99 / layers.front().total();
     return Html(
         R"(<tr><td>{}<td>{}<td>{:.1f} dB<td>{:.1f}%<td><u class="input" style="width:{:.1f}%"></u><u class="weights" style="width:{:.1f}%"></u>)"
         "\n",
-        harm.layer->source().module(), op_name(*harm.layer), measure::decibels(harm.total()),
-        100 * harm.total() / sum, unit * harm.from_inputs, unit * harm.from_weights);
+        noise.layer->source().module(), op_name(*noise.layer), measure::decibels(noise.total()),
+        100 * noise.total() / sum, unit * noise.from_inputs, unit * noise.from_weights);
   };
   Html html(
       R"(<p>The noise at the outputs if one layer alone were int8, estimated on {} samples. If accuracy falls short, try <code>{}</code>.</p>)"

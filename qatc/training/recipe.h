@@ -9,8 +9,8 @@ namespace qatc::training {
 enum class Optimizer : uint8_t { Adam, Sgd };
 enum class Schedule : uint8_t { Cosine, Step, Constant };
 
-/// Everything that decides what training does with a model and its data. Moments are in epochs
-/// from the start, and may be fractions.
+/// Everything that decides what training does with a model and its data. Points in time are in
+/// epochs from the start, and may be fractions.
 struct Recipe {
   int64_t epochs = 1;
   int64_t batch_size = 64;

@@ -52,36 +52,37 @@ std::string fingerprint(const eval::ScriptModule& model, const data::Dataset& da
 
 class Trainer {
  public:
-  explicit Trainer(const Job& job)
-      : job_(job),
-        checkpoint_(checkpoint_path(job.output)),
-        model_(job.prepare()),
-        recipe_(job.recipe.completed(fewest_bits(frontend::import_prepared(model_)))),
-        origin_(fingerprint(model_, job.data)),
+  explicit Trainer(const Setup& setup)
+      : setup_(setup),
+        checkpoint_(checkpoint_path(setup.output)),
+        model_(setup.prepare()),
+        recipe_(setup.recipe.completed(fewest_bits(frontend::import_prepared(model_)))),
+        origin_(fingerprint(model_, setup.data)),
         start_(Switches::of(model_)) {
     if (start_.purpose != Purpose::Training)
       fail("the model was prepared for calibration; prepare it with --qat");
-    if (!job.data.has_labels() && recipe_.distill < 1) {
+    if (!setup.data.has_labels() && recipe_.distill < 1) {
       fail(
           "{} has no labels. Add an array named 'labels' or a subfolder for each class, or learn "
           "from the "
           "float model alone with --distill 1",
-          job.data.name());
+          setup.data.name());
     }
-    if (job.validation && !job.validation->has_labels())
-      fail("{} has no labels to validate with", job.validation->name());
-    if (job.validation) {  // Wrong data should not cost an epoch to notice.
-      job.validation->batch(0, 1);
-      job.validation->check_labels(job.data);
+    if (setup.validation && !setup.validation->has_labels())
+      fail("{} has no labels to validate with", setup.validation->name());
+    if (setup.validation) {  // Reads some samples now, so that wrong data is refused before an
+                             // epoch is spent.
+      setup.validation->batch(0, 1);
+      setup.validation->check_labels(setup.data);
     }
   }
 
   void run(const std::function<void(const std::string&)>& report) {
     const std::string optimizer = restore();
     Learner learner(model_, recipe_.distill > 0 ? std::optional(float_model()) : std::nullopt,
-                    recipe_, job_.device);
+                    recipe_, setup_.device);
     if (!optimizer.empty()) learner.load_optimizer(optimizer);
-    log_info(sformat("training on {} samples with {}", job_.data.size(), recipe_.describe()));
+    log_info(sformat("training on {} samples with {}", setup_.data.size(), recipe_.describe()));
 
     while (epochs_done_ < recipe_.epochs) {
       const double loss = run_epoch(learner);
@@ -96,13 +97,13 @@ class Trainer {
                      validate(is_float), now.bn_frozen ? ", batch norms frozen" : "",
                      now.observer_enabled || is_float ? "" : ", ranges frozen"));
     }
-    model_.save(job_.output);
+    model_.save(setup_.output);
     std::filesystem::remove(checkpoint_);
   }
 
  private:
   eval::ScriptModule float_model() const {
-    const eval::ScriptModule model = job_.prepare();
+    const eval::ScriptModule model = setup_.prepare();
     model.call("disable_fake_quant");
     model.train(false);
     return model;
@@ -111,13 +112,13 @@ class Trainer {
   /// Takes up the checkpoint, if there is one, and returns its optimizer's state.
   std::string restore() {
     if (!std::filesystem::exists(checkpoint_)) {
-      if (job_.resume)
+      if (setup_.resume)
         log_info(sformat("there is no {} yet, so training starts at the beginning",
                          checkpoint_.string()));
       return "";
     }
     const std::string name = checkpoint_.string();
-    if (!job_.resume)
+    if (!setup_.resume)
       fail("{} holds an unfinished run; go on with --resume, or delete it to start again", name);
     frontend::ModelFile file =
         frontend::load_model(checkpoint_, {kEpochs, kRecipe, kOrigin, kOptimizer});
@@ -132,8 +133,8 @@ class Trainer {
     return extra[kOptimizer];
   }
 
-  /// The switches are a function of the moment, so a resumed run needs no memory of them. What the
-  /// user had frozen in a prepared file stays frozen.
+  /// The switches follow from how far training has come, so a checkpoint need not store them. What
+  /// the user had frozen in a prepared file stays frozen.
   void set_switches(double moment, bool first_rounded_step) const {
     const bool rounds = moment >= static_cast<double>(recipe_.float_epochs);
     const bool needs_data = first_rounded_step && start_.batches == 0;
@@ -149,15 +150,16 @@ class Trainer {
     std::seed_seq seeds{recipe_.seed, recipe_.seed >> 32, static_cast<uint64_t>(epochs_done_)};
     std::mt19937_64 random(seeds);
     Learner::seed(random());
-    std::vector<int64_t> order(job_.data.size());
+    std::vector<int64_t> order(setup_.data.size());
     std::iota(order.begin(), order.end(), 0);
     std::ranges::shuffle(order, random);
 
-    // A short last batch would jolt the batch norms, so the samples are spread evenly instead.
-    const int64_t samples = job_.data.size();
+    // A small last batch would give the batch norms noisy statistics, so the samples are spread
+    // evenly instead.
+    const int64_t samples = setup_.data.size();
     const int64_t steps =
-        std::max<int64_t>(std::min(ceil_div(samples, job_.data.batch_size()),
-                                   job_.data.batch_size() > 1 ? samples / 2 : samples),
+        std::max<int64_t>(std::min(ceil_div(samples, setup_.data.batch_size()),
+                                   setup_.data.batch_size() > 1 ? samples / 2 : samples),
                           1);
     Progress progress(sformat("epoch {}/{}", epochs_done_ + 1, recipe_.epochs), steps);
     model_.train(true);
@@ -166,7 +168,7 @@ class Trainer {
       const double moment = static_cast<double>(epochs_done_) +
                             static_cast<double>(step) / static_cast<double>(steps);
       set_switches(moment, epochs_done_ == recipe_.float_epochs && step == 0);
-      data::Batch batch = job_.data.batch(
+      data::Batch batch = setup_.data.batch(
           {order.begin() + step * samples / steps, order.begin() + (step + 1) * samples / steps});
       augment(batch, recipe_.flip, recipe_.shift, kNoLabel, random);
       const double loss =
@@ -191,8 +193,8 @@ class Trainer {
 
   /// Converts the model and runs it on the runtime, unless it has no ranges yet.
   std::string validate(bool is_float) const {
-    const data::Dataset data = job_.validation.value_or(job_.data.subset(1000));
-    const std::string_view on = job_.validation ? "" : " on training samples";
+    const data::Dataset data = setup_.validation.value_or(setup_.data.subset(1000));
+    const std::string_view on = setup_.validation ? "" : " on training samples";
     const auto on_libtorch = [](const eval::ScriptModule& model) {
       return Runner(model.copy_to_cpu(), {});
     };
@@ -209,7 +211,7 @@ class Trainer {
     return sformat("{} top-1 {:.2f}%{}", kind, result.accuracy->top1(), on);
   }
 
-  const Job& job_;
+  const Setup& setup_;
   Path checkpoint_;
   eval::ScriptModule model_;
   Recipe recipe_;
@@ -224,9 +226,9 @@ Path checkpoint_path(const Path& output) {
   return Path(output).replace_extension(".checkpoint.pt");
 }
 
-void train(const Job& job, const std::function<void(const std::string&)>& report) {
-  require_writable(job.output);
-  Trainer(job).run(report);
+void train(const Setup& setup, const std::function<void(const std::string&)>& report) {
+  require_writable(setup.output);
+  Trainer(setup).run(report);
 }
 
 }  // namespace qatc::training

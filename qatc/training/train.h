@@ -6,7 +6,7 @@
 
 namespace qatc::training {
 
-struct Job {
+struct Setup {
   /// Makes the module as it is before training, anew at each call.
   std::function<eval::ScriptModule()> prepare;
   data::Dataset data;
@@ -17,12 +17,12 @@ struct Job {
   bool resume = false;
 };
 
-/// Where a job keeps its progress: "trained.checkpoint.pt" for "trained.pt". It is a prepared file
+/// Where a run keeps its progress: "trained.checkpoint.pt" for "trained.pt". It is a prepared file
 /// like any other, with the optimizer's state added, and goes once the output is written.
 Path checkpoint_path(const Path& output);
 
 /// Trains, and gives `report` one line after each epoch. Every epoch is seeded on its own, so a
-/// resumed job ends with the same weights as an unbroken one on the same machine and threads.
-void train(const Job& job, const std::function<void(const std::string&)>& report);
+/// resumed run ends with the same weights as an unbroken one on the same machine and threads.
+void train(const Setup& setup, const std::function<void(const std::string&)>& report);
 
 }  // namespace qatc::training

@@ -14,14 +14,14 @@ namespace {
 using ir::Node;
 using passes::ChannelGroup;
 
-/// Of those that are not 0.
+/// The median of the sizes that are not 0.
 float median_size(Factors sizes) {
   std::erase(sizes, 0.0F);
   std::ranges::sort(sizes);
   return sizes.empty() ? 0 : sizes[sizes.size() / 2];
 }
 
-/// Divides by the median, and gives that to the channels of no size, of which nothing is known.
+/// Each size over the median. A size of 0 says nothing about its channel, and becomes 1.
 Factors relative(Factors sizes) {
   for (const float median = median_size(sizes); float& size : sizes)
     size = size > 0 ? size / median : 1;
@@ -29,20 +29,21 @@ Factors relative(Factors sizes) {
 }
 
 /// Finds one group's factors. The papers' formulas are all products of powers of a few sizes, so it
-/// tries a grid of such powers, and predicts the error of each from the survey.
+/// tries a grid of such powers, and predicts the error of each from the gradients.
 class Balancer {
  public:
-  Balancer(const ChannelGroup& group, const Survey& survey, const Statistics& statistics)
+  Balancer(const ChannelGroup& group, const GradientStatistics& gradients,
+           const Statistics& statistics)
       : group_(group),
-        survey_(survey),
+        gradients_(gradients),
         extents_(group.channels),
         deviations_(group.channels),
         usual_(group.channels) {
     llvm::SetVector<const Node*> layers(group.producers.begin(), group.producers.end());
     layers.insert_range(group.consumers);
     for (const Node* layer : layers) {
-      if (survey.layers.contains(layer))
-        weights_.emplace_back(*layer, group, survey.layers.at(layer));
+      if (gradients.layers.contains(layer))
+        weights_.emplace_back(*layer, group, gradients.layers.at(layer));
     }
     for (const auto& marker : group.markers) {
       const Peaks& peaks = statistics.peaks.at(marker.node);
@@ -51,7 +52,7 @@ class Balancer {
       // made from, they would promise a range that new data overruns.
       for (auto [extent, usual, deviation, range, size, channel] :
            llvm::zip_equal(extents_, usual_, deviations_, peaks.channels(2), peaks.usual_sizes(),
-                           survey.markers.at(marker.node).channels)) {
+                           gradients.markers.at(marker.node).channels)) {
         extent = std::max({extent, -range.low, range.high});
         usual = std::max(usual, size);
         deviation = std::hypot(deviation, static_cast<float>(std::sqrt(channel.variance)));
@@ -64,11 +65,11 @@ class Balancer {
     if (without_clipping) return error(ones);
     double total = weights_error(ones);
     for (const auto& marker : group_.markers)
-      total += survey_.markers.at(marker.node).noise(ir::quantization_of(*marker.node));
+      total += gradients_.markers.at(marker.node).noise(ir::quantization_of(*marker.node));
     return total;
   }
 
-  /// Nothing, unless the error falls below `least`.
+  /// The factors with the least predicted error, if that is below `least`.
   std::optional<Factors> best(double least) const {
     if (!(least > 0)) return std::nullopt;
     Factors making(group_.channels), reading(group_.channels);
@@ -94,13 +95,16 @@ class Balancer {
   }
 
  private:
-  // None takes a channel all the way to the range's end, since new data will reach further.
+  // The exponents of a channel's size, and of the size of the weights that read it. The first stays
+  // below 1, which would stretch each channel over the whole range and leave no room for new data.
   static constexpr std::pair<float, float> kPowers[] = {
       {0, 0.25},   {0, 0.5},   {0.25, 0}, {0.25, 0.25}, {0.25, 0.5}, {0.25, 0.75}, {0.5, 0},
       {0.5, 0.25}, {0.5, 0.5}, {0.75, 0}, {0.75, 0.25}, {0.9, 0},    {0.9, 0.1}};
 
-  /// How far each channel may reach on new data. One may turn out, for the size of its weights, as
-  /// active as most. And one that seldom fires goes further, the more its peak stands out.
+  /// An estimate of each channel's peak on new data, the larger of two. One is the size of the
+  /// weights that make it, times the median ratio of peak to weights. The other grows with the
+  /// ratio of its peak to its usual size, since a channel that seldom fires has not shown its
+  /// largest value yet.
   Factors potentials_for(Factors making) const {
     Factors ratios;
     for (const auto [extent, size] : llvm::zip_equal(extents_, making))
@@ -121,7 +125,8 @@ class Balancer {
       factor = std::max(factor, top > 0 ? potential / top : 0);
   }
 
-  /// The widest channel keeps its size, and so does each that comes near the ceiling.
+  /// A ReLU6 clamps at 6 whatever a channel's scale is. So a channel that comes near 6 is not
+  /// scaled, and no other is enlarged that far.
   void stay_under_ceiling(Factors& factors) const {
     constexpr float kNear = 5;
     const float unit = factors[std::ranges::max_element(extents_) - extents_.begin()];
@@ -136,7 +141,7 @@ class Balancer {
       Interval range{0, 0};
       double cost = 0;
       for (const auto [channel, own, factor] :
-           llvm::zip_equal(survey_.markers.at(node).channels, ranges, factors)) {
+           llvm::zip_equal(gradients_.markers.at(node).channels, ranges, factors)) {
         range = {std::min(range.low, own.low / factor), std::max(range.high, own.high / factor)};
         cost += channel.cost * factor * factor;
       }
@@ -153,15 +158,16 @@ class Balancer {
   }
 
   const ChannelGroup& group_;
-  const Survey& survey_;
+  const GradientStatistics& gradients_;
   Factors extents_, deviations_, usual_;
   std::vector<std::vector<Interval>> ranges_;
   std::vector<WeightNoise> weights_;
 };
 
-/// Keeps the survey true for the groups that share a layer with this one.
-void rescale(Survey& survey, const ChannelGroup& group, const Factors& factors) {
-  for (auto& [layer, seen] : survey.layers) {
+/// Updates the gradient statistics after a group was scaled, for later groups that share a layer
+/// with it.
+void rescale(GradientStatistics& gradients, const ChannelGroup& group, const Factors& factors) {
+  for (auto& [layer, seen] : gradients.layers) {
     const bool makes = llvm::is_contained(group.producers, layer);
     const bool reads = llvm::is_contained(group.consumers, layer);
     for (size_t c = 0; const double factor : factors) {
@@ -171,7 +177,8 @@ void rescale(Survey& survey, const ChannelGroup& group, const Factors& factors) 
     }
   }
   for (const auto& marker : group.markers) {
-    for (auto [channel, factor] : llvm::zip_equal(survey.markers.at(marker.node).channels, factors))
+    for (auto [channel, factor] :
+         llvm::zip_equal(gradients.markers.at(marker.node).channels, factors))
       channel.cost *= factor * factor;
   }
 }
@@ -181,19 +188,20 @@ bool is_between_layers(const ChannelGroup& group) {
   return !group.producers.empty() && llvm::all_of(group.producers, is_layer);
 }
 
-bool balance(ir::Graph& graph, Survey& survey, Statistics& statistics, Thresholds thresholds,
-             bool between_layers) {
-  const double least_gain = thresholds.of_model * survey.noise();
+bool balance(ir::Graph& graph, GradientStatistics& gradients, Statistics& statistics,
+             Thresholds thresholds, bool between_layers) {
+  const double least_gain = thresholds.of_model * gradients.noise();
   bool changed = false;
   for (const ChannelGroup& group : passes::channel_groups(graph)) {
-    const auto is_surveyed = [&](const auto& marker) {
-      return survey.markers.contains(marker.node);
+    const auto has_gradients = [&](const auto& marker) {
+      return gradients.markers.contains(marker.node);
     };
-    if (is_between_layers(group) != between_layers || !llvm::all_of(group.markers, is_surveyed))
+    if (is_between_layers(group) != between_layers || !llvm::all_of(group.markers, has_gradients))
       continue;
-    const Balancer balancer(group, survey, statistics);
+    const Balancer balancer(group, gradients, statistics);
     const double present = balancer.present_error(thresholds.is_searched_after);
-    // A multiply of its own has to earn its time.
+    // Without a layer to fold the factors into, scaling costs a multiplication at run time, so it
+    // must halve the error.
     const double share = group.producers.empty() ? 0.5 : thresholds.of_group;
     const std::optional<Factors> factors =
         balancer.best(present - std::max(share * present, least_gain));
@@ -202,7 +210,7 @@ bool balance(ir::Graph& graph, Survey& survey, Statistics& statistics, Threshold
                       group.markers.front().node->input().describe(), std::ranges::min(*factors),
                       std::ranges::max(*factors)));
     group.rescale(graph, *factors);
-    rescale(survey, group, *factors);
+    rescale(gradients, group, *factors);
     statistics.rescale(group, *factors);
     for (const auto& marker : group.markers)
       passes::set_range(graph, *marker.node, statistics.peaks.at(marker.node).seen());
@@ -213,12 +221,14 @@ bool balance(ir::Graph& graph, Survey& survey, Statistics& statistics, Threshold
 
 }  // namespace
 
-bool equalize(ir::Graph& graph, Survey& survey, Statistics& statistics, Thresholds thresholds) {
-  return balance(graph, survey, statistics, thresholds, true);
+bool equalize(ir::Graph& graph, GradientStatistics& gradients, Statistics& statistics,
+              Thresholds thresholds) {
+  return balance(graph, gradients, statistics, thresholds, true);
 }
 
-bool smooth(ir::Graph& graph, Survey& survey, Statistics& statistics, Thresholds thresholds) {
-  return balance(graph, survey, statistics, thresholds, false);
+bool smooth(ir::Graph& graph, GradientStatistics& gradients, Statistics& statistics,
+            Thresholds thresholds) {
+  return balance(graph, gradients, statistics, thresholds, false);
 }
 
 }  // namespace qatc::tuning

@@ -2,7 +2,7 @@
 
 #include <llvm/ADT/STLExtras.h>
 
-#include "compiler/eval/aten.h"
+#include "compiler/eval/math.h"
 #include "passes/parameters.h"
 #include "qatc/progress.h"
 #include "qatc/tuning/patches.h"
@@ -10,18 +10,16 @@
 namespace qatc::tuning {
 namespace {
 
-using eval::aten;
+using namespace math;
 
 Tensor corrected_bias(const ir::Node& layer, const Tensor& rounded, const Statistics::Layer& seen) {
   const Tensor& weight = layer.operand(1)->value();
-  const Tensor shift =
-      times_patches(aten("aten::sub.Tensor($0, $1)", {weight, rounded}), seen.inputs.mean());
-  // Rounding is not fair to values that crowd within one step, as a GELU's negative ones do.
-  if (seen.lost.size() > 0) {
-    aten(sformat("aten::add_.Tensor($0, aten::div.Scalar($1, {}))", seen.inputs.places()),
-         {shift, times_patches(rounded, seen.lost)});
-  }
-  return aten("aten::add.Tensor($0, $1)", {passes::bias_of(layer), shift.reshaped({shift.size()})});
+  const Tensor shift = times_patches(weight - rounded, seen.inputs.mean());
+  // Rounding the input has a mean error too where values crowd within one step, as a GELU's
+  // negative ones do.
+  if (seen.lost.size() > 0)
+    add_to(shift, times_patches(rounded, seen.lost) / static_cast<double>(seen.inputs.places()));
+  return passes::bias_of(layer) + shift.reshaped({shift.size()});
 }
 
 }  // namespace

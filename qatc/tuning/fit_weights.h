@@ -10,7 +10,8 @@ namespace qatc::tuning {
 /// the inputs of the float model.
 ir::Graph fit_weights(const ir::Graph& exact, const Statistics& statistics, Search search);
 
-/// A weight that several layers share is stored once, so none of them may round it its own way.
+/// Whether the layer may choose its own integers. It may not if it shares its weight, which is
+/// stored once.
 bool may_round_alone(const ir::Graph& graph, const ir::Node& layer);
 
 /// Gives the layer these weights, and their scales for lowering.

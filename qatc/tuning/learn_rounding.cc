@@ -2,57 +2,73 @@
 //
 //   |Y - X Q|^2 + (Q - W)' D (Q - W)
 //
-// with X centred, since the bias takes care of the means. The diagonal D holds Q to W where the
-// samples say little. That sum is a constant plus (Q - T)' H (Q - T), for H = X'X + D and
-// T = W + H^-1 X'(Y - X W): a Lattice's problem. All that it takes of the data are Moments.
+// with X centred, since the bias takes care of the means. The diagonal damping D holds Q to W where
+// the samples say little. That sum is a constant plus (Q - T)' H (Q - T), for the Hessian
+// H = X'X + D and T = W + H^-1 X'(Y - X W). This is a problem of integer least squares, and all
+// that it needs of the data are its Moments.
 #include "qatc/tuning/learn_rounding.h"
 
 #include <llvm/ADT/STLExtras.h>
 
-#include "compiler/eval/aten.h"
-#include "qatc/tuning/lattice.h"
+#include "compiler/eval/math.h"
+#include "qatc/tuning/integer_least_squares.h"
 
 namespace qatc::tuning {
 namespace {
 
-using eval::aten;
+using namespace math;
 
-/// Shares of the scales that clip nothing. Fewer bits gain more from clipping.
+/// The scales to try, as shares of those that clip no weight. Fewer bits gain more from clipping,
+/// so their search goes further: down to 0.7 at 8 bits, and to 0.28 at 2.
 std::vector<float> scales_to_try(const passes::WeightScheme& scheme) {
+  constexpr float kShrink = 0.89F;  // A sixth of a bit.
+  constexpr int kLeastTries = 4;
+  constexpr int kTriesPerMissingBit = 2;
   if (scheme.power_of_two) return {1, 0.5, 0.25};
   std::vector<float> shares = {1};
-  while (std::ssize(shares) < std::max(4, 16 - 2 * scheme.bits))
-    shares.push_back(shares.back() * 0.89F);
+  while (std::ssize(shares) < std::max(kLeastTries, kTriesPerMissingBit * (8 - scheme.bits)))
+    shares.push_back(shares.back() * kShrink);
   return shares;
 }
 
-/// X'X + D, for one place. D grows with the number of weights for each place that was seen.
+/// H = X'X + D, divided by the number of places.
 Tensor damped(const Tensor& covariance, int64_t places) {
+  // With ample data, 1% of the diagonal keeps H well conditioned. It is GPTQ's default too.
+  constexpr double kLeastDamping = 0.01;
+  // A covariance of n inputs from m places overfits by about n / m, so the damping grows with that.
+  constexpr double kDampingPerRatio = 1.5;
+  // An input that was always 0 has no diagonal of its own, so each also gets a share of the mean.
+  constexpr double kShareOfMean = 0.5;
+  constexpr double kNoVariance = 0x1p-100;
+
   const int64_t depth = covariance.shape()[0];
-  const Tensor form = covariance.clone();
-  const auto diagonal = [&](int64_t i) -> float& { return form.values<float>()[i * depth + i]; };
-  double mean = 0;
-  for (int64_t i = 0; i < depth; ++i) mean += diagonal(i) / static_cast<double>(depth);
-  const double damping = 0.01 + 1.5 * static_cast<double>(depth) / static_cast<double>(places);
+  const Tensor hessian = covariance.clone();
+  const auto diagonal = [&](int64_t i) -> float& { return hessian.values<float>()[i * depth + i]; };
+  double average = 0;
+  for (int64_t i = 0; i < depth; ++i) average += diagonal(i) / static_cast<double>(depth);
+  const double damping =
+      kLeastDamping + kDampingPerRatio * static_cast<double>(depth) / static_cast<double>(places);
+  const double floor = average > kNoVariance ? kShareOfMean * average : 1;
   for (int64_t i = 0; i < depth; ++i)
-    diagonal(i) += static_cast<float>(damping * (diagonal(i) + (mean > 0x1p-100 ? 0.5 * mean : 1)));
-  return form;
+    diagonal(i) += static_cast<float>(damping * (diagonal(i) + floor));
+  return hessian;
 }
 
-/// An output counts most where it is large, and there the inputs of its large weights are large
-/// too: of the positive ones, if inputs are never negative. X'X averages over all places, so on its
-/// own it would have just those weights clipped.
-Tensor stress_for(const Tensor& weight, const LayerProblem& problem, const Tensor& form) {
+/// An extra penalty on changing large weights. An output matters most where it is large, and there
+/// the inputs of its large weights are large too. X'X averages over all places and misses that, so
+/// alone it would clip just those weights. Where no input is negative, this holds for the positive
+/// weights only.
+Tensor penalties_for(const Tensor& weight, const LayerProblem& problem, const Tensor& hessian) {
+  // As shares of H's diagonal, for a weight of the row's typical size. Narrow weights are clipped
+  // more, and so need more protection.
+  constexpr double kPenalty = 0.03;
+  constexpr double kNarrowPenalty = 0.12;
   const bool has_signs = problem.moments.has_signs();
-  const double strength = (has_signs ? 0.5 : 1) * (is_narrow(problem.scheme) ? 0.12 : 0.03);
-  const Tensor sizes =
-      aten(has_signs ? "aten::square($0)" : "aten::square(aten::relu($0))", {weight});
-  const Tensor relative =
-      aten("aten::nan_to_num(aten::div.Tensor($0, aten::mean.dim(aten::square($1), [1], true)))",
-           {sizes, weight});
-  return aten(
-      sformat("aten::t(aten::mul.Tensor($0, aten::mul.Scalar(aten::diagonal($1), {})))", strength),
-      {relative, form});
+  const double protected_share = has_signs ? 1 : 0.5;  // Of the weights. The total is the same.
+  const double strength =
+      (is_narrow(problem.scheme) ? kNarrowPenalty : kPenalty) / (2 * protected_share);
+  const Array sizes = square(has_signs ? Array(weight) : at_least(weight, 0));
+  return transposed(finite(sizes / mean(square(weight), 1)) * (diagonal_of(hessian) * strength));
 }
 
 /// The weights of one group of a layer that lie in one block of its moments.
@@ -63,44 +79,41 @@ class Part {
       : first_(block.first),
         group_(group),
         groups_(block.covariance.shape()[0]),
-        lattice_(damped(of_group(block.covariance), problem.moments.places()), bounds) {
-    const Tensor weight = aten(sformat("aten::narrow($0, 1, {}, {})", first_, block.depth),
-                               {rows_of(problem.weight)});
-    targets_ = {aten("aten::t($0)", {weight}), stress_for(weight, problem, lattice_.form())};
-    if (block.with_error.size() > 0) {
-      targets_.points = aten("aten::add.Tensor($0, $1)",
-                             {targets_.points, lattice_.solve(of_group(block.with_error))});
-    }
+        solver_(damped(of_group(block.covariance), problem.moments.places()), bounds) {
+    const Tensor weight = slice(rows_of(problem.weight), 1, first_, block.depth);
+    targets_ = {transposed(weight), penalties_for(weight, problem, solver_.hessian())};
+    if (block.with_error.size() > 0)
+      targets_.points = targets_.points + solver_.solve(of_group(block.with_error));
   }
 
   /// Adds the error of rounding at `scales` to that of each output. Both are for the whole layer.
   void add_errors(const Tensor& scales, const Tensor& errors) const {
     const Tensor own = rows_of(scales);
-    const std::vector<float> found = lattice_.round(in_steps(own)).errors;
+    const std::vector<float> found = solver_.round(in_steps(own)).errors;
     for (const auto [sum, error, scale] :
          llvm::zip_equal(rows_of(errors).values<double>(), found, own.values<float>()))
       sum += double{error} * scale * scale;
   }
 
-  /// Writes its share of the layer's `weight`.
+  /// Rounds at `scales`, and writes the result into its part of the layer's `weight`.
   void round(const Tensor& scales, Search search, const Tensor& weight) const {
     const Targets steps = in_steps(rows_of(scales));
-    auto [points, errors] = lattice_.round(steps);
+    auto [points, errors] = solver_.round(steps);
     if (search != Search::NearestPlane) {
-      const Lattice::Rounded better = lattice_.descend(points, steps);
+      const IntegerLeastSquares::Rounded better = solver_.descend(points, steps);
       points = better.points;
       errors = better.errors;
     }
-    if (search == Search::Annealing && points.shape()[0] >= 32) {
-      const auto [others, other_errors] = lattice_.descend(lattice_.anneal(steps), steps);
+    constexpr int64_t kLeastToAnneal =
+        32;  // With fewer weights to an output, it is not worth its time.
+    if (search == Search::Annealing && points.shape()[0] >= kLeastToAnneal) {
+      const auto [others, other_errors] = solver_.descend(solver_.anneal(steps), steps);
       const Shape outputs = {std::ssize(errors)};
-      points =
-          aten("aten::where.self(aten::lt.Tensor($0, $1), $2, $3)",
-               {Tensor::of(outputs, other_errors), Tensor::of(outputs, errors), others, points});
+      points = where(less(Tensor::of(outputs, other_errors), Tensor::of(outputs, errors)), others,
+                     points);
     }
-    aten(sformat("aten::copy_(aten::narrow($0, 1, {}, {}), aten::mul.Tensor(aten::t($1), $2))",
-                 first_, points.shape()[0]),
-         {rows_of(weight), points, rows_of(scales)});
+    assign(slice(rows_of(weight), 1, first_, points.shape()[0]),
+           transposed(points) * rows_of(scales));
   }
 
  private:
@@ -116,11 +129,11 @@ class Part {
   }
 
   Targets in_steps(const Tensor& scales) const {
-    return {aten("aten::div.Tensor($0, aten::t($1))", {targets_.points, scales}), targets_.stress};
+    return {targets_.points / transposed(scales), targets_.penalties};
   }
 
   int64_t first_, group_, groups_;
-  Lattice lattice_;
+  IntegerLeastSquares solver_;
   Targets targets_;
 };
 

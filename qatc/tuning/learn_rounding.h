@@ -15,7 +15,7 @@ struct LayerProblem {
   const Moments& moments;
 };
 
-/// How the integers are looked for. Each goes on from the one before; see Lattice.
+/// How the integers are looked for. Each goes on from the one before; see IntegerLeastSquares.
 enum class Search : uint8_t {
   NearestPlane,
   Descent,

@@ -1,25 +1,24 @@
 #include "qatc/tuning/moments.h"
 
-#include "compiler/eval/aten.h"
+#include "compiler/eval/math.h"
 
 namespace qatc::tuning {
 namespace {
 
-using eval::aten;
+using namespace math;
 
 Tensor columns(const Tensor& all, const Moments::Block& block) {
-  return aten(sformat("aten::narrow($0, 2, {}, {})", block.first, block.depth), {all});
+  return slice(all, 2, block.first, block.depth);
 }
 
-/// sum += a' b, for each group.
-void add_products(Tensor& sum, const Tensor& a, const Tensor& b) {
-  if (sum.size() == 0) sum = Tensor(DType::F32, {a.shape()[0], a.shape()[2], b.shape()[2]});
-  aten("aten::baddbmm_($0, aten::transpose.int($1, 1, 2), $2)", {sum, a, b});
+/// total += a' b, for each group. An empty total starts at 0.
+void add_products(Tensor& total, const Tensor& a, const Tensor& b) {
+  if (total.size() == 0) total = Tensor(DType::F32, {a.shape()[0], a.shape()[2], b.shape()[2]});
+  add_product_to(total, transposed(a), b);
 }
 
-void add_rows(Tensor& sum, const Tensor& rows) {
-  const Tensor more = aten("aten::sum.dim_IntList($0, [1], true)", {rows});
-  sum = sum.size() == 0 ? more : aten("aten::add.Tensor($0, $1)", {sum, more});
+void add_rows(Tensor& total, const Tensor& rows) {
+  total = total.size() == 0 ? sum(rows, 1) : total + sum(rows, 1);
 }
 
 }  // namespace
@@ -37,10 +36,10 @@ Moments::Moments(const ir::Node& layer, int64_t block_depth) {
 
 void Moments::add(const Tensor& patches, const std::optional<Tensor>& errors) {
   if (patches.size() == 0) return;
-  if (places_ == 0) origin_ = aten("aten::mean.dim($0, [1], true)", {patches});
+  if (places_ == 0) origin_ = math::mean(patches, 1);
   places_ += patches.shape()[1];
-  has_signs_ = has_signs_ || aten("aten::min($0)", {patches}).values<float>()[0] < 0;
-  const Tensor moved = aten("aten::sub.Tensor($0, $1)", {patches, origin_});
+  has_signs_ = has_signs_ || min(patches).number() < 0;
+  const Tensor moved = patches - origin_;
   add_rows(sum_, moved);
   if (errors) add_rows(error_sum_, *errors);
   for (Block& block : sums_) {
@@ -55,40 +54,36 @@ void Moments::rescale(std::span<const float> factors) {
   const Tensor divisors(DType::F32, sum_.shape());
   const int64_t taps = divisors.size() / std::ssize(factors);
   for (int64_t i = 0; float& divisor : divisors.values<float>()) divisor = factors[i++ / taps];
-  for (Tensor* row : {&origin_, &sum_}) *row = aten("aten::div.Tensor($0, $1)", {*row, divisors});
+  for (Tensor* row : {&origin_, &sum_}) *row = *row / divisors;
   for (Block& block : sums_) {
     QATC_ASSERT(block.with_error.size() == 0);
-    block.covariance =
-        aten("aten::div_.Tensor(aten::div.Tensor($0, $1), aten::transpose.int($1, 1, 2))",
-             {block.covariance, columns(divisors, block)});
+    const Tensor own = columns(divisors, block);
+    block.covariance = block.covariance / own / transposed(own);
   }
 }
 
 bool Moments::is_finite() const {
-  const auto holds_numbers = [](const Tensor& sums) {
-    return std::isfinite(aten("aten::sum($0)", {sums}).values<float>()[0]);
-  };
+  const auto holds_numbers = [](const Tensor& sums) { return std::isfinite(sum(sums).number()); };
   return holds_numbers(sum_) &&
          llvm::all_of(sums_, [&](const Block& block) { return holds_numbers(block.covariance); });
 }
 
-Tensor Moments::mean() const {
-  return aten(sformat("aten::add.Tensor($0, aten::div.Scalar($1, {}))", places_), {origin_, sum_});
-}
+Tensor Moments::mean() const { return origin_ + sum_ / static_cast<double>(places_); }
 
 Moments::Block Moments::block(size_t index) const {
   const Block& sums = sums_.at(index);
-  const Tensor sum = columns(sum_, sums);
+  const Tensor own_sum = columns(sum_, sums);
   const auto centred = [&](const Tensor& products, const Tensor& other_sum) {
     if (products.size() == 0) return products;
-    // Taking off a little less keeps the covariance of a constant from being rounding noise alone.
+    // For a constant input the exact difference is 0, and float rounding could make it negative.
+    // Taking off a little less than the product of the means keeps the covariance positive.
+    constexpr double kNearlyAll = 0.999;
     const double share = 1 / static_cast<double>(places_);
-    return aten(
-        sformat("aten::baddbmm($0, aten::transpose.int($1, 1, 2), $2, beta={:e}, alpha={:e})",
-                share, -0.999 * share * share),
-        {products, sum, other_sum});
+    Tensor covariance = products.clone();
+    add_product_to(covariance, transposed(own_sum), other_sum, share, -kNearlyAll * share * share);
+    return covariance;
   };
-  return {sums.first, sums.depth, centred(sums.covariance, sum),
+  return {sums.first, sums.depth, centred(sums.covariance, own_sum),
           centred(sums.with_error, error_sum_)};
 }
 

@@ -1,10 +1,12 @@
 #include "qatc/tuning/patches.h"
 
-#include "compiler/eval/aten.h"
+#include "compiler/eval/math.h"
 #include "runtime/base/geometry.h"
 
 namespace qatc::tuning {
 namespace {
+
+using namespace math;
 
 /// The index of the input that `tap` meets for the index `out` of the result, or -1.
 int64_t source_of(const Window& window, bool transposed, int axis, int64_t out, int64_t tap,
@@ -99,9 +101,8 @@ Tensor Patches::results_at(const Tensor& result, std::span<const int64_t> places
 
 Tensor times_patches(const Tensor& weight, const Tensor& inputs) {
   const int64_t groups = inputs.shape()[0];
-  return eval::aten(
-      "aten::bmm($0, aten::transpose.int($1, 1, 2))",
-      {inputs, weight.reshaped({groups, weight.shape()[0] / groups, inputs.shape()[2]})});
+  return matmul(
+      inputs, transposed(weight.reshaped({groups, weight.shape()[0] / groups, inputs.shape()[2]})));
 }
 
 }  // namespace qatc::tuning

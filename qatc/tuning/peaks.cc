@@ -2,10 +2,12 @@
 
 #include <llvm/ADT/STLExtras.h>
 
-#include "compiler/eval/aten.h"
+#include "compiler/eval/math.h"
 
 namespace qatc::tuning {
 namespace {
+
+using namespace math;
 
 Interval hull(Interval a, Interval b) { return {std::min(a.low, b.low), std::max(a.high, b.high)}; }
 
@@ -15,19 +17,17 @@ Interval hull(std::span<const Interval> ranges) {
   return all;
 }
 
-/// In an exponential tail, the next record is as far past the last as the top few are, on average,
-/// past the one below them.
-float next_record(std::vector<float> sizes) {
-  constexpr size_t kTop = 4;
-  std::ranges::sort(sizes, std::greater());
-  const size_t top = std::min(kTop, sizes.size() - 1);
-  float record = sizes[0];
-  for (const float size : std::span(sizes).first(top))
-    record += (size - sizes[top]) / static_cast<float>(top);
-  return record;
-}
-
 }  // namespace
+
+float expected_overshoot(std::vector<float> peaks) {
+  constexpr size_t kTop = 4;
+  std::ranges::sort(peaks, std::greater());
+  const size_t top = std::min(kTop, peaks.size() - 1);
+  float excess = 0;
+  for (const float peak : std::span(peaks).first(top))
+    excess += (peak - peaks[top]) / static_cast<float>(top);
+  return excess;
+}
 
 void Peaks::add_batch(const Tensor& values) {
   if (values.size() == 0) return;
@@ -35,8 +35,8 @@ void Peaks::add_batch(const Tensor& values) {
   const int64_t channels = axis_ ? shape[*axis_] : 1;
   const int64_t run = axis_ ? element_count(std::span(shape).subspan(*axis_ + 1)) : values.size();
   const Tensor runs = values.reshaped({values.size() / channels / run, channels, run});
-  const Tensor lows = eval::aten("aten::amin($0, [0, 2])", {runs});
-  const Tensor highs = eval::aten("aten::amax($0, [0, 2])", {runs});
+  const Tensor lows = min(runs, {0, 2});
+  const Tensor highs = max(runs, {0, 2});
   std::vector<Interval>& batch = batches_.emplace_back();
   for (const auto [low, high] : llvm::zip_equal(lows.values<float>(), highs.values<float>()))
     batch.push_back({low, high});
@@ -78,7 +78,8 @@ Interval Peaks::expected() const {
     below.push_back(-hull(batch).low);
     above.push_back(hull(batch).high);
   }
-  return {-next_record(below), next_record(above)};
+  return {-(std::ranges::max(below) + expected_overshoot(below)),
+          (std::ranges::max(above) + expected_overshoot(above))};
 }
 
 }  // namespace qatc::tuning

@@ -7,6 +7,10 @@
 
 namespace qatc::tuning {
 
+/// How far the next record is likely to pass the largest of some batches' `peaks`. If their tail is
+/// exponential, that is the mean by which the top few exceed the next one.
+float expected_overshoot(std::vector<float> peaks);
+
 /// The extremes that came to a marker, for each channel in each batch.
 class Peaks {
  public:

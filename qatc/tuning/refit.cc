@@ -2,30 +2,28 @@
 
 #include <llvm/ADT/STLExtras.h>
 
-#include "compiler/eval/aten.h"
+#include "compiler/eval/math.h"
 #include "compiler/support/log.h"
 #include "passes/parameters.h"
 #include "qatc/progress.h"
 #include "qatc/tuning/fit_weights.h"
-#include "qatc/tuning/flock.h"
+#include "qatc/tuning/layer_sampler.h"
 
 namespace qatc::tuning {
 namespace {
 
-using eval::aten;
+using namespace math;
 using ir::Node;
 
-/// Weights with the shift of the bias that suits them.
+/// Rounded weights, and the change of the bias that makes their mean error 0.
 struct Fit {
   Fit(RoundedWeights rounded, const Examples& examples)
       : weights(std::move(rounded)),
-        shift(aten("aten::mean.dim(aten::sub.Tensor($0, $1), [1], true)",
-                   {examples.targets, times_patches(weights.values, examples.inputs)})) {}
+        shift(mean(examples.targets - times_patches(weights.values, examples.inputs), 1)) {}
 
-  float error(const Examples& examples) const {
-    return aten("aten::mse_loss(aten::add.Tensor($0, $1), $2)",
-                {times_patches(weights.values, examples.inputs), shift, examples.targets})
-        .values<float>()[0];
+  double error(const Examples& examples) const {
+    return mean(square(times_patches(weights.values, examples.inputs) + shift - examples.targets))
+        .number();
   }
 
   RoundedWeights weights;
@@ -39,17 +37,17 @@ class Refitter {
       : exact_(exact),
         rounded_(fitted.clone()),
         search_(search),
-        fit_(exact_, rounded_, samples.fit, {kLeastSamples, kMostBytes, samples.fit_views}),
+        fit_(exact_, rounded_, samples.fit, {kLeastSamples, kMostBytes, samples.fit_repeats}),
         held_out_(exact_, rounded_, samples.held_out, {kLeastSamples / 4, kMostBytes / 4}) {}
 
   ir::Graph run() && {
     const auto has_scheme = [](const Node& node) { return node.has(&attrs::WeightScheme::bits); };
-    std::vector<Twins> layers;
+    std::vector<LayerPair> layers;
     for (auto [exact, rounded] : llvm::zip_equal(llvm::make_filter_range(exact_, has_scheme),
                                                  llvm::make_filter_range(rounded_, has_scheme)))
       layers.push_back({&exact, &rounded});
     Progress progress(search_ ? "rounding" : "correcting", std::ssize(layers));
-    for (const Twins layer : layers) {
+    for (const LayerPair layer : layers) {
       progress.advance(1, layer.exact->source().module());
       if (layer.exact->def().accumulates()) {
         refit(layer);
@@ -67,7 +65,7 @@ class Refitter {
   static constexpr int64_t kPlacesPerWeight = 16;
   static constexpr int64_t kMostElements = int64_t{1} << 27;
 
-  void refit(Twins layer) {
+  void refit(LayerPair layer) {
     const Node& node = *layer.exact;
     const Tensor& weight = node.operand(1)->value();
     const int64_t depth = weight.size() / weight.shape()[0];
@@ -79,27 +77,25 @@ class Refitter {
     if (learns && search_) {
       Moments moments(node, Moments::kMostDepth);
       moments.add(examples.inputs,
-                  aten("aten::sub.Tensor($0, $1)",
-                       {examples.targets, times_patches(weight, examples.inputs)}));
+                  (examples.targets - times_patches(weight, examples.inputs)).dense());
       const Fit learned(learn_rounding({weight, node.as<attrs::WeightScheme>(),
                                         passes::nearest_weights(node), moments},
                                        *search_),
                         examples);
       const Examples unseen = held_out_.examples(layer, places / 4);
-      const float before = best.error(unseen);
-      const float after = learned.error(unseen);
+      const double before = best.error(unseen);
+      const double after = learned.error(unseen);
       log_debug(sformat("  {}: error {:.3g} with its weights so far, {:.3g} with new ones",
                         node.describe(), before, after));
       if (after < before) best = learned;
     }
     round(layer, best.weights);
     passes::set_parameter(rounded_, *layer.rounded, 2,
-                          aten("aten::add.Tensor($0, aten::flatten.using_ints($1))",
-                               {passes::bias_of(node), best.shift}));
+                          passes::bias_of(node) + best.shift.reshaped({best.shift.size()}));
   }
 
   /// A shared weight stays one constant.
-  void round(Twins layer, const RoundedWeights& weights) {
+  void round(LayerPair layer, const RoundedWeights& weights) {
     Node& constant = *layer.rounded->operand(1);
     if (constant.users().size() == 1) return set_weights(rounded_, *layer.rounded, weights);
     rounded_.set_attribute(constant, &attrs::Constant::value, weights.values);
@@ -110,7 +106,7 @@ class Refitter {
   const ir::Graph& exact_;
   ir::Graph rounded_;
   std::optional<Search> search_;
-  Flock fit_, held_out_;
+  LayerSampler fit_, held_out_;
 };
 
 }  // namespace

@@ -8,7 +8,7 @@ namespace qatc::tuning {
 struct Samples {
   measure::Batches fit;
   measure::Batches held_out;
-  int fit_views = 1;  ///< In how many ways each image is shown, if a layer needs that many places.
+  int fit_repeats = 1;  ///< How often an image of `fit` may be used, warped, if a layer needs more.
 
   /// Holds out every fifth batch. Too few samples are an Error.
   static Samples split(const measure::Batches& all);

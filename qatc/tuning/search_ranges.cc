@@ -6,8 +6,8 @@
 namespace qatc::tuning {
 namespace {
 
-/// Nothing, if the present range is about as good.
-std::optional<Interval> better_range(const ValueProfile& values, const ir::Node& marker) {
+/// The range with the least predicted error, unless the marker's present one is about as good.
+std::optional<Interval> better_range(const GradientHistogram& values, const ir::Node& marker) {
   const auto rounding = ir::Rounding::of(marker);
   const auto error_at = [&](Interval range) { return values.error(rounding.covering(range)); };
   constexpr float kNarrowest = 0x1p-12F;
@@ -26,12 +26,14 @@ std::optional<Interval> better_range(const ValueProfile& values, const ir::Node&
       }
     }
   }
-  // Where clipping does not pay even for the farthest values, it will not for those of new data.
+  // If the best range clips hardly anything that was seen, it should not clip new data either, so
+  // it gets room to spare.
   constexpr float kNearlyAll = 0.9F;
   if (best.high > kNearlyAll * whole.high) best.high += values.overshoot(1);
   if (best.low < kNearlyAll * whole.low) best.low += values.overshoot(-1);
 
-  // The prediction cannot see a range that happens to fit, as that of 8-bit pixels does.
+  // The prediction assumes random rounding errors. A present range may have none, as when its
+  // levels are those of 8-bit pixels, so it is replaced only for a clear gain.
   constexpr double kWorthChanging = 0.8;
   const Interval present = ir::range_of(marker).value_or(best);
   return best.low < best.high && least < kWorthChanging * error_at(present) ? std::optional(best)
@@ -40,11 +42,11 @@ std::optional<Interval> better_range(const ValueProfile& values, const ir::Node&
 
 }  // namespace
 
-bool search_ranges(ir::Graph& graph, const Survey& survey) {
+bool search_ranges(ir::Graph& graph, const GradientStatistics& gradients) {
   bool changed = false;
   for (ir::Node& node : graph) {
-    const auto found = survey.markers.find(&node);
-    if (found == survey.markers.end()) continue;
+    const auto found = gradients.markers.find(&node);
+    if (found == gradients.markers.end()) continue;
     if (const auto range = better_range(found->second.values, node)) {
       passes::set_range(graph, node, *range);
       changed = true;
@@ -53,13 +55,13 @@ bool search_ranges(ir::Graph& graph, const Survey& survey) {
   return changed;
 }
 
-void widen_ranges(ir::Graph& graph, const Survey& survey, const Statistics& statistics,
-                  double allowance) {
+void widen_ranges(ir::Graph& graph, const GradientStatistics& gradients,
+                  const Statistics& statistics, double allowance) {
   constexpr int kSteps = 8;
-  const double most_added = allowance * survey.noise();
+  const double most_added = allowance * gradients.noise();
   for (ir::Node& node : graph) {
-    const auto found = survey.markers.find(&node);
-    if (found == survey.markers.end()) continue;
+    const auto found = gradients.markers.find(&node);
+    if (found == gradients.markers.end()) continue;
     const Interval present = ir::range_of(node).value();
     const Interval safe = statistics.peaks.at(&node).expected();
     const auto noise_at = [&](Interval range) {

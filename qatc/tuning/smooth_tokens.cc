@@ -5,9 +5,9 @@
 
 #include <random>
 
-#include "compiler/eval/aten.h"
 #include "compiler/eval/evaluator.h"
 #include "compiler/eval/integer_ops.h"
+#include "compiler/eval/math.h"
 #include "compiler/eval/token_ops.h"
 #include "compiler/ir/rounding.h"
 #include "passes/parameters.h"
@@ -16,25 +16,20 @@
 namespace qatc::tuning {
 namespace {
 
+using namespace math;
+
 using ir::Node;
 using ir::Op;
 
 constexpr int64_t kMostSamples = 32;
 constexpr int64_t kTokensTried = 1024;
-/// How much of the spread is moved. None takes all of it, since new data will differ.
+/// SmoothQuant's migration strengths to try. All are below 1, because new data has other channel
+/// sizes than the samples.
 constexpr float kStrengths[] = {0.25F, 0.4F, 0.55F};
 /// The error must fall to this share, since a multiply takes time, and few tokens are tried.
 constexpr double kWorthChanging = 0.85;
 
-Tensor times(const Tensor& a, const Tensor& b) {
-  return eval::aten("aten::mul.Tensor($0, $1)", {a, b});
-}
-Tensor over(const Tensor& a, const Tensor& b) {
-  return eval::aten("aten::div.Tensor($0, $1)", {a, b});
-}
-Tensor linear(const Tensor& x, const Tensor& weight) {
-  return eval::aten("aten::linear($0, $1)", {x, weight});
-}
+Tensor linear(const Tensor& x, const Tensor& weight) { return matmul(x, transposed(weight)); }
 
 void add_squares(std::span<const float> rows, std::vector<double>& sums) {
   for (size_t i = 0; i < rows.size(); ++i) sums[i % sums.size()] += double{rows[i]} * rows[i];
@@ -54,7 +49,7 @@ class Readers {
       llvm::append_range(tokens_, centred.values<float>().subspan(row * channels(), channels()));
   }
 
-  /// Nothing, if they are best left alone.
+  /// The gain for each channel, or nothing if no gains lower the error enough.
   std::optional<Tensor> best_gains() const {
     std::optional<Tensor> best;
     double least = kWorthChanging * error(gains(0));
@@ -96,14 +91,14 @@ class Readers {
     double total = 0;
     for (const Node* layer : layers) {
       const Tensor& exact = layer->operand(1)->value();
-      const Tensor weight = over(exact, gains);
+      const Tensor weight = exact / gains;
       const Tensor no_bias(DType::F32, {weight.shape()[0]});
       const Quantization q{
           passes::weight_scales(weight, no_bias, 1, layer->as<attrs::WeightScheme>())};
       const Tensor expected = linear(x, exact);
-      const Tensor found = linear(
-          eval::Tokens::of(times(x, gains), layer->get(&attrs::TokenScheme::bits)).dequantized(),
-          eval::dequantize(passes::round_weights(weight, q), q));
+      const Tensor found =
+          linear(eval::Tokens::of(x * gains, layer->get(&attrs::TokenScheme::bits)).dequantized(),
+                 eval::dequantize(passes::round_weights(weight, q), q));
       double noise = 0, power = 0;
       for (const auto [right, actual] :
            llvm::zip_equal(expected.values<float>(), found.values<float>())) {
@@ -125,7 +120,7 @@ Node& multiplied(ir::Graph& graph, Node& value, size_t readers, const Tensor& ga
       value.operand(1)->type().shape == gains.shape() &&
       std::cmp_equal(llvm::count_if(value.users(), needs_elements), readers)) {
     for (const size_t operand : llvm::seq<size_t>(1, value.operands().size()))
-      passes::set_parameter(graph, value, operand, times(value.operand(operand)->value(), gains));
+      passes::set_parameter(graph, value, operand, value.operand(operand)->value() * gains);
     return value;
   }
   Node& place = *std::next(value.getIterator());
@@ -170,9 +165,9 @@ bool smooth_tokens(ir::Graph& graph, const measure::Batches& batches) {
     Node& input = multiplied(graph, readers.layers[0]->input(), readers.layers.size(), *gains);
     for (Node* layer : readers.layers) {
       graph.set_operand(*layer, 0, input);
-      passes::set_parameter(graph, *layer, 1, over(layer->operand(1)->value(), *gains));
+      passes::set_parameter(graph, *layer, 1, layer->operand(1)->value() / *gains);
       if (const auto centre = layer->as<attrs::TokenScheme>().centre)
-        graph.set_attribute(*layer, &attrs::TokenScheme::centre, times(*centre, *gains));
+        graph.set_attribute(*layer, &attrs::TokenScheme::centre, (*centre * *gains).dense());
     }
     changed = true;
   }

@@ -1,7 +1,7 @@
 #include "qatc/tuning/statistics.h"
 
-#include "compiler/eval/aten.h"
 #include "compiler/eval/evaluator.h"
+#include "compiler/eval/math.h"
 #include "compiler/eval/token_ops.h"
 #include "compiler/ir/rounding.h"
 #include "qatc/progress.h"
@@ -11,6 +11,8 @@
 namespace qatc::tuning {
 namespace {
 
+using namespace math;
+
 using ir::Node;
 using ir::Op;
 
@@ -18,7 +20,7 @@ bool is_layer(const Node& node) {
   return node.def().accumulates() && node.has(&attrs::WeightScheme::bits);
 }
 
-/// 0, unless the layer rounds its own input.
+/// The bits of a layer's tokens, or 0 if its input has a static range.
 int32_t token_bits(const Node& layer) {
   return layer.is(Op::Linear) && ir::rounds_tokens(layer) ? layer.get(&attrs::TokenScheme::bits)
                                                           : 0;
@@ -56,8 +58,7 @@ void add_input(Statistics::Layer& seen, const Node& layer, const Tensor& input, 
   seen.inputs.add(drawn);
   if (token_bits(layer) == 0 || drawn.size() == 0) return;
   if (seen.lost.size() == 0) seen.lost = Tensor(DType::F32, {1, 1, drawn.shape()[2]});
-  eval::aten("aten::add_.Tensor($0, aten::sum.dim_IntList(aten::sub.Tensor($1, $2), [1], true))",
-             {seen.lost, drawn, eval::round_operand(layer, 0, drawn)});
+  add_to(seen.lost, sum(drawn - eval::round_operand(layer, 0, drawn), 1));
 }
 
 }  // namespace
@@ -119,7 +120,8 @@ void Statistics::rescale(const passes::ChannelGroup& group, std::span<const floa
     const auto layer = layers.find(consumer);
     if (layer == layers.end()) continue;
     layer->second.inputs.rescale(factors);
-    layer->second.lost = {};  // Scaled tokens round in another way.
+    layer->second.lost =
+        {};  // The mean rounding error of tokens no longer holds once their channels are scaled.
   }
 }
 

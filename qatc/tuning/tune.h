@@ -1,4 +1,5 @@
-// Wins accuracy back from unlabelled samples. docs/accuracy.md describes the steps.
+// Brings the int8 model's outputs closer to the float model's, from unlabelled samples.
+// docs/accuracy.md describes the steps.
 #pragma once
 
 #include "qatc/measure/comparison.h"
@@ -18,8 +19,9 @@ struct Step {
 
 /// Both graphs are folded.
 struct Tuned {
-  ir::Graph exact;   ///< With its markers off, it still computes the float model.
-  ir::Graph fitted;  ///< The one to lower.
+  ir::Graph exact;   ///< It has the new ranges and channel scales, but float weights: without
+                     ///< rounding it is the float model.
+  ir::Graph fitted;  ///< The same with rounded weights and corrected biases. This is lowered.
   std::vector<Step> steps;
 };
 

@@ -10,33 +10,34 @@ namespace qatc::tuning {
 namespace {
 
 constexpr int64_t kSamplesGathered = 64;
-constexpr int64_t kSamplesSurveyed = 8;
-/// Fewer say too little about how far each channel reaches.
+constexpr int64_t kSamplesForGradients = 8;
+/// With fewer batches, a channel's peak on new data cannot be estimated.
 constexpr size_t kLeastBatchesForRanges = 8;
 
-/// So few gradients are trusted only where they promise much.
+/// Gradients from so few samples are noisy, so only a large predicted gain counts.
 constexpr Thresholds kLargeGains{.of_group = 0.2, .of_model = 0.02, .is_searched_after = false};
 constexpr double kWideningAllowance = 0.02;
 
-/// Fitted weights alone mostly take the noise below this share.
+/// Fitting the weights alone usually leaves less than this share of the noise.
 constexpr double kUsualShareLeft = 0.5;
 
-/// Nothing, if there is too little to go by.
+/// Equalizes, widens the ranges and fits the weights. It gives nothing without enough batches or
+/// without gradients.
 std::optional<Tuned> with_new_ranges(const ir::Graph& folded, const Statistics& known,
                                      const measure::Batches& batches) {
   if (known.peaks.empty() || known.peaks.begin()->second.batches() < kLeastBatchesForRanges)
     return std::nullopt;
   ir::Graph exact = folded.clone();
   Statistics statistics = known.moved(folded, exact).value();
-  Survey survey;
+  GradientStatistics gradients;
   try {
-    survey = Survey::of(exact, batches.spread(kSamplesSurveyed));
+    gradients = GradientStatistics::of(exact, batches.spread(kSamplesForGradients));
   } catch (const Error& error) {
     warn_of_no_gradient(error);
     return std::nullopt;
   }
-  equalize(exact, survey, statistics, kLargeGains);
-  widen_ranges(exact, survey, statistics, kWideningAllowance);
+  equalize(exact, gradients, statistics, kLargeGains);
+  widen_ranges(exact, gradients, statistics, kWideningAllowance);
   ir::Graph fitted = fit_weights(exact, statistics, Search::NearestPlane);
   return Tuned{std::move(exact), std::move(fitted)};
 }
@@ -67,7 +68,8 @@ Tuned tune_quickly(const ir::Graph& folded, const Statistics& statistics,
   if (auto both =
           keeps_ranges ? std::nullopt : with_new_ranges(folded, statistics, reference.batches()))
     consider("ranges and weights", std::move(*both));
-  // A flat background rounds the same way everywhere, so a new range can be plain bad luck.
+  // A new range can do worse by chance: all pixels of a flat background get the same rounding
+  // error. If the gain is smaller than usual, the old ranges get their try too.
   if (least > kUsualShareLeft * plain)
     consider("weights", {folded.clone(), fit_weights(folded, statistics, Search::NearestPlane)});
   return best;

@@ -32,7 +32,7 @@ bool has_few_bits(const ir::Node& node) {
 /// that is drawn anew with each change of scale, and is larger than what most steps gain.
 class Tuner {
  public:
-  using Balance = bool (*)(ir::Graph&, Survey&, Statistics&, Thresholds);
+  using Balance = bool (*)(ir::Graph&, GradientStatistics&, Statistics&, Thresholds);
 
   Tuner(const ir::Graph& folded, Samples samples)
       : samples_(std::move(samples)),
@@ -42,7 +42,7 @@ class Tuner {
         statistics_(gather(best_.exact)) {
     if (statistics_.peaks.empty()) return;
     try {
-      survey_ = survey(best_.exact);
+      gradients_ = take_gradients(best_.exact);
     } catch (const Error& error) {
       warn_of_no_gradient(error);
     }
@@ -54,38 +54,38 @@ class Tuner {
 
   /// The ranges are searched after `balance`, if there is one.
   void try_ranges(const char* name, Balance balance = nullptr) {
-    if (survey_.markers.empty()) return note({name, least_});
+    if (gradients_.markers.empty()) return note({name, least_});
     ir::Graph exact = best_.exact.clone();
-    Survey found = survey_.moved(best_.exact, exact);
+    GradientStatistics found = gradients_.moved(best_.exact, exact);
     Statistics statistics = statistics_.moved(best_.exact, exact).value();
     if (balance) {
       if (!balance(exact, found, statistics, kSmallGains)) return note({name, least_});
-      found = survey(exact);
+      found = take_gradients(exact);
     }
     search_ranges(exact, found);
     widen_ranges(exact, found, statistics, kWideningAllowance);
-    if (take_if_better(name, exact, statistics)) survey_ = std::move(found);
+    if (take_if_better(name, exact, statistics)) gradients_ = std::move(found);
   }
 
   void try_smoothing_tokens(const char* name) {
     ir::Graph exact = best_.exact.clone();
     if (!smooth_tokens(exact, samples_.fit)) return note({name, least_});
     Statistics statistics = gather(exact);
-    // The survey is of the nodes of the graph that has gone.
-    if (take_if_better(name, exact, statistics)) survey_ = {};
+    // The gradient statistics are of the nodes of the graph that has gone.
+    if (take_if_better(name, exact, statistics)) gradients_ = {};
   }
 
   void try_in_order(const char* name, std::optional<Search> search = {}) {
-    constexpr int kViews = 8;
-    samples_.fit_views = search ? kViews : 1;
+    constexpr int kRepeats = 8;
+    samples_.fit_repeats = search ? kRepeats : 1;
     accepts(name, refit(best_.exact, best_.fitted, samples_, search));
   }
 
   Tuned finish() && { return std::move(best_); }
 
  private:
-  Survey survey(ir::Graph& graph) const {
-    return Survey::of(graph, samples_.fit.spread(kMostSamples));
+  GradientStatistics take_gradients(ir::Graph& graph) const {
+    return GradientStatistics::of(graph, samples_.fit.spread(kMostSamples));
   }
 
   /// A range must hold all that calibration has seen, so the peaks are of the held-out samples too.
@@ -128,7 +128,7 @@ class Tuner {
   Tuned best_;
   double least_;
   Statistics statistics_;  // These two are of `best_.exact`.
-  Survey survey_;
+  GradientStatistics gradients_;
 };
 
 }  // namespace

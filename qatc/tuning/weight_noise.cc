@@ -9,7 +9,7 @@
 namespace qatc::tuning {
 
 WeightNoise::WeightNoise(const ir::Node& layer, const passes::ChannelGroup& group,
-                         const Survey::Layer& seen)
+                         const GradientStatistics::Layer& seen)
     : scheme_(layer.as<attrs::WeightScheme>()),
       seen_(seen),
       makes_(llvm::is_contained(group.producers, &layer)),
@@ -31,7 +31,7 @@ void WeightNoise::measure(Factors& making, Factors& reading) const {
     const std::span<const double> weights = row_of(row);
     const double sum = std::reduce(weights.begin(), weights.end());
     if (makes_) making[row] = std::max(making[row], static_cast<float>(root(sum)));
-    // With a scale for each row, a weight is large or small beside the others of its row.
+    // With a scale for each row, only a weight's size relative to its row matters.
     const double unit = scheme_.per_channel && sum > 0 ? sum : 1;
     for (int64_t c = first_inputs_[row]; const double weight : weights)
       columns[c++] += weight / unit;
@@ -60,11 +60,13 @@ double WeightNoise::error(const Factors& factors) const {
     gains += gain;
     widest = std::max(widest, size);
   }
-  // Normally distributed weights are best clipped at about 2.2 times their fourth mean.
+  // Normally distributed weights are best clipped at about 2.2 times the fourth root of their mean
+  // fourth power.
   const double reach =
       is_narrow(scheme_) ? std::min(1.0, 2.2 / root(static_cast<double>(columns_ * taps_))) : 1;
   const double step = reach / scheme_.top();
-  // What learned rounding leaves of the error of the nearest. Narrow weights lose by clipping too.
+  // Learned rounding leaves about 0.3 of the error of nearest rounding. For narrow weights, the
+  // error of clipping takes that gain back.
   const double left = is_narrow(scheme_) ? 1 : 0.3;
   return left * (scheme_.per_channel ? by_row : gains * widest * widest) *
          static_cast<double>(taps_) * step * step / 12;

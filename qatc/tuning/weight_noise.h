@@ -2,7 +2,7 @@
 
 #include "passes/channel_group.h"
 #include "passes/weight_scales.h"
-#include "qatc/tuning/survey.h"
+#include "qatc/tuning/gradient_statistics.h"
 
 namespace qatc::tuning {
 
@@ -13,9 +13,11 @@ using Factors = std::vector<float>;
 /// them, once those are divided by some factors.
 class WeightNoise {
  public:
-  WeightNoise(const ir::Node& layer, const passes::ChannelGroup& group, const Survey::Layer& seen);
+  WeightNoise(const ir::Node& layer, const passes::ChannelGroup& group,
+              const GradientStatistics::Layer& seen);
 
-  /// Raises each channel's entry to the size of the weights that make it, and that read it.
+  /// For each channel, keeps in `making` the largest norm so far of the weights that produce it,
+  /// and in `reading` of those that consume it.
   void measure(Factors& making, Factors& reading) const;
 
   double error(const Factors& factors) const;
@@ -31,7 +33,7 @@ class WeightNoise {
   }
 
   passes::WeightScheme scheme_;
-  const Survey::Layer& seen_;
+  const GradientStatistics::Layer& seen_;
   bool makes_, reads_;
   int64_t columns_, taps_;
   double order_;

@@ -101,8 +101,8 @@ inline void combine(const Binary& function, Strided<float> x, Strided<float> y, 
 
 /// Folds `step(total, x, row)` over each of `Rows` rows in 16 strands, as many as the widest vector
 /// has lanes, and then `join` over those. Several rows at once hide the latency of each step.
-template <int Rows, class Step, class Join>
-std::array<float, Rows> fold_rows(const float* in, int64_t count, float start, const Step& step,
+template <int Rows, class Combine, class Join>
+std::array<float, Rows> fold_rows(const float* in, int64_t count, float start, const Combine& step,
                                   const Join& join) {
   constexpr int kStrands = 16;
   const int64_t whole = count / kStrands * kStrands;

@@ -91,7 +91,7 @@ const Kernels& scalar_kernels() {
                                        .add = add,
                                        .affine = affine,
                                        .look_up = look_up,
-                                       .max_pool = reference::max_pool<uint8_t>,
+                                       .max_pool = reference::max_pool,
                                        .sum_pool = sum_pool,
                                        .blend_columns = reference::blend_columns<uint8_t>,
                                        .blend_rows = blend_rows,

@@ -8,8 +8,8 @@
 namespace qatc::runtime::reference {
 
 /// Folds `step` over the pixels of channel `c` of a patch, in reading order.
-template <class T, class Sum, class Step>
-Sum fold(const Patch<T>& patch, int64_t c, Sum sum, const Step& step) {
+template <class T, class Sum, class Combine>
+Sum fold(const Patch<T>& patch, int64_t c, Sum sum, const Combine& step) {
   for (int64_t y = 0; y < patch.rows; ++y) {
     for (int64_t x = 0; x < patch.columns; ++x) {
       sum = step(sum, patch.first[y * patch.row_step + x * patch.column_step + c]);
@@ -18,13 +18,9 @@ Sum fold(const Patch<T>& patch, int64_t c, Sum sum, const Step& step) {
   return sum;
 }
 
-template <class T>
-void max_pool(const Patch<T>& patch, T* out) {
-  constexpr T kLeast = std::is_integral_v<T> ? T{} : -std::numeric_limits<T>::infinity();
-  for (int64_t c = 0; c < patch.channels; ++c) {
-    out[c] =
-        fold(patch, c, kLeast, [](T most, T x) { return x > most || std::isnan(x) ? x : most; });
-  }
+inline void max_pool(const Patch<uint8_t>& patch, uint8_t* out) {
+  for (int64_t c = 0; c < patch.channels; ++c)
+    out[c] = fold(patch, c, uint8_t{0}, [](uint8_t most, uint8_t x) { return std::max(most, x); });
 }
 
 template <class T>

@@ -24,7 +24,7 @@ Planner affine_bytes(Binder& op, std::span<const float> gains, std::span<const f
                    multipliers.data(), offsets.data(), stage, task.out<uint8_t>() + first);
   };
   op.read_channels_last(0);
-  return [=](std::span<const Planned> in, int64_t threads) -> Step {
+  return [=](std::span<const Planned> in, int64_t threads) -> StagePlan {
     const Split split = Split::among(threads, element_count(in[0].shape) / channels, channels);
     return {in[0], ranged_job("affine", split, rows)};
   };
@@ -36,7 +36,7 @@ Planner affine_floats(Binder& op, const std::vector<float>& gains,
   const Layout layout = op.read_as_is(0);
   const Binary scale{Binary::Kind::Mul};
   const Binary shift{Binary::Kind::Add, 1, interval_of(op.instruction().activation)};
-  return [=, &kernels = op.kernels()](std::span<const Planned> in, int64_t threads) -> Step {
+  return [=, &kernels = op.kernels()](std::span<const Planned> in, int64_t threads) -> StagePlan {
     const Around around = Around::axes(in[0].shape, layout, 1, 1);
     const int64_t step = around.inner == 1 ? 1 : 0;
     const int64_t length = step ? around.extent : around.inner;

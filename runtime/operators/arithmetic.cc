@@ -12,7 +12,7 @@ namespace {
 template <class Work>
 Planner over_runs(Binder& op, size_t operands, const char* kernel, const Work& work) {
   const Layout layout = op.read_alike(operands);
-  return [=](std::span<const Planned> in, int64_t threads) -> Step {
+  return [=](std::span<const Planned> in, int64_t threads) -> StagePlan {
     const Broadcast walk(shapes_of(in), layout);
     const auto runs = [=](const Task& task, Range range) {
       walk.for_each_run(range, [&](int64_t at, int64_t count, const Broadcast::Offsets& offsets) {

@@ -44,7 +44,7 @@ Planner bind_aten(Binder& op) {
   op.set_result_layout(Layout::Plain);
   op.mix_samples();
 
-  return [=, dtype = op.result().dtype](std::span<const Planned> planned, int64_t) -> Step {
+  return [=, dtype = op.result().dtype](std::span<const Planned> planned, int64_t) -> StagePlan {
     // `elements(i, dtype, shape)` gives each operand that is not known while planning.
     const auto invoke = [=,
                          in = std::vector(planned.begin(), planned.end())](const auto& elements) {

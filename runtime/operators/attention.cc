@@ -42,7 +42,7 @@ Planner bind_attention(Binder& op) {
   op.take_views();
   op.store_as(stored_result);
   return [causal = op.as<attrs::Attention>().causal, &kernels = op.kernels()](
-             std::span<const Planned> in, int64_t threads) -> Step {
+             std::span<const Planned> in, int64_t threads) -> StagePlan {
     const Shape* bias = in.size() > 4 ? &in[4].shape : nullptr;
     const Shape shape = attrs::Attention::shape(in[0].shape, in[1].shape, in[2].shape, bias);
     const Shape heads(shape.begin(), shape.end() - 2);

@@ -20,7 +20,7 @@ Planner bind_cat(Binder& op) {
   const int64_t element = size_of(op.result().dtype);
   if (axis == 0 || op.result().shape[0] != kDynamic) op.mix_samples();
 
-  return [=, &kernels = op.kernels()](std::span<const Planned> in, int64_t threads) -> Step {
+  return [=, &kernels = op.kernels()](std::span<const Planned> in, int64_t threads) -> StagePlan {
     const std::vector<Shape> parts = shapes_of(in);
     const Shape shape = cat_shape(parts, axis);
     if (quantized && std::ranges::none_of(rescales, &std::optional<PostOp>::has_value))

@@ -18,7 +18,7 @@ class Convolution {
         layer_(layer.without_weights()),
         weight_(layer.weight) {}
 
-  Step plan(const Shape& shape, const ConvProblem& problem) {
+  StagePlan plan(const Shape& shape, const ConvProblem& problem) {
     return {
         .result = {shape},
         .macs = element_count(shape) * std::min(layer_.depth(), int64_t{1} << 26),

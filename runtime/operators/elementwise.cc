@@ -14,7 +14,7 @@ void require_finite(bool was_finite) {
 
 /// Quantizes an NCHW image into a channels-last one, row by row.
 Planner quantize_planes(const Kernels& kernels, float inverse, OutputStage stage) {
-  return [=, &kernels](std::span<const Planned> in, int64_t threads) -> Step {
+  return [=, &kernels](std::span<const Planned> in, int64_t threads) -> StagePlan {
     const Image image = Image::of(in[0].shape);
     const int64_t plane = image.height * image.width;
     const auto rows = [=, &kernels](const Task& task, Range range) {

@@ -65,7 +65,7 @@ Planner bind_embedding(Binder& op) {
   if (table.shape().size() != 2 || !op.result().is_float())
     fail("it needs a matrix, and gives float");
   const auto q = op.is_quantized() ? std::optional(op.type(1).quant()) : std::nullopt;
-  return [=](std::span<const Planned> in, int64_t) -> Step {
+  return [=](std::span<const Planned> in, int64_t) -> StagePlan {
     const int64_t width = table.shape()[1];
     const auto run = [=, count = element_count(in[0].shape)](const Task& task) {
       for (int64_t i = 0; i < count; ++i) {
@@ -92,7 +92,7 @@ Planner bind_index(Binder& op) {
   for (size_t i = 1; i < std::max<size_t>(op.operand_count(), 2); ++i) read_positions(op, i);
   op.mix_samples();
   return [axis, element = size_of(op.result().dtype), from_end = op.as<attrs::Index>().from_end](
-             std::span<const Planned> in, int64_t) -> Step {
+             std::span<const Planned> in, int64_t) -> StagePlan {
     const Shape& input = in[0].shape;
     const std::vector<Shape> indices = shapes_of(in.subspan(1));
     const Shape shape = indexed_shape(input, axis, indices);
@@ -131,7 +131,7 @@ Planner bind_put(Binder& op) {
   if (combine && combine != Add && combine != Max && combine != Min)
     fail("it cannot combine by {}", spelled(*combine));
   op.mix_samples();
-  return [=](std::span<const Planned> in, int64_t) -> Step {
+  return [=](std::span<const Planned> in, int64_t) -> StagePlan {
     const int64_t total = element_count(in[0].shape);
     const int64_t count = element_count(in[1].shape);
     if (count != element_count(in[2].shape)) {
@@ -157,7 +157,7 @@ Planner bind_top_k(Binder& op) {
   const int64_t axis = op.as<attrs::Axis>().within(op.type(0).rank());
   if (axis == 0) op.mix_samples();
   return [=, largest = op.as<attrs::TopK>().largest](std::span<const Planned> in,
-                                                     int64_t threads) -> Step {
+                                                     int64_t threads) -> StagePlan {
     const Around around = Around::axes(in[0].shape, Layout::Plain, axis, axis);
     const Shape shape = ranked_shape(in[0].shape, axis, in[1].size);
     const auto plan = dtype == DType::F32 ? plan_top_k<float> : plan_top_k<int64_t>;
@@ -169,7 +169,7 @@ Planner bind_arange(Binder& op) {
   for (const size_t operand : {0, 1, 2}) read_size(op, operand);
   require_types(op, {}, DType::I64);
   op.mix_samples();
-  return [](std::span<const Planned> in, int64_t) -> Step {
+  return [](std::span<const Planned> in, int64_t) -> StagePlan {
     const int64_t count = range_length(in[0].size, in[1].size, in[2].size);
     const auto run = [count, start = in[0].size, step = in[2].size](const Task& task) {
       for (int64_t i = 0; i < count; ++i) task.out<int64_t>()[i] = start + i * step;

@@ -9,8 +9,8 @@ namespace {
 /// Plans `work(task, at, rows, first, count)`, which multiplies `rows` rows from element `at` on
 /// by the `count` factors from `first` on. Its scratch has room for twice as many floats.
 template <class Work>
-Step plan_product(const char* kernel, std::span<const Planned> in, int64_t threads,
-                  const Work& work) {
+StagePlan plan_product(const char* kernel, std::span<const Planned> in, int64_t threads,
+                       const Work& work) {
   const Shape& shape = in[0].shape;
   const int64_t total = element_count(shape);
   const int64_t pixels = scaled_run(shape, in[1].shape);
@@ -65,7 +65,7 @@ Planner bind_matmul(Binder& op) {
     terms.multiplier =
         multiplier(accumulator_scale(a.scale(), b.scale()), output_scale(op.result()));
   }
-  return [=, &kernels = op.kernels()](std::span<const Planned> in, int64_t threads) -> Step {
+  return [=, &kernels = op.kernels()](std::span<const Planned> in, int64_t threads) -> StagePlan {
     const Shape shape = matmul_shape(in[0].shape, in[1].shape);
     const int64_t outputs = element_count(shape);
     MatMul product = terms;

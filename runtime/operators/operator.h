@@ -25,15 +25,16 @@ struct Planned {
   std::optional<View> view;
 };
 
-struct Step {
+/// What a Planner makes of one stage, for one set of shapes.
+struct StagePlan {
   Planned result;
   Job job;
   int64_t macs = 0;
-  /// If there is one, it makes the job, which is then done only for a step that will run.
+  /// If there is one, it makes the job, which is then done only for a stage that will run.
   std::function<Job()> make_job;
 };
 
-using Planner = std::function<Step(std::span<const Planned> inputs, int64_t threads)>;
+using Planner = std::function<StagePlan(std::span<const Planned> inputs, int64_t threads)>;
 
 /// What an op that only moves elements has in place of a Planner. It turns a view of its first
 /// input into a view of its result, and may decline any but the dense one.
@@ -106,8 +107,8 @@ class Binder {
   /// them is. Those of fewer axes than the result are read plain.
   Layout read_alike(size_t count);
   const Type& read_shape(size_t operand);
-  /// Says that this size operand is the result's first extent. The batch's size may stand there
-  /// without mixing samples, and nothing else may.
+  /// Says that this size operand becomes the result's first extent. If it is the batch's size, the
+  /// op keeps its samples apart. Any other size there mixes them.
   void read_batch_at(size_t operand);
 
   /// The rest of the chain. If it has an add, this reads the residual, in the result's layout.

@@ -182,7 +182,7 @@ Job ranged_job(std::string kernel, Split split, Work work, int64_t scratch = 0) 
 /// Plans `work(task, first, count)` over the elements of inputs that have one shape.
 template <class Work>
 Planner over_elements(const char* kernel, const Work& work) {
-  return [=](std::span<const Planned> in, int64_t threads) -> Step {
+  return [=](std::span<const Planned> in, int64_t threads) -> StagePlan {
     const Shape shape = common_shape(in.front().shape, in.back().shape);
     return {
         {shape},

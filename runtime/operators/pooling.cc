@@ -54,7 +54,8 @@ Pooling adaptive(const Shape& input, const Shape& output) {
 
 /// Plans `pool(patch, divisor, out)` for every output pixel.
 template <class T, class Pool>
-Step plan_pooling(const char* kernel, const Pooling& pooling, int64_t threads, const Pool& pool) {
+StagePlan plan_pooling(const char* kernel, const Pooling& pooling, int64_t threads,
+                       const Pool& pool) {
   const auto rows = [=](const Task& task, Range range) {
     const auto& [in, out, reaches, dilation] = pooling;
     T* to = task.out<T>() + range.begin * out.row();

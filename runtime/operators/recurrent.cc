@@ -50,7 +50,7 @@ Planner bind_recurrent(Binder& op) {
   if (!op.result().is_float()) fail("it cannot give {}", to_string(op.result()));
   op.mix_samples();  // Its first axis is not theirs.
 
-  return [=, &kernels = op.kernels()](std::span<const Planned> in, int64_t threads) -> Step {
+  return [=, &kernels = op.kernels()](std::span<const Planned> in, int64_t threads) -> StagePlan {
     std::vector<std::optional<Shape>> shapes = declared;
     for (size_t i = 0; i < read.size(); ++i) shapes[read[i]] = in[i].shape;
     const auto extents = extents_of(recurrent, shapes);

@@ -32,8 +32,8 @@ Job plan_columns(const char* kernel, const Around& around, int64_t threads, int6
 }
 
 /// Folds in double, so that a long sum is as good as PyTorch's pairwise one.
-template <class Step>
-Job plan_fold(const Around& around, int64_t threads, double divisor, Step step) {
+template <class Combine>
+Job plan_fold(const Around& around, int64_t threads, double divisor, Combine step) {
   constexpr int64_t kColumns = 256;
   const auto fold = [=](const float* in, int64_t extent, int64_t stride, int64_t count,
                         float* out) {
@@ -113,7 +113,7 @@ Planner bind_reduce(Binder& op) {
   require_types(op, {DType::F32}, finds ? DType::I64 : DType::F32);
   if (finds && first != last) fail("it finds a position along one axis alone");
   const Layout layout = read_around(op, first, last);
-  return [=](std::span<const Planned> in, int64_t threads) -> Step {
+  return [=](std::span<const Planned> in, int64_t threads) -> StagePlan {
     const Planned result{reduce.shape(in[0].shape)};
     const Around around = Around::axes(in[0].shape, layout, first, last);
     if (finds) return {result, plan_position(around, threads, kind == ArgMax ? 1 : -1)};
@@ -133,7 +133,7 @@ Planner bind_cumsum(Binder& op) {
   require_types(op, {dtype}, dtype);
   const int64_t axis = op.as<attrs::Axis>().within(op.type(0).rank());
   const Layout layout = read_around(op, axis, axis);
-  return [=](std::span<const Planned> in, int64_t threads) -> Step {
+  return [=](std::span<const Planned> in, int64_t threads) -> StagePlan {
     const auto plan = dtype == DType::F32 ? plan_running_sums<float, double>
                                           : plan_running_sums<int64_t, uint64_t>;
     return {in[0], plan(Around::axes(in[0].shape, layout, axis, axis), threads)};
@@ -148,7 +148,7 @@ Planner bind_softmax(Binder& op) {
                     &kernels = op.kernels()](const float* in, int64_t count, float* out) {
     kernels.softmax(in, count, logarithm, safe, out);
   };
-  return [=](std::span<const Planned> in, int64_t threads) -> Step {
+  return [=](std::span<const Planned> in, int64_t threads) -> StagePlan {
     return {in[0],
             plan_rows("softmax", Around::axes(in[0].shape, layout, axis, axis), threads, row)};
   };
@@ -171,7 +171,7 @@ Planner bind_layer_norm(Binder& op) {
   };
   std::optional<TokenQuantizer> quantize;
   if (const Instruction* next = op.post_op(Op::Quantize)) quantize.emplace(op, *next);
-  return [=](std::span<const Planned> in, int64_t threads) -> Step {
+  return [=](std::span<const Planned> in, int64_t threads) -> StagePlan {
     const Shape& shape = in[0].shape;
     if (scaled && gamma.shape() != Shape(shape.begin() + axis, shape.end())) {
       fail("it normalizes {}, but its input is {}", to_string(gamma.shape()), to_string(shape));

@@ -41,7 +41,7 @@ Planner bind_grid_sample(Binder& op) {
   op.read_plain(1);
   op.read_channels_last(0);
   return [how = op.as<attrs::GridSample>(), &kernels = op.kernels()](
-             std::span<const Planned> planned, int64_t threads) -> Step {
+             std::span<const Planned> planned, int64_t threads) -> StagePlan {
     const Shape shape = attrs::GridSample::shape(planned[1].shape, planned[0].shape);
     element_count(shape);
     const Image in = Image::of(planned[1].shape);

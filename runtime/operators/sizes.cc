@@ -8,12 +8,13 @@ Planner bind_size_of(Binder& op) {
   const Type& input = op.read_shape(0);
   const auto axis = op.as<attrs::Axis>().axis;
   if (axis < 0 || axis >= input.rank()) fail("{} has no axis {}", to_string(input), axis);
-  return [=](std::span<const Planned> in, int64_t) { return Step{{.size = in[0].shape[axis]}}; };
+  return
+      [=](std::span<const Planned> in, int64_t) { return StagePlan{{.size = in[0].shape[axis]}}; };
 }
 
 Planner bind_size_constant(Binder& op) {
   const auto value = op.as<attrs::Size>().value;
-  return [=](std::span<const Planned>, int64_t) { return Step{{.size = value}}; };
+  return [=](std::span<const Planned>, int64_t) { return StagePlan{{.size = value}}; };
 }
 
 Planner bind_size_arithmetic(Binder& op) {
@@ -21,7 +22,7 @@ Planner bind_size_arithmetic(Binder& op) {
   read_size(op, 1);
   const auto function = op.as<attrs::SizeArithmetic>().function;
   return [=](std::span<const Planned> in, int64_t) {
-    return Step{{.size = size_arithmetic(function, in[0].size, in[1].size)}};
+    return StagePlan{{.size = size_arithmetic(function, in[0].size, in[1].size)}};
   };
 }
 
@@ -30,7 +31,7 @@ Planner bind_size_check(Binder& op) {
   const auto value = op.as<attrs::Size>().value;
   return [=](std::span<const Planned> in, int64_t) {
     check_size(in[0].size, value);
-    return Step{in[0]};
+    return StagePlan{in[0]};
   };
 }
 

@@ -26,7 +26,7 @@ Planner bind_quantize_tokens(Binder& op) {
   if (!op.read_plain(0).is_float()) fail("it cannot take {}", to_string(op.type(0)));
   op.take_views();  // The windows of a convolution overlap, and need no copy.
   return [quantize = TokenQuantizer(op, op.instruction())](std::span<const Planned> in,
-                                                           int64_t threads) -> Step {
+                                                           int64_t threads) -> StagePlan {
     const Shape& shape = in[0].shape;
     quantize.check(shape);
     const int64_t width = shape.back();
@@ -55,7 +55,7 @@ Planner bind_token_linear(Binder& op) {
   const auto layer = std::make_shared<const TokenLayer>(
       op.padded_bias(2, weight[0]), interval_of(op.instruction().activation),
       function ? std::optional(function_of(*function)) : std::nullopt, op.read_residual());
-  return [=, &kernels = op.kernels()](std::span<const Planned> in, int64_t threads) -> Step {
+  return [=, &kernels = op.kernels()](std::span<const Planned> in, int64_t threads) -> StagePlan {
     const Shape shape = linear_shape(in[0].shape, weight);
     common_shape(shape, in.size() > 1 ? in[1].shape : shape);
     const int64_t outputs = element_count(shape);

@@ -41,8 +41,8 @@ Resize resize_of(std::span<const Planned> in, const attrs::Resize& attributes) {
 /// and `finish(top, bottom, count, blend, task, row)` blends those. A row of bytes is free
 /// for it after the buffers.
 template <class T, class BlendColumns, class Finish>
-Step plan_bilinear(const char* kernel, const Resize& resize, int64_t threads, int32_t zero_point,
-                   BlendColumns blend_columns, const Finish& finish) {
+StagePlan plan_bilinear(const char* kernel, const Resize& resize, int64_t threads,
+                        int32_t zero_point, BlendColumns blend_columns, const Finish& finish) {
   std::vector<Blend> columns(resize.out.width);
   for (int64_t x = 0; x < resize.out.width; ++x) columns[x] = resize.horizontal.linear(x);
   const auto rows = [=](const Task& task, Range range) {
@@ -131,7 +131,7 @@ Planner bind_upsample_filtered(Binder& op) {
   read_resize(op);
   require_types(op, {DType::F32}, DType::F32);
   return [attributes = op.as<attrs::Resize>(), &kernels = op.kernels()](
-             std::span<const Planned> planned, int64_t threads) -> Step {
+             std::span<const Planned> planned, int64_t threads) -> StagePlan {
     const Resize resize = resize_of(planned, attributes);
     const auto taps_along = [&](const Resampling& axis) {
       std::vector<std::vector<Tap>> taps(axis.to);
@@ -165,7 +165,7 @@ Planner bind_upsample_nearest(Binder& op) {
   require_same_elements(op);
   const int64_t element = size_of(op.result().dtype);
   return [element, attributes = op.as<attrs::Resize>()](std::span<const Planned> planned,
-                                                        int64_t threads) -> Step {
+                                                        int64_t threads) -> StagePlan {
     const Resize resize = resize_of(planned, attributes);
     const int64_t pixel = resize.in.channels * element;
     std::vector<int64_t> columns(resize.out.width);

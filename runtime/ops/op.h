@@ -1,5 +1,5 @@
-// The one description of each op, which the compiler and the runtime share. Whatever a pass or the
-// scheduler needs to know of an op, it asks here.
+// The description of each op that the compiler and the runtime share: what it takes, what it gives,
+// and how it is quantized.
 #pragma once
 
 #include <optional>

@@ -11,7 +11,7 @@ cc_test(
         "//passes:channel_group",
         "//passes:histogram",
         "//passes:keep_wide_values",
-        "//passes:plan",
+        "//passes:precision_assignment",
         "//passes:remove_rounding",
         "//passes:split_at_inputs",
         "//passes:weight_scales",

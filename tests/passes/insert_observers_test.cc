@@ -1,4 +1,4 @@
-#include "passes/plan.h"
+#include "passes/precision_assignment.h"
 #include "tests/support/graphs.h"
 
 namespace qatc::test {
@@ -53,7 +53,7 @@ TEST_CASE("rules pick by module and by op, and the last one wins") {
                           .set_op("conv2d", {.weight_bits = 4})
                           .set_module_name("*.conv2", {.keep_float = true})
                           .add_rule({"block", "add", {.activation_bits = 6}});
-  CHECK(passes::Plan(graph, config, passes::Purpose::Calibration).print() ==
+  CHECK(passes::PrecisionAssignment(graph, config, passes::Purpose::Calibration).print() ==
         "  block.conv1 (conv2d_bn_relu): int8, 4-bit weights\n"
         "  block.conv2 (conv2d_bn): float, as the configuration keeps it in float\n"
         "  block (add_relu): float, as its input is float\n"

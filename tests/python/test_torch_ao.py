@@ -120,6 +120,14 @@ def test_without_an_example_the_first_call_is_one(package):
         torch.testing.assert_close(state, states[0], rtol=0, atol=0)
 
 
+def test_a_symmetric_qconfig_puts_zero_in_the_middle(package):
+    observer = ao.MinMaxObserver.with_args(dtype=torch.qint8, qscheme=torch.per_tensor_symmetric)
+    x = torch.rand(8, 4)
+    prepared = package.prepare_fx(nn.Linear(4, 2), ao.QConfig(observer, observer), x)
+    prepared(x)
+    assert re.findall(r"uint8\S*<.*?(\d+)>", package.dump(package.convert_fx(prepared))) == ["128"]
+
+
 def test_a_histogram_observer_in_a_training_config(package):
     images = torch.randn(16, 3, 6, 6)
     with pytest.warns(UserWarning, match="HistogramObserver is for calibration"):

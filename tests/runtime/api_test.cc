@@ -22,16 +22,6 @@ Tensor run(const Session& session, const Tensor& input) {
   return result;
 }
 
-template <class Action>
-std::string refusal_of(const Action& action) {
-  try {
-    action();
-  } catch (const RuntimeError& error) {
-    return error.what();
-  }
-  return "(no error)";
-}
-
 TEST_CASE("a session names its ports, and serves callers of several shapes with one plan") {
   Program program = small_program();
   CHECK(open(program).output_names() == std::vector<std::string>{"output0"});
@@ -70,7 +60,8 @@ TEST_CASE("uint8 images give the bits of their normalized floats") {
     ++i;
   }
   CHECK(run(open(small_program(), options), pixels) == run(open(small_program()), floats));
-  CHECK_CONTAINS(refusal_of([] { open(small_program(), {.image_mean = {0}, .image_std = {1}}); }),
+  CHECK_CONTAINS(test::error_of<RuntimeError>(
+                     [] { open(small_program(), {.image_mean = {0}, .image_std = {1}}); }),
                  "takes 16 channels");
 }
 
@@ -78,16 +69,21 @@ TEST_CASE("a wrong call is refused with its cause") {
   const Session session = open(small_program());
   const Tensor image(DType::F32, {1, 16, 8, 8});
   const std::vector<Array> inputs = {{QATC_FLOAT32, image.data(), image.shape()}};
-  CHECK_CONTAINS(refusal_of([] { Session("nowhere.qatc"); }), "cannot read nowhere.qatc");
-  CHECK_CONTAINS(refusal_of([] { Session("QATC", 4, {}); }), "damaged");
-  CHECK_CONTAINS(refusal_of([] { open(small_program(), {.max_plans = -1}); }), "at least one plan");
-  CHECK_CONTAINS(refusal_of([&] { session.describe_outputs({}); }), "takes 1 inputs");
+  CHECK_CONTAINS(test::error_of<RuntimeError>([] { Session("nowhere.qatc"); }),
+                 "cannot read nowhere.qatc");
+  CHECK_CONTAINS(test::error_of<RuntimeError>([] { Session("QATC", 4, {}); }), "damaged");
+  CHECK_CONTAINS(test::error_of<RuntimeError>([] { open(small_program(), {.max_plans = -1}); }),
+                 "at least one plan");
+  CHECK_CONTAINS(test::error_of<RuntimeError>([&] { session.describe_outputs({}); }),
+                 "takes 1 inputs");
+  CHECK_CONTAINS(test::error_of<RuntimeError>(
+                     [&] { session.describe_outputs({{QATC_FLOAT32, nullptr, Shape(9, 1)}}); }),
+                 "0 to 8 axes");
   CHECK_CONTAINS(
-      refusal_of([&] { session.describe_outputs({{QATC_FLOAT32, nullptr, Shape(9, 1)}}); }),
-      "0 to 8 axes");
-  CHECK_CONTAINS(refusal_of([&] { session.run(inputs, session.describe_outputs(inputs)); }),
-                 "is null");
-  CHECK_CONTAINS(refusal_of([&] { session.run(inputs, inputs); }), "whose shapes are [1,16,2,2]");
+      test::error_of<RuntimeError>([&] { session.run(inputs, session.describe_outputs(inputs)); }),
+      "is null");
+  CHECK_CONTAINS(test::error_of<RuntimeError>([&] { session.run(inputs, inputs); }),
+                 "whose shapes are [1,16,2,2]");
 }
 
 }  // namespace

@@ -10,11 +10,11 @@
 namespace qatc::test {
 
 /// The message of the Error that `action` throws.
-template <class Action>
+template <class Thrown = Error, class Action>
 std::string error_of(const Action& action) {
   try {
     action();
-  } catch (const Error& error) {
+  } catch (const Thrown& error) {
     return error.what();
   }
   return "(no error)";

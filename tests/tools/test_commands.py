@@ -195,6 +195,21 @@ def test_a_wrong_model_file_is_named_for_what_it_is(qatc, cause):
     )
 
 
+def test_a_truncated_archive_and_a_config_in_utf16_say_what_is_wrong(qatc):
+    model, data = trace(nn.Linear(2, 2), torch.zeros(1, 2)), Path(save(torch.zeros(2, 2)))
+    command = ["quantize", model, "--calib", data, "-o", "out.qatc"]
+    Path("config.json").write_text("{}", "utf-16")
+    assert "JSON in UTF-8" in qatc.refuses(*command, "--config", "config.json")
+    data.write_bytes(data.read_bytes()[:-30])
+    assert "truncated" in qatc.refuses(*command)
+
+
+def test_dump_says_that_it_has_no_use_for_high_effort(qatc):
+    Path("config.json").write_text('{"effort": "high"}')
+    model = trace(nn.Linear(2, 2), torch.zeros(1, 2))
+    assert "high effort has no effect" in qatc.call("dump", model, "--config", "config.json").stderr
+
+
 @pytest.mark.parametrize("name", ["int8.qatc", "int8.pt"])
 def test_a_quantized_model_is_not_quantized_again(qatc, network, fashion, name):
     qatc.quantize(network, fashion[0][:8], output=name)

@@ -27,7 +27,7 @@ def test_the_pass_guide_shows_what_the_passes_do(qatc):
 
 
 def test_every_link_in_the_manual_leads_somewhere():
-    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    pages = [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]
     prose = {page: re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL) for page in pages}
     links = [(page, link) for page in pages for link in re.findall(r"\]\(([^):]+)\)", prose[page])]
     for page, link in links:
@@ -38,6 +38,18 @@ def test_every_link_in_the_manual_leads_somewhere():
             re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
         ], link
     assert links
+
+
+def test_the_worked_example_quotes_the_source():
+    """Each block of code is in the file that the paragraph before it names first."""
+    parts = re.findall(
+        r"\*\*\d\. (?:(?!```).)*?`(\S+\.cc)`.*?```cpp\n(.*?)```",
+        (ROOT / "CONTRIBUTING.md").read_text(),
+        re.DOTALL,
+    )
+    for name, code in parts:
+        assert " ".join(code.split()) in " ".join((ROOT / name).read_text().split()), name
+    assert len(parts) == 5
 
 
 def test_the_examples_of_saving_and_exporting_run(qatc, network, fashion):

@@ -1,6 +1,7 @@
 """`--effort`."""
 
 import json
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,11 @@ def gain(qatc, model, calibration, test, *flags, effort="high"):
         report = qatc.quantize(model, calibration, flags=options, output=f"{each}.qatc")
         found.append(sqnr(expected, qatc.run(f"{each}.qatc", test)[0]))
     steps = report.get("steps", [])
-    assert all(step["kept"] == (step["after_db"] > step["before_db"]) for step in steps)
+    assert bool(steps) == (effort == "high")
+    # Each step starts from the best model so far, so one that was undone has left no trace.
+    for step, following in pairwise(steps):
+        assert following["before_db"] == step["after_db" if step["kept"] else "before_db"]
+        assert following["before_db"] >= step["before_db"]
     return found[1] - found[0], {step["name"] for step in steps if step["kept"]}
 
 
@@ -145,12 +150,9 @@ ODD_MODELS = {
 def test_no_kind_of_model_gets_worse(qatc, name, effort):
     model, data = ODD_MODELS[name]()
     won, _ = gain(qatc, model, data[:40], data[40:], "--weight-bits", 4, effort=effort)
-    # A recurrent layer's weights are not fitted, so their error may hide all that normal effort wins.
-    assert won > (0.5 if effort == "high" else 0) or (name, effort, won) == (
-        "recurrent",
-        "normal",
-        0,
-    )
+    # Nothing fits a recurrent layer's weights, and their error may hide what normal effort wins.
+    is_unchanged = name == "recurrent" and won == 0
+    assert won > 0.5 if effort == "high" else won > 0 or is_unchanged
 
 
 def test_a_model_without_a_gradient_is_still_tuned(qatc):

@@ -182,8 +182,10 @@ def test_an_example_of_one_sample_does_not_hide_a_broadcast(qatc):
         Lambda(forward, a=nn.Linear(4, 4), b=nn.Linear(4, 4), places=nn.Embedding(9, 4)),
         torch.randn(32, 5, 4),
     )
-    qatc.quantize(model, samples, flags=["--batch-size", 1])
-    assert sqnr(outputs(model, samples)[0], qatc.run("int8.qatc", samples)[0]) > 25
+    qatc.quantize(model, samples, flags=["--batch-size", 1, "--activations", "static"])
+    (found,) = qatc.run("int8.qatc", samples, flags=["--batch-size", 32])
+    assert sqnr(outputs(model, samples)[0], found) > 30
+    assert torch.equal(found, qatc.run("int8.qatc", samples, flags=["--batch-size", 1])[0])
 
 
 def test_a_constant_output_survives_a_large_batch(qatc):

@@ -1,9 +1,8 @@
 """What cannot be imported is refused with every place, and what is too large is refused at once."""
 
 import io
-import os
-import resource
 import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -57,14 +56,22 @@ def test_a_module_that_is_called_twice_gives_two_outputs(qatc):
     assert [y.shape for y in qatc.run("int8.qatc", samples)] == [(4, 3, 5), (4, 3, 2)]
 
 
+# A child starts with its parent's peak of memory, and pytest's would hide the command's. So a small
+# process stands between the two.
+MEASURE = """
+import resource, subprocess, sys
+status = subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL).returncode
+print(status, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
 def peak_of(*arguments):
     """The message and the megabytes of a command that must be refused."""
-    process = subprocess.Popen([PROGRAM, *map(str, arguments)], stderr=subprocess.PIPE, text=True)
-    message = process.stderr.read()
-    peak = os.wait4(process.pid, 0)
-    assert os.waitstatus_to_exitcode(peak[1]) == 1, message
-    # A child starts with its parent's high-water mark.
-    return message, (peak[2].ru_maxrss - resource.getrusage(resource.RUSAGE_SELF).ru_maxrss) / 1024
+    command = [sys.executable, "-c", MEASURE, PROGRAM, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True)
+    status, kilobytes = map(int, done.stdout.split())
+    assert status == 1, done.stderr
+    return done.stderr, kilobytes / 1024
 
 
 def test_what_is_past_a_limit_is_refused_in_little_memory(qatc):
@@ -99,7 +106,8 @@ def test_what_is_past_a_limit_is_refused_in_little_memory(qatc):
         "500000 nodes": ["opt", "long.ir", "--passes", "fuse"],
     }.items():
         message, megabytes = peak_of(*command)
-        assert words in message and megabytes < 300
+        # The command takes about 150 MB to start, and a graph at the limit of nodes 300 more.
+        assert words in message and 50 < megabytes < (600 if "nodes" in words else 250), words
 
 
 def test_a_model_that_is_tied_to_its_batch_size_can_be_quantized(qatc):

@@ -1,5 +1,6 @@
 """What Clang's tools need to read the sources as Bazel's GCC does."""
 
+import hashlib
 import json
 import os
 import subprocess
@@ -31,3 +32,12 @@ def compile_actions(targets: str) -> list[tuple[str, list[str]]]:
                 flags.append(flag)
         found.append((arguments[arguments.index("-c") + 1], flags))
     return found
+
+
+def digest_of(source: str, flags: list[str], *settings: str) -> str:
+    """A hash of all that decides a result for `source`: its text and includes, and `settings`."""
+    rule = subprocess.check_output([f"{TRIPLE}-g++", "-MM", *flags, source], text=True)
+    digest = hashlib.sha256(repr([flags, settings]).encode())
+    for name in rule.replace("\\\n", " ").split()[1:]:
+        digest.update(name.encode() + Path(name).read_bytes())
+    return digest.hexdigest()

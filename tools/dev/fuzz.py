@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from clang import CLANG_FLAGS, ENVIRONMENT, TRIPLE, compile_actions
+from clang import CLANG_FLAGS, ENVIRONMENT, TRIPLE, compile_actions, digest_of
 
 TARGETS = ["program", "text", "numpy", "idx"]
 FOLDER = ENVIRONMENT.parent / "fuzzing"
@@ -24,9 +24,7 @@ LIBRARIES = ["LLVMSupport", "LLVMDemangle", "spdlog", "fmt", "hwy", "zip", "z"]
 def compile_one(action: tuple[str, list[str]]) -> Path:
     """The object file is named after all that goes into it."""
     source, flags = action
-    rule = subprocess.check_output([f"{TRIPLE}-g++", "-MM", *flags, source], text=True)
-    inputs = [Path(name).read_bytes() for name in rule.replace("\\\n", " ").split()[1:]]
-    result = FOLDER / f"{hashlib.sha256(repr([flags, inputs]).encode()).hexdigest()}.o"
+    result = FOLDER / f"{digest_of(source, flags)}.o"
     if not result.exists():
         options = [*SANITIZERS, "-O1", "-gline-tables-only", "-ffp-contract=off", "-w", *flags]
         subprocess.run([*COMPILER, *options, "-c", source, "-o", result], check=True)

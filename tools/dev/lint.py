@@ -1,6 +1,5 @@
 """`./dev lint`: every linter on all code, tests too. `--fix` reformats first."""
 
-import hashlib
 import os
 import subprocess
 import sys
@@ -8,10 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from clang import CLANG_FLAGS, ENVIRONMENT, TRIPLE, compile_actions
+from clang import CLANG_FLAGS, ENVIRONMENT, compile_actions, digest_of
 
 CLEAN_FILES = ENVIRONMENT.parent / "clang-tidy"
-GENERATED = ["//runtime/format:schema", "//compiler/backend:fake_quant_literal"]
+GENERATED = [
+    "//runtime/format:schema",
+    "//compiler/backend:fake_quant_literal",
+    "//compiler/backend:int8_tokens_literal",
+]
 STANDARD_HEADERS = "third_party/toolchain/standard.h"
 # Bazel 7 has the C++ rules built in, and loading them would download them.
 NATIVE_RULES = ["binary", "library", "test", "toolchain", "toolchain-suite"]
@@ -33,11 +36,8 @@ def succeeds(*command: str) -> bool:
 
 def tidy(source: str, flags: list[str], precompiled: Path) -> bool:
     """Runs clang-tidy, unless it found nothing in these very bytes and settings before."""
-    rule = subprocess.check_output([f"{TRIPLE}-g++", "-MM", *flags, source], text=True)
-    digest = hashlib.sha256(repr([os.environ["QATC_TOOLS"], flags]).encode())
-    for name in [*files("*.clang-tidy"), *rule.replace("\\\n", " ").split()[1:]]:
-        digest.update(name.encode() + Path(name).read_bytes())
-    stamp = CLEAN_FILES / digest.hexdigest()
+    checks = [Path(name).read_text() for name in files("*.clang-tidy")]
+    stamp = CLEAN_FILES / digest_of(source, flags, os.environ["QATC_TOOLS"], *checks)
     if stamp.exists():
         return True
     command = ["clang-tidy", "--quiet", source, "--", *CLANG_FLAGS, "-w", *flags]

@@ -21,8 +21,8 @@ Node* filled(const Arguments& args) {
 }
 
 Node* arange(const Arguments& args) {
-  const auto size = [&](std::string_view name, int64_t fallback) {
-    return args.has(name) ? args.size(args[name]) : args->size(fallback);
+  const auto size = [&](std::string_view name, int64_t otherwise) {
+    return args.has(name) ? args.size(args[name]) : args->size(otherwise);
   };
   return args->cast(args->add({Op::Arange, {size("start", 0), size("end", 0), size("step", 1)}}),
                     args.call().dtype);

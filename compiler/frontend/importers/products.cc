@@ -239,7 +239,7 @@ Node* encoded(const Arguments& args, Node* tokens, Node* offsets) {
   const auto of = [&](std::string_view name, int part) {
     return args.parameter(sformat("{}_{}", name, part));
   };
-  const auto residual = [&](Node* x, int part, const Builder::Step& block) {
+  const auto residual = [&](Node* x, int part, const Builder::Transform& block) {
     const auto normalized = [&](Node* y) {
       return args->add({Op::LayerNorm,
                         {y, of("norm_weight", part), of("norm_bias", part)},

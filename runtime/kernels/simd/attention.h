@@ -150,14 +150,14 @@ class QueryTile {
   }
 
   /// Adds one word of each query, which are `Stride` words apart, times a pair of vectors.
-  template <class Step, int64_t Stride>
+  template <class Mac, int64_t Stride>
   static HWY_INLINE void multiply(Sums& sums, const int32_t* left, const int32_t* right) {
     const I32 pair[2] = {load_words(right), load_words(right + kLanes)};
     QATC_UNROLL
     for (int r = 0; r < kQueries; ++r) {
       const I32 word = broadcast_word(left + r * Stride);
       QATC_UNROLL
-      for (int v = 0; v < 2; ++v) sums[r][v] = Step::step(sums[r][v], word, pair[v]);
+      for (int v = 0; v < 2; ++v) sums[r][v] = Mac::step(sums[r][v], word, pair[v]);
     }
   }
 

@@ -9,37 +9,37 @@ HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
 
 /// Adds four taps to the sums of one block. `front` and `back` are taps 0, 1 and 2, 3 interleaved.
-template <class Step>
+template <class Mac>
 HWY_INLINE void add_words(I32 (&sums)[4], int part, U8 front, U8 back, const std::byte* weights) {
   const I16 a = hn::BitCast(kI16, front);
   const I16 b = hn::BitCast(kI16, back);
-  sums[part] = step_from<Step>(sums[part], hn::BitCast(kI32, hn::InterleaveLower(kI16, a, b)),
-                               weights + part * kBytes);
+  sums[part] = step_from<Mac>(sums[part], hn::BitCast(kI32, hn::InterleaveLower(kI16, a, b)),
+                              weights + part * kBytes);
   sums[part + 1] =
-      step_from<Step>(sums[part + 1], hn::BitCast(kI32, hn::InterleaveUpper(kI16, a, b)),
-                      weights + (part + 1) * kBytes);
+      step_from<Mac>(sums[part + 1], hn::BitCast(kI32, hn::InterleaveUpper(kI16, a, b)),
+                     weights + (part + 1) * kBytes);
 }
 
-template <class Step>
+template <class Mac>
 HWY_INLINE void add_quad(I32 (&sums)[4], const uint8_t* window, const int32_t* offsets,
                          const std::byte* weights) {
   U8 taps[4];
   QATC_UNROLL
   for (int t = 0; t < 4; ++t) taps[t] = hn::LoadU(kU8, window + offsets[t]);
-  add_words<Step>(sums, 0, hn::InterleaveLower(kU8, taps[0], taps[1]),
-                  hn::InterleaveLower(kU8, taps[2], taps[3]), weights);
-  add_words<Step>(sums, 2, hn::InterleaveUpper(kU8, taps[0], taps[1]),
-                  hn::InterleaveUpper(kU8, taps[2], taps[3]), weights);
+  add_words<Mac>(sums, 0, hn::InterleaveLower(kU8, taps[0], taps[1]),
+                 hn::InterleaveLower(kU8, taps[2], taps[3]), weights);
+  add_words<Mac>(sums, 2, hn::InterleaveUpper(kU8, taps[0], taps[1]),
+                 hn::InterleaveUpper(kU8, taps[2], taps[3]), weights);
 }
 
 /// A quad whose last three weights are zero, so that what stands beside its one tap is free.
-template <class Step>
+template <class Mac>
 HWY_INLINE void add_single(I32 (&sums)[4], const uint8_t* tap, const std::byte* weights) {
   const U8 bytes = hn::LoadU(kU8, tap);
   const U8 lower = hn::InterleaveLower(kU8, bytes, bytes);
   const U8 upper = hn::InterleaveUpper(kU8, bytes, bytes);
-  add_words<Step>(sums, 0, lower, lower, weights);
-  add_words<Step>(sums, 2, upper, upper, weights);
+  add_words<Mac>(sums, 0, lower, lower, weights);
+  add_words<Mac>(sums, 2, upper, upper, weights);
 }
 
 /// Puts the first `count` channels of a block back in their order.
@@ -56,7 +56,7 @@ HWY_NOINLINE inline void store_block(const Floats& x, const Interval& interval, 
 }
 
 /// `Taps` is their number if the compiler is to know it, or else 0.
-template <class Step, int Taps, class Result = uint8_t>
+template <class Mac, int Taps, class Result = uint8_t>
 HWY_NOINLINE void depthwise_with(const DepthwiseArgs& arguments) {
   const DepthwiseArgs args =
       arguments;  // A copy, which no store of bytes can be thought to change.
@@ -80,9 +80,9 @@ HWY_NOINLINE void depthwise_with(const DepthwiseArgs& arguments) {
         for (int i = 0; i < 4; ++i) sums[i] = load_words(out.bias + c + i * kLanes);
         _Pragma("GCC unroll 7") for (int64_t q = 0; q < quads; ++q) {
           if (4 * q + 1 == taps) {
-            add_single<Step>(sums, window + offsets[4 * q], weights + 4 * q * kBytes);
+            add_single<Mac>(sums, window + offsets[4 * q], weights + 4 * q * kBytes);
           } else {
-            add_quad<Step>(sums, window, offsets + 4 * q, weights + 4 * q * kBytes);
+            add_quad<Mac>(sums, window, offsets + 4 * q, weights + 4 * q * kBytes);
           }
         }
         Floats scaled;

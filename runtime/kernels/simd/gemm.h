@@ -9,14 +9,14 @@ HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
 
 /// Sweeps the pixels of a region past a panel of blocks, whose weights stay in the cache.
-template <class Step, int Vectors>
+template <class Mac, int Vectors>
 struct GemmPanel {
-  static constexpr int kRows = std::min(most_rows(Vectors), Step::kMostRows);
+  static constexpr int kRows = std::min(most_rows(Vectors), Mac::kMostRows);
   static constexpr int kWritten = written_vectors(Vectors);
   static constexpr int64_t kWordBytes = Vectors * kBytes;
   /// Whether a whole tile is narrowed in its registers. Where a pixel has few words, storing the
   /// sums and loading them again would take as long as the multiplications.
-  static constexpr bool kWritesAtOnce = std::is_same_v<Step, PairSafeBytes>;
+  static constexpr bool kWritesAtOnce = std::is_same_v<Mac, PairSafeBytes>;
 
   const GemmArgs& args;
   const Region& region;
@@ -41,7 +41,7 @@ struct GemmPanel {
     for (int64_t channel = first_channel; channel < end_channel; channel += Vectors * kLanes) {
       I32 sums[Rows][kWritten];
       multiply_and_store(inputs, channel, sums);
-      writer.write<kWritten, std::is_same_v<Step, FloatWords>>(sums[0], pixels, Rows, channel);
+      writer.write<kWritten, std::is_same_v<Mac, FloatWords>>(sums[0], pixels, Rows, channel);
     }
   }
 
@@ -100,9 +100,9 @@ struct GemmPanel {
       const std::byte* weights = block + segment->first_word * kWordBytes;
       int64_t offset = segment->offset;
       const int64_t end = offset + 4 * int64_t{segment->words};
-      accumulate_as_matrices<Step>(sums, inputs, offset, end, weights, ahead);
+      accumulate_as_matrices<Mac>(sums, inputs, offset, end, weights, ahead);
       do {
-        accumulate<Step>(sums, inputs, offset, weights);
+        accumulate<Mac>(sums, inputs, offset, weights);
         weights += kWordBytes;
         ahead.step();
         offset += 4;
@@ -117,10 +117,10 @@ struct GemmPanel {
   }
 };
 
-template <class Step, int Vectors>
+template <class Mac, int Vectors>
 HWY_NOINLINE void gemm_panel(const GemmArgs& args, const Writer& writer, int64_t channel,
                              int64_t end) {
-  using Panel = GemmPanel<Step, Vectors>;
+  using Panel = GemmPanel<Mac, Vectors>;
   const int64_t blocks = ceil_div(end - channel, Vectors * kLanes);
   const int64_t bytes = blocks * args.words * Vectors * kBytes;
   int64_t steps = 0;
@@ -133,27 +133,27 @@ HWY_NOINLINE void gemm_panel(const GemmArgs& args, const Writer& writer, int64_t
   }
 }
 
-template <class Step, int Vectors = kBlockVectors - 1>
+template <class Mac, int Vectors = kBlockVectors - 1>
 HWY_INLINE void gemm_last_block(const GemmArgs& args, const Writer& writer, int64_t channel) {
   if constexpr (Vectors > 0) {
     if (args.out.channels - channel > (Vectors - 1) * kLanes)
-      return gemm_panel<Step, Vectors>(args, writer, channel, args.out.channels);
-    gemm_last_block<Step, Vectors - 1>(args, writer, channel);
+      return gemm_panel<Mac, Vectors>(args, writer, channel, args.out.channels);
+    gemm_last_block<Mac, Vectors - 1>(args, writer, channel);
   }
 }
 
-template <class Step>
+template <class Mac>
 void gemm_with(const GemmArgs& args) {
   const Writer writer(args.out, Order::Plain);
   constexpr int64_t kPanelBytes = 16 << 10;
   const int64_t panel = std::max<int64_t>(kPanelBytes / (args.words * kBlock * 4), 1) * kBlock;
   const int64_t whole = round_up(args.out.channels, kLanes) / kBlock * kBlock;
   int64_t channel = 0;
-  if (std::is_same_v<Step, PairSafeBytes> && args.out.tokens)
+  if (std::is_same_v<Mac, PairSafeBytes> && args.out.tokens)
     token_gemm(args, channel = args.out.channels / kBlock * kBlock);
   for (; channel < whole; channel += panel)
-    gemm_panel<Step, kBlockVectors>(args, writer, channel, std::min(channel + panel, whole));
-  gemm_last_block<Step>(args, writer, whole);
+    gemm_panel<Mac, kBlockVectors>(args, writer, channel, std::min(channel + panel, whole));
+  gemm_last_block<Mac>(args, writer, whole);
 }
 
 inline void gemm(const GemmArgs& args) {

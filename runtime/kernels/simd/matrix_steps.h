@@ -55,7 +55,7 @@ HWY_INLINE void accumulate_two(I32 (&sums)[Rows][Vectors], const std::byte* cons
 
 /// Takes the words from `offset` on two at a time, where the CPU can, and moves `offset`, `weights`
 /// and `ahead` past them. It leaves at least one word before `end` to the caller.
-template <class Step, int Rows, int Vectors>
+template <class Mac, int Rows, int Vectors>
 HWY_INLINE void accumulate_as_matrices([[maybe_unused]] I32 (&sums)[Rows][Vectors],
                                        [[maybe_unused]] const std::byte* const (&pixels)[Rows],
                                        [[maybe_unused]] int64_t& offset,
@@ -63,7 +63,7 @@ HWY_INLINE void accumulate_as_matrices([[maybe_unused]] I32 (&sums)[Rows][Vector
                                        [[maybe_unused]] const std::byte*& weights,
                                        [[maybe_unused]] Prefetcher& ahead) {
 #if defined(QATC_I8MM)
-  if constexpr (std::is_same_v<Step, AnyBytes> && Rows > 1) {
+  if constexpr (std::is_same_v<Mac, AnyBytes> && Rows > 1) {
     constexpr int64_t kLeastWords = 12;  // Fewer do not pay for swapping the sums twice.
     if (end - offset < 4 * kLeastWords) return;
     swap_halves(sums);

@@ -6,9 +6,9 @@ HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
 
 /// A full register tile on operands that never leave the first-level cache, with nothing around it.
-template <class Step, bool Paired = false>
+template <class Mac, bool Paired = false>
 HWY_NOINLINE int64_t spin(int64_t rounds, int64_t products_in_word) {
-  constexpr int kRows = std::min(most_rows(kBlockVectors) - (Paired ? 1 : 0), Step::kMostRows);
+  constexpr int kRows = std::min(most_rows(kBlockVectors) - (Paired ? 1 : 0), Mac::kMostRows);
   alignas(kCacheLine) std::byte operands[4 * kBlockVectors * kBytes] = {};
   const std::byte* pixels[kRows];
   I32 sums[kRows][kBlockVectors];
@@ -23,7 +23,7 @@ HWY_NOINLINE int64_t spin(int64_t rounds, int64_t products_in_word) {
     if constexpr (Paired) {
       accumulate_paired(sums, pixels, 0, operands);
     } else {
-      accumulate<Step>(sums, pixels, 0, operands);
+      accumulate<Mac>(sums, pixels, 0, operands);
     }
   }
   I32 stored[kRows][kBlockVectors];

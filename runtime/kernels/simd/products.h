@@ -1,6 +1,6 @@
-// The multiply-accumulate steps, and the register tile that the matrix products are made of.
-// Each step adds the products within 32-bit words of `a` and `w` to the lanes of
-// `sum`, and wraps.
+// The kinds of multiply-accumulate, and the register tile that the matrix products are made of. A
+// `Mac` is one such kind. Its `step` adds the products within the 32-bit words of `a` and `w` to
+// the lanes of `sum`, and wraps on overflow.
 #pragma once
 
 #include "runtime/kernels/simd/vector.h"
@@ -171,12 +171,12 @@ struct FloatWords {
   }
 };
 
-template <class Step>
+template <class Mac>
 HWY_INLINE I32 step_from(I32 sum, I32 a, const std::byte* w) {
-  if constexpr (requires { Step::step(sum, a, w); }) {
-    return Step::step(sum, a, w);
+  if constexpr (requires { Mac::step(sum, a, w); }) {
+    return Mac::step(sum, a, w);
   } else {
-    return Step::step(sum, a, load_words(w));
+    return Mac::step(sum, a, load_words(w));
   }
 }
 
@@ -190,7 +190,7 @@ HWY_INLINE I32 finished(I32 sum) {
 }
 
 /// Adds one word of each of `Rows` pixels, times one word of each channel of a block, to `sums`.
-template <class Step, int Rows, int Vectors>
+template <class Mac, int Rows, int Vectors>
 HWY_INLINE void accumulate(I32 (&sums)[Rows][Vectors], const std::byte* const (&pixels)[Rows],
                            int64_t offset, const std::byte* weights) {
   QATC_UNROLL
@@ -198,7 +198,7 @@ HWY_INLINE void accumulate(I32 (&sums)[Rows][Vectors], const std::byte* const (&
     const I32 a = broadcast_word(pixels[r] + offset);
     QATC_UNROLL
     for (int v = 0; v < Vectors; ++v)
-      sums[r][v] = step_from<Step>(sums[r][v], a, weights + v * kBytes);
+      sums[r][v] = step_from<Mac>(sums[r][v], a, weights + v * kBytes);
   }
 }
 

@@ -7,7 +7,7 @@ cc_test(
     ]),
     copts = ["-O1"],
     deps = [
-        "//qatc/fallback",
+        "//qatc/mixed_precision",
         "//qatc/tuning",
         "//tests/support:graphs",
     ],

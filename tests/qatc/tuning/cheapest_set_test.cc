@@ -1,4 +1,4 @@
-#include "qatc/fallback/cheapest_set.h"
+#include "qatc/mixed_precision/cheapest_set.h"
 
 #include "tests/support/catch.h"
 #include "tests/support/random.h"
@@ -6,8 +6,8 @@
 namespace qatc::test {
 namespace {
 
-using fallback::Candidate;
-using fallback::Choice;
+using mixed_precision::Candidate;
+using mixed_precision::Choice;
 
 double total(const Choice& choice, const std::vector<Candidate>& candidates,
              double Candidate::* what) {

@@ -1,6 +1,6 @@
 #include "qatc/tuning/statistics.h"
 
-#include "compiler/eval/aten.h"
+#include "compiler/eval/math.h"
 #include "passes/weight_scales.h"
 #include "qatc/tuning/fit_weights.h"
 #include "tests/qatc/tuning/folded.h"
@@ -8,7 +8,7 @@
 namespace qatc::test {
 namespace {
 
-using eval::aten;
+using namespace math;
 using tuning::Moments;
 using tuning::Statistics;
 
@@ -40,7 +40,7 @@ TEST_CASE("blocks cover a layer's weights, and part no pair") {
 }
 
 TEST_CASE("moments that come in parts are the covariance, even around a large mean") {
-  const Tensor rows = aten("aten::add.Scalar($0, 1000)", {Random(2).normal({300, 6})});
+  const Tensor rows = Random(2).normal({300, 6}) + Tensor::of<float>({}, {1000});
   const std::vector<float> factors = {1, 2, 3, 4, 5, 6};
   Moments moments(find(layer_of({2, 6, 1, 1}), "conv2d"), 6);
   for (const int64_t first : {0, 100, 200})
@@ -48,13 +48,14 @@ TEST_CASE("moments that come in parts are the covariance, even around a large me
   const Moments before = moments;
   moments.rescale(factors);
   const auto covariance = [](const Tensor& all) {
-    return aten("aten::cov(aten::t(aten::to.dtype($0, 7)), correction=0)", {all})
+    const Array centred = all.cast(DType::F64) - mean(all.cast(DType::F64), 0);
+    return (matmul(transposed(centred), centred) / 300)
+        .dense()
         .cast(DType::F32)
         .reshaped({1, 6, 6});
   };
   CHECK(sqnr(covariance(rows), before.block(0).covariance) > 60);
-  CHECK(sqnr(covariance(aten("aten::div.Tensor($0, $1)", {rows, Tensor::of({6}, factors)})),
-             moments.block(0).covariance) > 60);
+  CHECK(sqnr(covariance(rows / Tensor::of({6}, factors)), moments.block(0).covariance) > 60);
 }
 
 TEST_CASE("statistics that are moved to other settings fit the same weights as new ones") {

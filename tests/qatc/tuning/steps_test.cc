@@ -14,9 +14,9 @@
 namespace qatc::test {
 namespace {
 
+using tuning::GradientStatistics;
 using tuning::Search;
 using tuning::Statistics;
-using tuning::Survey;
 
 std::string two_layers(std::string_view between) {
   return sformat(R"(%x = input() {{name="x"}} : float32[?,6,16]
@@ -46,7 +46,7 @@ Statistics statistics_of(ir::Graph& graph, const Tensor& samples) {
 }
 
 void search(ir::Graph& graph) {
-  search_ranges(graph, Survey::of(graph, batches_of(graph, noise(1))));
+  search_ranges(graph, GradientStatistics::of(graph, batches_of(graph, noise(1))));
 }
 
 TEST_CASE("equalizing and smoothing undo a channel that is far too large") {
@@ -59,10 +59,10 @@ TEST_CASE("equalizing and smoothing undo a channel that is far too large") {
   search(graph);
   const ir::Graph before = graph.clone();
 
-  Survey survey = Survey::of(graph, batches_of(graph, noise(1)));
+  GradientStatistics gradients = GradientStatistics::of(graph, batches_of(graph, noise(1)));
   Statistics statistics = statistics_of(graph, noise(1));
   const auto apply = [&](auto step, double of_group) {
-    return step(graph, survey, statistics, {.of_group = of_group});
+    return step(graph, gradients, statistics, {.of_group = of_group});
   };
   CHECK(!apply(normed ? tuning::equalize : tuning::smooth, 0.1));
   CHECK(!apply(normed ? tuning::smooth : tuning::equalize, 1));
@@ -80,9 +80,9 @@ TEST_CASE("a range is widened for rare values that the outputs depend on") {
     gradient.values<float>()[0] = gradient_at_outlier;
     ir::Graph graph = folded(two_layers("relu(%a)"), QConfig{.activation_bits = 4});
     const ir::Node& marker = find(graph, "fake_quant");
-    Survey survey;
-    survey.markers[&marker].values.add_batch(values, gradient);
-    REQUIRE(search_ranges(graph, survey));
+    GradientStatistics gradients;
+    gradients.markers[&marker].values.add_batch(values, gradient);
+    REQUIRE(search_ranges(graph, gradients));
     return ir::quantization_of(marker).scale() * 15;
   };
   CHECK(top_for(1) < 8);
@@ -95,7 +95,7 @@ TEST_CASE("a corrected bias is better than none, and learned rounding better sti
                QConfig{.weight_bits = 4, .power_of_two_scales = true});
   ir::Graph graph = folded(two_layers("relu(%a)"), config);
   const measure::Batches batches = batches_of(graph, correlated(1));
-  search_ranges(graph, Survey::of(graph, batches));
+  search_ranges(graph, GradientStatistics::of(graph, batches));
   const auto samples = tuning::Samples::split(batches);
   const double corrected = noise_of(refit(graph, graph, samples), graph, correlated(2));
   CHECK(corrected < noise_of(graph, graph, correlated(2)) / 2);
@@ -110,8 +110,8 @@ TEST_CASE("a corrected bias is better than none, and learned rounding better sti
 TEST_CASE("a range is widened only as far as its noise hardly matters") {
   const auto scale_after = [](double allowance) {
     ir::Graph graph = folded(two_layers("relu(%a)"), kStatic);
-    const Survey survey = Survey::of(graph, batches_of(graph, noise(1)));
-    widen_ranges(graph, survey, statistics_of(graph, noise(1)), allowance);
+    const GradientStatistics gradients = GradientStatistics::of(graph, batches_of(graph, noise(1)));
+    widen_ranges(graph, gradients, statistics_of(graph, noise(1)), allowance);
     return ir::quantization_of(find(graph, "fake_quant", 1)).scale();
   };
   CHECK(scale_after(0) < scale_after(0.3));
@@ -136,13 +136,13 @@ TEST_CASE("the estimate for a layer is the error that it alone causes") {
   const ir::Graph graph = folded(kResidualNet, QConfig{.weight_bits = 6, .activation_bits = 7});
   const auto sensitivity = measure::Sensitivity::of(graph, graph, batches_of(graph, samples));
   int checked = 0;
-  for (const measure::Harm& harm : sensitivity.layers) {
-    if (!harm.layer->def().has_weights()) continue;
+  for (const measure::LayerNoise& noise : sensitivity.layers) {
+    if (!noise.layer->def().has_weights()) continue;
     const auto alone = QConfigMapping({.keep_float = true})
-                           .set_module_name(harm.layer->source().module(),
+                           .set_module_name(noise.layer->source().module(),
                                             {.weight_bits = 6, .activation_bits = 7});
-    INFO(harm.layer->describe());
-    CHECK(std::abs(measure::decibels(harm.total() /
+    INFO(noise.layer->describe());
+    CHECK(std::abs(measure::decibels(noise.total() /
                                      noise_of(folded(kResidualNet, alone), graph, samples))) < 2);
     ++checked;
   }

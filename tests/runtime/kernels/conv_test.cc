@@ -233,7 +233,12 @@ TEST_CASE("the cost model gives typical layers the algorithm that is fastest on 
   for (const Kernels* kernels : kernels_under_test()) {
     INFO(kernels->isa);
     CHECK(chosen(*kernels, {64, 64, 3, 3}, 1, 56) == (kernels->has_tiles ? "direct" : "winograd4"));
+    CHECK(chosen(*kernels, {128, 128, 3, 3}, 1, 28)
+              .starts_with(kernels->has_tiles ? "direct" : "winograd4"));
     CHECK(chosen(*kernels, {512, 512, 3, 3}, 1, 1) == "direct");
+    CHECK(chosen(*kernels, {256, 1024, 1, 1}, 1, 14) == "direct");
+    CHECK(chosen(*kernels, {64, 3, 7, 7}, 1, 112) == "direct");
+    CHECK(chosen(*kernels, {32, 3, 3, 3}, 1, 112) == "direct");
     CHECK(chosen(*kernels, {96, 1, 3, 3}, 96, 28) ==
           (kernels->has_dot_product ? "depthwise_sliding" : "depthwise"));
   }

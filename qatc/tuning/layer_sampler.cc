@@ -1,18 +1,18 @@
-#include "qatc/tuning/flock.h"
+#include "qatc/tuning/layer_sampler.h"
 
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/Sequence.h>
 
-#include "compiler/eval/aten.h"
-#include "qatc/tuning/views.h"
+#include "compiler/eval/math.h"
+#include "qatc/tuning/random_warp.h"
 
 namespace qatc::tuning {
 namespace {
 
-using eval::aten;
+using namespace math;
 using ir::Node;
 
-/// The other term, if all that becomes of the layer's result is a residual sum.
+/// The residual that the layer's result is added to, if that add is its only user. Otherwise null.
 const Node* shortcut_of(const Node& layer) {
   const auto only_user = [](const Node* node) {
     return node->users().size() == 1 ? node->users().front() : nullptr;
@@ -28,25 +28,25 @@ const Node* shortcut_of(const Node& layer) {
 
 }  // namespace
 
-Flock::Flock(const ir::Graph& exact, const ir::Graph& rounded, measure::Batches batches,
-             Limits limits)
+LayerSampler::LayerSampler(const ir::Graph& exact, const ir::Graph& rounded,
+                           measure::Batches batches, Limits limits)
     : exact_(exact),
       rounded_(rounded),
       batches_(std::move(batches)),
       least_runs_(batches_.spread(limits.least_samples).count()),
-      most_runs_(batches_.count() * (has_views(batches_[0]) ? limits.views : 1)),
+      most_runs_(batches_.count() * (can_warp(batches_[0]) ? limits.repeats : 1)),
       most_bytes_(limits.most_bytes) {
   llvm::append_range(order_, llvm::seq(batches_.count()));
   std::ranges::shuffle(order_, random_);
 }
 
-void Flock::add_run() {
+void LayerSampler::add_run() {
   std::vector<Tensor> batch = batches_[order_[runs_.size() % order_.size()]];
-  if (runs_.size() >= order_.size()) batch[0] = random_view(batch[0], random_);
+  if (runs_.size() >= order_.size()) batch[0] = random_warp(batch[0], random_);
   runs_.push_back({{exact_, batch, eval::Markers::Off}, {rounded_, batch}});
 }
 
-void Flock::advance(Twins layer, const Patches& patches, int64_t wanted) {
+void LayerSampler::advance(LayerPair layer, const Patches& patches, int64_t wanted) {
   size_t count = 0;
   for (int64_t places = 0, bytes = 0; count < most_runs_ && bytes <= most_bytes_; ++count) {
     if (count == runs_.size()) {
@@ -61,7 +61,7 @@ void Flock::advance(Twins layer, const Patches& patches, int64_t wanted) {
   runs_.erase(runs_.begin() + static_cast<ptrdiff_t>(count), runs_.end());
 }
 
-Examples Flock::examples(Twins layer, int64_t wanted) {
+Examples LayerSampler::examples(LayerPair layer, int64_t wanted) {
   const Patches patches(*layer.exact);
   advance(layer, patches, wanted);
   const Node* shortcut = shortcut_of(*layer.exact);
@@ -73,16 +73,14 @@ Examples Flock::examples(Twins layer, int64_t wanted) {
     inputs.push_back(patches.at(rounded.run_to(*layer.rounded)[0], places));
     targets.push_back(times_patches(operands[1], patches.at(operands[0], places)));
 
-    // It is the sum that must be right, so the layer makes up for the other term's error too.
+    // What counts is the sum, so the layer's target also cancels the error in the residual.
     if (const Tensor* right = shortcut ? exact.value_of(*shortcut) : nullptr) {
       const Tensor& found = *rounded.value_of(*shortcut_of(*layer.rounded));
-      aten("aten::add_.Tensor($0, aten::sub.Tensor($1, $2))",
-           {targets.back(), patches.results_at(*right, places), patches.results_at(found, places)});
+      add_to(targets.back(),
+             patches.results_at(*right, places) - patches.results_at(found, places));
     }
   }
-  const std::string join_places =
-      sformat("aten::cat([${}], 1)", join(llvm::seq(inputs.size()), ", $"));
-  return {aten(join_places, inputs), aten(join_places, targets)};
+  return {concatenate(inputs, 1), concatenate(targets, 1)};
 }
 
 }  // namespace qatc::tuning

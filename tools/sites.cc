@@ -1,4 +1,4 @@
-#include "passes/plan.h"
+#include "passes/precision_assignment.h"
 
 #include <nlohmann/json.hpp>
 
@@ -14,10 +14,10 @@ namespace {
 
 using Json = nlohmann::json;
 
-class Plan final : public Command {
+class Sites final : public Command {
  public:
   Help help() const override {
-    return {"plan", "Print the prepared graph of an archive, with its observers and sites", {}};
+    return {"sites", "Print the prepared graph of an archive, with its observers and sites", {}};
   }
 
   void declare(const Flags& flags) override {
@@ -48,13 +48,13 @@ class Plan final : public Command {
     passes::prepare_pipeline(spare_rules_ ? passes::rules_in_use(config, graph) : config,
                              qat_ ? Purpose::Training : Purpose::Calibration)
         .run(graph);
-    Json plan = backend::to_sites(*recording, graph);
-    plan["graph"] = frontend::to_text(graph);
-    plan["used_rules"] = used;
-    plan["has_wide_values"] = llvm::any_of(graph, passes::holds_wide_values);
-    plan["layers"] = llvm::count_if(
+    Json found = backend::to_sites(*recording, graph);
+    found["graph"] = frontend::to_text(graph);
+    found["used_rules"] = used;
+    found["has_wide_values"] = llvm::any_of(graph, passes::holds_wide_values);
+    found["layers"] = llvm::count_if(
         graph, [](const ir::Node& node) { return node.has(&attrs::WeightScheme::bits); });
-    answer(plan);
+    answer(found);
   }
 
  private:
@@ -82,6 +82,6 @@ class Plan final : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> plan_command() { return std::make_unique<Plan>(); }
+std::unique_ptr<Command> sites_command() { return std::make_unique<Sites>(); }
 
 }  // namespace qatc::tools

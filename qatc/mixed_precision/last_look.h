@@ -1,13 +1,13 @@
-// The last look: no model that has data to be run on leaves without being held against float.
+// The last look: whenever there is data, the finished int8 model is compared with the float one.
 #pragma once
 
 #include "qatc/quantizer.h"
 
-namespace qatc::fallback {
+namespace qatc::mixed_precision {
 
 struct LastLook {
   measure::Comparison comparison;
-  std::vector<std::string> repairs;     ///< The layers that it took to keep in float.
+  std::vector<std::string> repairs;     ///< The layers that were kept in float to repair it.
   measure::OutputCloseness unrepaired;  ///< The worst output without those.
 };
 
@@ -17,13 +17,15 @@ struct Checked {
 };
 
 /// Quantizes and measures. If the model is ruined, it keeps a few of the worst layers in float if
-/// that repairs it and `may_repair`, and says so; otherwise it warns.
-Checked quantize_and_check(Quantizer& quantizer, const QConfigMapping& config,
-                           bool may_repair = true);
+/// that repairs it, and says so; otherwise it warns.
+Checked quantize_and_check(Quantizer& quantizer, const QConfigMapping& config);
+
+/// Measures a model whose float layers are settled, and warns if it is ruined.
+Checked check(Quantizer& quantizer, Quantized model);
 
 /// Measures a model that was converted without data, and warns if it is ruined. `exact`
 /// and `fitted` are its folded graphs.
 LastLook check(const ir::Graph& exact, const ir::Graph& fitted, const ir::Graph& int8,
                const measure::Reference& reference);
 
-}  // namespace qatc::fallback
+}  // namespace qatc::mixed_precision

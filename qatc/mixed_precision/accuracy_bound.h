@@ -2,13 +2,14 @@
 
 #include "qatc/quantizer.h"
 
-namespace qatc::fallback {
+namespace qatc::mixed_precision {
 
 /// The score of a converted graph; more is better. The first that it is given is the float model's.
 using Metric = std::function<double(const ir::Graph&)>;
 
 struct Outcome {
   QConfigMapping config;  ///< The given one, and a rule for each layer that stays in float.
+  Quantized model;        ///< What that config gives.
   double float_score = 0;
   double score = 0;
 };
@@ -18,4 +19,4 @@ struct Outcome {
 Outcome meet_bound(Quantizer& quantizer, const QConfigMapping& config, double max_drop,
                    const Metric& metric);
 
-}  // namespace qatc::fallback
+}  // namespace qatc::mixed_precision

@@ -1,19 +1,21 @@
-#include "qatc/tuning/views.h"
+#include "qatc/tuning/random_warp.h"
 
 #include <cmath>
 
-#include "compiler/eval/aten.h"
+#include "compiler/eval/math.h"
 
 namespace qatc::tuning {
 
-bool has_views(std::span<const Tensor> inputs) {
+using namespace math;
+
+bool can_warp(std::span<const Tensor> inputs) {
   constexpr int64_t kLeastSide = 16;
   const Shape& shape = inputs[0].shape();
   return inputs.size() == 1 && inputs[0].dtype() == DType::F32 && shape.size() == 4 &&
          std::min(shape[2], shape[3]) >= kLeastSide;
 }
 
-Tensor random_view(const Tensor& images, std::mt19937_64& random) {
+Tensor random_warp(const Tensor& images, std::mt19937_64& random) {
   const auto between = [&](float low, float high) {
     return std::uniform_real_distribution(low, high)(random);
   };
@@ -26,11 +28,7 @@ Tensor random_view(const Tensor& images, std::mt19937_64& random) {
     maps.insert(maps.end(), {mirror * cos, -sin, between(-0.3F, 0.3F), mirror * sin, cos,
                              between(-0.3F, 0.3F)});
   }
-  // The modes are bicubic, and reflection at the borders.
-  return eval::aten(
-      sformat("aten::grid_sampler($0, aten::affine_grid_generator($1, {}, false), 2, 2, false)",
-              to_string(images.shape())),
-      {images, Tensor::of({images.shape()[0], 2, 3}, maps)});
+  return warp(images, Tensor::of({images.shape()[0], 2, 3}, maps));
 }
 
 }  // namespace qatc::tuning

@@ -5,15 +5,15 @@
 
 namespace qatc {
 
-/// How far each sample of the calibration data reaches, for each float input.
-class InputProfile {
+/// The largest magnitude in each sample of the calibration data, for each float input.
+class InputMagnitudes {
  public:
-  explicit InputProfile(const measure::Batches& data);
+  explicit InputMagnitudes(const measure::Batches& data);
 
   /// Whether an input is an additive mask: 0 at most, and somewhere hugely negative.
   bool is_mask(size_t input) const;
 
-  /// Warns of data that is constant, or ruled by a wild sample, where the ranges of a prepared
+  /// Warns of data that is constant, or has an outlier, where the ranges of a prepared
   /// graph depend on it.
   void warn(const ir::Graph& prepared) const;
 

@@ -8,32 +8,35 @@
 
 namespace qatc::tuning {
 
-/// What a layer meets, and what it should give there, without its bias and clamp.
+/// Samples of a layer's input, and the results that it should give for them, before its bias and
+/// activation.
 struct Examples {
   Tensor inputs;   ///< [groups, places, depth], as the layers before it will deliver them.
   Tensor targets;  ///< [groups, places, outputs of a group], from the float model.
 };
 
-/// A layer of the float graph, and its twin in the one that is being rounded.
-struct Twins {
+/// The same layer in the float graph, and in the graph that is being rounded.
+struct LayerPair {
   const ir::Node* exact;
   ir::Node* rounded;
 };
 
-/// Batches on their way through both graphs. One joins when a layer needs more places than those
-/// so far have, which late layers with few places do; all the while they must fit in memory.
-class Flock {
+/// Draws Examples for one layer after another. It keeps batches paused inside both graphs, so that
+/// no earlier layer runs twice. Late layers have small maps and need more batches for as many
+/// places, so batches are added on the way, as far as they fit in memory.
+class LayerSampler {
  public:
   struct Limits {
     int64_t least_samples;
     int64_t most_bytes;
-    int views = 1;  ///< In how many ways each image may be shown.
+    int repeats = 1;  ///< How often each image may be used. After the first time it is warped.
   };
 
-  Flock(const ir::Graph& exact, const ir::Graph& rounded, measure::Batches batches, Limits limits);
+  LayerSampler(const ir::Graph& exact, const ir::Graph& rounded, measure::Batches batches,
+               Limits limits);
 
   /// About `wanted` places of a layer, drawn evenly from the batches. Layers must come in order.
-  Examples examples(Twins layer, int64_t wanted);
+  Examples examples(LayerPair layer, int64_t wanted);
 
  private:
   struct Run {
@@ -43,7 +46,7 @@ class Flock {
   void add_run();
 
   /// Brings as many runs to the layer as it needs, and as fit.
-  void advance(Twins layer, const Patches& patches, int64_t wanted);
+  void advance(LayerPair layer, const Patches& patches, int64_t wanted);
 
   const ir::Graph& exact_;
   const ir::Graph& rounded_;

@@ -1,4 +1,4 @@
-#include "passes/plan.h"
+#include "passes/precision_assignment.h"
 
 #include <llvm/ADT/DenseSet.h>
 
@@ -103,7 +103,9 @@ QConfigMapping::Rule rule_for(const Node& node, const QConfig& config) {
   return {literal_pattern(node.source().module()), rule_name(node), config};
 }
 
-Plan::Plan(const ir::Graph& graph, const QConfigMapping& mapping, Purpose purpose) : graph_(graph) {
+PrecisionAssignment::PrecisionAssignment(const ir::Graph& graph, const QConfigMapping& mapping,
+                                         Purpose purpose)
+    : graph_(graph) {
   configure(mapping);
   choose_tokens(purpose);
   follow_demand();
@@ -111,7 +113,7 @@ Plan::Plan(const ir::Graph& graph, const QConfigMapping& mapping, Purpose purpos
 }
 
 /// Starts with every op in int8 that can be and may be.
-void Plan::configure(const QConfigMapping& mapping) {
+void PrecisionAssignment::configure(const QConfigMapping& mapping) {
   mapping.global().validate();
   for (const auto& rule : mapping.rules()) {
     rule.config.validate();
@@ -129,7 +131,7 @@ void Plan::configure(const QConfigMapping& mapping) {
 
 /// One range does not suit a sequence, in which a few tokens are far larger than the rest. Unasked,
 /// the layers of an image network stay static, and so does the classifier behind them.
-void Plan::choose_tokens(Purpose purpose) {
+void PrecisionAssignment::choose_tokens(Purpose purpose) {
   using ir::Op;
   // This must not depend on the config, or a layer that is kept in float would change the others.
   const bool has_sequence = llvm::any_of(graph_, [](const Node& node) {
@@ -166,7 +168,7 @@ void Plan::choose_tokens(Purpose purpose) {
 
 /// Rounding is only worth its error on the way into a conv or linear. So an op without weights is
 /// int8 only if its result goes on in int8, and the model's outputs are never rounded.
-void Plan::follow_demand() {
+void PrecisionAssignment::follow_demand() {
   for (const Node& node : llvm::reverse(graph_)) {
     Choice& choice = choices_[&node];
     if (!choice.int8 || is_wanted(node)) continue;
@@ -183,7 +185,7 @@ void Plan::follow_demand() {
 }
 
 /// Where all that comes in is float, it is better rounded after the op than before.
-void Plan::drop_lone_ops() {
+void PrecisionAssignment::drop_lone_ops() {
   for (const Node& node : graph_) {
     Choice& choice = choices_[&node];
     if (!choice.int8 || is_wanted(node)) continue;
@@ -194,7 +196,7 @@ void Plan::drop_lone_ops() {
   }
 }
 
-const QConfig* Plan::rounding(const Node& node) const {
+const QConfig* PrecisionAssignment::rounding(const Node& node) const {
   if (is_static(node) && node.def().rule == QuantRule::Inherited) return nullptr;  // It is rounded.
   const auto is_table = [&](const Node* each) {
     return each->is(ir::Op::Pointwise) && is_static(*each);
@@ -209,7 +211,7 @@ const QConfig* Plan::rounding(const Node& node) const {
   return nullptr;
 }
 
-std::string Plan::print() const {
+std::string PrecisionAssignment::print() const {
   std::vector<std::string> lines;
   for (const Node& node : graph_) {
     if (node.def().rule == QuantRule::None || !node.type().is_float()) continue;

@@ -5,7 +5,7 @@
 #include <set>
 #include <span>
 
-namespace qatc::fallback {
+namespace qatc::mixed_precision {
 
 struct Candidate {
   double gain;  ///< A guess at how much it helps.
@@ -20,4 +20,4 @@ using Choice = std::set<size_t>;
 std::optional<Choice> cheapest_set(std::span<const Candidate> candidates,
                                    const std::function<bool(const Choice&)>& suffices);
 
-}  // namespace qatc::fallback
+}  // namespace qatc::mixed_precision

@@ -25,7 +25,7 @@ bool allows_tokens(const QConfig& config, Purpose purpose);
 QConfigMapping::Rule rule_for(const ir::Node& node, const QConfig& config);
 
 /// What is quantized, and how. It is decided for the whole graph before anything is edited.
-class Plan {
+class PrecisionAssignment {
  public:
   struct Choice {
     bool int8 = false;
@@ -35,7 +35,7 @@ class Plan {
   };
 
   /// A rule that matches no layer is an Error.
-  Plan(const ir::Graph& graph, const QConfigMapping& mapping, Purpose purpose);
+  PrecisionAssignment(const ir::Graph& graph, const QConfigMapping& mapping, Purpose purpose);
 
   const Choice& of(const ir::Node& node) const { return choices_.at(&node); }
   /// Whether the node is int8 on activations whose ranges are observed.

@@ -1,4 +1,4 @@
-#include "qatc/tuning/survey.h"
+#include "qatc/tuning/gradient_statistics.h"
 
 #include <llvm/ADT/DenseMap.h>
 #include <llvm/ADT/STLExtras.h>
@@ -11,6 +11,7 @@
 #include "compiler/support/log.h"
 #include "passes/channel_group.h"
 #include "qatc/progress.h"
+#include "qatc/tuning/peaks.h"
 
 namespace qatc::tuning {
 namespace {
@@ -58,7 +59,7 @@ void add_costs(Channels& channels, int64_t axis, const Tensor& gradient,
 
 }  // namespace
 
-void ValueProfile::add_batch(const Tensor& values, const Tensor& gradient) {
+void GradientHistogram::add_batch(const Tensor& values, const Tensor& gradient) {
   std::vector<Bin> bins(size_t{1} << (32 - kDroppedBits));
   for (const auto [x, g] : llvm::zip_equal(values.values<float>(), gradient.values<float>())) {
     Bin& bin = bins[bin_of(x)];
@@ -73,7 +74,7 @@ void ValueProfile::add_batch(const Tensor& values, const Tensor& gradient) {
 // Rounding errors are independent, so their squares add. Those of clipping, and of what rounds to
 // 0, all point one way, so they add first and are squared then. Clipping is also charged at the
 // mean gradient: it can wake what a ReLU or a saturated softmax hides from a value's own.
-double ValueProfile::error(const Quantization& q) const {
+double GradientHistogram::error(const Quantization& q) const {
   const double step = q.scale();
   const double low = -q.zero_point * step;
   const double high = low + ((1 << q.bits) - 1) * step;
@@ -98,7 +99,7 @@ double ValueProfile::error(const Quantization& q) const {
   return total;
 }
 
-std::vector<float> ValueProfile::ends() const {
+std::vector<float> GradientHistogram::ends() const {
   std::map<uint32_t, float> farthest;
   for (const std::vector<Bin>& bins : batches_) {
     for (const Bin& bin : bins) {
@@ -112,29 +113,22 @@ std::vector<float> ValueProfile::ends() const {
   return ends;
 }
 
-// In an exponential tail, that is the mean by which the top few exceed the next one.
-float ValueProfile::overshoot(float sign) const {
-  constexpr size_t kTop = 4;
+float GradientHistogram::overshoot(float sign) const {
   std::vector<float> peaks;
   for (const std::vector<Bin>& bins : batches_) {
     float& peak = peaks.emplace_back();
     for (const Bin& bin : bins) peak = std::max(peak, sign * bin.farthest);
   }
-  std::ranges::sort(peaks, std::greater());
-  const size_t top = std::min(kTop, peaks.size() - 1);
-  float excess = 0;
-  for (const float peak : std::span(peaks).first(top))
-    excess += (peak - peaks[top]) / static_cast<float>(top);
-  return sign * excess;
+  return sign * expected_overshoot(std::move(peaks));
 }
 
-double Survey::Marker::noise(const Quantization& q) const {
+double GradientStatistics::Marker::noise(const Quantization& q) const {
   double cost = 0;
   for (const Channel& channel : channels) cost += channel.cost;
   return cost * q.scale() * q.scale() / 12;
 }
 
-double Survey::noise() const {
+double GradientStatistics::noise() const {
   // In the order of addresses, the last bits of the sum would change from run to run.
   std::vector<double> terms;
   for (const auto& [node, marker] : markers)
@@ -144,17 +138,17 @@ double Survey::noise() const {
   return std::accumulate(terms.begin(), terms.end(), 0.0);
 }
 
-Survey Survey::of(ir::Graph& graph, const measure::Batches& batches) {
+GradientStatistics GradientStatistics::of(ir::Graph& graph, const measure::Batches& batches) {
   llvm::DenseMap<const Node*, int64_t> axes;
   for (const passes::ChannelGroup& group : passes::channel_groups(graph)) {
     for (const auto& [marker, axis] : group.markers) axes[marker] = axis;
   }
-  Survey survey;
+  GradientStatistics gradients;
   const auto count = static_cast<double>(batches.count());
   const auto visit = [&](const Node& node, const eval::Derivatives& found) {
     const Tensor& input = found.operands[0];
     if (node.is(ir::Op::FakeQuant)) {
-      Marker& marker = survey.markers[&node];
+      Marker& marker = gradients.markers[&node];
       marker.values.add_batch(input, found.by_result);
       if (!axes.contains(&node)) {
         return add_costs(marker.channels, 0, found.by_result.reshaped({1, input.size()}),
@@ -163,27 +157,27 @@ Survey Survey::of(ir::Graph& graph, const measure::Batches& batches) {
       add_values(marker.channels, axes[&node], input, count);
       add_costs(marker.channels, axes[&node], found.by_result, input.values<float>().data());
     } else if (node.def().accumulates() && node.has(&attrs::WeightScheme::bits)) {
-      add_values(survey.layers[&node].input, measure::channel_axis(node), input, count);
-      add_costs(survey.layers[&node].result, measure::channel_axis(node), found.by_result);
+      add_values(gradients.layers[&node].input, measure::channel_axis(node), input, count);
+      add_costs(gradients.layers[&node].result, measure::channel_axis(node), found.by_result);
     }
   };
-  Progress progress("surveying", static_cast<int64_t>(batches.count()));
+  Progress progress("taking gradients", static_cast<int64_t>(batches.count()));
   for (size_t i = 0; i < batches.count(); ++i) {
     measure::probe(graph, batches[i], i, visit);
     progress.advance(1);
   }
-  for (auto& entry : survey.markers) finish(entry.second.channels);
-  for (auto& entry : survey.layers) finish(entry.second.input);
-  return survey;
+  for (auto& entry : gradients.markers) finish(entry.second.channels);
+  for (auto& entry : gradients.layers) finish(entry.second.input);
+  return gradients;
 }
 
-Survey Survey::moved(const ir::Graph& from, const ir::Graph& to) const {
-  Survey survey;
+GradientStatistics GradientStatistics::moved(const ir::Graph& from, const ir::Graph& to) const {
+  GradientStatistics gradients;
   for (const auto& [old, twin] : llvm::zip_equal(from, to)) {
-    if (markers.contains(&old)) survey.markers[&twin] = markers.at(&old);
-    if (layers.contains(&old)) survey.layers[&twin] = layers.at(&old);
+    if (markers.contains(&old)) gradients.markers[&twin] = markers.at(&old);
+    if (layers.contains(&old)) gradients.layers[&twin] = layers.at(&old);
   }
-  return survey;
+  return gradients;
 }
 
 void warn_of_no_gradient(const Error& error) {

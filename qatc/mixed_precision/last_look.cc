@@ -1,18 +1,19 @@
-#include "qatc/fallback/last_look.h"
+#include "qatc/mixed_precision/last_look.h"
 
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/Sequence.h>
 
 #include "compiler/support/log.h"
-#include "qatc/fallback/float_rules.h"
 #include "qatc/measure/sensitivity.h"
+#include "qatc/mixed_precision/float_rules.h"
 
-namespace qatc::fallback {
+namespace qatc::mixed_precision {
 namespace {
 
 constexpr int64_t kRankedOn = 8;  // Samples.
 constexpr size_t kMostRepairs = 6;
-/// Float costs speed, so a repair must win a clear margin. It goes on to a good one if it can.
+/// In dB above the level at which a model counts as ruined. Float layers cost speed, so a repair
+/// must reach the first margin to be made at all. It aims for the second.
 constexpr double kClearMargin = 5;
 constexpr double kGoodMargin = 10;
 
@@ -36,7 +37,8 @@ void warn_of_ruin(const ir::Graph& exact, const ir::Graph& fitted, const LastLoo
       has_culprit ? sformat("The worst layer is {}. ", ranked[0].layer->describe()) : ""));
 }
 
-/// Nothing, unless a few layers in float repair the model that `convert` makes.
+/// The few layers that repair the model when kept in float, if there are such. `convert` makes the
+/// model for each try.
 std::optional<Choice> choose_repairs(const FloatRules& rules, const measure::Reference& reference,
                                      llvm::function_ref<ir::Graph(QConfigMapping)> convert) {
   // Nothing, for a choice that leaves no product in int8.
@@ -67,7 +69,7 @@ std::optional<Checked> repaired(Quantizer& quantizer, const QConfigMapping& conf
                                 const Checked& ruined) {
   const auto& [exact, fitted, steps] = ruined.model.tuned;
   const FloatRules rules(exact, fitted, quantizer.batches().spread(kRankedOn), config);
-  // Tries that fit nothing are many times quicker, and mostly find the same layers.
+  // The search skips fitting: that is many times quicker, and mostly finds the same layers.
   std::optional<Choice> choice =
       choose_repairs(rules, quantizer.reference(),
                      [&](const QConfigMapping& tried) { return lower(quantizer.folded(tried)); });
@@ -87,12 +89,12 @@ std::optional<Checked> repaired(Quantizer& quantizer, const QConfigMapping& conf
 
 }  // namespace
 
-Checked quantize_and_check(Quantizer& quantizer, const QConfigMapping& config, bool may_repair) {
+Checked quantize_and_check(Quantizer& quantizer, const QConfigMapping& config) {
   Checked checked{quantizer.quantize(config)};
   checked.look.comparison = quantizer.reference().compare(checked.model.int8);
   if (!checked.look.comparison.is_ruined()) return checked;
 
-  if (may_repair && welcomes_float(config)) {
+  if (welcomes_float(config)) {
     if (std::optional<Checked> mended = repaired(quantizer, config, checked)) {
       const auto& [comparison, repairs, unrepaired] = mended->look;
       log_warning(
@@ -107,6 +109,11 @@ Checked quantize_and_check(Quantizer& quantizer, const QConfigMapping& config, b
   return checked;
 }
 
+Checked check(Quantizer& quantizer, Quantized model) {
+  LastLook look = check(model.tuned.exact, model.tuned.fitted, model.int8, quantizer.reference());
+  return {std::move(model), std::move(look)};
+}
+
 LastLook check(const ir::Graph& exact, const ir::Graph& fitted, const ir::Graph& int8,
                const measure::Reference& reference) {
   const LastLook look{reference.compare(int8)};
@@ -114,4 +121,4 @@ LastLook check(const ir::Graph& exact, const ir::Graph& fitted, const ir::Graph&
   return look;
 }
 
-}  // namespace qatc::fallback
+}  // namespace qatc::mixed_precision

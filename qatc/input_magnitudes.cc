@@ -1,4 +1,4 @@
-#include "qatc/input_profile.h"
+#include "qatc/input_magnitudes.h"
 
 #include <llvm/ADT/DenseMap.h>
 #include <llvm/ADT/DenseSet.h>
@@ -13,9 +13,9 @@ namespace {
 using ir::Node;
 using ir::Op;
 
-/// Up to one sample in twenty can be wild, and so many at most.
+/// Outliers are looked for among the largest samples: a twentieth of all, and at most this many.
 constexpr size_t kMostWild = 16;
-/// A sample that is so much larger takes three bits from all the others.
+/// An outlier is this many times as large as the rest. A range that holds it costs them three bits.
 constexpr float kWild = 8;
 
 /// The inputs that have a range to themselves. One that is mixed with others first, as a mask or a
@@ -39,7 +39,7 @@ llvm::DenseSet<const Node*> inputs_with_own_range(const ir::Graph& prepared) {
 
 }  // namespace
 
-InputProfile::InputProfile(const measure::Batches& data)
+InputMagnitudes::InputMagnitudes(const measure::Batches& data)
     : name_(data.name()), samples_(data.samples()) {
   std::vector<Tensor> firsts;
   for (size_t batch = 0; batch < data.count(); ++batch) {
@@ -52,7 +52,7 @@ InputProfile::InputProfile(const measure::Batches& data)
         if (firsts.size() == index) firsts.push_back(sample);
         is_one_sample_ = is_one_sample_ && sample == firsts[index];
         if (sample.dtype() != DType::F32 || sample.size() == 0) continue;
-        Interval own{INFINITY, -INFINITY};  // These comparisons pass NaN by.
+        Interval own{INFINITY, -INFINITY};  // NaN fails these comparisons, and so is left out.
         for (const float x : sample.values<float>())
           own = {std::min(own.low, x), std::max(own.high, x)};
         input.range = {std::min(input.range.low, own.low), std::max(input.range.high, own.high)};
@@ -64,12 +64,12 @@ InputProfile::InputProfile(const measure::Batches& data)
   }
 }
 
-bool InputProfile::is_mask(size_t input) const {
+bool InputMagnitudes::is_mask(size_t input) const {
   const Interval range = inputs_.at(input).range;
   return range.low <= passes::kMaskLevel && range.high <= 0;
 }
 
-void InputProfile::warn(const ir::Graph& prepared) const {
+void InputMagnitudes::warn(const ir::Graph& prepared) const {
   if (is_one_sample_ && samples_ > 1) {
     return log_warning(sformat(
         "{} is constant: its {} samples are all the same. Calibrate on typical, varied inputs",
@@ -82,7 +82,7 @@ void InputProfile::warn(const ir::Graph& prepared) const {
   }
 }
 
-void InputProfile::warn_of(const std::string& name, const Input& input) const {
+void InputMagnitudes::warn_of(const std::string& name, const Input& input) const {
   if (input.range.low == input.range.high) {
     return log_warning(
         sformat("in {}, the input '{}' is constant: it is {:g} throughout, so other values will be "

@@ -6,8 +6,9 @@
 
 namespace qatc::tuning {
 
-/// The values at a marker, sorted into bins of a few percent, with what a change to them costs.
-class ValueProfile {
+/// A histogram of the values at a marker, in bins a few percent wide. Each bin also sums the
+/// gradient of the model's outputs, which tells how much an error in its values matters.
+class GradientHistogram {
  public:
   void add_batch(const Tensor& values, const Tensor& gradient);
 
@@ -22,7 +23,7 @@ class ValueProfile {
 
  private:
   struct Bin {
-    float farthest = 0;  // Of its values, from 0.
+    float farthest = 0;  // Its value of the largest magnitude.
     float count = 0;
     float gradient = 0, moment = 0, square = 0;  // The sums of g, g * x and g * g.
   };
@@ -30,17 +31,18 @@ class ValueProfile {
   std::vector<std::vector<Bin>> batches_;
 };
 
-/// What passes through one channel.
+/// The statistics of one channel's values.
 struct Channel {
   double mean = 0, variance = 0;
   double cost = 0;  ///< The sum of g * g: the error that noise of variance 1 would cause.
 };
 using Channels = std::vector<Channel>;
 
-/// What `probe` finds at each place where a folded graph rounds.
-struct Survey {
+/// How strongly the model's outputs react to an error at each place where a folded graph rounds. It
+/// comes from the gradients that `probe` takes.
+struct GradientStatistics {
   struct Marker {
-    ValueProfile values;
+    GradientHistogram values;
     Channels channels;  ///< Just one, unless it is in a ChannelGroup.
 
     /// The error that rounding to `q` would cause if it clipped nothing.
@@ -53,16 +55,16 @@ struct Survey {
   std::map<const ir::Node*, Marker> markers;
   std::map<const ir::Node*, Layer> layers;
 
-  static Survey of(ir::Graph& graph, const measure::Batches& batches);
+  static GradientStatistics of(ir::Graph& graph, const measure::Batches& batches);
 
   /// The sum of the markers' noise, at their present ranges.
   double noise() const;
 
   /// The same findings for `to`, which is a clone of `from`.
-  Survey moved(const ir::Graph& from, const ir::Graph& to) const;
+  GradientStatistics moved(const ir::Graph& from, const ir::Graph& to) const;
 };
 
-/// For the Error of `Survey::of`.
+/// Tells the user that `GradientStatistics::of` failed with this error, and what is left undone.
 void warn_of_no_gradient(const Error& error);
 
 }  // namespace qatc::tuning

@@ -1,25 +1,25 @@
-#include "qatc/fallback/float_rules.h"
+#include "qatc/mixed_precision/float_rules.h"
 
 #include <llvm/ADT/STLExtras.h>
 
 #include "compiler/ir/rounding.h"
-#include "passes/plan.h"
+#include "passes/precision_assignment.h"
 #include "qatc/measure/sensitivity.h"
 
-namespace qatc::fallback {
+namespace qatc::mixed_precision {
 namespace {
 
 using Rule = QConfigMapping::Rule;
 
 /// The ranked layers, and then each int8 product that no gradient reaches. Of those, only the size
 /// of what they multiply by is known.
-std::vector<measure::Harm> suspects(const ir::Graph& exact, const ir::Graph& fitted,
-                                    const measure::Batches& batches) {
-  std::vector<measure::Harm> layers = measure::Sensitivity::of(exact, fitted, batches).layers;
+std::vector<measure::LayerNoise> suspects(const ir::Graph& exact, const ir::Graph& fitted,
+                                          const measure::Batches& batches) {
+  std::vector<measure::LayerNoise> layers = measure::Sensitivity::of(exact, fitted, batches).layers;
   for (const ir::Node& node : exact) {
     if (!ir::rounds_tokens(node) && !(node.def().accumulates() && ir::marker_of(node.input())))
       continue;
-    if (std::ranges::find(layers, &node, &measure::Harm::layer) != layers.end()) continue;
+    if (std::ranges::find(layers, &node, &measure::LayerNoise::layer) != layers.end()) continue;
     layers.push_back(
         {.layer = &node, .work = node.def().has_weights() ? node.operand(1)->value().size() : 0});
   }
@@ -33,17 +33,17 @@ FloatRules::FloatRules(const ir::Graph& exact, const ir::Graph& fitted,
     : config_(std::move(config)) {
   QConfig in_float = config_.global();
   in_float.keep_float = true;
-  const std::vector<measure::Harm> layers = suspects(exact, fitted, batches);
-  for (const measure::Harm& harm : layers) {
-    const Rule rule = passes::rule_for(*harm.layer, in_float);
+  const std::vector<measure::LayerNoise> layers = suspects(exact, fitted, batches);
+  for (const measure::LayerNoise& noise : layers) {
+    const Rule rule = passes::rule_for(*noise.layer, in_float);
     const auto is_same = [&](const Rule& other) {
       return other.module == rule.module && other.op == rule.op;
     };
     if (llvm::any_of(rules_, is_same)) continue;
     rules_.push_back(rule);
-    places_.push_back(harm.layer->describe());
+    places_.push_back(noise.layer->describe());
     Candidate& price = prices_.emplace_back(0, 1);
-    for (const measure::Harm& each : layers) {
+    for (const measure::LayerNoise& each : layers) {
       if (passes::matches(rule, *each.layer))
         price = {price.gain + each.total(), price.cost + static_cast<double>(each.work)};
     }
@@ -63,4 +63,4 @@ bool multiplies_in_int8(const ir::Graph& int8) {
   });
 }
 
-}  // namespace qatc::fallback
+}  // namespace qatc::mixed_precision

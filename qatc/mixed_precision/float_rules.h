@@ -1,18 +1,19 @@
 #pragma once
 
 #include "passes/config.h"
-#include "qatc/fallback/cheapest_set.h"
 #include "qatc/measure/batches.h"
+#include "qatc/mixed_precision/cheapest_set.h"
 
-namespace qatc::fallback {
+namespace qatc::mixed_precision {
 
-/// The rules that would each keep one layer of a folded graph in float, the most harmful first.
+/// The rules that would each keep one layer of a folded graph in float, the noisiest layer first.
 class FloatRules {
  public:
   FloatRules(const ir::Graph& exact, const ir::Graph& fitted, const measure::Batches& batches,
              QConfigMapping config);
 
-  /// A rule is priced by all that it matches: a module may be called twice, or hold others.
+  /// A rule's gain and cost are those of all the layers that it matches, since a module may be
+  /// called twice or contain others.
   std::span<const Candidate> prices() const { return prices_; }
 
   /// Of the layer that a rule is for.
@@ -31,4 +32,4 @@ class FloatRules {
 /// Whether a converted graph has a conv, linear, matmul or attention in int8.
 bool multiplies_in_int8(const ir::Graph& int8);
 
-}  // namespace qatc::fallback
+}  // namespace qatc::mixed_precision

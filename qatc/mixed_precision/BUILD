@@ -1,10 +1,10 @@
 cc_library(
-    name = "fallback",
+    name = "mixed_precision",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     visibility = ["//:sees_qatc"],
     deps = [
-        "//passes:plan",
+        "//passes:precision_assignment",
         "//qatc:quantizer",
         "//qatc/measure",
     ],

@@ -1,4 +1,4 @@
-#include "qatc/fallback/cheapest_set.h"
+#include "qatc/mixed_precision/cheapest_set.h"
 
 #include <algorithm>
 #include <map>
@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-namespace qatc::fallback {
+namespace qatc::mixed_precision {
 namespace {
 
 using Order = std::vector<size_t>;
@@ -94,4 +94,4 @@ std::optional<Choice> cheapest_set(std::span<const Candidate> candidates,
   return Search(candidates, suffices).run();
 }
 
-}  // namespace qatc::fallback
+}  // namespace qatc::mixed_precision
