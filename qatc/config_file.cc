@@ -1,5 +1,7 @@
 #include "qatc/config_file.h"
 
+#include <llvm/ADT/StringRef.h>
+
 #include <nlohmann/json.hpp>
 
 #include "compiler/support/names.h"
@@ -99,8 +101,9 @@ Json parse(std::string_view text) {
     };
     return Json::parse(text, within_depth, /*allow_exceptions=*/true, /*ignore_comments=*/true);
   } catch (const Json::exception& error) {
-    const std::string_view message = error.what();
-    fail("it must be JSON in UTF-8: {}", message.substr(message.find("] ") + 2, 300));
+    // The parser's message starts with its own code, and ends in the raw bytes that it last read.
+    const llvm::StringRef message = llvm::StringRef(error.what()).split("] ").second;
+    fail("it must be JSON in UTF-8: {}", message.split("; last read").first.take_front(300).str());
   }
 }
 

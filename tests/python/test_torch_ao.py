@@ -125,7 +125,7 @@ def test_a_symmetric_qconfig_puts_zero_in_the_middle(package):
     x = torch.rand(8, 4)
     prepared = package.prepare_fx(nn.Linear(4, 2), ao.QConfig(observer, observer), x)
     prepared(x)
-    assert re.findall(r"uint8\S*<.*?(\d+)>", package.dump(package.convert_fx(prepared))) == ["128"]
+    assert re.findall(r"zero_point=(\d+)", package.dump(package.convert_fx(prepared))) == ["128"]
 
 
 def test_a_histogram_observer_in_a_training_config(package):
