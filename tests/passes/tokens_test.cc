@@ -4,7 +4,9 @@
 #include "compiler/ir/rounding.h"
 #include "passes/pipelines.h"
 #include "passes/split_at_inputs.h"
+#include "runtime/kernels/isa.h"
 #include "runtime/model.h"
+#include "runtime/plan.h"
 #include "runtime/schedule/rewrites.h"
 #include "tests/support/graphs.h"
 
@@ -99,6 +101,7 @@ TEST_CASE("each kind of recurrent layer has int8 weights, and the evaluator's bi
     CHECK(kernels_of(int8) == "recurrent copy");
     CHECK(run(int8, inputs_for(int8)) == eval::evaluate(int8, inputs_for(int8)));
     CHECK(closeness(graph, int8) > 30);
+    CHECK(find(after(graph, "insert-observers"), "recurrent").as<attrs::WeightScheme>().pair_safe);
 
     const ir::Graph in_float = converted(graph, kStatic);
     CHECK(kernels_of(in_float) == "recurrent_float copy");
@@ -154,6 +157,44 @@ TEST_CASE("share-masks joins the biases that are equal, and no others") {
   CHECK(eval::evaluate(apart, inputs_for(apart)) == eval::evaluate(shared, inputs_for(apart)));
 }
 
+TEST_CASE("share-masks keeps apart two masks that differ only in an attribute") {
+  const ir::Graph graph = graph_of(R"(%x = input() {name="x"} : float32[?,5,5]
+                                      %one = constant() {value=float32[](1)}
+                                      %low = binary(%x, %one) {function="min"}
+                                      %high = binary(%x, %one) {function="max"}
+                                      %a = attention(%x, %x, %x, %one, %low)
+                                      %b = attention(%x, %x, %x, %one, %high)
+                                      output(%a, %b))");
+  CHECK(count(after(graph, "share-masks"), Op::Binary) == 2);
+}
+
+/// Two layers in a row on one weight.
+constexpr std::string_view kSharedWeight = R"(%x = input() {name="x"} : float32[?,?,64]
+                                              %w = constant() : float32[64,64]
+                                              %a = linear(%x, %w) at ["a"]
+                                              %b = linear(%a, %w) at ["b"]
+                                              output(%b))";
+
+TEST_CASE("layers share a rounded weight only if they round it alike") {
+  const auto is_shared = [](const QConfigMapping& config) {
+    const ir::Graph int8 = converted(graph_of(kSharedWeight), config);
+    return find(int8, "quantized::linear", 0).operand(1) ==
+           find(int8, "quantized::linear", 1).operand(1);
+  };
+  CHECK(is_shared({}));
+  CHECK_FALSE(is_shared(QConfigMapping().set_module_name("a", {.weight_bits = 4})));
+}
+
+TEST_CASE("the runtime packs a shared weight once") {
+  const runtime::Program program = backend::to_program(converted(graph_of(kSharedWeight)));
+  const runtime::Kernels& kernels = runtime::scalar_kernels();
+  runtime::WeightPool pool(1 << 20);
+  const Buffer before = pool.take(kCacheLine);
+  const auto stages = runtime::schedule(program, {}, kernels, nullptr, pool);
+  const runtime::Plan plan(stages, std::vector<Shape>{{1, 3, 64}}, kernels, 1);
+  CHECK(pool.take(1).get() - before.get() == kCacheLine + 64 * 64);
+}
+
 TEST_CASE("a sample's bits do not depend on its batch") {
   const ir::Graph int8 = converted(graph_of(attention_on("%other")));
   const std::vector<Tensor> all = inputs_for(int8);
@@ -193,6 +234,8 @@ TEST_CASE("the float work between the products joins their kernels, where nothin
                 gelu + "\noutput(%y)") == "layer_norm+quantize per_token+pointwise copy");
   CHECK(kernels("%a = add(%l, %n)\n%y = pointwise(%a) " + gelu + "\noutput(%y)") ==
         "layer_norm quantize_tokens per_token+add pointwise_float copy");
+  CHECK(kernels("%y = add_relu(%l, %x)\noutput(%y)") ==
+        "layer_norm+quantize per_token binary_float copy");
   CHECK(kernels("%y = add(%l, %x) {alpha=2.0}\noutput(%y)") ==
         "layer_norm+quantize per_token binary_float copy");
 }
