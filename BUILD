@@ -1,30 +1,39 @@
 # The layers, from the top down. A layer's targets are visible to the group named after it, which
 # holds that layer and those above.
 
+package_group(
+    name = "sees_qatc",
+    packages = [
+        "//examples/...",
+        "//qatc/...",
+        "//tests/...",
+        "//tools/...",
+    ],
+)
+
+# Each is below the one before it.
 LAYERS = [
-    ("qatc", [
-        "examples",
-        "qatc",
-        "tests",
-        "tools",
-    ]),
-    ("passes", ["passes"]),
-    ("backend", ["compiler/backend"]),
-    ("frontend", ["compiler/frontend"]),
-    ("eval", ["compiler/eval"]),
-    ("rewrite", ["compiler/rewrite"]),
-    ("ir", ["compiler/ir"]),
-    ("support", ["compiler/support"]),
-    ("runtime", ["runtime"]),
+    "qatc",
+    "passes",
+    "compiler/backend",
+    "compiler/frontend",
+    "compiler/eval",
+    "compiler/rewrite",
+    "compiler/ir",
+    "compiler/support",
+    "runtime",
 ]
 
 [
     package_group(
-        name = "sees_" + name,
-        includes = [":sees_" + LAYERS[index - 1][0]] if index else [],
-        packages = ["//{}/...".format(folder) for folder in folders],
+        name = "sees_" + layer.split("/")[-1],
+        includes = [":sees_" + above.split("/")[-1]],
+        packages = ["//{}/...".format(layer)],
     )
-    for index, (name, folders) in enumerate(LAYERS)
+    for above, layer in zip(
+        LAYERS,
+        LAYERS[1:],
+    )
 ]
 
 exports_files(["docs/operators.md"])

@@ -57,8 +57,9 @@ Interval Histogram::least_error(ir::Rounding rounding) const {
   for (float Interval::* end : {&Interval::high, &Interval::low, &Interval::high}) {
     const Interval start = best;
     float value = seen_.*end;
-    for (int i = 0; i < kCandidates && value != 0; ++i, value *= kShrink) {
+    for (int i = 0; i < kCandidates && seen_.*end != 0; ++i) {
       const Interval candidate = rounding.with_end(start, end, value);
+      value *= kShrink;
       if (const double found = error(candidate, rounding); found < least) {
         least = found;
         best = candidate;

@@ -133,8 +133,8 @@ bool starts_mask(const Node& node) {
   if (node.is(Op::Input)) return node.has(&attrs::KeptFloat::reason);
   if (is_function(node, {Unary::Line})) {
     const double gain = node.get(&attrs::Pointwise::a);
-    return gain <= kMaskLevel || gain >= 1e6;  // Only a negative constant counts. Audio is often
-                                               // scaled by 32,768, and is no mask.
+    // A positive gain must be larger to count, because audio is often scaled by 32,768.
+    return gain <= kMaskLevel || gain >= 1e6;
   }
   if (!node.is(Op::Constant) ||
       llvm::none_of(node.users(), [](const Node* user) { return keeps_width(*user); }))

@@ -31,21 +31,16 @@ at::Tensor only(const std::vector<at::Tensor>& outputs) {
   return outputs[0];
 }
 
-/// Batches of different shapes cannot be cut anew, so their samples go one by one.
 Quantizer quantizer_for(const ScriptModule& model, const CalibrationData& batches,
                         const QConfigMapping& config) {
   if (batches.empty() || batches[0].empty()) fail("there is no data to calibrate on");
   const std::vector<Tensor> first = plain(batches[0]);
   std::vector<data::Columns> parts(first.size());
-  bool are_alike = true;
   for (const std::vector<at::Tensor>& batch : batches) {
     if (batch.size() != first.size())
       fail("one batch has {} inputs, and another {}", first.size(), batch.size());
-    for (size_t i = 0; const Tensor& input : plain(batch)) {
+    for (const auto& [i, input] : llvm::enumerate(plain(batch)))
       parts[i].push_back(data::tensor_column(sformat("input{}", i), input));
-      are_alike &= std::ranges::equal(input.shape() | std::views::drop(1),
-                                      first[i++].shape() | std::views::drop(1));
-    }
   }
   data::Columns columns;
   std::vector<data::InputSpec> specs;
@@ -53,11 +48,10 @@ Quantizer quantizer_for(const ScriptModule& model, const CalibrationData& batche
     columns.push_back(data::concatenate(parts[i]));
     specs.push_back({columns[i].name, first[i].dtype(), first[i].shape()});
   }
-  const int64_t batch_size = are_alike ? std::max<int64_t>(parts[0][0].size, 1) : 1;
-  return {
-      model,
-      data::Dataset("the calibration data", columns, Runner(model, specs).as_consumer(batch_size)),
-      config};
+  return {model,
+          data::Dataset("the calibration data", columns,
+                        Runner(model, specs).as_consumer(data::kAsSaved)),
+          config};
 }
 
 }  // namespace

@@ -80,27 +80,30 @@ data::Consumer consumer_of(const frontend::ModelFile& file, std::optional<int64_
   return Runner(file.module, input_specs(file)).as_consumer(batch_size);
 }
 
-Runner Runner::open(const Path& path, runtime::Options options) {
-  eval::set_libtorch_threads(options.threads);
+Runner Runner::open(const Path& path, const runtime::Options& options) {
   if (!frontend::is_qatc_file(path)) {
+    eval::set_libtorch_threads(options.threads);
     const frontend::ModelFile file = frontend::load_model(path);
     file.module.train(false);
     return {file.module, input_specs(file)};
   }
   runtime::Program program = runtime::load_program(path);
-  return at_place(path.string(), [&]() -> Runner {
-    std::vector<data::InputSpec> specs;
-    for (const runtime::Instruction& instruction : program) {
-      if (instruction.op == ir::Op::Input)
-        specs.push_back(spec_of(instruction.attributes, instruction.type));
-    }
-    const auto is_check = [](const runtime::Instruction& each) {
-      return each.op == ir::Op::SizeCheck;
-    };
-    if (llvm::any_of(program, is_check)) specs = input_specs(frontend::import_program(program));
-    options.aten = &eval::aten_hook();
-    return {runtime::Model(std::move(program), options), specs};
-  });
+  return at_place(path.string(), [&] { return of(std::move(program), options); });
+}
+
+Runner Runner::of(runtime::Program program, runtime::Options options) {
+  eval::set_libtorch_threads(options.threads);
+  std::vector<data::InputSpec> specs;
+  for (const runtime::Instruction& instruction : program) {
+    if (instruction.op == ir::Op::Input)
+      specs.push_back(spec_of(instruction.attributes, instruction.type));
+  }
+  const auto is_check = [](const runtime::Instruction& each) {
+    return each.op == ir::Op::SizeCheck;
+  };
+  if (llvm::any_of(program, is_check)) specs = input_specs(frontend::import_program(program));
+  options.aten = &eval::aten_hook();
+  return {runtime::Model(std::move(program), options), specs};
 }
 
 std::vector<Tensor> Runner::run(std::span<const Tensor> inputs,

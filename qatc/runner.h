@@ -23,7 +23,8 @@ data::Consumer consumer_of(const frontend::ModelFile& file, std::optional<int64_
 /// Any model in eval mode: a .qatc file on the runtime, or a .pt file on LibTorch.
 class Runner {
  public:
-  static Runner open(const Path& path, runtime::Options options);
+  static Runner open(const Path& path, const runtime::Options& options);
+  static Runner of(runtime::Program program, runtime::Options options);
 
   Runner(std::variant<runtime::Model, eval::ScriptModule> model,
          std::vector<data::InputSpec> inputs)

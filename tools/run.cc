@@ -1,3 +1,4 @@
+#include "compiler/frontend/file_kind.h"
 #include "compiler/frontend/program.h"
 #include "qatc/data/output_joiner.h"
 #include "qatc/intermediates.h"
@@ -30,12 +31,8 @@ class Run final : public Command {
 
   void run() const override {
     check_output(output_, ".npz", {data_});
-    const Runner model = engine_.open(model_);
     std::optional<Intermediates> layers;
-    if (intermediates_) {
-      if (!model.int8()) throw UsageError("--intermediates is for .qatc files");
-      layers.emplace(frontend::import_program(runtime::load_program(model_)), engine_.options());
-    }
+    const Runner model = intermediates_ ? open_with(layers) : engine_.open(model_);
     const auto data =
         data::Dataset::open(data_, model.as_consumer(batch_.size()), images_.preprocess());
     data::OutputJoiner joined(data);
@@ -52,6 +49,15 @@ class Run final : public Command {
   }
 
  private:
+  Runner open_with(std::optional<Intermediates>& layers) const {
+    if (!frontend::is_qatc_file(model_)) throw UsageError("--intermediates is for .qatc files");
+    const runtime::Program program = runtime::load_program(model_);
+    return at_place(model_, [&] {
+      layers.emplace(frontend::import_program(program), engine_.options());
+      return Runner::of(program, engine_.options());
+    });
+  }
+
   std::string model_, data_, output_;
   BatchFlag batch_;
   bool intermediates_ = false;

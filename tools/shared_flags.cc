@@ -166,6 +166,8 @@ frontend::Example ShapeFlags::example(std::vector<data::InputSpec> specs) const 
 void BatchFlag::declare(const Flags& flags) {
   flags.add("--batch-size", given_, "Samples at a time (default: 8, or what the model is fixed to)")
       .within(1, 1e6);
+  // For the Python package. A group without a name is left out of the help.
+  flags.group("").add("--saved-batches", as_saved_, "Keep the size of the saved batches");
 }
 
 void check_output(const Path& output, std::string_view extension,

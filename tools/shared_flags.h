@@ -69,10 +69,14 @@ class BatchFlag {
  public:
   void declare(const Flags& flags);
 
-  std::optional<int64_t> size() const { return given_ ? std::optional(given_) : std::nullopt; }
+  std::optional<int64_t> size() const {
+    if (as_saved_) return data::kAsSaved;
+    return given_ ? std::optional(given_) : std::nullopt;
+  }
 
  private:
   int64_t given_ = 0;
+  bool as_saved_ = false;
 };
 
 /// Checks that `output` can be written, has the extension, and is none of the `inputs`.

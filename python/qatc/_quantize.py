@@ -102,13 +102,8 @@ def _save_batches(batches: list[Arguments], interface: Interface | None, folder:
         parts = enumerate(batch.values.items())
         return {f"input{i}" if i < batch.positional else name: x for i, (name, x) in parts}
 
-    inputs = [named(batch) for batch in batches]
-    torch.save(inputs, folder / "loader")
-    # Batches of different shapes cannot be cut anew, so their samples go one by one.
-    are_alike = len({tuple(x.shape[1:] for x in each.values()) for each in inputs}) == 1
-    first = next(iter(inputs[0].values()))
-    size = max(len(first), 1) if are_alike and first.dim() else 1
-    return ["--calib=loader", f"--batch-size={size}"]
+    torch.save([named(batch) for batch in batches], folder / "loader")
+    return ["--calib=loader", "--saved-batches"]
 
 
 def quantize(

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <numeric>
 
+#include <ranges>
+
 #include "compiler/eval/tensors.h"
 #include "compiler/support/log.h"
 #include "qatc/data/image_codec.h"
@@ -153,6 +155,16 @@ void require_fit(const Shape& shape, DType dtype, const InputSpec& spec, bool ha
   }
 }
 
+int64_t saved_batch_size(const Columns& inputs) {
+  const auto has_one_shape = [](const Column& input) {
+    return llvm::all_of(input.arrays, [&](const Shape& shape) {
+      return std::ranges::equal(shape | std::views::drop(1), input.arrays[0] | std::views::drop(1));
+    });
+  };
+  const Shape first = inputs[0].arrays.empty() ? Shape() : inputs[0].arrays[0];
+  return !first.empty() && llvm::all_of(inputs, has_one_shape) ? std::max<int64_t>(first[0], 1) : 1;
+}
+
 }  // namespace
 
 Dataset::Dataset(std::string name, const Columns& columns, Consumer model,
@@ -162,6 +174,7 @@ Dataset::Dataset(std::string name, const Columns& columns, Consumer model,
     if (columns.empty()) fail("it has no samples");
     pick_columns(columns, preprocess);
     axes_.assign(inputs_.size(), 0);
+    if (model_.batch_size == kAsSaved) model_.batch_size = saved_batch_size(inputs_);
     batch_size_ =
         model_.batch_size.value_or(model_.inputs[0].fixed_batch.value_or(kDefaultBatchSize));
     find_sample_axes();
@@ -323,8 +336,8 @@ void Dataset::require_finite(std::span<const Tensor> inputs, const Ints& positio
     shared_->model_replaces_nan =
         model_.run && llvm::all_of(model_.run(inputs, input_names_), is_finite);
   } catch (const Error&) {
-    shared_->model_replaces_nan =
-        false;  // A model may also fail on NaN, as the runtime does when it has to round one.
+    // A model may also fail on NaN, as the runtime does when it has to round one.
+    shared_->model_replaces_nan = false;
   }
   if (shared_->model_replaces_nan) return;
   const std::optional<int64_t> axis = sample_axes()[odd - inputs.begin()];

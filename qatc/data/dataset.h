@@ -21,13 +21,17 @@ struct InputSpec {
 /// Small enough to stay in the cache, large enough to keep the threads busy.
 constexpr int64_t kDefaultBatchSize = 8;
 
+/// As a batch size: that of the first saved batch. Batches of different shapes cannot be cut anew,
+/// so their samples go one by one.
+constexpr int64_t kAsSaved = -1;
+
 /// The model that some data is for.
 struct Consumer {
   std::vector<InputSpec> inputs;
   /// Runs it on inputs of these names, and leaves it as it was. Without this, the first axes are
   /// taken to count samples, and NaN to be wrong.
   std::function<std::vector<Tensor>(std::span<const Tensor>, std::span<const std::string>)> run;
-  std::optional<int64_t> batch_size;  ///< If the user has chosen one.
+  std::optional<int64_t> batch_size;  ///< If the user has chosen one, or kAsSaved.
   std::vector<std::string>
       options;  ///< Its arguments that are no tensors, and keep their defaults.
 };

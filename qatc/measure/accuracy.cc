@@ -137,6 +137,15 @@ double Closeness::noise() const {
   return total;
 }
 
+void evaluate_batches(const data::Dataset& data,
+                      const std::function<void(const data::Batch&)>& visit) {
+  Progress progress("evaluating", data.size());
+  for (int64_t first = 0; first < data.size(); first += data.batch_size()) {
+    visit(data.batch(first, data.batch_size()));
+    progress.advance(std::min(data.batch_size(), data.size() - first));
+  }
+}
+
 Evaluation evaluate(const Runner& model, const Runner* reference, const data::Dataset& data) {
   if (!data.has_labels() && !reference) {
     fail(
@@ -148,9 +157,8 @@ Evaluation evaluate(const Runner& model, const Runner* reference, const data::Da
   Accuracy accuracy;
   Accuracy reference_accuracy;
   Closeness closeness;
-  Progress progress("evaluating", data.size());
-  for (int64_t first = 0; first < data.size(); first += data.batch_size()) {
-    const auto [inputs, labels] = data.batch(first, data.batch_size());
+  evaluate_batches(data, [&](const data::Batch& batch) {
+    const auto& [inputs, labels] = batch;
     const std::vector<Tensor> outputs = model.run(inputs, data.input_names());
     if (outputs.empty()) fail("the model returns no tensor");
     if (outputs[0].shape().size() > 1) data.check_labels(outputs[0].shape()[1]);
@@ -160,8 +168,7 @@ Evaluation evaluate(const Runner& model, const Runner* reference, const data::Da
       closeness.add(outputs, expected);
       if (labels) reference_accuracy.add(expected[0], *labels);
     }
-    progress.advance(std::min(data.batch_size(), data.size() - first));
-  }
+  });
   Evaluation result{data.size()};
   if (data.has_labels()) result.accuracy = accuracy;
   if (data.has_labels() && reference) result.reference_accuracy = reference_accuracy;

@@ -64,6 +64,10 @@ struct Evaluation {
   std::optional<Closeness> closeness;          ///< If there is a reference.
 };
 
+/// Calls `visit` on each batch of `data` in turn, behind a progress bar.
+void evaluate_batches(const data::Dataset& data,
+                      const std::function<void(const data::Batch&)>& visit);
+
 Evaluation evaluate(const Runner& model, const Runner* reference, const data::Dataset& data);
 
 std::string to_text(const Evaluation& evaluation);

@@ -3,18 +3,15 @@
 #include "compiler/eval/math.h"
 #include "qatc/compile.h"
 #include "qatc/measure/accuracy.h"
-#include "qatc/progress.h"
 
 namespace qatc::measure {
 
 double Scorer::operator()(const ir::Graph& graph) {
   const runtime::Model model = instantiate(graph);
   Accuracy accuracy;
-  Progress progress("evaluating", data_.size());
-  const int64_t step = data_.batch_size();
-  for (int64_t first = 0; first < data_.size(); first += step) {
-    const auto index = static_cast<size_t>(first / step);
-    const auto [inputs, labels] = data_.batch(first, step);
+  size_t index = 0;
+  evaluate_batches(data_, [&](const data::Batch& batch) {
+    const auto& [inputs, labels] = batch;
     const Tensor scores = model.run(inputs).at(0);
     if (scores.shape().size() < 2 || scores.shape()[1] < 2) {
       fail(
@@ -25,8 +22,8 @@ double Scorer::operator()(const ir::Graph& graph) {
     data_.check_labels(scores.shape()[1]);
     if (!labels && index == answers_.size()) answers_.push_back(math::argmax(scores, 1));
     accuracy.add(scores, labels ? *labels : answers_[index]);
-    progress.advance(std::min(step, data_.size() - first));
-  }
+    ++index;
+  });
   return accuracy.per_pixel() && data_.has_labels() ? accuracy.mean_iou() : accuracy.top1();
 }
 

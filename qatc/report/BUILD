@@ -5,8 +5,8 @@ cc_library(
     visibility = ["//:sees_qatc"],
     deps = [
         "//qatc:compile",
-        "//qatc/mixed_precision",
         "//qatc/measure",
+        "//qatc/mixed_precision",
         "//qatc/tuning",
         "//third_party:nlohmann_json",
     ],

@@ -29,8 +29,9 @@ Recipe Recipe::completed(int64_t bits) const {
 double Recipe::rate_factor(double progress) const {
   if (schedule == Schedule::Constant) return 1;
   if (schedule == Schedule::Step) return progress < 0.5 ? 1 : (progress < 0.75 ? 0.1 : 0.01);
-  constexpr double kRamp = 0.02;  // Warm-up: an optimizer's first steps are erratic, and would
-                                  // damage a trained model at the full rate.
+  // Warm-up: an optimizer's first steps are erratic, and would damage a trained model at the full
+  // rate.
+  constexpr double kRamp = 0.02;
   return std::min(progress / kRamp + 0.05, 1.0) * (1 + std::cos(std::numbers::pi * progress)) / 2;
 }
 

@@ -70,8 +70,8 @@ class Trainer {
     }
     if (setup.validation && !setup.validation->has_labels())
       fail("{} has no labels to validate with", setup.validation->name());
-    if (setup.validation) {  // Reads some samples now, so that wrong data is refused before an
-                             // epoch is spent.
+    // Reads a sample now, so that wrong data is refused before an epoch is spent.
+    if (setup.validation) {
       setup.validation->batch(0, 1);
       setup.validation->check_labels(setup.data);
     }

@@ -19,8 +19,8 @@ struct Step {
 
 /// Both graphs are folded.
 struct Tuned {
-  ir::Graph exact;   ///< It has the new ranges and channel scales, but float weights: without
-                     ///< rounding it is the float model.
+  /// With the new ranges and channel scales, but float weights. Unrounded, it is the float model.
+  ir::Graph exact;
   ir::Graph fitted;  ///< The same with rounded weights and corrected biases. This is lowered.
   std::vector<Step> steps;
 };

@@ -39,7 +39,7 @@ cc_library(
     deps = [
         ":interface",
         "//runtime/base",
-        ] + select({
+    ] + select({
         ":sanitized": ["//runtime/kernels/simd:avx2"],
         "@platforms//cpu:aarch64": [
             "//runtime/kernels/simd:neon",
