@@ -125,7 +125,8 @@ def test_a_symmetric_qconfig_puts_zero_in_the_middle(package):
     x = torch.rand(8, 4)
     prepared = package.prepare_fx(nn.Linear(4, 2), ao.QConfig(observer, observer), x)
     prepared(x)
-    assert re.findall(r"zero_point=(\d+)", package.dump(package.convert_fx(prepared))) == ["128"]
+    dump = package.dump(package.convert_fx(prepared))
+    assert re.findall(r"uint8.*zero_point=(\d+)", dump) == ["128"]
 
 
 def test_a_histogram_observer_in_a_training_config(package):
