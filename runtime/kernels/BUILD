@@ -1,6 +1,7 @@
 INTERFACE = [
     "attention_args.h",
     "epilogue.h",
+    "fixed_point.h",
     "float_loops.h",
     "functions.h",
     "kernels.h",

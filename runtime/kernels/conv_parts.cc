@@ -57,6 +57,23 @@ Destination ChannelTerms::destination(const Task& task, int64_t pixel, Range cha
           .residual_stride = channels_};
 }
 
+FinalTable::FinalTable(ConvLayer& layer, const Kernels& kernels) : kernels_(kernels) {
+  std::vector<PostOp>& ops = layer.epilogue.post_ops;
+  if (!kernels.has_few_registers() || ops.empty() || !std::holds_alternative<Table>(ops.back()))
+    return;
+  table_ = std::get<Table>(ops.back());
+  ops.pop_back();
+}
+
+void FinalTable::apply(const Destination& out, Range pixels) const {
+  if (!table_) return;
+  const int64_t together = out.channels == out.stride ? pixels.size() : 1;
+  for (int64_t pixel = pixels.begin; pixel < pixels.end; pixel += together) {
+    uint8_t* bytes = as<uint8_t>(out.data) + pixel * out.stride;
+    kernels_.look_up(bytes, 1, together * out.channels, *table_, bytes, 0);
+  }
+}
+
 Band::Band(const ConvLayer& layer, const Image& in)
     : window_(layer.window),
       in_(in),

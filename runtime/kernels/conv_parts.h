@@ -54,6 +54,21 @@ class ChannelTerms {
   std::vector<float> multipliers_;
 };
 
+/// A table that ends an epilogue, looked up in a pass of its own over what a task has just written.
+/// With few registers, a lookup is some forty shuffles and blends. Inside an epilogue they would
+/// all wait for its float steps, and fill the CPU's scheduler meanwhile.
+class FinalTable {
+ public:
+  /// Takes the table from the layer's epilogue, if it has one and that is faster.
+  FinalTable(ConvLayer& layer, const Kernels& kernels);
+
+  void apply(const Destination& out, Range pixels) const;
+
+ private:
+  const Kernels& kernels_;
+  std::optional<Table> table_;
+};
+
 /// The input rows that some output rows of one image read, copied with their padding.
 class Band {
  public:

@@ -18,14 +18,15 @@ int64_t pixels_at_once(const ConvLayer& layer, int64_t block) {
 class DepthwiseConv final : public PackedConv {
  public:
   DepthwiseConv(const ConvLayer& layer, const Kernels& kernels, WeightPool& pool)
-      : layer_(layer.without_weights()),
+      : layer_(layer),
         kernels_(kernels),
+        final_table_(layer_, kernels),
         block_(4 * kernels.lanes),
         quads_(ceil_div(layer.window.taps(), 4)),
         pixels_(pixels_at_once(layer, block_)),
         weights_(DType::I8, {round_up(pixels_ * layer.outputs(), block_), quads_, 4},
                  pool.take(round_up(pixels_ * layer.outputs(), block_) * quads_ * 4)),
-        terms_(layer, kernels.input_offset, pixels_ * layer.outputs(), kernels,
+        terms_(layer_, kernels.input_offset, pixels_ * layer.outputs(), kernels,
                [this](int64_t c) { return slot(c); }) {
     const auto from = layer.weight.values<int8_t>();
     const auto to = weights_.values<int8_t>();
@@ -37,6 +38,7 @@ class DepthwiseConv final : public PackedConv {
         to[((c / block_ * quads_ + t / 4) * block_ + lane(c)) * 4 + t % 4] = from[own * taps + t];
     }
     product_ = product_for(to, kernels);
+    layer_ = layer_.without_weights();
   }
 
   Job plan(const ConvProblem& problem) const override {
@@ -69,8 +71,10 @@ class DepthwiseConv final : public PackedConv {
                           .column_step = together * window.stride[1] * band.pixel_bytes(),
                           .offsets = offsets.data(),
                           .taps = window.taps(),
+                          .side = window.kernel[0] == window.kernel[1] ? window.kernel[0] : 0,
                           .weights = weights_.data(),
                           .out = to});
+      final_table_.apply(to, {0, range.size() * out.width / together});
     };
     return {widens(product_, kernels_) ? "depthwise_widening" : "depthwise",
             out.batch * rows.parts(),
@@ -85,6 +89,7 @@ class DepthwiseConv final : public PackedConv {
 
   ConvLayer layer_;
   const Kernels& kernels_;
+  FinalTable final_table_;
   int64_t block_;
   int64_t quads_;
   int64_t pixels_;

@@ -2,6 +2,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "runtime/kernels/bundles.h"
 #include "runtime/kernels/conv_parts.h"
 
 namespace qatc::runtime {
@@ -45,15 +46,19 @@ std::vector<Word> words_of(const ConvLayer& layer) {
 }
 
 /// The words whose taps are in these ranges, as runs. `place` gives a word's offset in the input.
-std::vector<Segment> segments_of(std::span<const Word> words, Range taps_y, Range taps_x,
-                                 const std::function<int32_t(const Word&)>& place) {
+/// With bundles, each run is one of their spans.
+std::vector<Segment> segments_of(std::span<const Word> words, const Bundles& bundles, Range taps_y,
+                                 Range taps_x, const std::function<int32_t(const Word&)>& place) {
   std::vector<Segment> segments;
   for (int32_t index = 0; index < std::ssize(words); ++index) {
     const Word& word = words[index];
     if (!taps_y.contains(word.tap_y) || !taps_x.contains(word.tap_x)) continue;
     Segment* last = segments.empty() ? nullptr : &segments.back();
-    if (last && last->first_word + last->words == index &&
-        last->offset + 4 * last->words == place(word)) {
+    if (bundles && index % bundles.span_words() == 0) {
+      const int64_t entry = index / bundles.span_words() * bundles.span_entries();
+      segments.push_back({place(word), index, 1, static_cast<int32_t>(entry)});
+    } else if (last && last->first_word + last->words == index &&
+               last->offset + 4 * last->words == place(word)) {
       ++last->words;
     } else {
       segments.push_back({place(word), index, 1});
@@ -105,6 +110,7 @@ class DirectConv final : public PackedConv {
   DirectConv(const ConvLayer& source, const Kernels& kernels, WeightPool& pool)
       : layer_(with_wide_groups(source, 2 * kernels.lanes)),
         kernels_(kernels),
+        final_table_(layer_, kernels),
         group_slots_(round_up(layer_.group_outputs(), kernels.lanes)),
         words_(std::ssize(words_of(layer_))),
         weights_(
@@ -118,6 +124,8 @@ class DirectConv final : public PackedConv {
       product_ =
           product_for({as<int8_t>(weights_.get()), static_cast<size_t>(weight_bytes())}, kernels);
       if (may_skip_padding()) sum_taps();
+      if (product_ == Product::PairSafeBytes && kernels.can_bundle() && layer_.groups == 1)
+        bundle();
     }
     layer_ = layer_.without_weights();
   }
@@ -150,17 +158,19 @@ class DirectConv final : public PackedConv {
       layout->copies = padded || reads_past_runs();
       const Range taps_y{0, window.kernel[0]};
       const Range taps_x{0, window.kernel[1]};
-      layout->areas = {{{{0, out.height}, taps_y},
-                        {{0, out.width}, taps_x},
-                        words_,
-                        segments_of(words_of(layer_), taps_y, taps_x, [&](const Word& word) {
-                          return band.offset(word.tap_y, word.tap_x, word.byte);
-                        })}};
+      layout->areas = {
+          {{{0, out.height}, taps_y},
+           {{0, out.width}, taps_x},
+           words_,
+           segments_of(words_of(layer_), bundles_, taps_y, taps_x, [&](const Word& word) {
+             return band.offset(word.tap_y, word.tap_x, word.byte);
+           })}};
     }
     int64_t products = 0;
     for (const Area& area : layout->areas)
       products += area.y.outputs.size() * area.x.outputs.size() * area.words;
-    const char* name = layout->bias.empty() ? "direct" : "direct_unpadded";
+    std::string name = layout->bias.empty() ? "direct" : "direct_unpadded";
+    if (bundles_) name += "_bundled";
     if (widens(product_, kernels_)) name = "direct_widening";
     if (layer_.is_float()) name = "direct_float";
     return {name,
@@ -172,8 +182,9 @@ class DirectConv final : public PackedConv {
 
   Tensor unpack() const {
     Tensor weight(DType::I8, layer_.weight.shape());
-    for_each_weight<int8_t>(
-        [&](int8_t packed, int64_t index) { as<int8_t>(weight.data())[index] = packed; });
+    for_each_weight<int8_t>([&](const int8_t* packed, int64_t index, int64_t count) {
+      std::memcpy(weight.data() + index, packed, count);
+    });
     return weight;
   }
 
@@ -209,7 +220,7 @@ class DirectConv final : public PackedConv {
     return channel / layer_.group_outputs() * group_slots_ + channel % layer_.group_outputs();
   }
 
-  /// Calls `action(packed element, its index in the layer's weight)`.
+  /// Calls `action(packed elements, their index in the layer's weight, their number)`.
   template <class T, class Action>
   void for_each_weight(const Action& action) const {
     constexpr int64_t kPerWord = 4 / sizeof(T);
@@ -222,13 +233,19 @@ class DirectConv final : public PackedConv {
         const int64_t first = group * outputs + block;
         const int64_t count = std::min(width, outputs - block);
         T* packed = as<T>(weights_.get()) + slot(first) * words_ * kPerWord;
-        for (const Word& word : words) {
-          for (int64_t i = 0; i < kPerWord; ++i) {
-            const int64_t index = first * depth + word.weights[i];
-            for (int64_t c = 0; c < (word.weights[i] < 0 ? 0 : count); ++c)
-              action(packed[c * kPerWord + i], index + c * depth);
+        for (int64_t place = 0; place < words_; ++place, packed += width * kPerWord) {
+          const auto indices = words[bundles_.word_at(block / kernels_.block, place)].weights;
+          const auto take = [&](int64_t i, int64_t elements) {
+            for (int64_t c = 0; c < count; ++c)
+              action(packed + c * kPerWord + i, (first + c) * depth + indices[i], elements);
+          };
+          if (layer_.window.taps() == 1 && indices[kPerWord - 1] >= 0) {
+            take(0, kPerWord);
+            continue;
           }
-          packed += width * kPerWord;
+          for (int64_t i = 0; i < kPerWord; ++i) {
+            if (indices[i] >= 0) take(i, 1);
+          }
         }
       }
     }
@@ -237,7 +254,20 @@ class DirectConv final : public PackedConv {
   template <class T>
   void pack() {
     const T* from = layer_.weight.values<T>().data();
-    for_each_weight<T>([from](T& packed, int64_t index) { packed = from[index]; });
+    for_each_weight<T>([from](T* packed, int64_t index, int64_t count) {
+      std::memcpy(packed, from + index, count * sizeof(T));
+    });
+  }
+
+  /// A span is a row of the window if no tap of it is ever left out, or else one tap.
+  void bundle() {
+    const Window& window = layer_.window;
+    const bool by_row = window.dilation[1] == 1 && !may_skip_padding();
+    const int64_t spans = by_row ? window.kernel[0] : window.taps();
+    bundles_ =
+        Bundles::arrange(as<int8_t>(weights_.get()),
+                         {group_slots_ / kernels_.block, kernels_.block, spans, words_ / spans});
+    if (bundles_) product_ = Product::BundledBytes;
   }
 
   /// Skipping needs words that keep to one tap, and pays where a tap is long. Floats do not skip:
@@ -293,7 +323,7 @@ class DirectConv final : public PackedConv {
           return static_cast<int32_t>(pixel * pixel_bytes + word.byte);
         };
         layout.areas.push_back({y, x, y.taps.size() * x.taps.size() * layer_.group_inputs() / 4,
-                                segments_of(words, y.taps, x.taps, place)});
+                                segments_of(words, bundles_, y.taps, x.taps, place)});
         append_bias(y.taps, x.taps, layout.bias);
       }
     }
@@ -364,15 +394,19 @@ class DirectConv final : public PackedConv {
                      .words = words_,
                      .weights = weights_.get() + slot(first) * words_ * 4,
                      .out = to,
-                     .panel = task.scratch + layout.band_bytes()});
+                     .panel = task.scratch + layout.band_bytes(),
+                     .bundles = bundles_.index_from(first / kernels_.block)});
+      final_table_.apply(to, {rows.begin * out.width, rows.end * out.width});
     }
   }
 
   ConvLayer layer_;
   const Kernels& kernels_;
+  FinalTable final_table_;
   int64_t group_slots_;
   int64_t words_;
   Buffer weights_;
+  Bundles bundles_;
   ChannelTerms terms_;
   std::vector<uint32_t> tap_sums_;  // [tap][slot]
   Product product_ = Product::Floats;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runtime/base/tokens.h"
+#include "runtime/kernels/fixed_point.h"
 #include "runtime/kernels/functions.h"
 #include "runtime/kernels/rows.h"
 
@@ -15,7 +16,7 @@ using Table = std::array<uint8_t, 256>;
 
 /// An op on uint8 values that a kernel applies to its result before storing it, with the bits that
 /// the op has alone. In an Addition, `a` is that result and `b` the residual.
-using PostOp = std::variant<Addition, Rescale, Table>;
+using PostOp = std::variant<Addition, Rescale, FixedPointRescale, Table>;
 
 struct Epilogue {
   enum class Kind : uint8_t { Quantized, Float };
@@ -38,6 +39,7 @@ struct Epilogue {
     for (const PostOp& op : post_ops) {
       if (const auto* sum = std::get_if<Addition>(&op)) q = (*sum)(q, residual);
       if (const auto* rescale = std::get_if<Rescale>(&op)) q = (*rescale)(q);
+      if (const auto* rescale = std::get_if<FixedPointRescale>(&op)) q = (*rescale)(q);
       if (const auto* table = std::get_if<Table>(&op)) q = (*table)[q];
     }
     return q;

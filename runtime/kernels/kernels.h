@@ -18,6 +18,7 @@ namespace qatc::runtime {
 enum class Product : uint8_t {
   PairSafeBytes,  ///< Four uint8 times four int8; each pair of products fits int16.
   AnyBytes,
+  BundledBytes,  ///< Pair-safe bytes, of which up to three words are added in int16; see bundles.h.
   Shorts,        ///< Two int16 times two int16.
   PairedShorts,  ///< The same, with one multiplication in four traded for two additions.
   Floats,
@@ -28,7 +29,12 @@ struct Segment {
   int32_t offset;  ///< Bytes from the pixel's place in the input.
   int32_t first_word;
   int32_t words;
+  int32_t bundles = 0;  ///< For BundledBytes: where its entry is in a block's index.
 };
+
+constexpr int64_t kMostBundledWords = 3;
+/// In a wider block, too few words would fit together in every channel.
+constexpr int64_t kMostBundledChannels = 16;
 
 /// A rectangle of output pixels whose windows have the same taps.
 struct Region {
@@ -50,7 +56,8 @@ struct GemmArgs {
   int64_t words;
   const std::byte* weights;  ///< [block][word][channel]; see Kernels::block_width.
   Destination out;
-  std::byte* panel = nullptr;  ///< With tiles, for products of bytes: `panel_bytes(words)`.
+  std::byte* panel = nullptr;    ///< With tiles, for products of bytes: `panel_bytes(words)`.
+  Rows<const uint16_t> bundles;  ///< For BundledBytes: the index of each whole block.
 };
 
 /// What a kernel on matrix tiles takes at a time. It reads whole tiles of words, so that many must
@@ -68,15 +75,21 @@ struct Tile {
   int32_t x;
 };
 
+/// Where a tile reaches past the output's edge. Only its last column of outputs needs its last
+/// column of coefficients, and likewise for rows. In this order, the tiles that need a coefficient
+/// are neighbours.
+enum class Overhang : uint8_t { Right, None, Below, Both };
+
 /// The words of a Winograd product: two input channels each, padded with zero weights.
 constexpr int64_t winograd_words(int64_t channels) { return round_up(channels, 8) / 2; }
 
 /// F(m, 3) over a run of tiles, with n = (m + 2)^2 coefficients each, column by column.
 struct WinogradArgs {
-  int32_t m;        ///< 2 or 4.
-  Product product;  ///< Shorts or PairedShorts.
-  const Tile* tiles;
+  int32_t m;          ///< 2 or 4.
+  Product product;    ///< Shorts or PairedShorts.
+  const Tile* tiles;  ///< In the order of their Overhang.
   int64_t tile_count;
+  std::array<int64_t, 4> starts;  ///< The first tile of each Overhang.
   const uint8_t* input;
   const uint8_t* padding;  ///< One pixel of zero points.
   int64_t height, width, channels, pad_top, pad_left;
@@ -89,6 +102,14 @@ struct WinogradArgs {
   int32_t* corrections;  ///< Scratch, for PairedShorts: [tile][n].
   int32_t* products;     ///< Scratch: [tile][n][block].
   Destination out;
+
+  /// The first and the end of the tiles that need a coefficient.
+  Pair tiles_with(bool in_last_row, bool in_last_column) const {
+    const auto start = [&](Overhang overhang) { return starts[static_cast<size_t>(overhang)]; };
+    const int64_t first = in_last_column ? start(Overhang::None) : 0;
+    if (in_last_row) return {first, start(Overhang::Below)};
+    return {first, in_last_column ? start(Overhang::Both) : tile_count};
+  }
 };
 
 /// Whole rows of a depthwise convolution over an input that is already padded. A block is
@@ -100,6 +121,7 @@ struct DepthwiseArgs {
   int64_t row_step, column_step;  ///< Bytes between the windows of neighbouring outputs.
   const int32_t* offsets;         ///< Of the taps, padded to whole quads.
   int64_t taps;
+  int64_t side;              ///< Of a square kernel, or else 0.
   const std::byte* weights;  ///< [block][quad][channel][4]
   Destination out;           ///< Here and in `weights`, channels are in `depthwise_slot` order.
 };
@@ -164,14 +186,16 @@ struct Kernels {
   bool (*quantize_rgb)(const float* in, int64_t plane, int64_t count, float inverse_scale,
                        OutputStage, uint8_t* out);
   void (*dequantize)(const uint8_t* in, int64_t count, float scale, int32_t zero_point, float* out);
-  /// Reads dense rows and writes them `out_stride` apart.
+  /// This and the next read dense rows, and write them `out_stride` apart.
   void (*rescale)(const uint8_t* in, int64_t rows, int64_t columns, const Rescale&, uint8_t* out,
                   int64_t out_stride);
+  void (*rescale_fixed_point)(const uint8_t* in, int64_t rows, int64_t columns,
+                              const FixedPointRescale&, uint8_t* out, int64_t out_stride);
   void (*add)(const uint8_t* a, const uint8_t* b, int64_t count, const Addition&, uint8_t* out);
   /// narrow(centred(in) * multipliers[c] + offsets[c]) over rows of `channels`.
   void (*affine)(const uint8_t* in, int64_t rows, int64_t channels, int32_t zero_point,
                  const float* multipliers, const float* offsets, OutputStage, uint8_t* out);
-  /// Reads dense rows and writes them `out_stride` apart.
+  /// Reads dense rows and writes them `out_stride` apart. One row may be looked up in place.
   void (*look_up)(const uint8_t* in, int64_t rows, int64_t columns, const Table&, uint8_t* out,
                   int64_t out_stride);
   void (*max_pool)(const Patch<uint8_t>&, uint8_t* out);
@@ -203,6 +227,10 @@ struct Kernels {
 
   /// For profiles: does nothing but multiply and add. Returns how many products.
   int64_t (*peak)(Product, int64_t rounds);
+
+  /// Whether it has 16 vector registers, and not 32.
+  bool has_few_registers() const { return lanes > 0 && block == 2 * lanes; }
+  bool can_bundle() const { return has_few_registers() && !has_dot_product; }
 
   /// Packed weights come in blocks of `block` channels. The last has only the vectors that it
   /// needs.

@@ -22,6 +22,12 @@ PackedMatrix::PackedMatrix(const Tensor& weight, std::span<const float> scales,
   if (weight.dtype() == DType::F32) return;
   product_ =
       product_for({as<int8_t>(weights_.get()), static_cast<size_t>(weight_bytes())}, kernels);
+  if (product_ == Product::PairSafeBytes && kernels.can_bundle()) {
+    bundles_ = Bundles::arrange(
+        as<int8_t>(weights_.get()),
+        {round_up(outputs_, kernels.lanes) / kernels.block, kernels.block, 1, words_});
+    if (bundles_) product_ = Product::BundledBytes;
+  }
   for (int64_t c = 0; c < outputs_; ++c) {
     const int8_t* row = as<int8_t>(weight.data()) + c * inputs_;
     const uint32_t sum = std::accumulate(row, row + inputs_, 0U);
@@ -70,7 +76,8 @@ void PackedMatrix::multiply(const RowProduct& use) const {
                         .channels = use.channels.size(),
                         .data = reinterpret_cast<std::byte*>(use.out.first),
                         .stride = use.out.stride},
-                .panel = use.scratch};
+                .panel = use.scratch,
+                .bundles = bundles_.index_from(first / kernels_.block)};
   if (is_float()) return kernels_.gemm(args);
   const TokenTerms terms{.scales = {use.rows + token_scale_offset(inputs_), row_bytes()},
                          .weight_sums = &weight_sums_[first],

@@ -2,6 +2,7 @@
 // their own scales, in exact sums, and float weights meet floats.
 #pragma once
 
+#include "runtime/kernels/bundles.h"
 #include "runtime/kernels/job.h"
 #include "runtime/kernels/weight_pool.h"
 
@@ -52,6 +53,7 @@ class PackedMatrix {
   const Kernels& kernels_;
   int64_t outputs_, inputs_, words_;
   Buffer weights_;
+  Bundles bundles_;
   Product product_ = Product::Floats;
   // For each channel, and padded.
   std::vector<float> scales_;

@@ -29,7 +29,8 @@ void dequantize(const uint8_t* in, int64_t count, float scale, int32_t zero_poin
   for (int64_t i = 0; i < count; ++i) out[i] = centred(in[i], zero_point) * scale;
 }
 
-void rescale_rows(const uint8_t* in, int64_t rows, int64_t columns, const Rescale& rescale,
+template <class Formula>
+void rescale_rows(const uint8_t* in, int64_t rows, int64_t columns, const Formula& rescale,
                   uint8_t* out, int64_t out_stride) {
   for (int64_t r = 0; r < rows; ++r) {
     std::transform(in + r * columns, in + (r + 1) * columns, out + r * out_stride, rescale);
@@ -87,7 +88,8 @@ const Kernels& scalar_kernels() {
                                        .quantize = quantize,
                                        .quantize_rgb = quantize_rgb,
                                        .dequantize = dequantize,
-                                       .rescale = rescale_rows,
+                                       .rescale = rescale_rows<Rescale>,
+                                       .rescale_fixed_point = rescale_rows<FixedPointRescale>,
                                        .add = add,
                                        .affine = affine,
                                        .look_up = look_up,

@@ -65,6 +65,10 @@ class WinogradConv final : public PackedConv {
     const int64_t product_bytes =
         runs.largest() * kCoefficients * kernels_.block_width(0, out.channels) * 4;
 
+    std::vector<std::array<int64_t, 4>> starts(runs.parts());
+    for (int64_t i = 0; i < runs.parts(); ++i)
+      starts[i] = sort_by_overhang(std::span(tiles).subspan(runs[i].begin, runs[i].size()), out);
+
     const auto run = [=, this, tiles = std::move(tiles)](const Task& task) {
       const Range range = runs[task.index % runs.parts()];
       const Range slice = channels[task.index / runs.parts()];
@@ -72,6 +76,7 @@ class WinogradConv final : public PackedConv {
                          .product = product_,
                          .tiles = &tiles[range.begin],
                          .tile_count = range.size(),
+                         .starts = starts[task.index % runs.parts()],
                          .input = task.in<uint8_t>(),
                          .padding = padding_.data(),
                          .height = in.height,
@@ -88,15 +93,36 @@ class WinogradConv final : public PackedConv {
                          .products = as<int32_t>(task.scratch),
                          .out = terms_.destination(task, 0, slice, slice.begin)});
     };
-    return {sformat("winograd{}{}", M, product_ == Product::PairedShorts ? "_paired" : ""),
-            runs.parts() * channels.parts(),
-            product_bytes + correction_bytes + kCoefficients * plane_bytes,
-            run,
-            {product_, count * kCoefficients * in.channels * out.channels}};
+    return {
+        sformat("winograd{}{}", M, product_ == Product::PairedShorts ? "_paired" : ""),
+        runs.parts() * channels.parts(),
+        product_bytes + correction_bytes + kCoefficients * plane_bytes,
+        run,
+        {product_, out.batch * along(out.height) * along(out.width) * in.channels * out.channels}};
   }
 
  private:
   static constexpr int64_t kCoefficients = int64_t{M + 2} * (M + 2);
+
+  /// The coefficients that the tiles along one axis need.
+  static int64_t along(int64_t outputs) {
+    return ceil_div(outputs, M) * (M + 2) - (outputs % M != 0 ? 1 : 0);
+  }
+
+  /// Returns where the tiles of each Overhang start.
+  static std::array<int64_t, 4> sort_by_overhang(std::span<Tile> tiles, const Image& out) {
+    const auto overhang = [&](const Tile& tile) {
+      const bool right = tile.x + M > out.width;
+      if (tile.y + M > out.height) return right ? Overhang::Both : Overhang::Below;
+      return right ? Overhang::Right : Overhang::None;
+    };
+    std::ranges::stable_sort(tiles, {}, overhang);
+    std::array<int64_t, 4> starts{};
+    for (size_t i = 0; i < starts.size(); ++i)
+      starts[i] =
+          std::ranges::lower_bound(tiles, static_cast<Overhang>(i), {}, overhang) - tiles.begin();
+    return starts;
+  }
 
   int64_t offset_of(int64_t channel) const { return channel * kCoefficients * (1 + words_) * 4; }
 

@@ -120,7 +120,10 @@ Unary function_of(const Instruction& pointwise) {
 }
 
 PostOp fastest_form(const Rescale& formula, const Kernels& kernels) {
-  if (!kernels.has_byte_permute) return formula;
+  if (!kernels.has_byte_permute) {
+    const auto fixed_point = kernels.lanes > 0 ? FixedPointRescale::of(formula) : std::nullopt;
+    return fixed_point ? PostOp(*fixed_point) : formula;
+  }
   Table table;
   for (size_t q = 0; q < table.size(); ++q) table[q] = formula(static_cast<uint8_t>(q));
   return table;
@@ -130,6 +133,8 @@ void map_bytes(const Kernels& kernels, const PostOp& map, const uint8_t* in, int
                int64_t columns, uint8_t* out, int64_t out_stride) {
   if (const auto* table = std::get_if<Table>(&map))
     return kernels.look_up(in, rows, columns, *table, out, out_stride);
+  if (const auto* fixed_point = std::get_if<FixedPointRescale>(&map))
+    return kernels.rescale_fixed_point(in, rows, columns, *fixed_point, out, out_stride);
   kernels.rescale(in, rows, columns, std::get<Rescale>(map), out, out_stride);
 }
 

@@ -43,9 +43,9 @@ Addition addition_of(const Type& a, const Type& b, const Instruction& sum);
 PostOp activation_of(const Type& input, const Instruction& activation);
 /// Of a float pointwise op.
 Unary function_of(const Instruction& pointwise);
-/// The formula, or its table.
+/// The formula, its table, or its form in fixed point. The scalar reference keeps the formula.
 PostOp fastest_form(const Rescale& formula, const Kernels& kernels);
-/// Applies a Rescale or a Table to dense rows, and writes them `out_stride` apart.
+/// Applies any PostOp but an Addition to dense rows, and writes them `out_stride` apart.
 void map_bytes(const Kernels& kernels, const PostOp& map, const uint8_t* in, int64_t rows,
                int64_t columns, uint8_t* out, int64_t out_stride);
 

@@ -8,38 +8,30 @@
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
 
-/// Adds four taps to the sums of one block. `front` and `back` are taps 0, 1 and 2, 3 interleaved.
-template <class Mac>
-HWY_INLINE void add_words(I32 (&sums)[4], int part, U8 front, U8 back, const std::byte* weights) {
+/// Interleaves two vectors of pairs of taps into two of words.
+HWY_INLINE void make_words(U8 front, U8 back, I32* words) {
   const I16 a = hn::BitCast(kI16, front);
   const I16 b = hn::BitCast(kI16, back);
-  sums[part] = step_from<Mac>(sums[part], hn::BitCast(kI32, hn::InterleaveLower(kI16, a, b)),
-                              weights + part * kBytes);
-  sums[part + 1] =
-      step_from<Mac>(sums[part + 1], hn::BitCast(kI32, hn::InterleaveUpper(kI16, a, b)),
-                     weights + (part + 1) * kBytes);
+  words[0] = hn::BitCast(kI32, hn::InterleaveLower(kI16, a, b));
+  words[1] = hn::BitCast(kI32, hn::InterleaveUpper(kI16, a, b));
 }
 
+/// Adds four taps to the sums of one block.
 template <class Mac>
-HWY_INLINE void add_quad(I32 (&sums)[4], const uint8_t* window, const int32_t* offsets,
-                         const std::byte* weights) {
-  U8 taps[4];
+HWY_INLINE void add_quad(I32 (&sums)[4], const U8 (&taps)[4], const std::byte* weights) {
+  I32 words[4];
+  make_words(hn::InterleaveLower(kU8, taps[0], taps[1]), hn::InterleaveLower(kU8, taps[2], taps[3]),
+             words);
+  make_words(hn::InterleaveUpper(kU8, taps[0], taps[1]), hn::InterleaveUpper(kU8, taps[2], taps[3]),
+             words + 2);
   QATC_UNROLL
-  for (int t = 0; t < 4; ++t) taps[t] = hn::LoadU(kU8, window + offsets[t]);
-  add_words<Mac>(sums, 0, hn::InterleaveLower(kU8, taps[0], taps[1]),
-                 hn::InterleaveLower(kU8, taps[2], taps[3]), weights);
-  add_words<Mac>(sums, 2, hn::InterleaveUpper(kU8, taps[0], taps[1]),
-                 hn::InterleaveUpper(kU8, taps[2], taps[3]), weights);
+  for (int i = 0; i < 4; ++i) sums[i] = step_from<Mac>(sums[i], words[i], weights + i * kBytes);
 }
 
 /// A quad whose last three weights are zero, so that what stands beside its one tap is free.
 template <class Mac>
-HWY_INLINE void add_single(I32 (&sums)[4], const uint8_t* tap, const std::byte* weights) {
-  const U8 bytes = hn::LoadU(kU8, tap);
-  const U8 lower = hn::InterleaveLower(kU8, bytes, bytes);
-  const U8 upper = hn::InterleaveUpper(kU8, bytes, bytes);
-  add_words<Mac>(sums, 0, lower, lower, weights);
-  add_words<Mac>(sums, 2, upper, upper, weights);
+HWY_INLINE void add_single(I32 (&sums)[4], U8 tap, const std::byte* weights) {
+  add_quad<Mac>(sums, {tap, tap, tap, tap}, weights);
 }
 
 /// Puts the first `count` channels of a block back in their order.
@@ -55,68 +47,108 @@ HWY_NOINLINE inline void store_block(const Floats& x, const Interval& interval, 
   if (count < kBytes) std::copy_n(ordered, count, to);
 }
 
-/// `Taps` is their number if the compiler is to know it, or else 0.
-template <class Mac, int Taps, class Result = uint8_t>
-HWY_NOINLINE void depthwise_with(const DepthwiseArgs& arguments) {
-  const DepthwiseArgs args =
-      arguments;  // A copy, which no store of bytes can be thought to change.
-  const Destination& out = args.out;
-  const Narrower narrow(out.epilogue->stage);
-  const bool has_post_ops = !out.epilogue->post_ops.empty();
-  const int64_t taps = Taps ? Taps : args.taps;
-  const int64_t quads = ceil_div(taps, 4);
-  int32_t known_offsets[Taps + 1];
-  std::copy_n(args.offsets, Taps, known_offsets);
-  const int32_t* offsets = Taps ? known_offsets : args.offsets;
+/// The windows of one block of channels. `Side` is that of a square kernel if the compiler is to
+/// know it, or else 0.
+template <class Mac, int Side>
+class DepthwiseBlock {
+ public:
+  HWY_INLINE DepthwiseBlock(const DepthwiseArgs& args, int64_t channel)
+      : offsets_(args.offsets),
+        taps_(Side ? Side * Side : args.taps),
+        across_(args.offsets[1]),
+        down_(args.offsets[Side]),
+        weights_(args.weights + channel * round_up(taps_, 4)),
+        bias_(args.out.bias + channel) {}
 
-  for (int64_t y = 0; y < args.rows; ++y) {
-    for (int64_t c = 0; c < out.channels; c += kBytes) {
-      const uint8_t* window = args.input + y * args.row_step + c;
-      const std::byte* weights = args.weights + c * quads * 4;
-      Result* to = as<Result>(out.data) + y * args.columns * out.stride + c;
-      for (int64_t x = 0; x < args.columns; ++x, window += args.column_step, to += out.stride) {
-        I32 sums[4];
-        QATC_UNROLL
-        for (int i = 0; i < 4; ++i) sums[i] = load_words(out.bias + c + i * kLanes);
-        _Pragma("GCC unroll 7") for (int64_t q = 0; q < quads; ++q) {
-          if (4 * q + 1 == taps) {
-            add_single<Mac>(sums, window + offsets[4 * q], weights + 4 * q * kBytes);
-          } else {
-            add_quad<Mac>(sums, window, offsets + 4 * q, weights + 4 * q * kBytes);
-          }
-        }
-        Floats scaled;
-        QATC_UNROLL
-        for (int i = 0; i < 4; ++i) {
-          scaled.part[i] = hn::Mul(hn::ConvertTo(kF32, sums[i]),
-                                   hn::LoadU(kF32, out.multipliers + c + i * kLanes));
-        }
-        if constexpr (std::is_same_v<Result, float>) {
-          store_block(scaled, out.epilogue->interval, out.channels - c, to);
-        } else {
-          U8 bytes = narrow.within_lanes(scaled);
-          if (has_post_ops) {
-            const int64_t at = (y * args.columns + x) * out.residual_stride + c;
-            bytes =
-                apply_post_ops<4>(*out.epilogue, bytes,
-                                  {out.residual ? out.residual + at : nullptr}, out.channels - c);
-          }
-          store_some(bytes, kU8, to, out.channels - c);
-        }
+  HWY_INLINE void multiply(const uint8_t* window, I32 (&sums)[4]) const {
+    // Left alone, GCC computes every address ahead of the loop, and reloads each from the stack.
+    const std::byte* weights = opaque(weights_);
+    const uint8_t* rows[Side + 1];
+    QATC_UNROLL
+    for (int y = 0; y < Side; ++y) rows[y] = opaque(y == 0 ? window : rows[y - 1] + down_);
+    const auto tap = [&](int64_t t) HWY_ATTR {
+      if constexpr (Side == 0) {
+        return hn::LoadU(kU8, window + offsets_[t]);
+      } else {
+        return hn::LoadU(kU8, rows[t / Side] + t % Side * across_);
       }
+    };
+    QATC_UNROLL
+    for (int i = 0; i < 4; ++i) sums[i] = load_words(bias_ + i * kLanes);
+    const int64_t taps = Side ? Side * Side : taps_;
+    _Pragma("GCC unroll 7") for (int64_t t = 0; t < taps; t += 4, weights += 4 * kBytes) {
+      if (t + 1 == taps) {
+        add_single<Mac>(sums, tap(t), weights);
+      } else {
+        add_quad<Mac>(sums, {tap(t), tap(t + 1), tap(t + 2), tap(t + 3)}, weights);
+      }
+    }
+  }
+
+ private:
+  const int32_t* offsets_;
+  int64_t taps_, across_, down_;
+  const std::byte* weights_;
+  const int32_t* bias_;
+};
+
+template <Shortcut Ops>
+HWY_INLINE void write_block(const Writer& writer, const Destination& out, const I32 (&sums)[4],
+                            int64_t pixel, int64_t channel) {
+  const Floats multipliers = writer.multipliers<4, Order::Interleaved>(channel);
+  if constexpr (Ops == Shortcut::Float) {
+    Floats scaled;
+    QATC_UNROLL
+    for (int i = 0; i < 4; ++i)
+      scaled.part[i] = hn::Mul(hn::ConvertTo(kF32, sums[i]), multipliers.part[i]);
+    store_block(scaled, out.epilogue->interval, out.channels - channel,
+                as<float>(out.data) + pixel * out.stride + channel);
+  } else {
+    writer.write_vector<4, Order::Interleaved, Ops>(sums, multipliers, &pixel, channel);
+  }
+}
+
+template <class Mac, int Side, Shortcut Ops>
+HWY_NOINLINE void depthwise_with(const DepthwiseArgs& arguments, const Writer& shared) {
+  // Copies, which no store of bytes can be thought to change.
+  const DepthwiseArgs args = arguments;
+  const Writer writer = shared;
+  for (int64_t y = 0; y < args.rows; ++y) {
+    for (int64_t c = 0; c < args.out.channels; c += kBytes) {
+      const DepthwiseBlock<Mac, Side> block(args, c);
+      const uint8_t* window = args.input + y * args.row_step + c;
+      int64_t pixel = y * args.columns;
+      const int64_t last = pixel + args.columns - 1;
+      // A pixel is written after the next one's products are under way, and so waits for nothing.
+      I32 sums[4];
+      block.multiply(window, sums);
+      for (; pixel != last; ++pixel) {
+        const I32 done[4] = {sums[0], sums[1], sums[2], sums[3]};
+        block.multiply(window += args.column_step, sums);
+        write_block<Ops>(writer, args.out, done, pixel, c);
+      }
+      write_block<Ops>(writer, args.out, sums, pixel, c);
     }
   }
 }
 
-inline void depthwise(const DepthwiseArgs& args) {
-  const bool widens = !kHasDotProduct && args.product == Product::AnyBytes;
-  if (args.out.epilogue->kind == Epilogue::Kind::Float) {
-    if (widens) return depthwise_with<AnyBytes, 0, float>(args);
-    return depthwise_with<PairSafeBytes, 0, float>(args);
+template <Shortcut Ops>
+void depthwise_by_size(const DepthwiseArgs& args, const Writer& writer) {
+  if (!kHasDotProduct && args.product == Product::AnyBytes)
+    return depthwise_with<AnyBytes, 0, Ops>(args, writer);
+  if constexpr (Ops != Shortcut::Float) {
+    if (args.side == 3) return depthwise_with<PairSafeBytes, 3, Ops>(args, writer);
+    if (args.side == 5) return depthwise_with<PairSafeBytes, 5, Ops>(args, writer);
   }
-  if (widens) return depthwise_with<AnyBytes, 0>(args);
-  if (args.taps == 25) return depthwise_with<PairSafeBytes, 25>(args);
-  args.taps == 9 ? depthwise_with<PairSafeBytes, 9>(args) : depthwise_with<PairSafeBytes, 0>(args);
+  depthwise_with<PairSafeBytes, 0, Ops>(args, writer);
+}
+
+inline void depthwise(const DepthwiseArgs& args) {
+  using enum Shortcut;
+  const Writer writer(args.out, Order::Interleaved);
+  if (writer.shortcut() == Float) return depthwise_by_size<Float>(args, writer);
+  if (writer.shortcut() == Nothing) return depthwise_by_size<Nothing>(args, writer);
+  depthwise_by_size<AnyPostOps>(args, writer);
 }
 
 }  // namespace qatc::runtime::QATC_ISA

@@ -107,6 +107,55 @@ inline void rescale(const uint8_t* in, int64_t rows, int64_t columns, const Resc
   }
 }
 
+/// Applies a function of a vector of bytes to dense rows, and writes them `out_stride` apart.
+template <class Function>
+HWY_INLINE void map_rows(const Function& function, const uint8_t* in, int64_t rows, int64_t columns,
+                         uint8_t* out, int64_t out_stride) {
+  for (int64_t r = 0; r < rows; ++r, in += columns, out += out_stride) {
+    for (int64_t c = 0; c < columns; c += kBytes)
+      store_some(function(load_some(kU8, in + c, columns - c)), kU8, out + c, columns - c);
+  }
+}
+
+/// FixedPointRescale on vectors.
+class FixedPointRescaler {
+ public:
+  HWY_INLINE explicit FixedPointRescaler(const FixedPointRescale& rescale)
+      : multiplier_(hn::Set(kI16, rescale.multiplier)),
+        offset_(hn::Set(kI16, rescale.offset)),
+        multiplier_fraction_(hn::Set(kU16, rescale.multiplier_fraction)),
+        offset_fraction_(hn::Set(kU16, rescale.offset_fraction)),
+        input_fraction_(hn::Set(kU8, rescale.input_fraction)) {}
+
+  HWY_INLINE U8 operator()(U8 bytes) const {
+    return hn::ReorderDemote2To(kU8, scaled(hn::InterleaveLower(kU8, input_fraction_, bytes)),
+                                scaled(hn::InterleaveUpper(kU8, input_fraction_, bytes)));
+  }
+
+ private:
+  static constexpr hn::ScalableTag<uint16_t> kU16{};
+  using U16 = hn::Vec<decltype(kU16)>;
+
+  static HWY_INLINE I16 upper_bytes(U16 x) { return hn::BitCast(kI16, hn::ShiftRight<8>(x)); }
+
+  HWY_INLINE I16 scaled(U8 with_fractions) const {
+    const U16 x = hn::BitCast(kU16, with_fractions);
+    const I16 carry = upper_bytes(hn::Add(hn::MulHigh(x, multiplier_fraction_), offset_fraction_));
+    return hn::Add(hn::MulAdd(upper_bytes(x), multiplier_, offset_), carry);
+  }
+
+  I16 multiplier_, offset_;
+  U16 multiplier_fraction_, offset_fraction_;
+  U8 input_fraction_;
+};
+
+inline void rescale_fixed_point(const uint8_t* in, int64_t rows, int64_t columns,
+                                const FixedPointRescale& rescale, uint8_t* out,
+                                int64_t out_stride) {
+  const FixedPointRescaler rescaler(rescale);
+  map_rows(rescaler, in, rows, columns, out, out_stride);
+}
+
 struct AddFormula {
   ScaleFormula a, b;
 
@@ -193,15 +242,59 @@ HWY_INLINE U8 look_up_vector(const uint8_t* table, U8 index) {
   return has_fastest_look_up() ? fastest_look_up(table, index) : look_up_among<256>(table, index);
 }
 
-inline void look_up(const uint8_t* in, int64_t rows, int64_t columns, const Table& entries,
-                    uint8_t* out, int64_t out_stride) {
-  const Table table = entries;  // A copy, which no store of bytes can be thought to change.
-  for (int64_t r = 0; r < rows; ++r, in += columns) {
-    for (int64_t c = 0; c < columns; c += kBytes) {
-      store_some(look_up_vector(table.data(), load_some(kU8, in + c, columns - c)), kU8,
-                 out + r * out_stride + c, columns - c);
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4
+
+/// A table for many lookups, in a form that needs three blends where `look_up_among` has fifteen.
+/// In each quarter, a row of 16 entries is stored as its difference, by xor, from the row before.
+/// An entry is then the xor of all rows up to its own. x86's shuffle leaves out the later ones,
+/// because it gives 0 for a negative index.
+class LookUp {
+ public:
+  HWY_INLINE explicit LookUp(const Table& table) {
+    constexpr hn::FixedTag<uint8_t, 16> kRow;
+    QATC_UNROLL
+    for (int at = 0; at < 256; at += 16) {
+      const auto before = at % 64 == 0 ? hn::Zero(kRow) : hn::LoadU(kRow, &table[at - 16]);
+      hn::StoreU(hn::Xor(hn::LoadU(kRow, &table[at]), before), kRow, &rows_[at]);
     }
   }
+
+  HWY_INLINE U8 operator()(U8 index) const {
+    U8 within = hn::And(index, hn::Set(kU8, 63));
+    hn::Vec<decltype(kI8)> quarters[4];
+    QATC_UNROLL
+    for (int row = 0; row < 4; ++row, within = hn::Sub(within, hn::Set(kU8, 16))) {
+      QATC_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        const auto entries = hn::LoadDup128(kU8, &rows_[64 * i + 16 * row]);
+        const auto found = hn::TableLookupBytesOr0(entries, hn::BitCast(kI8, within));
+        quarters[i] = row == 0 ? found : hn::Xor(quarters[i], found);
+      }
+    }
+    const auto bit7 = hn::BitCast(kI8, index);
+    const auto bit6 = hn::Add(bit7, bit7);
+    return hn::BitCast(
+        kU8, hn::IfNegativeThenElse(bit7, hn::IfNegativeThenElse(bit6, quarters[3], quarters[2]),
+                                    hn::IfNegativeThenElse(bit6, quarters[1], quarters[0])));
+  }
+
+ private:
+  Table rows_;
+};
+
+#else
+
+struct LookUp {
+  Table table;  // A copy, which no store of bytes can be thought to change.
+
+  HWY_INLINE U8 operator()(U8 index) const { return look_up_vector(table.data(), index); }
+};
+
+#endif
+
+inline void look_up(const uint8_t* in, int64_t rows, int64_t columns, const Table& table,
+                    uint8_t* out, int64_t out_stride) {
+  map_rows(LookUp{table}, in, rows, columns, out, out_stride);
 }
 
 }  // namespace qatc::runtime::QATC_ISA

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/kernels/simd/bundled_products.h"
 #include "runtime/kernels/simd/matrix_steps.h"
 #include "runtime/kernels/simd/pixel_walk.h"
 #include "runtime/kernels/simd/token_gemm.h"
@@ -16,7 +17,7 @@ struct GemmPanel {
   static constexpr int64_t kWordBytes = Vectors * kBytes;
   /// Whether a whole tile is narrowed in its registers. Where a pixel has few words, storing the
   /// sums and loading them again would take as long as the multiplications.
-  static constexpr bool kWritesAtOnce = std::is_same_v<Mac, PairSafeBytes>;
+  static constexpr bool kWritesAtOnce = kIsPairSafe<Mac>;
 
   const GemmArgs& args;
   const Region& region;
@@ -62,9 +63,14 @@ struct GemmPanel {
       QATC_UNROLL
       for (int first = 0; first < kRows; first += 4 / kWritten) {
         I32 four[4];
+        int64_t places[4 / kWritten];
         QATC_UNROLL
-        for (int i = 0; i < 4; ++i) four[i] = sums[first + i / kWritten][i % kWritten % Vectors];
-        own.write_vector<kWritten, Order::Plain, Ops>(four, multipliers, pixels + first, channel);
+        for (int i = 0; i < 4; ++i) {
+          const int row = std::min(first + i / kWritten, kRows - 1);
+          four[i] = sums[row][i % kWritten % Vectors];
+          places[i / kWritten] = pixels[row];
+        }
+        own.write_vector<kWritten, Order::Plain, Ops>(four, multipliers, places, channel);
       }
     }
   }
@@ -98,15 +104,22 @@ struct GemmPanel {
     const Segment* const last = &region.segments.back();
     do {
       const std::byte* weights = block + segment->first_word * kWordBytes;
-      int64_t offset = segment->offset;
-      const int64_t end = offset + 4 * int64_t{segment->words};
-      accumulate_as_matrices<Mac>(sums, inputs, offset, end, weights, ahead);
-      do {
-        accumulate<Mac>(sums, inputs, offset, weights);
-        weights += kWordBytes;
-        ahead.step();
-        offset += 4;
-      } while (offset != end);
+      if constexpr (std::is_same_v<Mac, BundledBytes>) {
+        QATC_UNROLL
+        for (int r = 0; r < Rows; ++r) inputs[r] = starts[r] + segment->offset;
+        accumulate_span(sums, inputs, args.bundles[channel / kBlock] + segment->bundles,
+                        segment->words, weights, ahead);
+      } else {
+        int64_t offset = segment->offset;
+        const int64_t end = offset + 4 * int64_t{segment->words};
+        accumulate_as_matrices<Mac>(sums, inputs, offset, end, weights, ahead);
+        do {
+          accumulate<Mac>(sums, inputs, offset, weights);
+          weights += kWordBytes;
+          ahead.step();
+          offset += 4;
+        } while (offset != end);
+      }
     } while (segment++ != last);
     prefetcher = ahead;
     QATC_UNROLL
@@ -149,16 +162,21 @@ void gemm_with(const GemmArgs& args) {
   const int64_t panel = std::max<int64_t>(kPanelBytes / (args.words * kBlock * 4), 1) * kBlock;
   const int64_t whole = round_up(args.out.channels, kLanes) / kBlock * kBlock;
   int64_t channel = 0;
-  if (std::is_same_v<Mac, PairSafeBytes> && args.out.tokens)
-    token_gemm(args, channel = args.out.channels / kBlock * kBlock);
+  if constexpr (kIsPairSafe<Mac>) {
+    if (args.out.tokens) token_gemm<Mac>(args, channel = args.out.channels / kBlock * kBlock);
+  }
   for (; channel < whole; channel += panel)
     gemm_panel<Mac, kBlockVectors>(args, writer, channel, std::min(channel + panel, whole));
-  gemm_last_block<Mac>(args, writer, whole);
+  using Unbundled = std::conditional_t<std::is_same_v<Mac, BundledBytes>, PairSafeBytes, Mac>;
+  gemm_last_block<Unbundled>(args, writer, whole);
 }
 
 inline void gemm(const GemmArgs& args) {
   if (args.product == Product::Floats) return gemm_with<FloatWords>(args);
   if (args.product == Product::Shorts) return gemm_with<Shorts>(args);
+  if constexpr (kCanBundle) {
+    if (args.product == Product::BundledBytes) return gemm_with<BundledBytes>(args);
+  }
   if (kHasDotProduct || args.product == Product::PairSafeBytes)
     return gemm_with<PairSafeBytes>(args);
   if constexpr (!kHasDotProduct) gemm_with<AnyBytes>(args);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/kernels/simd/products.h"
+#include "runtime/kernels/simd/bundled_products.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
@@ -22,6 +22,9 @@ HWY_NOINLINE int64_t spin(int64_t rounds, int64_t products_in_word) {
     asm volatile("" : "+m"(operands));
     if constexpr (Paired) {
       accumulate_paired(sums, pixels, 0, operands);
+    } else if constexpr (std::is_same_v<Mac, BundledBytes>) {
+      constexpr uint16_t kOffsets[] = {0, 4, 8};
+      accumulate_bundle<3>(sums, pixels, kOffsets, operands);
     } else {
       accumulate<Mac>(sums, pixels, 0, operands);
     }
@@ -38,6 +41,9 @@ HWY_NOINLINE int64_t spin(int64_t rounds, int64_t products_in_word) {
 
 inline int64_t peak(Product product, int64_t rounds) {
   switch (product) {
+    case Product::BundledBytes:
+      if constexpr (kCanBundle) return spin<BundledBytes>(rounds, 12);
+      [[fallthrough]];
     case Product::PairSafeBytes:
       return spin<PairSafeBytes>(rounds, 4);
     case Product::AnyBytes:

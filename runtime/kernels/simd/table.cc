@@ -42,6 +42,7 @@ const Kernels& kernels() {
                                    .quantize_rgb = quantize_rgb,
                                    .dequantize = dequantize,
                                    .rescale = rescale,
+                                   .rescale_fixed_point = rescale_fixed_point,
                                    .add = add,
                                    .affine = affine,
                                    .look_up = look_up,

@@ -2,6 +2,7 @@
 // floats in their registers.
 #pragma once
 
+#include "runtime/kernels/simd/bundled_products.h"
 #include "runtime/kernels/simd/matrix_steps.h"
 #include "runtime/kernels/simd/token_epilogue.h"
 
@@ -10,9 +11,10 @@ namespace qatc::runtime::QATC_ISA {
 
 /// Sweeps the tokens past one block of channels. The weights push all else out of the first-level
 /// cache, so it has its own copy of each address: following pointers would miss once for each.
+template <class Mac>
 class TokenPanel {
  public:
-  static constexpr int kRows = most_rows(kBlockVectors);
+  static constexpr int kRows = std::min(most_rows(kBlockVectors), Mac::kMostRows);
 
   HWY_INLINE TokenPanel(const GemmArgs& args, int64_t channel, int64_t count)
       : destination_(args.out),
@@ -21,6 +23,7 @@ class TokenPanel {
         has_activation_(has_activation(args.out)),
         tokens_{args.input, args.column_step},
         weights_(args.weights + channel * words_ * 4),
+        bundles_(args.bundles[channel / kBlock]),
         weight_sums_(args.out.tokens->weight_sums + channel),
         weight_scales_(args.out.multipliers + channel),
         bias_(args.out.tokens->bias + channel),
@@ -54,44 +57,59 @@ class TokenPanel {
       for (int v = 0; v < kBlockVectors; ++v)
         sums[r][v] = hn::Mul(offset, load_words(weight_sums_ + v * kLanes));
     }
-    const std::byte* weights = weights_;
     Prefetcher ahead = prefetcher_;
-    // Floats take four times the room of tokens, so the results' lines have often left the cache.
-    // Asking for all at once would hold up the weights, so a row's are fetched with each share.
-    const float* out = out_[first];
-    const float* residual = residual_ ? residual_ + first * out_.stride : out;
-    const int64_t end = 4 * words_;
-    const int64_t share = 4 * ceil_div(words_, Count);
-    int64_t offset = 0;
-    do {
+    if constexpr (std::is_same_v<Mac, BundledBytes>) {
       QATC_UNROLL
-      for (int64_t c = 0; c < kBlock; c += kCacheLine / 4) {
-        __builtin_prefetch(out + c, 1);
-        __builtin_prefetch(residual + c);
-      }
-      out += out_.stride;
-      residual += out_.stride;
-      const int64_t stop = std::min(offset + share, end);
-      accumulate_as_matrices<PairSafeBytes>(sums, inputs, offset, stop, weights, ahead);
-      // A lone token has so little work for each word that the loop's own would show.
-      for (constexpr int kWords = 4; Count == 1 && offset + 4 * kWords < stop;) {
-        QATC_UNROLL
-        for (int i = 0; i < kWords; ++i, offset += 4, weights += kBlockVectors * kBytes)
-          accumulate<PairSafeBytes>(sums, inputs, offset, weights);
-        ahead.step<kWords>();
-      }
-      do {
-        accumulate<PairSafeBytes>(sums, inputs, offset, weights);
-        weights += kBlockVectors * kBytes;
-        ahead.step();
-      } while ((offset += 4) != stop);
-    } while (offset != end);
+      for (int r = 0; r < Count; ++r) prefetch_row(first + r);
+      accumulate_span(sums, inputs, bundles_, words_, weights_, ahead);
+    } else {
+      accumulate_in_order(first, inputs, sums, ahead);
+    }
     prefetcher_ = ahead;
     QATC_UNROLL
     for (auto& row : sums) {
       QATC_UNROLL
       for (I32& sum : row) sum = finished(sum);
     }
+  }
+
+  /// Floats take four times the room of tokens, so the results' lines have often left the cache.
+  HWY_INLINE void prefetch_row(int64_t token) const {
+    const float* out = out_[token];
+    const float* residual = residual_ ? residual_ + token * out_.stride : out;
+    QATC_UNROLL
+    for (int64_t c = 0; c < kBlock; c += kCacheLine / 4) {
+      __builtin_prefetch(out + c, 1);
+      __builtin_prefetch(residual + c);
+    }
+  }
+
+  /// Asking for every row of results at once would hold up the weights, so the words are cut into
+  /// shares, and a row is fetched with each.
+  template <int Count>
+  HWY_INLINE void accumulate_in_order(int64_t token, const std::byte* const (&inputs)[Count],
+                                      I32 (&sums)[Count][kBlockVectors], Prefetcher& ahead) const {
+    const std::byte* weights = weights_;
+    const int64_t end = 4 * words_;
+    const int64_t share = 4 * ceil_div(words_, Count);
+    int64_t offset = 0;
+    do {
+      prefetch_row(token++);
+      const int64_t stop = std::min(offset + share, end);
+      accumulate_as_matrices<Mac>(sums, inputs, offset, stop, weights, ahead);
+      // A lone token has so little work for each word that the loop's own would show.
+      for (constexpr int kWords = 4; Count == 1 && offset + 4 * kWords < stop;) {
+        QATC_UNROLL
+        for (int i = 0; i < kWords; ++i, offset += 4, weights += kBlockVectors * kBytes)
+          accumulate<Mac>(sums, inputs, offset, weights);
+        ahead.step<kWords>();
+      }
+      do {
+        accumulate<Mac>(sums, inputs, offset, weights);
+        weights += kBlockVectors * kBytes;
+        ahead.step();
+      } while ((offset += 4) != stop);
+    } while (offset != end);
   }
 
   template <bool AddsResidual, int Count>
@@ -116,6 +134,7 @@ class TokenPanel {
   bool has_activation_;
   Rows<const std::byte> tokens_;
   const std::byte* weights_;
+  const uint16_t* bundles_;
   const int32_t* weight_sums_;
   const float *weight_scales_, *bias_, *residual_;
   Rows<float> out_;
@@ -123,11 +142,12 @@ class TokenPanel {
 };
 
 /// The first `channels`, which are whole blocks, of one region of one row.
-inline void token_gemm(const GemmArgs& args, int64_t channels) {
+template <class Mac>
+void token_gemm(const GemmArgs& args, int64_t channels) {
   const int64_t tokens = args.regions[0].columns;
   for (int64_t channel = 0; channel < channels; channel += kBlock) {
-    TokenPanel panel(args, channel, tokens);
-    for_each_run<TokenPanel::kRows>(tokens, panel);
+    TokenPanel<Mac> panel(args, channel, tokens);
+    for_each_run<TokenPanel<Mac>::kRows>(tokens, panel);
   }
 }
 

@@ -43,6 +43,19 @@ struct Floats {
   F32 part[4];
 };
 
+/// The same value, of which the compiler now knows nothing.
+template <class T>
+HWY_INLINE T opaque(T value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
+/// Asks for the line that is `bytes` after `from`, which may be past the end of its array.
+HWY_INLINE void prefetch(const void* from, int64_t bytes) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(from) + bytes));
+}
+
 HWY_INLINE I32 load_words(const void* from) {
   return hn::LoadU(kI32, static_cast<const int32_t*>(from));
 }
@@ -97,19 +110,30 @@ class Narrower {
       : ceiling_(hn::Set(kF32, static_cast<float>(stage.high - stage.zero_point))),
         zero_point_(hn::Set(kI16, static_cast<int16_t>(stage.zero_point))),
         low_(hn::Set(kU8, static_cast<uint8_t>(stage.low))),
-        high_(hn::Set(kU8, static_cast<uint8_t>(stage.high))) {}
+        high_(hn::Set(kU8, static_cast<uint8_t>(stage.high))),
+        shifts_(stage.zero_point != 0),
+        clamps_(stage.low != 0 || stage.high != UINT8_MAX) {}
 
   /// The bytes in the order of `x`.
   HWY_INLINE U8 operator()(const Floats& x) const { return in_order(within_lanes(x)); }
 
   /// Each 128-bit lane holds the bytes of that lane of the four parts.
   HWY_INLINE U8 within_lanes(const Floats& x) const {
-    return packed({{hn::Min(x.part[0], ceiling_), hn::Min(x.part[1], ceiling_),
-                    hn::Min(x.part[2], ceiling_), hn::Min(x.part[3], ceiling_)}});
+    return small_within_lanes({{hn::Min(x.part[0], ceiling_), hn::Min(x.part[1], ceiling_),
+                                hn::Min(x.part[2], ceiling_), hn::Min(x.part[3], ceiling_)}});
   }
 
   /// The same, in fewer instructions, for values that are known to be below 2^31.
-  HWY_INLINE U8 small_within_lanes(const Floats& x) const { return hn::Min(packed(x), high_); }
+  HWY_INLINE U8 small_within_lanes(const Floats& x) const {
+    I16 front = hn::ReorderDemote2To(kI16, round_to_int(x.part[0]), round_to_int(x.part[1]));
+    I16 back = hn::ReorderDemote2To(kI16, round_to_int(x.part[2]), round_to_int(x.part[3]));
+    if (shifts_) {
+      front = hn::SaturatedAdd(front, zero_point_);
+      back = hn::SaturatedAdd(back, zero_point_);
+    }
+    const U8 bytes = hn::ReorderDemote2To(kU8, front, back);
+    return HWY_UNLIKELY(clamps_) ? hn::Min(hn::Max(bytes, low_), high_) : bytes;
+  }
 
   static HWY_INLINE U8 in_order(U8 within_lanes) {
     static constexpr auto kOrder = [] {
@@ -123,19 +147,12 @@ class Narrower {
   }
 
  private:
-  HWY_INLINE I16 half(F32 a, F32 b) const {
-    return hn::SaturatedAdd(hn::ReorderDemote2To(kI16, round_to_int(a), round_to_int(b)),
-                            zero_point_);
-  }
-
-  HWY_INLINE U8 packed(const Floats& x) const {
-    return hn::Max(
-        hn::ReorderDemote2To(kU8, half(x.part[0], x.part[1]), half(x.part[2], x.part[3])), low_);
-  }
-
   F32 ceiling_;
   I16 zero_point_;
   U8 low_, high_;
+  // Most results fill the range of a byte, and after a ReLU they have no zero point. A branch that
+  // always goes one way costs less than the vector instructions that it skips.
+  bool shifts_, clamps_;
 };
 
 }  // namespace qatc::runtime::QATC_ISA

@@ -57,6 +57,8 @@ HWY_INLINE U8 apply_post_ops(const Epilogue& epilogue, U8 bytes,
       bytes = look_up_vector(table->data(), bytes);
     } else if (const auto* rescale = std::get_if<Rescale>(&op)) {
       bytes = Narrower(rescale->stage)(scaled(bytes, rescale->zero_point, rescale->multiplier));
+    } else if (const auto* fixed_point = std::get_if<FixedPointRescale>(&op)) {
+      bytes = FixedPointRescaler(*fixed_point)(bytes);
     } else if (const auto* sum = std::get_if<Addition>(&op)) {
       Floats x = scaled(bytes, sum->zero_point_a, sum->multiplier_a);
       QATC_UNROLL

@@ -80,8 +80,11 @@ std::vector<PostOp> random_post_ops(Random& random, int32_t zero_point) {
                               random.real(0.1F, 1), random.real(-0.5F, 0.5F),
                               random_stage(random)});
   }
-  if (random.chance(0.2F))
-    ops.emplace_back(Rescale{any_byte(), random.real(0.3F, 2), random_stage(random)});
+  if (random.chance(0.2F)) {
+    const Rescale rescale{any_byte(), random.real(0.3F, 2), random_stage(random)};
+    const auto fixed_point = FixedPointRescale::of(rescale);
+    ops.push_back(fixed_point ? PostOp(*fixed_point) : rescale);
+  }
   return ops;
 }
 
@@ -134,8 +137,8 @@ Case random_case(Random& random, Family family, bool is_float = false) {
     made.input = fenced(random.normal(in));
     return made;
   }
-  const int64_t reach = random.pick({64, 64, 127});  // The first is pair-safe.
-  layer.weight = random.integers(DType::I8, weight, reach == 64 ? -64 : -128, reach);
+  const int64_t reach = random.pick({32, 64, 127});  // Up to 64 is pair-safe, and 32 makes bundles.
+  layer.weight = random.integers(DType::I8, weight, reach == 127 ? -128 : -reach, reach);
   layer.bias = random.integers(DType::I32, {out[1]}, -20000, 20000);
   layer.input_zero_point =
       static_cast<int32_t>(random.pick<int64_t>({0, 255, random.integer(0, 255)}));
@@ -241,6 +244,60 @@ TEST_CASE("the cost model gives typical layers the algorithm that is fastest on 
     CHECK(chosen(*kernels, {32, 3, 3, 3}, 1, 112) == "direct");
     CHECK(chosen(*kernels, {96, 1, 3, 3}, 96, 28) ==
           (kernels->has_dot_product ? "depthwise_sliding" : "depthwise"));
+  }
+}
+
+bool any_bundles() { return std::ranges::any_of(kernels_under_test(), &Kernels::can_bundle); }
+
+TEST_CASE("bundled words have the reference's bits, with and without the padding") {
+  Random random(10);
+  std::set<std::string> names;
+  for (int i = 0; i < 24; ++i) {
+    const int64_t side = i % 3 == 0 ? 1 : 3;
+    const Window window{
+        .kernel = {side, side}, .stride = {2, 1}, .padding = {i % 3 / 2, i % 3 / 2}};
+    const Shape in = {random.integer(1, 2), random.pick({67, 128, 200}), random.integer(3, 7),
+                      random.integer(3, 7)};
+    Shape out = window.slide(in);
+    out[1] = random.pick({16, 24, 70, 130});
+    Case each{.layer = {.weight = random.integers(DType::I8, {out[1], in[1], side, side}, -24, 24),
+                        .bias = random.integers(DType::I32, {out[1]}, -20000, 20000),
+                        .input_zero_point = static_cast<int32_t>(random.integer(0, 255)),
+                        .window = window},
+              .problem = {Image::of(in), Image::of(out), random.integer(1, 3)},
+              .input = fenced(random.integers(DType::U8, in, random.pick({0, 250}), 255)),
+              .residual = fenced(random.integers(DType::U8, out, 0, 255))};
+    // A few large weights leave some words in pairs, and some alone.
+    for (int8_t& weight : each.layer.weight.values<int8_t>())
+      weight = random.chance(0.003F) ? random.pick<int8_t>({-64, 64}) : weight;
+    each.layer.epilogue = {random.chance(0.3F) ? Epilogue::Kind::Float : Epilogue::Kind::Quantized,
+                           random_stage(random)};
+    if (each.layer.epilogue.kind == Epilogue::Kind::Quantized)
+      each.layer.epilogue.post_ops = random_post_ops(random, each.layer.epilogue.stage.zero_point);
+    each.fit_multipliers(random);
+    names.merge(check_all(each, kernels_under_test()));
+  }
+  CHECK(names.contains("direct_bundled") == any_bundles());
+  CHECK(names.contains("direct_unpadded_bundled") == any_bundles());
+}
+
+TEST_CASE("words are bundled only while the worst input fits int16") {
+  // Each channel's first lane has `weight` in every word, and a weight of the other sign,
+  // which must not be counted as making up for it: the input under that one is 0.
+  for (const int weight : {42, 43, 63, 64, 65, -42, -43, -63, -64, -65}) {
+    Case each{.layer = {Tensor(DType::I8, {16, 256, 1, 1}), Tensor(DType::I32, {16}),
+                        std::vector<float>(16, 1)},
+              .problem = {{1, 1, 1, 256}, {1, 1, 1, 16}, 1},
+              .input = Tensor(DType::U8, {256})};
+    each.layer.epilogue.kind = Epilogue::Kind::Float;
+    for (int64_t i = 0; i < each.layer.weight.size(); i += 4) {
+      each.layer.weight.values<int8_t>()[i] = static_cast<int8_t>(weight);
+      each.layer.weight.values<int8_t>()[i + 1] = static_cast<int8_t>(-weight / 2);
+      each.input.values<uint8_t>()[i % 256] = 255;
+    }
+    INFO(weight);
+    CHECK(check_all(each, kernels_under_test()).contains("direct_bundled") ==
+          (std::abs(weight) < 64 && any_bundles()));
   }
 }
 

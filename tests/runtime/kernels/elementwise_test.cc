@@ -88,6 +88,34 @@ TEST_CASE("rescale, add and affine have the reference's bits") {
   });
 }
 
+TEST_CASE("a rescale in fixed point equals its formula, and there nearly always is one") {
+  Random random(3);
+  int found = 0;
+  for (int i = 0; i < 500; ++i) {
+    const bool is_typical = i < 300;
+    const Rescale formula =
+        is_typical ? Rescale{zero_point(random), random.real(0.05F, 4), {zero_point(random)}}
+                   : random_rescale(random);
+    const auto fixed_point = FixedPointRescale::of(formula);
+    if (!fixed_point) continue;
+    found += is_typical ? 1 : 0;
+    for (int q = 0; q < 256; ++q) REQUIRE((*fixed_point)(q) == formula(q));
+  }
+  CHECK(found > 270);
+  CHECK(!FixedPointRescale::of({0, 0.5F, {}}));  // Ties go to even, up and down in turn.
+
+  check_all([](const Kernels& kernels, Random& own, int64_t n) {
+    const auto any = [&](int64_t low, int64_t high) { return own.integer(low, high); };
+    const FixedPointRescale rescale{
+        static_cast<int16_t>(any(0, 3)), static_cast<int16_t>(any(-300, 100)),
+        static_cast<uint16_t>(any(0, UINT16_MAX)), static_cast<uint8_t>(any(0, 255)),
+        static_cast<uint8_t>(any(0, 255))};
+    Tensor out = blank(DType::U8, 2 * n + 3);
+    kernels.rescale_fixed_point(u8(bytes(own, 2 * n)), 2, n, rescale, u8(out), n + 3);
+    return out;
+  });
+}
+
 TEST_CASE("a table gives the reference's entries") {
   check_all([](const Kernels& kernels, Random& random, int64_t n) {
     Tensor out = blank(DType::U8, 2 * n + 3);

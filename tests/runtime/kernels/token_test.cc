@@ -35,8 +35,9 @@ TEST_CASE("a token is rounded as the reference rounds it") {
 TEST_CASE("a linear layer on tokens has the reference's bits") {
   check_all([](const Kernels& kernels, Random& random, int64_t n) {
     const int64_t tokens = random.pick({1, 5, 13, 40});
-    const int64_t inputs = random.integer(1, 70);
-    const int64_t largest = random.pick({64, 64, 127});  // The last is not pair-safe.
+    // Weights up to 24 make bundles, and those up to 127 are not pair-safe.
+    const int64_t largest = random.pick({24, 64, 64, 127});
+    const int64_t inputs = largest == 24 ? random.integer(128, 200) : random.integer(1, 70);
 
     const Tensor weight = random.integers(DType::I8, {n, inputs}, -largest, largest);
     const Tensor scales = random.uniform({n}, 0.001F, 0.01F);
@@ -50,6 +51,8 @@ TEST_CASE("a linear layer on tokens has the reference's bits") {
         .has_residual = random.chance(0.5F)};
     WeightPool pool;
     const PackedMatrix packed(weight, scales.values<float>(), kernels, pool);
+    if (largest == 24 && n >= 16)
+      CHECK((packed.products(1).kind == Product::BundledBytes) == kernels.can_bundle());
     const Tensor rows = with_one(n % 9 == 0 ? NAN : 50, random.normal({tokens, inputs}), random);
     return run_job(plan_token_linear(packed, layer, kernels, tokens, 3),
                    {tokens_of(rows, kernels), fenced(random.normal({tokens, n}))}, tokens * n);

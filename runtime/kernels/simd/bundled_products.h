@@ -1,0 +1,106 @@
+// The products of words that share their widening to int32; see runtime/kernels/bundles.h.
+#pragma once
+
+#include "runtime/kernels/simd/products.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace qatc::runtime::QATC_ISA {
+
+constexpr bool kCanBundle = !kHasDotProduct && kBlockVectors == 2;
+static_assert(!kCanBundle || kBlock <= kMostBundledChannels);
+
+/// The pairs of a bundle take the registers of the plain tile's sixth row.
+struct BundledBytes {
+  static constexpr int kMostRows = 5;
+};
+
+template <class Mac>
+constexpr bool kIsPairSafe =
+    std::is_same_v<Mac, PairSafeBytes> || std::is_same_v<Mac, BundledBytes>;
+
+/// The products of each two bytes, added in int16. The assembly fixes the order of the steps, and
+/// keeps weights that are given by address out of the registers, of which none is to spare.
+HWY_INLINE I16 pair_products(I32 a, I32 w) {
+#if HWY_TARGET == HWY_AVX2
+  I16 pairs;
+  asm volatile("vpmaddubsw %2, %1, %0" : "=x"(pairs.raw) : "x"(a.raw), "x"(w.raw));
+  return pairs;
+#else
+  return hn::SatWidenMulPairwiseAdd(kI16, hn::BitCast(kU8, a), hn::BitCast(kI8, w));
+#endif
+}
+
+HWY_INLINE I16 pair_products(I32 a, const std::byte* w) {
+#if HWY_TARGET == HWY_AVX2
+  I16 pairs;
+  asm volatile("vpmaddubsw %2, %1, %0" : "=x"(pairs.raw) : "x"(a.raw), "m"(*as<__m256i_u>(w)));
+  return pairs;
+#else
+  return pair_products(a, load_words(w));
+#endif
+}
+
+HWY_INLINE I16 add_now(I16 sum, I16 pairs) {
+#if HWY_TARGET == HWY_AVX2
+  asm volatile("vpaddw %1, %0, %0" : "+x"(sum.raw) : "x"(pairs.raw));
+  return sum;
+#else
+  return hn::Add(sum, pairs);
+#endif
+}
+
+/// Adds `Words` words of each pixel, which are at `offsets`, times those of a block.
+template <int Words, int Rows, int Vectors>
+HWY_INLINE void accumulate_bundle(I32 (&sums)[Rows][Vectors],
+                                  const std::byte* const (&pixels)[Rows], const uint16_t* offsets,
+                                  const std::byte* weights) {
+  // Loading is the limit, and there is one register to spare.
+  const I32 first_weights = load_words(weights);
+  int64_t places[Words];
+  QATC_UNROLL
+  for (int word = 0; word < Words; ++word) places[word] = offsets[word];
+  QATC_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    I16 pairs[Vectors];
+    QATC_UNROLL
+    for (int word = 0; word < Words; ++word) {
+      const I32 a = broadcast_word(pixels[r] + places[word]);
+      QATC_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        const int at = word * Vectors + v;
+        const I16 next =
+            at == 0 ? pair_products(a, first_weights) : pair_products(a, weights + at * kBytes);
+        pairs[v] = word == 0 ? next : add_now(pairs[v], next);
+      }
+    }
+    QATC_UNROLL
+    for (int v = 0; v < Vectors; ++v)
+      sums[r][v] = add_now(sums[r][v], hn::WidenMulPairwiseAdd(kI32, pairs[v], hn::Set(kI16, 1)));
+  }
+}
+
+/// Adds the bundles of `Words` words whose offsets are in [`offsets`, `end`), and moves past them.
+template <int Words, int Rows, int Vectors>
+HWY_INLINE void accumulate_bundles(I32 (&sums)[Rows][Vectors],
+                                   const std::byte* const (&pixels)[Rows], const uint16_t*& offsets,
+                                   const uint16_t* end, const std::byte*& weights,
+                                   Prefetcher& ahead) {
+  for (; offsets != end; offsets += Words, weights += Words * Vectors * kBytes) {
+    accumulate_bundle<Words>(sums, pixels, offsets, weights);
+    ahead.step<Words>();
+  }
+}
+
+/// Adds one span of `words` words, whose entry in the index is `entry`.
+template <int Rows, int Vectors>
+HWY_INLINE void accumulate_span(I32 (&sums)[Rows][Vectors], const std::byte* const (&pixels)[Rows],
+                                const uint16_t* entry, int64_t words, const std::byte* weights,
+                                Prefetcher& ahead) {
+  const uint16_t* offsets = entry + 2;
+  accumulate_bundles<3>(sums, pixels, offsets, offsets + 3 * entry[0], weights, ahead);
+  accumulate_bundles<2>(sums, pixels, offsets, offsets + 2 * entry[1], weights, ahead);
+  accumulate_bundles<1>(sums, pixels, offsets, entry + 2 + words, weights, ahead);
+}
+
+}  // namespace qatc::runtime::QATC_ISA
+HWY_AFTER_NAMESPACE();
