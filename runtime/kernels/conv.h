@@ -30,6 +30,11 @@ struct ConvLayer {
   int64_t group_outputs() const { return outputs() / groups; }
   int64_t depth() const { return group_inputs() * window.taps(); }  ///< Weights of one output.
 
+  /// Whether every multiplier is below 1, so that a scaled sum still fits int32.
+  bool shrinks() const {
+    return std::ranges::all_of(multipliers, [](float m) { return std::abs(m) < 1; });
+  }
+
   /// A copy whose weight has a type and a shape, but keeps no elements alive.
   ConvLayer without_weights() const {
     ConvLayer bare = *this;
@@ -68,9 +73,12 @@ struct ConvAlgorithm {
 extern const ConvAlgorithm kReferenceConv;
 extern const ConvAlgorithm kDirectConv;
 extern const ConvAlgorithm kDepthwiseConv;
+extern const ConvAlgorithm kDepthwise3x3Conv;
 extern const ConvAlgorithm kSlidingDepthwiseConv;
 extern const ConvAlgorithm kWinograd2Conv;
 extern const ConvAlgorithm kWinograd4Conv;
+extern const ConvAlgorithm kOnlineWinograd4Conv;
+extern const ConvAlgorithm kWinogradStemConv;
 
 /// Those that can run the layer. The reference is for the scalar instruction set alone.
 std::vector<const ConvAlgorithm*> algorithms_for(const ConvLayer& layer, const Kernels& kernels);

@@ -27,7 +27,7 @@ ChannelTerms::ChannelTerms(const ConvLayer& layer, int32_t input_offset, int64_t
       channels_(layer.outputs()),
       stride_(layer.stride()),
       has_residual_(layer.epilogue.has_residual()),
-      shrinks_(std::ranges::all_of(layer.multipliers, [](float m) { return std::abs(m) < 1; })),
+      shrinks_(layer.shrinks()),
       bias_(slots + 4 * kernels.lanes),
       multipliers_(bias_.size()) {
   const auto zero_point = static_cast<uint32_t>(layer.input_zero_point - input_offset);

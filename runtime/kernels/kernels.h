@@ -83,6 +83,10 @@ enum class Overhang : uint8_t { Right, None, Below, Both };
 /// The words of a Winograd product: two input channels each, padded with zero weights.
 constexpr int64_t winograd_words(int64_t channels) { return round_up(channels, 8) / 2; }
 
+/// With an online weight transform: the words that are transformed at a time, and their room.
+constexpr int64_t kOnlineWords = 16;
+constexpr int64_t online_weight_bytes(int64_t block) { return 12 * kOnlineWords * block * 4; }
+
 /// F(m, 3) over a run of tiles, with n = (m + 2)^2 coefficients each, column by column.
 struct WinogradArgs {
   int32_t m;          ///< 2 or 4.
@@ -95,7 +99,9 @@ struct WinogradArgs {
   int64_t height, width, channels, pad_top, pad_left;
   int64_t out_height, out_width;
   /// [block][n][1 + word][channel]. For PairedShorts, the first word is the weights' correction.
+  /// With `online_weights`, it is the int8 taps: [block][word][vector][tap][lane][2].
   const std::byte* weights;
+  std::byte* online_weights;  ///< Scratch if F(4,3) is to transform the weights itself, or null.
   /// Scratch: [n][`plane_bytes`], a plane being [vector of inputs][tile].
   std::byte* coefficients;
   int64_t plane_bytes;
@@ -110,6 +116,20 @@ struct WinogradArgs {
     if (in_last_row) return {first, start(Overhang::Below)};
     return {first, in_last_column ? start(Overhang::Both) : tile_count};
   }
+};
+
+/// A stem takes RGB at stride 2. Each 2x2 pixels are a *cell* of 12 channels, which is 6 words as
+/// int16. On cells, a kernel of up to 8x8 is one of 4x4 at stride 1.
+constexpr int64_t kCellWords = 6;
+constexpr int64_t kCellBytes = 16;  ///< Of uint8, with the room that is left to the next cell.
+
+/// Some output rows of one image of a stem, by F(3,4); see simd/winograd_stem.h.
+struct WinogradStemArgs {
+  const uint8_t* cells;  ///< With their padding, and enough of them for whole tiles.
+  int64_t row_bytes;
+  int64_t out_height, out_width;
+  const std::byte* weights;  ///< [two vectors of channels][coefficient][word][channel]
+  Destination out;
 };
 
 /// Whole rows of a depthwise convolution over an input that is already padded. A block is
@@ -140,6 +160,19 @@ struct SlidingDepthwiseArgs {
   const int32_t* offsets;  ///< Of each tap's word in the strip.
   int64_t taps;
   const std::byte* weights;  ///< [block][tap][vector of channels][row][channel][4]
+  Destination out;           ///< Here and in `weights`, channels are in `depthwise_slot` order.
+};
+
+/// Some output rows of one image of a 3x3 depthwise convolution; see simd/depthwise_3x3.h. It has
+/// at least one block of channels, and the last block ends at the last channel, so two may overlap.
+struct Depthwise3x3Args {
+  const uint8_t* input;
+  const uint8_t* padding;  ///< One pixel of zero points.
+  int64_t height, width;
+  int64_t stride;  ///< 1 or 2, along both axes.
+  Pair margin;
+  int64_t first_row, end_row, out_width;
+  const std::byte* weights;  ///< [block][row][channel][4]
   Destination out;           ///< Here and in `weights`, channels are in `depthwise_slot` order.
 };
 
@@ -174,10 +207,12 @@ struct Kernels {
   bool has_byte_permute;  ///< Looks bytes up faster than it rescales them.
   int32_t input_offset;   ///< What byte products subtract from each input, for the bias to undo.
 
-  // The scalar reference has none of these four: see reference_conv.cc and token_linear.cc.
+  // The scalar reference has none of these six: see reference_conv.cc and token_linear.cc.
   void (*gemm)(const GemmArgs&);
   void (*winograd)(const WinogradArgs&);
+  void (*winograd_stem)(const WinogradStemArgs&);
   void (*depthwise)(const DepthwiseArgs&);
+  void (*depthwise_3x3)(const Depthwise3x3Args&);
   void (*sliding_depthwise)(const SlidingDepthwiseArgs&);  ///< Needs the dot product.
 
   /// This and the next tell whether all that they read was finite.

@@ -1,43 +1,24 @@
 // A 3x3 convolution of stride 1 by exact integer Winograd; the inner loops are in simd/winograd.h.
 #include "runtime/kernels/conv_parts.h"
+#include "runtime/kernels/winograd_weights.h"
 
 namespace qatc::runtime {
 namespace {
 
-/// The weight transforms, scaled to integers: by 2 for F(2,3), and by 24 for F(4,3), but for its
-/// last row, whose missing factor of 4 is in the output transform. That keeps the results in int16.
-template <int M>
-constexpr int16_t kWeightTransform[M + 2][3] = {{2, 0, 0}, {1, 1, 1}, {1, -1, 1}, {0, 0, 2}};
-template <>
-constexpr int16_t kWeightTransform<4>[6][3] = {{6, 0, 0}, {-4, -4, -4}, {-4, 4, -4},
-                                               {1, 2, 4}, {1, -2, 4},   {0, 0, 6}};
-
-/// out[i] = g[0] * a[i] + g[1] * a[step + i] + g[2] * a[2 * step + i], for i below `count`.
-inline void combine(const int16_t (&g)[3], const int16_t* __restrict a, int64_t step, int64_t count,
-                    int16_t* __restrict out) {
-  for (int64_t i = 0; i < count; ++i) {
-    out[i] = static_cast<int16_t>(g[0] * a[i] + g[1] * a[step + i] + g[2] * a[2 * step + i]);
-  }
-}
-
-/// The largest |coefficient| of a tile of uint8, with any signs.
-template <int M>
-constexpr int kLargestInput = (M == 4 ? 68 : 4) * 255;
-
-template <int M>
+/// If `Online`, the kernel transforms the weights each time that it runs.
+template <int M, bool Online = false>
 class WinogradConv final : public PackedConv {
  public:
   WinogradConv(const ConvLayer& layer, const Kernels& kernels, WeightPool& pool)
       : layer_(layer.without_weights()),
         kernels_(kernels),
         words_(winograd_words(layer.group_inputs())),
-        weights_(pool.take(offset_of(round_up(layer.outputs(), kernels.lanes)))),
+        weights_(Online ? pack_taps(layer, kernels, pool)
+                        : transform_weights<M>(layer, kernels, pool)),
         padding_(layer.group_inputs(), layer.input_zero_point),
-        terms_(layer, 0, layer.outputs(), kernels, [](int64_t c) { return c; }),
-        product_(kernels.has_spare_adders ? Product::PairedShorts : Product::Shorts) {
-    for (int64_t first = 0; first < layer.outputs(); first += kernels.block)
-      pack_block(layer, first);
-  }
+        terms_(layer, 0, layer.outputs(), kernels, [](int64_t c) { return c; }) {}
+
+  Tensor unpack() const { return unpack_taps(weights_, layer_, kernels_); }
 
   Job plan(const ConvProblem& problem) const override {
     const auto [in, out, threads] = problem;
@@ -64,6 +45,7 @@ class WinogradConv final : public PackedConv {
     const int64_t correction_bytes = round_up(runs.largest() * kCoefficients * 4, kCacheLine);
     const int64_t product_bytes =
         runs.largest() * kCoefficients * kernels_.block_width(0, out.channels) * 4;
+    const int64_t common_bytes = product_bytes + correction_bytes + kCoefficients * plane_bytes;
 
     std::vector<std::array<int64_t, 4>> starts(runs.parts());
     for (int64_t i = 0; i < runs.parts(); ++i)
@@ -73,7 +55,7 @@ class WinogradConv final : public PackedConv {
       const Range range = runs[task.index % runs.parts()];
       const Range slice = channels[task.index / runs.parts()];
       kernels_.winograd({.m = M,
-                         .product = product_,
+                         .product = weights_.product,
                          .tiles = &tiles[range.begin],
                          .tile_count = range.size(),
                          .starts = starts[task.index % runs.parts()],
@@ -86,7 +68,8 @@ class WinogradConv final : public PackedConv {
                          .pad_left = layer_.window.padding[1],
                          .out_height = out.height,
                          .out_width = out.width,
-                         .weights = weights_.get() + offset_of(slice.begin),
+                         .weights = weights_.bytes.get() + slice.begin * weights_.channel_bytes,
+                         .online_weights = Online ? task.scratch + common_bytes : nullptr,
                          .coefficients = task.scratch + product_bytes + correction_bytes,
                          .plane_bytes = plane_bytes,
                          .corrections = as<int32_t>(task.scratch + product_bytes),
@@ -94,11 +77,13 @@ class WinogradConv final : public PackedConv {
                          .out = terms_.destination(task, 0, slice, slice.begin)});
     };
     return {
-        sformat("winograd{}{}", M, product_ == Product::PairedShorts ? "_paired" : ""),
+        sformat("winograd{}{}", M,
+                Online ? "_online" : (weights_.product == Product::PairedShorts ? "_paired" : "")),
         runs.parts() * channels.parts(),
-        product_bytes + correction_bytes + kCoefficients * plane_bytes,
+        common_bytes + (Online ? online_weight_bytes(kernels_.block) : 0),
         run,
-        {product_, out.batch * along(out.height) * along(out.width) * in.channels * out.channels}};
+        {weights_.product,
+         out.batch * along(out.height) * along(out.width) * in.channels * out.channels}};
   }
 
  private:
@@ -124,74 +109,12 @@ class WinogradConv final : public PackedConv {
     return starts;
   }
 
-  int64_t offset_of(int64_t channel) const { return channel * kCoefficients * (1 + words_) * 4; }
-
-  void pack_block(const ConvLayer& layer, int64_t first) {
-    const int64_t width = kernels_.block_width(first, layer.outputs());
-    const int64_t plane = 2 * words_ * width;
-    const std::vector<int16_t> taps = gather_taps(layer, first, width);
-    std::vector<int16_t> columns(3 * plane);
-    auto* to = as<int16_t>(weights_.get() + offset_of(first));
-    for (const auto& horizontal : kWeightTransform<M>) {
-      for (int64_t y = 0; y < 3; ++y) {
-        combine(horizontal, &taps[3 * y * plane], plane, plane, &columns[y * plane]);
-      }
-      for (const auto& vertical : kWeightTransform<M>) {
-        combine(vertical, columns.data(), plane, plane, to + 2 * width);
-        if (product_ == Product::PairedShorts && !pair_up(to, width)) product_ = Product::Shorts;
-        to += 2 * width + plane;
-      }
-    }
-  }
-
-  /// One block's weights as [tap][word][channel][2].
-  std::vector<int16_t> gather_taps(const ConvLayer& layer, int64_t first, int64_t width) const {
-    const int64_t inputs = layer.group_inputs();
-    const int64_t channels = std::min(width, layer.outputs() - first);
-    const int64_t plane = 2 * words_ * width;
-    const int8_t* weights = layer.weight.values<int8_t>().data() + first * inputs * 9;
-    std::vector<int16_t> taps(9 * plane);
-    for (int64_t i = 0; i < inputs; i += 2) {
-      for (int64_t t = 0; t < 9; ++t) {
-        const int8_t* from = weights + i * 9 + t;
-        int16_t* to = &taps[t * plane + i * width];
-        for (int64_t c = 0; c < channels; ++c, from += inputs * 9) {
-          to[2 * c] = int16_t{from[0]};
-          to[2 * c + 1] = i + 1 < inputs ? int16_t{from[9]} : int16_t{0};
-        }
-      }
-    }
-    return taps;
-  }
-
-  /// Writes the correction of PairedShorts ahead of one coefficient's words. Says whether each
-  /// paired weight can be added to any input within int16.
-  bool pair_up(int16_t* packed, int64_t width) const {
-    std::vector<uint32_t> halves(2 * width);
-    int16_t largest = 0;
-    for (int64_t word = 0; word < words_; word += 4) {
-      const int16_t* first = packed + (1 + word) * 2 * width;
-      const int16_t* last = first + 6 * width;
-      for (int64_t i = 0; i < 2 * width; ++i) {
-        halves[i] -= static_cast<uint32_t>(first[i] * last[i]);
-        largest = std::max<int16_t>(
-            largest, static_cast<int16_t>(std::max(std::abs(first[i]), std::abs(last[i]))));
-      }
-    }
-    for (int64_t c = 0; c < width; ++c) {
-      const uint32_t correction = halves[2 * c] + halves[2 * c + 1];
-      std::memcpy(packed + 2 * c, &correction, sizeof correction);
-    }
-    return largest + kLargestInput<M> <= INT16_MAX;
-  }
-
   ConvLayer layer_;
   const Kernels& kernels_;
   int64_t words_;
-  Buffer weights_;
+  WinogradWeights weights_;
   std::vector<uint8_t> padding_;
   ChannelTerms terms_;
-  Product product_;
 };
 
 /// The largest |sum of input * weight| that any uint8 input can give.
@@ -221,20 +144,29 @@ bool fits_winograd(const ConvLayer& layer, const Kernels& kernels) {
          (layer.depth() * 128 * 255 < kLimit || largest_raw_sum(layer) < kLimit);
 }
 
-template <int M>
+bool fits_online(const ConvLayer& layer, const Kernels& kernels) {
+  return layer.group_inputs() % (2 * kOnlineWords) == 0 && fits_winograd<4>(layer, kernels);
+}
+
+template <int M, bool Online = false>
 double winograd_cost(const ConvLayer& layer, const Image& out, const Kernels& kernels) {
   if (kernels.has_tiles) return HUGE_VAL;  // Tiles multiply bytes alone, and 8 times as fast.
+  // The online transform has a small lead, which was measured on AVX2 alone.
+  if (Online && (kernels.has_dot_product || !kernels.has_few_registers())) return HUGE_VAL;
   // For each coefficient and channel.
   const double input_transform = kernels.has_dot_product ? 8 : 4;
   const double output_transform = kernels.has_dot_product ? 10 : 5;
   const double product = kernels.has_spare_adders ? 1.6 : (kernels.has_dot_product ? 2 : 1.25);
+  constexpr double kWeightTransform = 3;  // For each coefficient of each weight.
   const auto inputs = static_cast<double>(layer.group_inputs());
   const auto outputs = static_cast<double>(layer.outputs());
   const auto tiles =
       static_cast<double>(out.batch * ceil_div(out.height, M) * ceil_div(out.width, M));
-  const double products = inputs * outputs * std::max(tiles * product, cost_of_reading(2, kernels));
+  const double each_weight = Online ? tiles * product + kWeightTransform
+                                    : std::max(tiles * product, cost_of_reading(2, kernels));
   return (M + 2) * (M + 2) *
-         (products + tiles * (inputs * input_transform + outputs * output_transform));
+         (inputs * outputs * each_weight +
+          tiles * (inputs * input_transform + outputs * output_transform));
 }
 
 }  // namespace
@@ -243,5 +175,10 @@ constexpr ConvAlgorithm kWinograd2Conv = {"winograd2", fits_winograd<2>, winogra
                                           pack_as<WinogradConv<2>>};
 constexpr ConvAlgorithm kWinograd4Conv = {"winograd4", fits_winograd<4>, winograd_cost<4>,
                                           pack_as<WinogradConv<4>>};
+constexpr ConvAlgorithm kOnlineWinograd4Conv = {
+    "winograd4_online", fits_online, winograd_cost<4, true>, pack_as<WinogradConv<4, true>>,
+    [](const PackedConv& packed) {
+      return static_cast<const WinogradConv<4, true>&>(packed).unpack();
+    }};
 
 }  // namespace qatc::runtime

@@ -111,9 +111,13 @@ inline void rescale(const uint8_t* in, int64_t rows, int64_t columns, const Resc
 template <class Function>
 HWY_INLINE void map_rows(const Function& function, const uint8_t* in, int64_t rows, int64_t columns,
                          uint8_t* out, int64_t out_stride) {
+  // The rows are often parts of a wide image's pixels, which the CPU does not fetch ahead.
+  constexpr int64_t kRowsAhead = 16;
   for (int64_t r = 0; r < rows; ++r, in += columns, out += out_stride) {
-    for (int64_t c = 0; c < columns; c += kBytes)
+    for (int64_t c = 0; c < columns; c += kBytes) {
+      prefetch(out + c, kRowsAhead * out_stride);
       store_some(function(load_some(kU8, in + c, columns - c)), kU8, out + c, columns - c);
+    }
   }
 }
 

@@ -3,6 +3,7 @@
 #include "runtime/kernels/simd/bundled_products.h"
 #include "runtime/kernels/simd/matrix_steps.h"
 #include "runtime/kernels/simd/pixel_walk.h"
+#include "runtime/kernels/simd/shallow_gemm.h"
 #include "runtime/kernels/simd/token_gemm.h"
 #include "runtime/kernels/simd/writer.h"
 
@@ -162,6 +163,8 @@ void gemm_with(const GemmArgs& args) {
   const int64_t panel = std::max<int64_t>(kPanelBytes / (args.words * kBlock * 4), 1) * kBlock;
   const int64_t whole = round_up(args.out.channels, kLanes) / kBlock * kBlock;
   int64_t channel = 0;
+  if constexpr (std::is_same_v<Mac, PairSafeBytes> && kHasShallowGemm)
+    channel = shallow_gemm(args, writer);
   if constexpr (kIsPairSafe<Mac>) {
     if (args.out.tokens) token_gemm<Mac>(args, channel = args.out.channels / kBlock * kBlock);
   }

@@ -14,6 +14,7 @@
 
 #include "runtime/kernels/simd/attention.h"
 #include "runtime/kernels/simd/depthwise.h"
+#include "runtime/kernels/simd/depthwise_3x3.h"
 #include "runtime/kernels/simd/elementwise.h"
 #include "runtime/kernels/simd/floats.h"
 #include "runtime/kernels/simd/gemm.h"
@@ -22,6 +23,7 @@
 #include "runtime/kernels/simd/spatial.h"
 #include "runtime/kernels/simd/tokens.h"
 #include "runtime/kernels/simd/winograd.h"
+#include "runtime/kernels/simd/winograd_stem.h"
 
 namespace qatc::runtime::QATC_ISA {
 
@@ -36,7 +38,9 @@ const Kernels& kernels() {
                                    .input_offset = kInputOffset,
                                    .gemm = gemm,
                                    .winograd = winograd,
+                                   .winograd_stem = winograd_stem,
                                    .depthwise = depthwise,
+                                   .depthwise_3x3 = depthwise_3x3,
                                    .sliding_depthwise = sliding_depthwise,
                                    .quantize = quantize,
                                    .quantize_rgb = quantize_rgb,

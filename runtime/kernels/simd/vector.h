@@ -14,6 +14,7 @@
 #include "runtime/kernels/kernels.h"
 
 #define QATC_UNROLL _Pragma("GCC unroll 16")
+#define QATC_KEEP_LOOP _Pragma("GCC unroll 1")
 #define QATC_QUOTE(name) #name
 #define QATC_NAME_OF(isa) QATC_QUOTE(isa)
 

@@ -120,11 +120,12 @@ class Writer {
   }
 
   /// Writes one vector of bytes: the channels from `channel` on of one, two or four pixels.
-  template <int Vectors, Order Channels, Shortcut Ops>
+  /// `IsWhole` says that the Destination has that many channels left.
+  template <int Vectors, Order Channels, Shortcut Ops, bool IsWhole = false>
   HWY_INLINE void write_vector(const I32 (&sums)[4], const Floats& multipliers,
                                const int64_t* pixels, int64_t channel) const {
     constexpr int kPixels = 4 / Vectors;
-    const int64_t channels = out_.channels - channel;
+    const int64_t channels = IsWhole ? Vectors * kLanes : out_.channels - channel;
     uint8_t* to[kPixels];
     const uint8_t* residuals[kPixels] = {};
     QATC_UNROLL

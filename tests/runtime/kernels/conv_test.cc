@@ -204,6 +204,114 @@ TEST_CASE("depthwise convolution has the reference's bits") {
 TEST_CASE("Winograd convolution has the reference's bits") {
   const auto names = sweep(Family::ThreeByThree, 60);
   CHECK((names.contains("winograd2") && names.contains("winograd4")));
+  CHECK(names.contains("winograd4_online"));
+}
+
+/// Weights up to `reach`, and the commonest epilogue: no post-ops, and multipliers below 1.
+Case plain_case(Random& random, const Shape& in, int64_t outputs, const Window& window,
+                int64_t groups = 1, int64_t reach = 64) {
+  Shape out = window.slide(in);
+  out[1] = outputs;
+  const Shape weight = {outputs, in[1] / groups, window.kernel[0], window.kernel[1]};
+  Case made{.layer = {.weight = random.integers(DType::I8, weight, -reach, reach),
+                      .bias = random.integers(DType::I32, {outputs}, -20000, 20000),
+                      .input_zero_point = static_cast<int32_t>(random.integer(0, 255)),
+                      .window = window,
+                      .groups = groups,
+                      .epilogue = {.stage = random_stage(random)},
+                      .output_stride = random.pick<int64_t>({0, 0, outputs + 5})},
+            .problem = {Image::of(in), Image::of(out), random.integer(1, 3)},
+            .input = fenced(random.integers(DType::U8, in, random.pick({0, 0, 250}), 255)),
+            .residual = fenced(random.integers(DType::U8, out, 0, 255))};
+  made.fit_multipliers(random);
+  for (float& multiplier : made.layer.multipliers) multiplier = std::min(multiplier, 0.9F);
+  return made;
+}
+
+/// A batch with room for at least one window.
+Shape images_for(Random& random, const Window& window, int64_t channels, Pair most_spare) {
+  const auto extent = [&](int axis) {
+    return std::max<int64_t>(window.reach(axis) - 2 * window.padding[axis], 1) +
+           random.integer(0, most_spare[axis]);
+  };
+  return {random.integer(1, 2), channels, extent(0), extent(1)};
+}
+
+TEST_CASE("3x3 depthwise convolution has the reference's bits, also where its blocks overlap") {
+  Random random(11);
+  for (int i = 0; i < 40; ++i) {
+    const Window window{.kernel = {3, 3},
+                        .stride = {1 + i % 2, 1 + i % 2},
+                        .padding = {random.integer(0, 4), random.integer(0, 4)}};
+    const auto channels = random.pick<int64_t>({64, 65, 96, 127, 144});
+    const Case each = plain_case(random, images_for(random, window, channels, {32, 4}), channels,
+                                 window, channels);
+    CHECK(check_all(each, kernels_under_test()).contains("depthwise_3x3"));
+  }
+}
+
+TEST_CASE("3x3 depthwise convolution saturates on no weights that it accepts") {
+  Random random(12);
+  const Window window{.kernel = {3, 3}};
+  for (int tap = 0; tap < 8; ++tap) {
+    Case each = plain_case(random, {1, 64, 4, 4}, 64, window, 64, 0);
+    std::ranges::fill(each.input.values<uint8_t>(), 255);
+    each.layer.input_zero_point = 0;
+    each.layer.multipliers.assign(64, 1e-3F);
+    each.layer.epilogue.stage = {};
+    std::ranges::fill(each.layer.weight.values<int8_t>().subspan(9 * 63 + tap, 2), 127);
+    INFO(tap);
+    // Only taps 2i and 2i + 1 are a pair.
+    CHECK(check_all(each, kernels_under_test()).contains("depthwise_3x3") == (tap % 2 == 1));
+  }
+}
+
+TEST_CASE("layers of few words have the reference's bits, with and without a residual") {
+  Random random(13);
+  for (int i = 0; i < 40; ++i) {
+    const Window window =
+        i % 4 == 0 ? Window{.kernel = {3, 3}, .stride = {2, 2}, .padding = {1, 1}} : Window{};
+    const int64_t inputs = i % 4 == 0 ? 3 : random.pick({4, 8, 12, 16, 22, 256, 260});
+    Case each = plain_case(random, images_for(random, window, inputs, {3, 70}),
+                           random.pick({32, 48, 75}), window);
+    if (random.chance(0.5F)) {
+      each.layer.epilogue.post_ops = {
+          Addition{each.layer.epilogue.stage.zero_point, 100, 0.6F, 0.4F, random_stage(random)}};
+    }
+    CHECK(check_all(each, kernels_under_test()).contains("direct"));
+  }
+}
+
+TEST_CASE("a stem by Winograd has the reference's bits") {
+  Random random(14);
+  for (int i = 0; i < 30; ++i) {
+    const Window window{.kernel = {random.pick({1, 6, 7, 8}), random.pick({2, 5, 7, 8})},
+                        .stride = {2, 2},
+                        .padding = {random.integer(0, 4), random.integer(0, 4)}};
+    const Pair most_spare = i % 2 == 0 ? Pair{50, 8} : Pair{8, 90};
+    Case each = plain_case(random, images_for(random, window, 3, most_spare),
+                           random.pick({1, 8, 17, 64}), window, 1, 127);
+    Epilogue& epilogue = each.layer.epilogue;
+    epilogue.post_ops = random_post_ops(random, epilogue.stage.zero_point);
+    if (i % 5 == 0) epilogue = {.kind = Epilogue::Kind::Float};
+    CHECK(check_all(each, kernels_under_test()).contains("winograd_stem"));
+  }
+}
+
+TEST_CASE("a stem's largest transformed weights fit int16") {
+  Random random(15);
+  const Window window{.kernel = {8, 8}, .stride = {2, 2}};
+  Case each = plain_case(random, {1, 3, 20, 20}, 8, window);
+  each.layer.epilogue = {.kind = Epilogue::Kind::Float};
+  // The eight outputs have the signs of the points 1 and -1 along each axis, and their opposites.
+  for (int64_t i = 0; int8_t& weight : each.layer.weight.values<int8_t>()) {
+    const int64_t output = i / 192;
+    const int64_t flips =
+        (output & 1) * (i % 8 / 2) + (output >> 1 & 1) * (i % 64 / 16) + output / 4;
+    weight = flips % 2 == 0 ? INT8_MIN : INT8_MAX;
+    ++i;
+  }
+  CHECK(check_all(each, kernels_under_test()).contains("winograd_stem"));
 }
 
 TEST_CASE("large images are cut into bands and runs without a seam") {
@@ -225,10 +333,10 @@ TEST_CASE("large images are cut into bands and runs without a seam") {
 }
 
 TEST_CASE("the cost model gives typical layers the algorithm that is fastest on them") {
-  const auto chosen = [](const Kernels& kernels, const Shape& weight, int64_t groups,
-                         int64_t side) {
+  const auto chosen = [](const Kernels& kernels, const Shape& weight, int64_t groups, int64_t side,
+                         int64_t stride = 1) {
     const ConvLayer layer{.weight = Tensor(DType::I8, weight),
-                          .window = {.kernel = {weight[2], weight[3]}},
+                          .window = {.kernel = {weight[2], weight[3]}, .stride = {stride, stride}},
                           .groups = groups};
     const Image out{1, side, side, weight[0]};
     return choose_algorithm(algorithms_for(layer, kernels), layer, out, kernels).name;
@@ -240,9 +348,15 @@ TEST_CASE("the cost model gives typical layers the algorithm that is fastest on 
               .starts_with(kernels->has_tiles ? "direct" : "winograd4"));
     CHECK(chosen(*kernels, {512, 512, 3, 3}, 1, 1) == "direct");
     CHECK(chosen(*kernels, {256, 1024, 1, 1}, 1, 14) == "direct");
-    CHECK(chosen(*kernels, {64, 3, 7, 7}, 1, 112) == "direct");
-    CHECK(chosen(*kernels, {32, 3, 3, 3}, 1, 112) == "direct");
-    CHECK(chosen(*kernels, {96, 1, 3, 3}, 96, 28) ==
+    CHECK((chosen(*kernels, {512, 512, 3, 3}, 1, 7) == "winograd4_online") ==
+          (kernels->isa == "avx2"));
+    CHECK(chosen(*kernels, {256, 256, 3, 3}, 1, 14) != "winograd4_online");
+    CHECK(chosen(*kernels, {64, 3, 7, 7}, 1, 112, 2) ==
+          (kernels->has_dot_product ? "direct" : "winograd_stem"));
+    CHECK(chosen(*kernels, {32, 3, 3, 3}, 1, 112, 2) == "direct");
+    CHECK(chosen(*kernels, {192, 1, 3, 3}, 192, 28) ==
+          (kernels->has_dot_product ? "depthwise_sliding" : "depthwise_3x3"));
+    CHECK(chosen(*kernels, {96, 1, 5, 5}, 96, 28) ==
           (kernels->has_dot_product ? "depthwise_sliding" : "depthwise"));
   }
 }

@@ -1,0 +1,137 @@
+#include "runtime/kernels/winograd_weights.h"
+
+#include <cstring>
+
+namespace qatc::runtime {
+namespace {
+
+/// The weight transforms, scaled to integers: by 2 for F(2,3), and by 24 for F(4,3), but for its
+/// last row, whose missing factor of 4 is in the output transform. That keeps the results in int16.
+template <int M>
+constexpr int16_t kWeightTransform[M + 2][3] = {{2, 0, 0}, {1, 1, 1}, {1, -1, 1}, {0, 0, 2}};
+template <>
+constexpr int16_t kWeightTransform<4>[6][3] = {{6, 0, 0}, {-4, -4, -4}, {-4, 4, -4},
+                                               {1, 2, 4}, {1, -2, 4},   {0, 0, 6}};
+
+/// out[i] = g[0] * a[i] + g[1] * a[step + i] + g[2] * a[2 * step + i], for i below `count`.
+inline void combine(const int16_t (&g)[3], const int16_t* __restrict a, int64_t step, int64_t count,
+                    int16_t* __restrict out) {
+  for (int64_t i = 0; i < count; ++i) {
+    out[i] = static_cast<int16_t>(g[0] * a[i] + g[1] * a[step + i] + g[2] * a[2 * step + i]);
+  }
+}
+
+/// The largest |coefficient| of a tile of uint8, with any signs.
+template <int M>
+constexpr int kLargestInput = (M == 4 ? 68 : 4) * 255;
+
+/// One block's weights as [tap][word][channel][2].
+std::vector<int16_t> gather_taps(const ConvLayer& layer, int64_t first, int64_t width) {
+  const int64_t inputs = layer.group_inputs();
+  const int64_t channels = std::min(width, layer.outputs() - first);
+  const int64_t plane = 2 * winograd_words(inputs) * width;
+  const int8_t* weights = layer.weight.values<int8_t>().data() + first * inputs * 9;
+  std::vector<int16_t> taps(9 * plane);
+  for (int64_t i = 0; i < inputs; i += 2) {
+    for (int64_t t = 0; t < 9; ++t) {
+      const int8_t* from = weights + i * 9 + t;
+      int16_t* to = &taps[t * plane + i * width];
+      for (int64_t c = 0; c < channels; ++c, from += inputs * 9) {
+        to[2 * c] = int16_t{from[0]};
+        to[2 * c + 1] = i + 1 < inputs ? int16_t{from[9]} : int16_t{0};
+      }
+    }
+  }
+  return taps;
+}
+
+/// Writes the correction of PairedShorts ahead of one coefficient's words. Says whether each
+/// paired weight can be added to any input within int16.
+template <int M>
+bool pair_up(int16_t* packed, int64_t words, int64_t width) {
+  std::vector<uint32_t> halves(2 * width);
+  int16_t largest = 0;
+  for (int64_t word = 0; word < words; word += 4) {
+    const int16_t* first = packed + (1 + word) * 2 * width;
+    const int16_t* last = first + 6 * width;
+    for (int64_t i = 0; i < 2 * width; ++i) {
+      halves[i] -= static_cast<uint32_t>(first[i] * last[i]);
+      largest = std::max<int16_t>(
+          largest, static_cast<int16_t>(std::max(std::abs(first[i]), std::abs(last[i]))));
+    }
+  }
+  for (int64_t c = 0; c < width; ++c) {
+    const uint32_t correction = halves[2 * c] + halves[2 * c + 1];
+    std::memcpy(packed + 2 * c, &correction, sizeof correction);
+  }
+  return largest + kLargestInput<M> <= INT16_MAX;
+}
+
+/// Calls `action(place among the packed taps, index in the layer's weight)`.
+template <class Action>
+void for_each_tap(const ConvLayer& layer, const Kernels& kernels, const Action& action) {
+  const int64_t inputs = layer.group_inputs();
+  const int64_t words = winograd_words(inputs);
+  const int64_t lanes = kernels.lanes;
+  for (int64_t c = 0; c < layer.outputs(); ++c) {
+    const int64_t first = c / kernels.block * kernels.block;
+    const int64_t width = kernels.block_width(first, layer.outputs());
+    const int64_t start = 18 * (first * words + (c - first) / lanes * lanes) + 2 * (c % lanes);
+    for (int64_t i = 0; i < inputs; ++i) {
+      for (int64_t t = 0; t < 9; ++t)
+        action(start + i / 2 * 18 * width + 2 * t * lanes + i % 2, (c * inputs + i) * 9 + t);
+    }
+  }
+}
+
+}  // namespace
+
+template <int M>
+WinogradWeights transform_weights(const ConvLayer& layer, const Kernels& kernels,
+                                  WeightPool& pool) {
+  const int64_t words = winograd_words(layer.group_inputs());
+  const int64_t channel_bytes = int64_t{M + 2} * (M + 2) * (1 + words) * 4;
+  const Buffer bytes = pool.take(round_up(layer.outputs(), kernels.lanes) * channel_bytes);
+  bool paired = kernels.has_spare_adders;
+  for (int64_t first = 0; first < layer.outputs(); first += kernels.block) {
+    const int64_t width = kernels.block_width(first, layer.outputs());
+    const int64_t plane = 2 * words * width;
+    const std::vector<int16_t> taps = gather_taps(layer, first, width);
+    std::vector<int16_t> columns(3 * plane);
+    auto* to = as<int16_t>(bytes.get() + first * channel_bytes);
+    for (const auto& horizontal : kWeightTransform<M>) {
+      for (int64_t y = 0; y < 3; ++y)
+        combine(horizontal, &taps[3 * y * plane], plane, plane, &columns[y * plane]);
+      for (const auto& vertical : kWeightTransform<M>) {
+        combine(vertical, columns.data(), plane, plane, to + 2 * width);
+        paired = paired && pair_up<M>(to, words, width);
+        to += 2 * width + plane;
+      }
+    }
+  }
+  return {bytes, channel_bytes, paired ? Product::PairedShorts : Product::Shorts};
+}
+
+template WinogradWeights transform_weights<2>(const ConvLayer&, const Kernels&, WeightPool&);
+template WinogradWeights transform_weights<4>(const ConvLayer&, const Kernels&, WeightPool&);
+
+WinogradWeights pack_taps(const ConvLayer& layer, const Kernels& kernels, WeightPool& pool) {
+  const int64_t channel_bytes = 18 * winograd_words(layer.group_inputs());
+  const Buffer bytes = pool.take(round_up(layer.outputs(), kernels.lanes) * channel_bytes);
+  for_each_tap(layer, kernels,
+               [to = bytes.get(), from = layer.weight.data()](int64_t place, int64_t index) {
+                 to[place] = from[index];
+               });
+  return {bytes, channel_bytes, Product::Shorts};
+}
+
+Tensor unpack_taps(const WinogradWeights& taps, const ConvLayer& layer, const Kernels& kernels) {
+  Tensor weight(DType::I8, layer.weight.shape());
+  for_each_tap(layer, kernels,
+               [to = weight.data(), from = taps.bytes.get()](int64_t place, int64_t index) {
+                 to[index] = from[place];
+               });
+  return weight;
+}
+
+}  // namespace qatc::runtime

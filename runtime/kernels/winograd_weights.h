@@ -1,0 +1,24 @@
+// The weights of a Winograd convolution, in the layouts that WinogradArgs describes.
+#pragma once
+
+#include "runtime/kernels/conv.h"
+
+namespace qatc::runtime {
+
+struct WinogradWeights {
+  Buffer bytes;
+  int64_t channel_bytes;  ///< What each output channel takes of them.
+  Product product;
+};
+
+/// Transformed for F(M,3), which is F(2,3) or F(4,3).
+template <int M>
+WinogradWeights transform_weights(const ConvLayer& layer, const Kernels& kernels, WeightPool& pool);
+
+/// Left as int8 taps, for the kernel to transform.
+WinogradWeights pack_taps(const ConvLayer& layer, const Kernels& kernels, WeightPool& pool);
+
+/// The layer's weight, from the result of `pack_taps`.
+Tensor unpack_taps(const WinogradWeights& taps, const ConvLayer& layer, const Kernels& kernels);
+
+}  // namespace qatc::runtime
