@@ -69,11 +69,8 @@ class QuantizedOp {
   Tensor mul() const {
     const Shape& shape = operands_[0].shape();
     const int64_t repeats = scaled_run(shape, operands_[1].shape());
-    const float factor = multiplier(double{quant(0).scale()} * quant(1).scale(), out().scale());
-    return narrow(shape, [&](int64_t i) {
-      return qatc::centred(bytes(0)[i], quant(0).zero_point) *
-             (qatc::centred(bytes(1)[i / repeats], quant(1).zero_point) * factor);
-    });
+    const Multiplication product = multiplication(quant(0), quant(1), out(), node_.activation());
+    return tabulate(shape, [&](int64_t i) { return product(bytes(0)[i], bytes(1)[i / repeats]); });
   }
 
   Tensor look_up() const {

@@ -120,6 +120,24 @@ inline Addition addition(const Quantization& a, const Quantization& b, double al
           multiplier(alpha * b.scale(), sum.scale()), output_stage(sum, activation)};
 }
 
+/// (13) a * b.
+struct Multiplication {
+  int32_t zero_point_a = 0;
+  int32_t zero_point_b = 0;
+  float multiplier = 1;
+  OutputStage stage;
+
+  uint8_t operator()(uint8_t a, uint8_t b) const {
+    return stage.narrow(centred(a, zero_point_a) * (centred(b, zero_point_b) * multiplier));
+  }
+};
+
+inline Multiplication multiplication(const Quantization& a, const Quantization& b,
+                                     const Quantization& product, Activation activation) {
+  return {a.zero_point, b.zero_point, multiplier(double{a.scale()} * b.scale(), product.scale()),
+          output_stage(product, activation)};
+}
+
 /// (10) The two neighbours that a bilinear sample lies between, along one axis.
 struct Blend {
   int64_t first = 0;

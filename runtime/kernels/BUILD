@@ -6,6 +6,7 @@ INTERFACE = [
     "functions.h",
     "kernels.h",
     "rows.h",
+    "smooth_table.h",
 ]
 
 cc_library(

@@ -5,8 +5,6 @@
 #include <bit>
 #include <cstring>
 
-#include "runtime/kernels/kernels.h"
-
 namespace qatc::runtime {
 namespace {
 
@@ -64,7 +62,7 @@ class FirstFit {
       place({weights + word * channels * 4, channels}, static_cast<uint16_t>(word));
     entry[0] = static_cast<uint16_t>(std::ranges::count(bundles_, 3, &Bundle::size));
     entry[1] = static_cast<uint16_t>(std::ranges::count(bundles_, 2, &Bundle::size));
-    entry += 2;
+    entry += kBundleHeader;
     for (int64_t size = kMostBundledWords; size > 0; --size) {
       for (const Bundle& bundle : bundles_) {
         for (int64_t i = 0; bundle.size == size && i < size; ++i) *entry++ = 4 * bundle.words[i];
@@ -119,7 +117,7 @@ Bundles Bundles::arrange(int8_t* weights, const Extents& extents) {
   std::vector<int8_t> plain(span_bytes);
   for (int64_t span = 0; span < blocks * spans; ++span, weights += span_bytes) {
     std::copy_n(weights, span_bytes, plain.begin());
-    const uint16_t* offsets = &made.index_[span * made.span_entries() + kHeader];
+    const uint16_t* offsets = &made.index_[span * made.span_entries() + kBundleHeader];
     for (int64_t i = 0; i < words; ++i)
       std::copy_n(&plain[offsets[i] * channels], word_bytes, weights + i * word_bytes);
   }
@@ -129,7 +127,7 @@ Bundles Bundles::arrange(int8_t* weights, const Extents& extents) {
 int64_t Bundles::word_at(int64_t block, int64_t place) const {
   if (block >= extents_.blocks) return place;
   const int64_t span = place / extents_.words;
-  const uint16_t* offsets = index_from(block).first + span * span_entries() + kHeader;
+  const uint16_t* offsets = index_from(block).first + span * span_entries() + kBundleHeader;
   return span * extents_.words + offsets[place % extents_.words] / 4;
 }
 

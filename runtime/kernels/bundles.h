@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "runtime/kernels/rows.h"
+#include "runtime/kernels/kernels.h"
 
 namespace qatc::runtime {
 
@@ -36,7 +36,7 @@ class Bundles {
   explicit operator bool() const { return !index_.empty(); }
 
   int64_t span_words() const { return extents_.words; }
-  int64_t span_entries() const { return kHeader + extents_.words; }
+  int64_t span_entries() const { return kBundleHeader + extents_.words; }
 
   /// The index of each block from this one on.
   Rows<const uint16_t> index_from(int64_t block) const {
@@ -48,8 +48,6 @@ class Bundles {
   int64_t word_at(int64_t block, int64_t place) const;
 
  private:
-  static constexpr int64_t kHeader = 2;
-
   Extents extents_{};
   std::vector<uint16_t> index_;
 };

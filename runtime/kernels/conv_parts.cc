@@ -6,13 +6,17 @@
 
 namespace qatc::runtime {
 
-Product product_for(std::span<const int8_t> packed, const Kernels& kernels) {
-  if (kernels.has_dot_product) return Product::AnyBytes;
+bool is_pair_safe(std::span<const int8_t> weights) {
   int16_t largest = 0;
-  for (size_t i = 0; i < packed.size(); i += 2) {
-    largest = std::max(largest, static_cast<int16_t>(std::abs(packed[i] + packed[i + 1])));
+  for (size_t i = 0; i < weights.size(); i += 2) {
+    largest = std::max(largest, static_cast<int16_t>(std::abs(weights[i] + weights[i + 1])));
   }
-  return largest <= kMaxPairSum ? Product::PairSafeBytes : Product::AnyBytes;
+  return largest <= kMaxPairSum;
+}
+
+Product product_for(std::span<const int8_t> packed, const Kernels& kernels) {
+  return !kernels.has_dot_product && is_pair_safe(packed) ? Product::PairSafeBytes
+                                                          : Product::AnyBytes;
 }
 
 double cost_of_reading(double bytes, const Kernels& kernels) {
@@ -57,12 +61,16 @@ Destination ChannelTerms::destination(const Task& task, int64_t pixel, Range cha
           .residual_stride = channels_};
 }
 
+bool FinalTable::takes_from(const Epilogue& epilogue, const Kernels& kernels) {
+  const std::vector<PostOp>& ops = epilogue.post_ops;
+  return kernels.has_few_registers() && !ops.empty() && std::holds_alternative<Table>(ops.back());
+}
+
 FinalTable::FinalTable(ConvLayer& layer, const Kernels& kernels) : kernels_(kernels) {
-  std::vector<PostOp>& ops = layer.epilogue.post_ops;
-  if (!kernels.has_few_registers() || ops.empty() || !std::holds_alternative<Table>(ops.back()))
-    return;
-  table_ = std::get<Table>(ops.back());
-  ops.pop_back();
+  if (!takes_from(layer.epilogue, kernels)) return;
+  table_ = std::get<Table>(layer.epilogue.post_ops.back());
+  smooth_ = SmoothTable::of(*table_);
+  layer.epilogue.post_ops.pop_back();
 }
 
 void FinalTable::apply(const Destination& out, Range pixels) const {
@@ -70,7 +78,9 @@ void FinalTable::apply(const Destination& out, Range pixels) const {
   const int64_t together = out.channels == out.stride ? pixels.size() : 1;
   for (int64_t pixel = pixels.begin; pixel < pixels.end; pixel += together) {
     uint8_t* bytes = as<uint8_t>(out.data) + pixel * out.stride;
-    kernels_.look_up(bytes, 1, together * out.channels, *table_, bytes, 0);
+    const int64_t count = together * out.channels;
+    smooth_ ? kernels_.look_up_smooth(bytes, count, *smooth_)
+            : kernels_.look_up(bytes, 1, count, *table_, bytes, 0);
   }
 }
 

@@ -18,6 +18,9 @@ inline bool is_depthwise(const ConvLayer& layer) {
 /// The cost of reading weights, which at batch 1 come from memory while the work goes on.
 double cost_of_reading(double bytes, const Kernels& kernels);
 
+/// Whether weights 2i and 2i + 1 are a safe pair for every i. Their number is even.
+bool is_pair_safe(std::span<const int8_t> weights);
+
 /// The fastest exact product for these packed int8 weights, in which neighbours are paired.
 Product product_for(std::span<const int8_t> packed, const Kernels& kernels);
 
@@ -55,11 +58,14 @@ class ChannelTerms {
 };
 
 /// A table that ends an epilogue, looked up in a pass of its own over what a task has just written.
-/// With few registers, a lookup is some forty shuffles and blends. Inside an epilogue they would
-/// all wait for its float steps, and fill the CPU's scheduler meanwhile.
+/// With few registers, a lookup is thirty or forty shuffles and blends. Inside an epilogue they
+/// would all wait for its float steps, and fill the CPU's scheduler meanwhile.
 class FinalTable {
  public:
-  /// Takes the table from the layer's epilogue, if it has one and that is faster.
+  /// Whether the epilogue ends in a table, and a pass of its own is faster.
+  static bool takes_from(const Epilogue& epilogue, const Kernels& kernels);
+
+  /// If so, takes the table from the layer's epilogue.
   FinalTable(ConvLayer& layer, const Kernels& kernels);
 
   void apply(const Destination& out, Range pixels) const;
@@ -67,6 +73,7 @@ class FinalTable {
  private:
   const Kernels& kernels_;
   std::optional<Table> table_;
+  std::optional<SmoothTable> smooth_;
 };
 
 /// The input rows that some output rows of one image read, copied with their padding.

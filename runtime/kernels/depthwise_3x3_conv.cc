@@ -83,17 +83,16 @@ class Depthwise3x3Conv final : public PackedConv {
 bool has_safe_pairs(const ConvLayer& layer) {
   const auto weights = layer.weight.values<int8_t>();
   for (int64_t c = 0; c < layer.outputs(); ++c) {
-    for (int64_t t = 9 * c; t < 9 * c + 8; t += 2) {
-      if (std::abs(weights[t] + weights[t + 1]) > kMaxPairSum) return false;
-    }
+    if (!is_pair_safe(weights.subspan(9 * c, 8))) return false;
   }
   return true;
 }
 
 /// The kernel has code for the plainest epilogue alone.
-bool has_plain_epilogue(ConvLayer layer, const Kernels& kernels) {
-  const FinalTable table(layer, kernels);
-  return layer.epilogue.kind == Epilogue::Kind::Quantized && layer.epilogue.post_ops.empty() &&
+bool has_plain_epilogue(const ConvLayer& layer, const Kernels& kernels) {
+  const Epilogue& epilogue = layer.epilogue;
+  const size_t done_apart = FinalTable::takes_from(epilogue, kernels) ? 1 : 0;
+  return epilogue.kind == Epilogue::Kind::Quantized && epilogue.post_ops.size() == done_apart &&
          layer.shrinks();
 }
 

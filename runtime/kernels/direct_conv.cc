@@ -124,7 +124,7 @@ class DirectConv final : public PackedConv {
       product_ =
           product_for({as<int8_t>(weights_.get()), static_cast<size_t>(weight_bytes())}, kernels);
       if (may_skip_padding()) sum_taps();
-      if (product_ == Product::PairSafeBytes && kernels.can_bundle() && layer_.groups == 1)
+      if (product_ == Product::PairSafeBytes && kernels.is_avx2_or_older() && layer_.groups == 1)
         bundle();
     }
     layer_ = layer_.without_weights();

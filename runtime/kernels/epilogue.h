@@ -1,7 +1,6 @@
 // What becomes of a layer's sums on their way to memory.
 #pragma once
 
-#include <array>
 #include <variant>
 #include <vector>
 
@@ -9,10 +8,9 @@
 #include "runtime/kernels/fixed_point.h"
 #include "runtime/kernels/functions.h"
 #include "runtime/kernels/rows.h"
+#include "runtime/kernels/smooth_table.h"
 
 namespace qatc::runtime {
-
-using Table = std::array<uint8_t, 256>;
 
 /// An op on uint8 values that a kernel applies to its result before storing it, with the bits that
 /// the op has alone. In an Addition, `a` is that result and `b` the residual.

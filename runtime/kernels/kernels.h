@@ -20,7 +20,7 @@ enum class Product : uint8_t {
   AnyBytes,
   BundledBytes,  ///< Pair-safe bytes, of which up to three words are added in int16; see bundles.h.
   Shorts,        ///< Two int16 times two int16.
-  PairedShorts,  ///< The same, with one multiplication in four traded for two additions.
+  PairedShorts,  ///< The same, with fewer multiplications; see simd/paired_products.h.
   Floats,
 };
 
@@ -33,6 +33,8 @@ struct Segment {
 };
 
 constexpr int64_t kMostBundledWords = 3;
+/// A span's entry in the index starts with the numbers of its triples and of its pairs.
+constexpr int64_t kBundleHeader = 2;
 /// In a wider block, too few words would fit together in every channel.
 constexpr int64_t kMostBundledChannels = 16;
 
@@ -73,6 +75,8 @@ struct Tile {
   int32_t image;
   int32_t y;
   int32_t x;
+
+  bool operator==(const Tile&) const = default;
 };
 
 /// Where a tile reaches past the output's edge. Only its last column of outputs needs its last
@@ -82,6 +86,8 @@ enum class Overhang : uint8_t { Right, None, Below, Both };
 
 /// The words of a Winograd product: two input channels each, padded with zero weights.
 constexpr int64_t winograd_words(int64_t channels) { return round_up(channels, 8) / 2; }
+
+constexpr int64_t kMostCoefficients = 36;  ///< Of a tile.
 
 /// With an online weight transform: the words that are transformed at a time, and their room.
 constexpr int64_t kOnlineWords = 16;
@@ -102,11 +108,12 @@ struct WinogradArgs {
   /// With `online_weights`, it is the int8 taps: [block][word][vector][tap][lane][2].
   const std::byte* weights;
   std::byte* online_weights;  ///< Scratch if F(4,3) is to transform the weights itself, or null.
-  /// Scratch: [n][`plane_bytes`], a plane being [vector of inputs][tile].
+  /// Scratch: [n][`plane_bytes`]; see simd/winograd_planes.h.
   std::byte* coefficients;
   int64_t plane_bytes;
-  int32_t* corrections;  ///< Scratch, for PairedShorts: [tile][n].
-  int32_t* products;     ///< Scratch: [tile][n][block].
+  std::byte* columns;    ///< Scratch: one tile's coefficients.
+  int32_t* corrections;  ///< Scratch, for PairedShorts: [tile][kMostCoefficients].
+  int32_t* products;     ///< Scratch: [tile][kMostCoefficients][block].
   Destination out;
 
   /// The first and the end of the tiles that need a coefficient.
@@ -203,9 +210,10 @@ struct Kernels {
   int64_t block;          ///< The output channels of a register tile.
   bool has_dot_product;   ///< Multiplies four bytes into an int32 in one instruction.
   bool has_tiles;         ///< Multiplies whole matrices of bytes in one instruction.
-  bool has_spare_adders;  ///< Its vector adders are idle while it multiplies; see PairedShorts.
+  bool has_spare_adders;  ///< It has more vector adders than multipliers.
   bool has_byte_permute;  ///< Looks bytes up faster than it rescales them.
   int32_t input_offset;   ///< What byte products subtract from each input, for the bias to undo.
+  int32_t word_pairs;     ///< In every four words of PairedShorts; 0 if it has no such product.
 
   // The scalar reference has none of these six: see reference_conv.cc and token_linear.cc.
   void (*gemm)(const GemmArgs&);
@@ -227,19 +235,24 @@ struct Kernels {
   void (*rescale_fixed_point)(const uint8_t* in, int64_t rows, int64_t columns,
                               const FixedPointRescale&, uint8_t* out, int64_t out_stride);
   void (*add)(const uint8_t* a, const uint8_t* b, int64_t count, const Addition&, uint8_t* out);
+  /// Multiplies each of the dense rows of `a` by the one row `b`.
+  void (*multiply)(const uint8_t* a, const uint8_t* b, int64_t rows, int64_t columns,
+                   const Multiplication&, uint8_t* out);
   /// narrow(centred(in) * multipliers[c] + offsets[c]) over rows of `channels`.
   void (*affine)(const uint8_t* in, int64_t rows, int64_t channels, int32_t zero_point,
                  const float* multipliers, const float* offsets, OutputStage, uint8_t* out);
   /// Reads dense rows and writes them `out_stride` apart. One row may be looked up in place.
   void (*look_up)(const uint8_t* in, int64_t rows, int64_t columns, const Table&, uint8_t* out,
                   int64_t out_stride);
+  /// In place. The scalar reference has none.
+  void (*look_up_smooth)(uint8_t* bytes, int64_t count, const SmoothTable&);
   void (*max_pool)(const Patch<uint8_t>&, uint8_t* out);
   /// Applies `rescale` to the sum of the patch, less one zero point for each pixel.
   void (*sum_pool)(const Patch<uint8_t>&, const Rescale&, uint8_t* out);
   /// The horizontal half of a bilinear resize: one row of centred values.
   void (*blend_columns)(const uint8_t* row, const Blend* columns, int64_t count, int64_t channels,
                         int32_t zero_point, float* out);
-  /// The vertical half: narrow(blend(top, bottom) * multiplier).
+  /// The vertical half, on two such rows: narrow(blend(top, bottom) * multiplier).
   void (*blend_rows)(const float* top, const float* bottom, int64_t count, Blend, float multiplier,
                      OutputStage, uint8_t* out);
   /// out[c * out_stride + r] = in[r * in_stride + c]
@@ -265,7 +278,9 @@ struct Kernels {
 
   /// Whether it has 16 vector registers, and not 32.
   bool has_few_registers() const { return lanes > 0 && block == 2 * lanes; }
-  bool can_bundle() const { return has_few_registers() && !has_dot_product; }
+  bool prefers_pairs() const { return word_pairs > 0 && has_spare_adders; }
+  /// Whether it is `sse4` or `avx2`, which have bundles and kernels of their own.
+  bool is_avx2_or_older() const { return has_few_registers() && !has_dot_product; }
 
   /// Packed weights come in blocks of `block` channels. The last has only the vectors that it
   /// needs.

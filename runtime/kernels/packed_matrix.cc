@@ -22,7 +22,7 @@ PackedMatrix::PackedMatrix(const Tensor& weight, std::span<const float> scales,
   if (weight.dtype() == DType::F32) return;
   product_ =
       product_for({as<int8_t>(weights_.get()), static_cast<size_t>(weight_bytes())}, kernels);
-  if (product_ == Product::PairSafeBytes && kernels.can_bundle()) {
+  if (product_ == Product::PairSafeBytes && kernels.is_avx2_or_older()) {
     bundles_ = Bundles::arrange(
         as<int8_t>(weights_.get()),
         {round_up(outputs_, kernels.lanes) / kernels.block, kernels.block, 1, words_});

@@ -41,6 +41,11 @@ void add(const uint8_t* a, const uint8_t* b, int64_t count, const Addition& sum,
   std::transform(a, a + count, b, out, sum);
 }
 
+void multiply(const uint8_t* a, const uint8_t* b, int64_t rows, int64_t columns,
+              const Multiplication& product, uint8_t* out) {
+  for (int64_t i = 0; i < rows * columns; ++i) out[i] = product(a[i], b[i % columns]);
+}
+
 void affine(const uint8_t* in, int64_t rows, int64_t channels, int32_t zero_point,
             const float* multipliers, const float* offsets, OutputStage stage, uint8_t* out) {
   for (int64_t i = 0; i < rows * channels; ++i) {
@@ -91,6 +96,7 @@ const Kernels& scalar_kernels() {
                                        .rescale = rescale_rows<Rescale>,
                                        .rescale_fixed_point = rescale_rows<FixedPointRescale>,
                                        .add = add,
+                                       .multiply = multiply,
                                        .affine = affine,
                                        .look_up = look_up,
                                        .max_pool = reference::max_pool,

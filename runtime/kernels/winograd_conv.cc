@@ -35,17 +35,22 @@ class WinogradConv final : public PackedConv {
     constexpr int64_t kRunBytes = 192 << 10;
     const int64_t count = std::ssize(tiles);
     const int64_t vectors = ceil_div(words_, kernels_.lanes);
-    const int64_t longest = std::clamp<int64_t>(kRunBytes / (kCoefficients * words_ * 4), 30, 36);
+    const int64_t longest =
+        kernels_.is_avx2_or_older()
+            ? 32  // Eight whole register tiles.
+            : std::clamp<int64_t>(kRunBytes / (kCoefficients * words_ * 4), 30, 36);
     const bool by_channel = count <= longest * (threads - 1) && out.channels > count;
     const Split channels(out.channels, by_channel ? threads : 1, kCacheLine);
     const Split runs(count, balance(ceil_div(count, longest), channels.parts(), threads));
     // An odd number of cache lines apart, the planes do not compete for the sets of the cache.
     const int64_t plane_bytes =
         (ceil_div(runs.largest() * vectors * kernels_.lanes * 4, kCacheLine) | 1) * kCacheLine;
-    const int64_t correction_bytes = round_up(runs.largest() * kCoefficients * 4, kCacheLine);
+    const int64_t correction_bytes = round_up(runs.largest() * kMostCoefficients * 4, kCacheLine);
     const int64_t product_bytes =
-        runs.largest() * kCoefficients * kernels_.block_width(0, out.channels) * 4;
-    const int64_t common_bytes = product_bytes + correction_bytes + kCoefficients * plane_bytes;
+        runs.largest() * kMostCoefficients * kernels_.block_width(0, out.channels) * 4;
+    const int64_t column_bytes = kCoefficients * vectors * kernels_.lanes * 4;
+    const int64_t common_bytes =
+        product_bytes + correction_bytes + kCoefficients * plane_bytes + column_bytes;
 
     std::vector<std::array<int64_t, 4>> starts(runs.parts());
     for (int64_t i = 0; i < runs.parts(); ++i)
@@ -72,6 +77,7 @@ class WinogradConv final : public PackedConv {
                          .online_weights = Online ? task.scratch + common_bytes : nullptr,
                          .coefficients = task.scratch + product_bytes + correction_bytes,
                          .plane_bytes = plane_bytes,
+                         .columns = task.scratch + common_bytes - column_bytes,
                          .corrections = as<int32_t>(task.scratch + product_bytes),
                          .products = as<int32_t>(task.scratch),
                          .out = terms_.destination(task, 0, slice, slice.begin)});
@@ -152,11 +158,11 @@ template <int M, bool Online = false>
 double winograd_cost(const ConvLayer& layer, const Image& out, const Kernels& kernels) {
   if (kernels.has_tiles) return HUGE_VAL;  // Tiles multiply bytes alone, and 8 times as fast.
   // The online transform has a small lead, which was measured on AVX2 alone.
-  if (Online && (kernels.has_dot_product || !kernels.has_few_registers())) return HUGE_VAL;
+  if (Online && !kernels.is_avx2_or_older()) return HUGE_VAL;
   // For each coefficient and channel.
   const double input_transform = kernels.has_dot_product ? 8 : 4;
   const double output_transform = kernels.has_dot_product ? 10 : 5;
-  const double product = kernels.has_spare_adders ? 1.6 : (kernels.has_dot_product ? 2 : 1.25);
+  const double product = kernels.has_dot_product ? (kernels.prefers_pairs() ? 1.6 : 2) : 1.25;
   constexpr double kWeightTransform = 3;  // For each coefficient of each weight.
   const auto inputs = static_cast<double>(layer.group_inputs());
   const auto outputs = static_cast<double>(layer.outputs());

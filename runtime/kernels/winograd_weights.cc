@@ -48,12 +48,13 @@ std::vector<int16_t> gather_taps(const ConvLayer& layer, int64_t first, int64_t 
 /// Writes the correction of PairedShorts ahead of one coefficient's words. Says whether each
 /// paired weight can be added to any input within int16.
 template <int M>
-bool pair_up(int16_t* packed, int64_t words, int64_t width) {
+bool pair_up(int16_t* packed, int64_t words, int64_t width, int64_t word_pairs) {
   std::vector<uint32_t> halves(2 * width);
   int16_t largest = 0;
-  for (int64_t word = 0; word < words; word += 4) {
+  for (int64_t word = 0; word < words; ++word) {
+    if (word % 4 >= word_pairs) continue;
     const int16_t* first = packed + (1 + word) * 2 * width;
-    const int16_t* last = first + 6 * width;
+    const int16_t* last = first + 4 * width;
     for (int64_t i = 0; i < 2 * width; ++i) {
       halves[i] -= static_cast<uint32_t>(first[i] * last[i]);
       largest = std::max<int16_t>(
@@ -92,7 +93,9 @@ WinogradWeights transform_weights(const ConvLayer& layer, const Kernels& kernels
   const int64_t words = winograd_words(layer.group_inputs());
   const int64_t channel_bytes = int64_t{M + 2} * (M + 2) * (1 + words) * 4;
   const Buffer bytes = pool.take(round_up(layer.outputs(), kernels.lanes) * channel_bytes);
-  bool paired = kernels.has_spare_adders;
+  // On AVX2 a pair saves so little that it takes this many inputs to pay for the corrections.
+  const int64_t least_paired_inputs = kernels.has_dot_product ? 0 : 64;
+  bool paired = kernels.prefers_pairs() && layer.group_inputs() >= least_paired_inputs;
   for (int64_t first = 0; first < layer.outputs(); first += kernels.block) {
     const int64_t width = kernels.block_width(first, layer.outputs());
     const int64_t plane = 2 * words * width;
@@ -104,7 +107,7 @@ WinogradWeights transform_weights(const ConvLayer& layer, const Kernels& kernels
         combine(horizontal, &taps[3 * y * plane], plane, plane, &columns[y * plane]);
       for (const auto& vertical : kWeightTransform<M>) {
         combine(vertical, columns.data(), plane, plane, to + 2 * width);
-        paired = paired && pair_up<M>(to, words, width);
+        paired = paired && pair_up<M>(to, words, width, kernels.word_pairs);
         to += 2 * width + plane;
       }
     }

@@ -4,52 +4,29 @@
 #include "runtime/operators/operators.h"
 
 namespace qatc::runtime {
-namespace {
-
-/// Plans `work(task, at, rows, first, count)`, which multiplies `rows` rows from element `at` on
-/// by the `count` factors from `first` on. Its scratch has room for twice as many floats.
-template <class Work>
-StagePlan plan_product(const char* kernel, std::span<const Planned> in, int64_t threads,
-                       const Work& work) {
-  const Shape& shape = in[0].shape;
-  const int64_t total = element_count(shape);
-  const int64_t pixels = scaled_run(shape, in[1].shape);
-  const int64_t width = pixels > 1 ? shape[1] : std::min<int64_t>(total, 1024);
-  const auto rows = [=](const Task& task, Range range) {
-    for (int64_t row = range.begin; row < range.end;) {
-      const int64_t end = std::min(round_up(row + 1, pixels), range.end);
-      work(task, row * width, end - row, row / pixels * width,
-           std::min(width, total - row * width));
-      row = end;
-    }
-  };
-  return {
-      {shape},
-      ranged_job(kernel, Split::among(threads, ceil_div(total, width), width), rows, 8 * width)};
-}
-
-}  // namespace
 
 Planner bind_mul(Binder& op) {
   if (!op.on_quantized(2)) return bind_float_binary(op, Binary::Kind::Mul);
   op.read_channels_last(0);
   op.read_channels_last(1);
-  const Activation activation = op.instruction().activation;
-  const Quantization a = op.type(0).quant();
-  const Quantization b = op.type(1).quant();
-  const float factor = multiplier(double{a.scale()} * b.scale(), op.result().quant().scale());
-  const OutputStage stage = output_stage(op.result().quant(), activation);
-  // Equation (13), as an affine map whose gains are the second operand.
-  const auto work = [=, &kernels = op.kernels()](const Task& task, int64_t at, int64_t rows,
-                                                 int64_t first, int64_t count) {
-    auto* gains = as<float>(task.scratch);
-    kernels.dequantize(task.in<uint8_t>(1) + first, count, factor, b.zero_point, gains);
-    std::fill_n(gains + count, count, 0.0F);
-    kernels.affine(task.in<uint8_t>(0) + at, rows, count, a.zero_point, gains, gains + count, stage,
-                   task.out<uint8_t>() + at);
-  };
-  return [=](std::span<const Planned> in, int64_t threads) {
-    return plan_product("mul", in, threads, work);
+  const Multiplication product = multiplication(op.type(0).quant(), op.type(1).quant(),
+                                                op.result().quant(), op.instruction().activation);
+  return [=, &kernels = op.kernels()](std::span<const Planned> in, int64_t threads) -> StagePlan {
+    // A row of the second operand serves `pixels` rows of the first.
+    const Shape& shape = in[0].shape;
+    const int64_t total = element_count(shape);
+    const int64_t pixels = scaled_run(shape, in[1].shape);
+    const int64_t width = pixels > 1 ? shape[1] : std::min<int64_t>(total, 1024);
+    const auto rows = [=, &kernels](const Task& task, Range range) {
+      for (int64_t row = range.begin; row < range.end;) {
+        const int64_t end = std::min(round_up(row + 1, pixels), range.end);
+        const int64_t at = row * width;
+        kernels.multiply(task.in<uint8_t>(0) + at, task.in<uint8_t>(1) + row / pixels * width,
+                         end - row, std::min(width, total - at), product, task.out<uint8_t>() + at);
+        row = end;
+      }
+    };
+    return {{shape}, ranged_job("mul", Split::among(threads, ceil_div(total, width), width), rows)};
   };
 }
 

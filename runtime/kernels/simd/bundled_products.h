@@ -6,8 +6,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
 
-constexpr bool kCanBundle = !kHasDotProduct && kBlockVectors == 2;
-static_assert(!kCanBundle || kBlock <= kMostBundledChannels);
+static_assert(!kIsAvx2OrOlder || kBlock <= kMostBundledChannels);
 
 /// The pairs of a bundle take the registers of the plain tile's sixth row.
 struct BundledBytes {
@@ -40,12 +39,22 @@ HWY_INLINE I16 pair_products(I32 a, const std::byte* w) {
 #endif
 }
 
-HWY_INLINE I16 add_now(I16 sum, I16 pairs) {
+/// As add_now, and into the same register: given the choice, GCC moves every sum of this tile.
+HWY_INLINE I16 add_in_place(I16 sum, I16 pairs) {
 #if HWY_TARGET == HWY_AVX2
   asm volatile("vpaddw %1, %0, %0" : "+x"(sum.raw) : "x"(pairs.raw));
   return sum;
 #else
   return hn::Add(sum, pairs);
+#endif
+}
+
+HWY_INLINE I32 add_in_place(I32 sum, I32 widened) {
+#if HWY_TARGET == HWY_AVX2
+  asm volatile("vpaddd %1, %0, %0" : "+x"(sum.raw) : "x"(widened.raw));
+  return sum;
+#else
+  return hn::Add(sum, widened);
 #endif
 }
 
@@ -65,17 +74,23 @@ HWY_INLINE void accumulate_bundle(I32 (&sums)[Rows][Vectors],
     QATC_UNROLL
     for (int word = 0; word < Words; ++word) {
       const I32 a = broadcast_word(pixels[r] + places[word]);
+      I16 next[Vectors];
       QATC_UNROLL
       for (int v = 0; v < Vectors; ++v) {
         const int at = word * Vectors + v;
-        const I16 next =
+        next[v] =
             at == 0 ? pair_products(a, first_weights) : pair_products(a, weights + at * kBytes);
-        pairs[v] = word == 0 ? next : add_now(pairs[v], next);
       }
+      QATC_UNROLL
+      for (int v = 0; v < Vectors; ++v)
+        pairs[v] = word == 0 ? next[v] : add_in_place(pairs[v], next[v]);
     }
+    I32 widened[Vectors];
     QATC_UNROLL
     for (int v = 0; v < Vectors; ++v)
-      sums[r][v] = add_now(sums[r][v], hn::WidenMulPairwiseAdd(kI32, pairs[v], hn::Set(kI16, 1)));
+      widened[v] = finished(hn::WidenMulPairwiseAdd(kI32, pairs[v], hn::Set(kI16, 1)));
+    QATC_UNROLL
+    for (int v = 0; v < Vectors; ++v) sums[r][v] = add_in_place(sums[r][v], widened[v]);
   }
 }
 
@@ -96,10 +111,10 @@ template <int Rows, int Vectors>
 HWY_INLINE void accumulate_span(I32 (&sums)[Rows][Vectors], const std::byte* const (&pixels)[Rows],
                                 const uint16_t* entry, int64_t words, const std::byte* weights,
                                 Prefetcher& ahead) {
-  const uint16_t* offsets = entry + 2;
+  const uint16_t* offsets = entry + kBundleHeader;
   accumulate_bundles<3>(sums, pixels, offsets, offsets + 3 * entry[0], weights, ahead);
   accumulate_bundles<2>(sums, pixels, offsets, offsets + 2 * entry[1], weights, ahead);
-  accumulate_bundles<1>(sums, pixels, offsets, entry + 2 + words, weights, ahead);
+  accumulate_bundles<1>(sums, pixels, offsets, entry + kBundleHeader + words, weights, ahead);
 }
 
 }  // namespace qatc::runtime::QATC_ISA

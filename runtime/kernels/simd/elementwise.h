@@ -1,6 +1,8 @@
 // The kernels that compute each result from the same place of their inputs.
 #pragma once
 
+#include <bit>
+
 #include "runtime/kernels/simd/vector.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -114,9 +116,14 @@ HWY_INLINE void map_rows(const Function& function, const uint8_t* in, int64_t ro
   // The rows are often parts of a wide image's pixels, which the CPU does not fetch ahead.
   constexpr int64_t kRowsAhead = 16;
   for (int64_t r = 0; r < rows; ++r, in += columns, out += out_stride) {
-    for (int64_t c = 0; c < columns; c += kBytes) {
+    int64_t c = 0;
+    for (; c + kBytes <= columns; c += kBytes) {
       prefetch(out + c, kRowsAhead * out_stride);
-      store_some(function(load_some(kU8, in + c, columns - c)), kU8, out + c, columns - c);
+      hn::StoreU(function(hn::LoadU(kU8, in + c)), kU8, out + c);
+    }
+    if (c < columns) {
+      prefetch(out + c, kRowsAhead * out_stride);
+      hn::StoreN(function(hn::LoadN(kU8, in + c, columns - c)), kU8, out + c, columns - c);
     }
   }
 }
@@ -175,6 +182,77 @@ inline void add(const uint8_t* a, const uint8_t* b, int64_t count, const Additio
   narrow_all(Narrower(sum.stage), formula, count, out);
 }
 
+/// Centres a vector of bytes, in the order that Narrower::within_lanes undoes. A byte under the
+/// upper bits of 2^23 is the float 2^23 + q, so none needs converting.
+class Centrer {
+ public:
+  HWY_INLINE explicit Centrer(int32_t zero_point)
+      : origin_(hn::Set(kF32, 0x1p23F + static_cast<float>(zero_point))) {}
+
+  HWY_INLINE Floats operator()(U8 bytes) const {
+    const I16 upper_bits = hn::Set(kI16, std::bit_cast<int32_t>(0x1p23F) >> 16);
+    const I16 halves[2] = {hn::BitCast(kI16, hn::InterleaveLower(kU8, bytes, hn::Zero(kU8))),
+                           hn::BitCast(kI16, hn::InterleaveUpper(kU8, bytes, hn::Zero(kU8)))};
+    Floats x;
+    QATC_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const I16 bits = i % 2 == 0 ? hn::InterleaveLower(kI16, halves[i / 2], upper_bits)
+                                  : hn::InterleaveUpper(kI16, halves[i / 2], upper_bits);
+      x.part[i] = hn::Sub(hn::BitCast(kF32, bits), origin_);
+    }
+    return x;
+  }
+
+ private:
+  F32 origin_;
+};
+
+/// Multiplication on vectors, of which one of `b` serves many of `a`.
+class Multiplier {
+ public:
+  HWY_INLINE explicit Multiplier(const Multiplication& product)
+      : centre_a_(product.zero_point_a),
+        centre_b_(product.zero_point_b),
+        narrow_(product.stage),
+        // The cap keeps the products inside int32. All those that it changes are clamped anyway.
+        multiplier_(hn::Set(kF32, std::min(product.multiplier, 0x1p14F))) {}
+
+  /// Up to one vector of columns, of the rows that start below `end`.
+  HWY_INLINE void sweep(const uint8_t* a, const uint8_t* b, int64_t count, int64_t stride,
+                        int64_t end, uint8_t* out) const {
+    Floats gains = centre_b_(load_some(kU8, b, count));
+    QATC_UNROLL
+    for (F32& gain : gains.part) gain = hn::Mul(gain, multiplier_);
+    for (int64_t at = 0; at < end; at += stride) {
+      Floats x = centre_a_(load_some(kU8, a + at, count));
+      QATC_UNROLL
+      for (int i = 0; i < 4; ++i) x.part[i] = hn::Mul(x.part[i], gains.part[i]);
+      store_some(narrow_.small_within_lanes(x), kU8, out + at, count);
+    }
+  }
+
+ private:
+  Centrer centre_a_, centre_b_;
+  Narrower narrow_;
+  F32 multiplier_;
+};
+
+inline void multiply(const uint8_t* a, const uint8_t* b, int64_t rows, int64_t columns,
+                     const Multiplication& product, uint8_t* out) {
+  const Multiplier multiplier(product);
+  const int64_t total = rows * columns;
+  if (columns < kBytes) return multiplier.sweep(a, b, columns, columns, total, out);
+  // A run of rows stays in the first-level cache while it is swept.
+  const int64_t run = std::max<int64_t>((8 << 10) / columns, 12) * columns;
+  for (int64_t first = 0; first < total; first += run) {
+    for (int64_t next = 0; next < columns; next += kBytes) {
+      const int64_t c = std::min(next, columns - kBytes);  // The last vector overlaps.
+      multiplier.sweep(a + first + c, b + c, kBytes, columns, std::min(run, total - first),
+                       out + first + c);
+    }
+  }
+}
+
 struct AffineFormula {
   const uint8_t* in;
   const float* multipliers;
@@ -196,109 +274,6 @@ inline void affine(const uint8_t* in, int64_t rows, int64_t channels, int32_t ze
   for (int64_t r = 0; r < rows; ++r, formula.in += channels) {
     narrow_all(narrow, formula, channels, out + r * channels);
   }
-}
-
-/// A shuffle looks up 16 entries by the low four bits. Each higher bit chooses between two halves.
-template <int Entries>
-HWY_INLINE U8 look_up_among(const uint8_t* table, U8 index) {
-  if constexpr (Entries == 16) {
-    return hn::TableLookupBytes(hn::LoadDup128(kU8, table), hn::And(index, hn::Set(kU8, 15)));
-  } else {
-    return hn::IfThenElse(hn::TestBit(index, hn::Set(kU8, Entries / 2)),
-                          look_up_among<Entries / 2>(table + Entries / 2, index),
-                          look_up_among<Entries / 2>(table, index));
-  }
-}
-
-#ifdef QATC_AVX512_VNNI
-
-/// VBMI, which AVX-512 has had since Ice Lake and Zen 4.
-constexpr bool kMayPermuteBytes = true;
-inline bool has_byte_permute() { return __builtin_cpu_supports("avx512vbmi") != 0; }
-
-HWY_INLINE U8 permute_among_128(const uint8_t* table, U8 index) {
-  asm volatile("vpermi2b %2, %1, %0"
-               : "+v"(index.raw)
-               : "v"(hn::LoadU(kU8, table).raw), "vm"(hn::LoadU(kU8, table + kBytes).raw));
-  return index;
-}
-
-/// Only if has_byte_permute().
-HWY_INLINE U8 fastest_look_up(const uint8_t* table, U8 index) {
-  return hn::IfThenElse(hn::TestBit(index, hn::Set(kU8, 128)),
-                        permute_among_128(table + 128, index), permute_among_128(table, index));
-}
-
-#else
-
-constexpr bool kMayPermuteBytes = false;
-inline bool has_byte_permute() { return false; }
-
-HWY_INLINE U8 fastest_look_up(const uint8_t* table, U8 index) {
-  return look_up_among<256>(table, index);
-}
-
-#endif
-
-inline bool has_fastest_look_up() { return !kMayPermuteBytes || has_byte_permute(); }
-
-HWY_INLINE U8 look_up_vector(const uint8_t* table, U8 index) {
-  return has_fastest_look_up() ? fastest_look_up(table, index) : look_up_among<256>(table, index);
-}
-
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4
-
-/// A table for many lookups, in a form that needs three blends where `look_up_among` has fifteen.
-/// In each quarter, a row of 16 entries is stored as its difference, by xor, from the row before.
-/// An entry is then the xor of all rows up to its own. x86's shuffle leaves out the later ones,
-/// because it gives 0 for a negative index.
-class LookUp {
- public:
-  HWY_INLINE explicit LookUp(const Table& table) {
-    constexpr hn::FixedTag<uint8_t, 16> kRow;
-    QATC_UNROLL
-    for (int at = 0; at < 256; at += 16) {
-      const auto before = at % 64 == 0 ? hn::Zero(kRow) : hn::LoadU(kRow, &table[at - 16]);
-      hn::StoreU(hn::Xor(hn::LoadU(kRow, &table[at]), before), kRow, &rows_[at]);
-    }
-  }
-
-  HWY_INLINE U8 operator()(U8 index) const {
-    U8 within = hn::And(index, hn::Set(kU8, 63));
-    hn::Vec<decltype(kI8)> quarters[4];
-    QATC_UNROLL
-    for (int row = 0; row < 4; ++row, within = hn::Sub(within, hn::Set(kU8, 16))) {
-      QATC_UNROLL
-      for (int i = 0; i < 4; ++i) {
-        const auto entries = hn::LoadDup128(kU8, &rows_[64 * i + 16 * row]);
-        const auto found = hn::TableLookupBytesOr0(entries, hn::BitCast(kI8, within));
-        quarters[i] = row == 0 ? found : hn::Xor(quarters[i], found);
-      }
-    }
-    const auto bit7 = hn::BitCast(kI8, index);
-    const auto bit6 = hn::Add(bit7, bit7);
-    return hn::BitCast(
-        kU8, hn::IfNegativeThenElse(bit7, hn::IfNegativeThenElse(bit6, quarters[3], quarters[2]),
-                                    hn::IfNegativeThenElse(bit6, quarters[1], quarters[0])));
-  }
-
- private:
-  Table rows_;
-};
-
-#else
-
-struct LookUp {
-  Table table;  // A copy, which no store of bytes can be thought to change.
-
-  HWY_INLINE U8 operator()(U8 index) const { return look_up_vector(table.data(), index); }
-};
-
-#endif
-
-inline void look_up(const uint8_t* in, int64_t rows, int64_t columns, const Table& table,
-                    uint8_t* out, int64_t out_stride) {
-  map_rows(LookUp{table}, in, rows, columns, out, out_stride);
 }
 
 }  // namespace qatc::runtime::QATC_ISA

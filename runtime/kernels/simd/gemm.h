@@ -163,7 +163,7 @@ void gemm_with(const GemmArgs& args) {
   const int64_t panel = std::max<int64_t>(kPanelBytes / (args.words * kBlock * 4), 1) * kBlock;
   const int64_t whole = round_up(args.out.channels, kLanes) / kBlock * kBlock;
   int64_t channel = 0;
-  if constexpr (std::is_same_v<Mac, PairSafeBytes> && kHasShallowGemm)
+  if constexpr (std::is_same_v<Mac, PairSafeBytes> && kIsAvx2OrOlder)
     channel = shallow_gemm(args, writer);
   if constexpr (kIsPairSafe<Mac>) {
     if (args.out.tokens) token_gemm<Mac>(args, channel = args.out.channels / kBlock * kBlock);
@@ -177,7 +177,7 @@ void gemm_with(const GemmArgs& args) {
 inline void gemm(const GemmArgs& args) {
   if (args.product == Product::Floats) return gemm_with<FloatWords>(args);
   if (args.product == Product::Shorts) return gemm_with<Shorts>(args);
-  if constexpr (kCanBundle) {
+  if constexpr (kIsAvx2OrOlder) {
     if (args.product == Product::BundledBytes) return gemm_with<BundledBytes>(args);
   }
   if (kHasDotProduct || args.product == Product::PairSafeBytes)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/kernels/simd/bundled_products.h"
+#include "runtime/kernels/simd/paired_products.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
@@ -8,7 +9,8 @@ namespace qatc::runtime::QATC_ISA {
 /// A full register tile on operands that never leave the first-level cache, with nothing around it.
 template <class Mac, bool Paired = false>
 HWY_NOINLINE int64_t spin(int64_t rounds, int64_t products_in_word) {
-  constexpr int kRows = std::min(most_rows(kBlockVectors) - (Paired ? 1 : 0), Mac::kMostRows);
+  constexpr int kRows =
+      Paired ? most_paired_rows(kBlockVectors) : std::min(most_rows(kBlockVectors), Mac::kMostRows);
   alignas(kCacheLine) std::byte operands[4 * kBlockVectors * kBytes] = {};
   const std::byte* pixels[kRows];
   I32 sums[kRows][kBlockVectors];
@@ -21,7 +23,7 @@ HWY_NOINLINE int64_t spin(int64_t rounds, int64_t products_in_word) {
   for (int64_t round = 0; round < rounds; ++round) {
     asm volatile("" : "+m"(operands));
     if constexpr (Paired) {
-      accumulate_paired(sums, pixels, 0, operands);
+      accumulate_paired(sums, pixels, operands);
     } else if constexpr (std::is_same_v<Mac, BundledBytes>) {
       constexpr uint16_t kOffsets[] = {0, 4, 8};
       accumulate_bundle<3>(sums, pixels, kOffsets, operands);
@@ -42,7 +44,7 @@ HWY_NOINLINE int64_t spin(int64_t rounds, int64_t products_in_word) {
 inline int64_t peak(Product product, int64_t rounds) {
   switch (product) {
     case Product::BundledBytes:
-      if constexpr (kCanBundle) return spin<BundledBytes>(rounds, 12);
+      if constexpr (kIsAvx2OrOlder) return spin<BundledBytes>(rounds, 12);
       [[fallthrough]];
     case Product::PairSafeBytes:
       return spin<PairSafeBytes>(rounds, 4);

@@ -1,6 +1,6 @@
 // The kinds of multiply-accumulate, and the register tile that the matrix products are made of. A
 // `Mac` is one such kind. Its `step` adds the products within the 32-bit words of `a` and `w` to
-// the lanes of `sum`, and wraps on overflow.
+// the lanes of `sum`, and wraps on overflow. On AVX2, `multiply` gives those products alone.
 #pragma once
 
 #include "runtime/kernels/simd/vector.h"
@@ -17,11 +17,11 @@ constexpr int64_t kBlock = kBlockVectors * kLanes;
 /// The most pixels of a tile that is `vectors` wide. Past 8, their addresses are what runs out.
 constexpr int most_rows(int vectors) { return vectors < kBlockVectors ? 8 : 6; }
 
-/// Adds in place and in order. Left alone, the compiler gathers the products of a whole tile before
+/// Adds in order. Left alone, the compiler gathers the products of a whole tile before
 /// it adds any, and spills them.
 HWY_INLINE I32 add_now(I32 sum, I32 product) {
 #if HWY_TARGET == HWY_AVX2 || defined(QATC_AVX512)
-  asm volatile("vpaddd %1, %0, %0" : "+v"(sum.raw) : "v"(product.raw));
+  asm volatile("vpaddd %2, %1, %0" : "=v"(sum.raw) : "v"(sum.raw), "v"(product.raw));
   return sum;
 #else
   return hn::Add(sum, product);
@@ -59,6 +59,13 @@ struct Shorts {
   static HWY_INLINE I32 step(I32 sum, I32 a, I32 w) {
     return add_now(sum, hn::WidenMulPairwiseAdd(kI32, hn::BitCast(kI16, a), hn::BitCast(kI16, w)));
   }
+
+#if HWY_TARGET == HWY_AVX2
+  static HWY_INLINE I32 multiply(I32 a, I32 w) {
+    return hn::WidenMulPairwiseAdd(kI32, hn::BitCast(kI16, a), hn::BitCast(kI16, w));
+  }
+  static HWY_INLINE I32 multiply(I32 a, const std::byte* w) { return multiply(a, load_words(w)); }
+#endif
 };
 
 #if defined(QATC_I8MM)
@@ -151,16 +158,19 @@ struct PairSafeBytes {
 
 #if HWY_TARGET == HWY_AVX2
   /// Reading the weights anew for each pixel frees the two registers that a tile of six lacks.
-  static HWY_INLINE I32 step(I32 sum, I32 a, const std::byte* w) {
+  static HWY_INLINE I32 multiply(I32 a, const std::byte* w) {
     I16 pairs;
     asm volatile("vpmaddubsw %2, %1, %0" : "=x"(pairs.raw) : "x"(a.raw), "m"(*as<__m256i_u>(w)));
-    return add_now(sum, hn::WidenMulPairwiseAdd(kI32, pairs, hn::Set(kI16, 1)));
+    return hn::WidenMulPairwiseAdd(kI32, pairs, hn::Set(kI16, 1));
   }
 #endif
 };
 
 #endif
 #endif
+
+/// As Kernels::is_avx2_or_older.
+constexpr bool kIsAvx2OrOlder = !kHas32Registers && !kHasDotProduct;
 
 /// `sum` holds the bits of floats.
 struct FloatWords {
@@ -171,12 +181,15 @@ struct FloatWords {
   }
 };
 
-template <class Mac>
-HWY_INLINE I32 step_from(I32 sum, I32 a, const std::byte* w) {
-  if constexpr (requires { Mac::step(sum, a, w); }) {
-    return Mac::step(sum, a, w);
-  } else {
+/// A step whose weights are a vector, or the address of one.
+template <class Mac, class Weights>
+HWY_INLINE I32 step_from(I32 sum, I32 a, Weights w) {
+  if constexpr (requires { Mac::multiply(a, w); }) {
+    return add_now(sum, Mac::multiply(a, w));
+  } else if constexpr (std::is_pointer_v<Weights>) {
     return Mac::step(sum, a, load_words(w));
+  } else {
+    return Mac::step(sum, a, w);
   }
 }
 
@@ -189,71 +202,62 @@ HWY_INLINE I32 finished(I32 sum) {
   return sum;
 }
 
+/// A step for each vector of a row. On AVX2 all its multiplications go before its additions, which
+/// then take the multipliers' ports less often.
+template <class Mac, int Vectors, class Weights>
+HWY_INLINE void step_all(I32 (&sums)[Vectors], const I32 (&a)[Vectors],
+                         const Weights (&w)[Vectors]) {
+  if constexpr (requires { Mac::multiply(a[0], w[0]); }) {
+    I32 products[Vectors];
+    QATC_UNROLL
+    for (int v = 0; v < Vectors; ++v) products[v] = finished(Mac::multiply(a[v], w[v]));
+    QATC_UNROLL
+    for (int v = 0; v < Vectors; ++v) sums[v] = add_now(sums[v], products[v]);
+  } else {
+    QATC_UNROLL
+    for (int v = 0; v < Vectors; ++v) sums[v] = step_from<Mac>(sums[v], a[v], w[v]);
+  }
+}
+
+/// The same, with one word of one pixel for all.
+template <class Mac, int Vectors, class Weights>
+HWY_INLINE void step_row(I32 (&sums)[Vectors], I32 word, const Weights (&w)[Vectors]) {
+  I32 a[Vectors];
+  QATC_UNROLL
+  for (I32& each : a) each = word;
+  step_all<Mac>(sums, a, w);
+}
+
 /// Adds one word of each of `Rows` pixels, times one word of each channel of a block, to `sums`.
 template <class Mac, int Rows, int Vectors>
 HWY_INLINE void accumulate(I32 (&sums)[Rows][Vectors], const std::byte* const (&pixels)[Rows],
                            int64_t offset, const std::byte* weights) {
+  const std::byte* w[Vectors];
   QATC_UNROLL
-  for (int r = 0; r < Rows; ++r) {
-    const I32 a = broadcast_word(pixels[r] + offset);
-    QATC_UNROLL
-    for (int v = 0; v < Vectors; ++v)
-      sums[r][v] = step_from<Mac>(sums[r][v], a, weights + v * kBytes);
-  }
-}
-
-/// Only with 32 registers is there room for accumulate_paired.
-constexpr bool kCanPair = kHas32Registers;
-
-/// Whether two vector adders stand beside the two multipliers, as in AMD's Zen 4 and 5. Intel's
-/// cores do both on the same two ports.
-inline bool has_spare_adders() {
-#ifdef QATC_AVX512_VNNI
-  return __builtin_cpu_is("amd") != 0;
-#else
-  return false;
-#endif
-}
-
-/// Four words of int16 in three multiplications. For words 0 and 3 it uses
-///   a0 * w0 + a3 * w3 = (a0 + w3) * (a3 + w0) - a0 * a3 - w0 * w3     (Winograd, 1968)
-/// and leaves out the last two terms, of which each depends on one side alone. The caller starts
-/// `sums` with those, and sees to it that no sum of an input and a weight leaves int16.
-template <int Rows, int Vectors>
-HWY_INLINE void accumulate_paired(I32 (&sums)[Rows][Vectors],
-                                  const std::byte* const (&pixels)[Rows], int64_t offset,
-                                  const std::byte* weights) {
-  constexpr int64_t kWord = Vectors * kBytes;
-  const auto plus = [](I32 a, I32 b) HWY_ATTR {
-    I32 sum = hn::BitCast(kI32, hn::Add(hn::BitCast(kI16, a), hn::BitCast(kI16, b)));
-    return sum;
-  };
-  accumulate<Shorts>(sums, pixels, offset + 4, weights + kWord);
+  for (int v = 0; v < Vectors; ++v) w[v] = weights + v * kBytes;
   QATC_UNROLL
-  for (int r = 0; r < Rows; ++r) {
-    const I32 first = broadcast_word(pixels[r] + offset);
-    const I32 last = broadcast_word(pixels[r] + offset + 12);
-    QATC_UNROLL
-    for (int v = 0; v < Vectors; ++v) {
-      sums[r][v] =
-          Shorts::step(sums[r][v], plus(first, load_words(weights + 3 * kWord + v * kBytes)),
-                       plus(last, load_words(weights + v * kBytes)));
-    }
-  }
-  accumulate<Shorts>(sums, pixels, offset + 8, weights + 2 * kWord);
+  for (int r = 0; r < Rows; ++r) step_row<Mac>(sums[r], broadcast_word(pixels[r] + offset), w);
 }
 
 /// Calls `tile.run<Rows>(first)` over [0, count), in runs as equal as `Most` rows allow: a short
-/// last run would load as many weights as a full one, for less work.
+/// last run would load as many weights as a full one, for less work. A tile that has
+/// `run<Rows>(first, runs)` gets all runs of one height in one call.
 template <int Most, class Tile>
 HWY_INLINE void for_each_run(int64_t count, Tile& tile, int64_t first = 0) {
   if constexpr (Most > 0) {
     const int64_t runs = ceil_div(count, Most);
     const int64_t full = std::max<int64_t>(count - runs * (Most - 1), 0);
-    for (int64_t i = 0; i < full; ++i) tile.template run<Most>(first + i * Most);
+    if constexpr (requires { tile.template run<Most>(first, full); }) {
+      if (full > 0) tile.template run<Most>(first, full);
+    } else {
+      for (int64_t i = 0; i < full; ++i) tile.template run<Most>(first + i * Most);
+    }
     if (count > full * Most) for_each_run<Most - 1>(count - full * Most, tile, first + full * Most);
   }
 }
+
+/// The levels of the cache, as __builtin_prefetch numbers them.
+enum class Cache : uint8_t { Second = 2, First = 3 };
 
 /// Fetches the weights that come next into the cache, a little with every step of the work on the
 /// present ones. At batch 1 each weight comes from memory, to be used a few dozen times.
@@ -268,12 +272,12 @@ class Prefetcher {
     return further;
   }
 
-  template <int Steps = 1>
+  template <int Steps = 1, Cache Into = Cache::Second>
   HWY_INLINE void step() {
     QATC_UNROLL
     for (int i = 0; i < Steps; ++i, address_ += stride_) {
       // NOLINTNEXTLINE(performance-no-int-to-ptr)
-      __builtin_prefetch(reinterpret_cast<const void*>(address_), 0, 2);
+      __builtin_prefetch(reinterpret_cast<const void*>(address_), 0, static_cast<int>(Into));
     }
   }
 

@@ -1,6 +1,6 @@
 // The matrix product where a pixel has few words, and the registers are few. Narrowing a whole
 // register tile would then take half as long as multiplying it, with the multipliers idle. Here a
-// tile is one pixel of two blocks, and is narrowed while the next one's products are under way.
+// tile is one vector of bytes, and is narrowed while the next one's products are under way.
 #pragma once
 
 #include "runtime/kernels/simd/products.h"
@@ -9,27 +9,48 @@
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
 
-constexpr bool kHasShallowGemm = !kHasDotProduct && kBlockVectors == 2;
 constexpr int64_t kMostShallowWords = 64;
+constexpr int kMostUnrolledWords = 16;
 
-/// The weights of two neighbouring blocks, and where their words are in a pixel's window.
-class BlockPair {
+/// Neighbouring pixels of one row, and some of their channels.
+struct ShallowRun {
+  const int32_t* offsets;  ///< Of the words in a pixel's window.
+  const std::byte* input;
+  int64_t pixel, count;
+  int64_t channel;
+};
+
+/// Four vectors of channels of one pixel, or two of two. Unless `Words` is 0, a pixel has that many
+/// words, and they are neighbours.
+template <int Vectors, int Words>
+class ShallowTile {
  public:
-  HWY_INLINE BlockPair(const GemmArgs& args, const int32_t* offsets, int64_t channel)
-      : offsets_(offsets),
-        words_(args.words),
-        weights_(args.weights + channel * args.words * 4),
-        bias_(args.out.bias + channel) {}
+  static constexpr int kPixels = 4 / Vectors;
 
-  HWY_INLINE void multiply(const std::byte* pixel, I32 (&sums)[4]) const {
+  HWY_INLINE ShallowTile(const GemmArgs& args, const ShallowRun& run)
+      : offsets_(run.offsets),
+        words_(args.words),
+        step_(args.column_step),
+        weights_(args.weights + run.channel * args.words * 4),
+        bias_(args.out.bias + run.channel) {}
+
+  HWY_INLINE void multiply(const std::byte* input, I32 (&sums)[4]) const {
+    // Left alone, GCC loads all it can ahead of the loop, and then spills it.
+    const int32_t* bias = opaque(bias_);
+    const std::byte* weights = opaque(weights_);
     QATC_UNROLL
-    for (int i = 0; i < 4; ++i) sums[i] = load_words(bias_ + i * kLanes);
-    const std::byte* blocks[2] = {weights_, weights_ + words_ * kWordBytes};
-    const int32_t* offsets = offsets_;
-    if (words_ % 2 == 1) add_words<1>(pixel, offsets, blocks, sums);
-    do {
-      add_words<2>(pixel, offsets, blocks, sums);
-    } while (offsets != offsets_ + words_);
+    for (int i = 0; i < 4; ++i) sums[i] = load_words(bias + i % Vectors * kLanes);
+    const std::byte* blocks[2] = {weights, weights + (Words ? Words : words_) * kWordBytes};
+    if constexpr (Words > 0) {
+      QATC_UNROLL
+      for (int word = 0; word < Words; ++word) add_word(input, 4 * word, blocks, word, sums);
+    } else {
+      const int32_t* offsets = offsets_;
+      if (words_ % 2 == 1) add_words<1>(input, offsets, blocks, sums);
+      do {
+        add_words<2>(input, offsets, blocks, sums);
+      } while (offsets != offsets_ + words_);
+    }
     QATC_UNROLL
     for (I32& sum : sums) sum = finished(sum);
   }
@@ -37,51 +58,82 @@ class BlockPair {
  private:
   static constexpr int64_t kWordBytes = 2 * kBytes;
 
-  /// Moves `offsets` and `blocks` past the words.
-  template <int Words>
-  static HWY_INLINE void add_words(const std::byte* pixel, const int32_t*& offsets,
-                                   const std::byte* (&blocks)[2], I32 (&sums)[4]) {
+  HWY_INLINE void add_word(const std::byte* input, int64_t offset,
+                           const std::byte* const (&blocks)[2], int word, I32 (&sums)[4]) const {
+    I32 a[4];
+    const std::byte* weights[4];
     QATC_UNROLL
-    for (int word = 0; word < Words; ++word) {
-      const I32 a = broadcast_word(pixel + *offsets++);
-      QATC_UNROLL
-      for (int i = 0; i < 4; ++i)
-        sums[i] = step_from<PairSafeBytes>(sums[i], a,
-                                           blocks[i / 2] + word * kWordBytes + i % 2 * kBytes);
+    for (int i = 0; i < 4; ++i) {
+      const int v = i % Vectors;
+      a[i] = v == 0 ? broadcast_word(input + i / Vectors * step_ + offset) : a[i - v];
+      weights[i] = blocks[v / 2] + word * kWordBytes + v % 2 * kBytes;
     }
+    step_all<PairSafeBytes>(sums, a, weights);
+  }
+
+  /// Moves `offsets` and `blocks` past the words.
+  template <int Count>
+  HWY_INLINE void add_words(const std::byte* input, const int32_t*& offsets,
+                            const std::byte* (&blocks)[2], I32 (&sums)[4]) const {
     QATC_UNROLL
-    for (const std::byte*& block : blocks) block = opaque(block + Words * kWordBytes);
+    for (int word = 0; word < Count; ++word) add_word(input, *offsets++, blocks, word, sums);
+    QATC_UNROLL
+    for (int i = 0; 2 * i < Vectors; ++i) blocks[i] = opaque(blocks[i] + Count * kWordBytes);
   }
 
   const int32_t* offsets_;
-  int64_t words_;
+  int64_t words_, step_;
   const std::byte* weights_;
   const int32_t* bias_;
 };
 
-/// Two blocks of `count` neighbouring pixels.
-template <Shortcut Ops>
-HWY_NOINLINE void shallow_run(const GemmArgs& args, const Writer& shared, const int32_t* offsets,
-                              const std::byte* input, int64_t pixel, int64_t count,
-                              int64_t channel) {
-  // Copies, which no store of bytes can be thought to change.
-  const Writer writer = shared;
-  const BlockPair pair(args, offsets, channel);
-  const int64_t step = args.column_step;
-  const Floats multipliers = writer.multipliers<4>(channel);
-  I32 sums[4];
-  pair.multiply(input, sums);
-  for (const int64_t last = pixel + count - 1; pixel != last; ++pixel) {
-    const I32 done[4] = {sums[0], sums[1], sums[2], sums[3]};
-    if constexpr (Ops == Shortcut::OneAddition)
-      writer.prefetch_residual(std::min(pixel + 4, last), channel);
-    pair.multiply(input += step, sums);
-    writer.write_vector<4, Order::Plain, Ops, true>(done, multipliers, &pixel, channel);
-  }
-  writer.write_vector<4, Order::Plain, Ops, true>(sums, multipliers, &pixel, channel);
+template <Shortcut Ops, int Vectors>
+HWY_INLINE void write_shallow_tile(const Writer& writer, const I32 (&sums)[4],
+                                   const Floats& multipliers, int64_t pixel, int64_t channel) {
+  const int64_t pixels[] = {pixel, pixel + 1};
+  writer.write_vector<Vectors, Order::Plain, Ops, true>(sums, multipliers, pixels, channel);
 }
 
-/// Computes the whole pairs of blocks, if the layer suits it. Returns how many channels that is.
+/// The run has the pixels for one tile at least. Its last tile may overlap the one before.
+template <Shortcut Ops, int Vectors, int Words = 0>
+HWY_NOINLINE void shallow_run(const GemmArgs& args, const Writer& shared, ShallowRun run) {
+  using Tile = ShallowTile<Vectors, Words>;
+  // Copies, which no store of bytes can be thought to change.
+  const Writer writer = shared;
+  const Tile tile(args, run);
+  const int64_t step = args.column_step;
+  const Floats multipliers = writer.multipliers<Vectors>(run.channel);
+  const std::byte* input = run.input + (Words ? run.offsets[0] : 0);
+  const int64_t last = run.pixel + run.count - Tile::kPixels;
+  I32 sums[4];
+  tile.multiply(input, sums);
+  for (int64_t pixel = run.pixel; pixel != last;) {
+    const I32 done[4] = {sums[0], sums[1], sums[2], sums[3]};
+    const int64_t advance = Vectors == 4 ? 1 : std::min<int64_t>(Tile::kPixels, last - pixel);
+    if constexpr (Ops == Shortcut::OneAddition)
+      writer.prefetch_residual(std::min(pixel + 4 * Tile::kPixels, last), run.channel);
+    tile.multiply(input += advance * step, sums);
+    write_shallow_tile<Ops, Vectors>(writer, done, multipliers, pixel, run.channel);
+    pixel += advance;
+  }
+  write_shallow_tile<Ops, Vectors>(writer, sums, multipliers, last, run.channel);
+}
+
+using ShallowKernel = void (*)(const GemmArgs&, const Writer&, ShallowRun);
+
+/// `neighbours` is the number of a pixel's words if they are neighbours, or else 0.
+template <int Vectors, int Words = kMostUnrolledWords>
+HWY_INLINE ShallowKernel shallow_kernel(bool adds, int64_t neighbours) {
+  if constexpr (Words < 4) {
+    return adds ? shallow_run<Shortcut::OneAddition, Vectors>
+                : shallow_run<Shortcut::Nothing, Vectors>;
+  } else {
+    if (!adds && neighbours == Words) return shallow_run<Shortcut::Nothing, Vectors, Words>;
+    return shallow_kernel<Vectors, Words - 2>(adds, neighbours);
+  }
+}
+
+/// Computes the whole blocks, if the layer suits it. Returns how many channels that is.
 inline int64_t shallow_gemm(const GemmArgs& args, const Writer& writer) {
   const bool adds = writer.shortcut() == Shortcut::OneAddition;
   if (!adds && writer.shortcut() != Shortcut::Nothing) return 0;
@@ -93,18 +145,23 @@ inline int64_t shallow_gemm(const GemmArgs& args, const Writer& writer) {
     for (int i = 0; i < segment.words; ++i)
       offsets[segment.first_word + i] = segment.offset + 4 * i;
   }
+  const int64_t neighbours = region.segments.size() == 1 ? args.words : 0;
+  const ShallowKernel two_blocks = shallow_kernel<4>(adds, neighbours);
+  const ShallowKernel one_block = shallow_kernel<2>(adds, neighbours);
+  const int64_t unit = region.columns > 1 ? kBlock : 2 * kBlock;
+  const int64_t channels = args.out.channels / unit * unit;
   // The pixels of a run stay in the first-level cache while all the weights pass by.
   constexpr int64_t kRunPixels = 64;
-  const auto run = adds ? shallow_run<Shortcut::OneAddition> : shallow_run<Shortcut::Nothing>;
-  const int64_t channels = args.out.channels / kBytes * kBytes;
   for (int64_t y = 0; y < region.rows; ++y) {
-    for (int64_t x = 0; x < region.columns; x += kRunPixels) {
-      const int64_t count = std::min(kRunPixels, region.columns - x);
-      const std::byte* input =
-          args.input + (region.input + y * args.row_step + x * args.column_step);
-      const int64_t pixel = region.first_pixel + y * args.out_width + x;
-      for (int64_t c = 0; c < channels; c += kBytes)
-        run(args, writer, offsets, input, pixel, count, c);
+    for (int64_t x = 0, count = 0; x < region.columns; x += count) {
+      count = region.columns - x <= kRunPixels + 1 ? region.columns - x
+                                                   : kRunPixels;  // None is left alone.
+      ShallowRun run{offsets,
+                     args.input + (region.input + y * args.row_step + x * args.column_step),
+                     region.first_pixel + y * args.out_width + x, count, 0};
+      for (; run.channel + 2 * kBlock <= channels; run.channel += 2 * kBlock)
+        two_blocks(args, writer, run);
+      if (run.channel < channels) one_block(args, writer, run);
     }
   }
   return channels;

@@ -90,19 +90,37 @@ class Blender {
   F32 first_, second_;
 };
 
+/// Goes along the row with one vector of bytes of each pixel. When enlarging, several results lie
+/// between the same two pixels, which are then converted once.
 inline void blend_columns(const uint8_t* row, const Blend* columns, int64_t count, int64_t channels,
                           int32_t zero_point, float* out) {
   const I32 zero = hn::Set(kI32, zero_point);
-  for (int64_t x = 0; x < count; ++x, out += channels) {
-    const Blender blend(columns[x]);
-    const uint8_t* a = row + columns[x].first * channels;
-    const uint8_t* b = row + columns[x].second * channels;
-    for (int64_t c = 0; c < channels; c += kLanes) {
-      const int64_t left = channels - c;
-      store_some(blend(load_centred(a + c, left, zero), load_centred(b + c, left, zero)), kF32,
-                 out + c, left);
+  const auto sweep = [&]<int Vectors>(int64_t first, int64_t left) HWY_ATTR {
+    const auto convert = [&](int64_t pixel, F32(&to)[Vectors]) HWY_ATTR {
+      QATC_UNROLL
+      for (int v = 0; v < Vectors; ++v)
+        to[v] = load_centred(row + pixel * channels + first + v * kLanes, left, zero);
+    };
+    float* to = out + first;
+    for (const Blend *at = columns, *end = columns + count; at != end;) {
+      const Blend between = *at;
+      F32 a[Vectors];
+      F32 b[Vectors];
+      convert(between.first, a);
+      convert(between.second, b);
+      do {
+        const Blender blend(*at);
+        QATC_UNROLL
+        for (int v = 0; v < Vectors; ++v)
+          store_some(blend(a[v], b[v]), kF32, to + v * kLanes, left);
+        to += channels;
+        ++at;
+      } while (at != end && at->first == between.first && at->second == between.second);
     }
-  }
+  };
+  int64_t c = 0;
+  for (; c + kBytes <= channels; c += kBytes) sweep.operator()<4>(c, kBytes);
+  for (; c < channels; c += kLanes) sweep.operator()<1>(c, channels - c);
 }
 
 struct BlendFormula {
@@ -119,8 +137,13 @@ struct BlendFormula {
 
 inline void blend_rows(const float* top, const float* bottom, int64_t count, Blend blend,
                        float multiplier, OutputStage stage, uint8_t* out) {
+  const Narrower narrow(stage);
   const BlendFormula formula{top, bottom, Blender(blend), hn::Set(kF32, multiplier)};
-  narrow_all(Narrower(stage), formula, count, out);
+  if (std::abs(multiplier) > 0x1p22F) return narrow_all(narrow, formula, count, out);
+  const auto narrow_small = [&](const Floats& x) HWY_ATTR {
+    return Narrower::in_order(narrow.small_within_lanes(x));
+  };
+  narrow_all(narrow_small, formula, count, out);
 }
 
 /// In squares of four, which every instruction set has a vector for.

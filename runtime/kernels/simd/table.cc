@@ -18,6 +18,7 @@
 #include "runtime/kernels/simd/elementwise.h"
 #include "runtime/kernels/simd/floats.h"
 #include "runtime/kernels/simd/gemm.h"
+#include "runtime/kernels/simd/look_up.h"
 #include "runtime/kernels/simd/peak.h"
 #include "runtime/kernels/simd/sliding_depthwise.h"
 #include "runtime/kernels/simd/spatial.h"
@@ -36,6 +37,7 @@ const Kernels& kernels() {
                                    .has_spare_adders = has_spare_adders(),
                                    .has_byte_permute = has_byte_permute(),
                                    .input_offset = kInputOffset,
+                                   .word_pairs = kWordPairs,
                                    .gemm = gemm,
                                    .winograd = winograd,
                                    .winograd_stem = winograd_stem,
@@ -48,8 +50,10 @@ const Kernels& kernels() {
                                    .rescale = rescale,
                                    .rescale_fixed_point = rescale_fixed_point,
                                    .add = add,
+                                   .multiply = multiply,
                                    .affine = affine,
                                    .look_up = look_up,
+                                   .look_up_smooth = look_up_smooth,
                                    .max_pool = max_pool,
                                    .sum_pool = sum_pool,
                                    .blend_columns = blend_columns,

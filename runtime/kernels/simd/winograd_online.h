@@ -3,7 +3,7 @@
 // tiles, making them again takes less time than reading them from memory.
 #pragma once
 
-#include "runtime/kernels/simd/products.h"
+#include "runtime/kernels/simd/winograd_planes.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
@@ -62,7 +62,7 @@ struct ChunkProduct {
   template <int Rows>
   HWY_NOINLINE void run(int64_t first) const {
     const ChunkProduct own = *this;  // No store can be thought to change this copy.
-    const int64_t vector_bytes = args.tile_count * kBytes;
+    const PlaneLayout layout(args);
     const int64_t plane_bytes = args.plane_bytes;
     Prefetcher ahead = next_taps;
     for (int64_t i = 0; i < own.coefficients; ++i) {
@@ -73,14 +73,15 @@ struct ChunkProduct {
         QATC_UNROLL
         for (int v = 0; v < Vectors; ++v) sums[r][v] = totals[r * 36 * Vectors + v];
       }
-      const std::byte* inputs = own.plane + i * plane_bytes + first * kBytes;
+      const std::byte* inputs = own.plane + i * plane_bytes + first * layout.tile_bytes();
+      QATC_UNROLL
+      for (int r = 0; r < Rows; ++r)
+        prefetch(inputs, r * layout.tile_bytes() + kInputVectors * layout.vector_bytes());
       QATC_KEEP_LOOP
-      for (int64_t vector = 0; vector < kInputVectors; ++vector, inputs += vector_bytes) {
-        QATC_UNROLL
-        for (int64_t at = 0; at < Rows * kBytes; at += kCacheLine)
-          prefetch(inputs, kInputVectors * vector_bytes + at);
+      for (int64_t vector = 0; vector < kInputVectors; ++vector, inputs += layout.vector_bytes()) {
         ahead.step();
-        add_vector(sums, inputs, own.weights + vector * kLanes * Vectors * 12 + i);
+        add_vector(sums, inputs, layout.tile_bytes(),
+                   own.weights + vector * kLanes * Vectors * 12 + i);
       }
       QATC_UNROLL
       for (int r = 0; r < Rows; ++r) {
@@ -94,15 +95,15 @@ struct ChunkProduct {
   /// Adds the words of one vector of inputs of each tile.
   template <int Rows>
   static HWY_INLINE void add_vector(I32 (&sums)[Rows][Vectors], const std::byte* inputs,
-                                    const I16* w) {
+                                    int64_t tile_bytes, const I16* w) {
     QATC_UNROLL
     for (int64_t word = 0; word < kLanes; ++word, w += Vectors * 12) {
       QATC_UNROLL
       for (int r = 0; r < Rows; ++r) {
-        const I32 a = broadcast_word(inputs + r * kBytes + 4 * word);
+        I32 weights[Vectors];
         QATC_UNROLL
-        for (int v = 0; v < Vectors; ++v)
-          sums[r][v] = Shorts::step(sums[r][v], a, hn::BitCast(kI32, w[12 * v]));
+        for (int v = 0; v < Vectors; ++v) weights[v] = hn::BitCast(kI32, w[12 * v]);
+        step_row<Shorts>(sums[r], broadcast_word(inputs + r * tile_bytes + 4 * word), weights);
       }
     }
   }
@@ -117,7 +118,7 @@ HWY_NOINLINE void multiply_columns(const WinogradArgs& args, const std::byte* ta
   auto* const weights = reinterpret_cast<I16*>(args.online_weights);
   for (int64_t word = 0; word < args.channels / 2; word += kOnlineWords) {
     transform_taps<Points>(taps + word * kTapBytes, kOnlineWords * Vectors, weights);
-    const std::byte* inputs = args.coefficients + word * 4 * args.tile_count;
+    const std::byte* inputs = args.coefficients + word / kLanes * PlaneLayout(args).vector_bytes();
     QATC_UNROLL
     for (int part = 0; part < 4; ++part) {
       // A column's coefficients are one part, but for that of its last row.

@@ -1,147 +1,140 @@
 // The middle of a Winograd convolution: for each coefficient, a product of tiles and weights.
 #pragma once
 
-#include "runtime/kernels/simd/products.h"
+#include "runtime/kernels/simd/paired_products.h"
+#include "runtime/kernels/simd/winograd_planes.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
 
-/// The products of one coefficient of some tiles with one block of channels.
+/// The products of one coefficient after another with one block of channels.
 template <int Vectors, bool Paired>
-struct WinogradProduct {
+class WinogradProduct {
+ public:
+  /// Without a dot product, a taller tile leaves none of 16 registers to spare, and GCC spills.
+  static constexpr int kRows =
+      Paired || kIsAvx2OrOlder ? most_paired_rows(Vectors) : most_rows(Vectors);
+
+  HWY_INLINE WinogradProduct(const WinogradArgs& args, int64_t channel)
+      : layout_(args),
+        side_(args.m + 2),
+        words_(winograd_words(args.channels)),
+        plane_bytes_(args.plane_bytes),
+        plane_(args.coefficients),
+        weights_(args.weights + channel * side_ * side_ * (words_ + 1) * 4),
+        corrections_(args.corrections),
+        products_(reinterpret_cast<I32*>(args.products)) {}
+
+  /// Multiplies the next `coefficients` of these tiles.
+  HWY_NOINLINE void advance(Pair tiles, int64_t coefficients) {
+    constexpr int64_t kLookAhead = 8 << 10;
+    const auto [first, end] = tiles;
+    const int64_t weight_bytes = (words_ + 1) * kWordBytes;
+    const int64_t steps = ceil_div(end - first, kRows) * words_ / 4 * kPrefetches;
+    Prefetcher ahead = Prefetcher(weights_, weight_bytes, std::max<int64_t>(steps, 1))
+                           .skip(std::max(weight_bytes, kLookAhead));
+    for (int64_t i = 0; i < coefficients; ++i, ahead = ahead.skip(weight_bytes)) {
+      next_weights_ = ahead;
+      for_each_run<kRows>(end - first, *this, first);
+      plane_ += plane_bytes_;
+      weights_ += weight_bytes;
+      ++coefficient_;
+      products_ += Vectors;
+    }
+  }
+
+  /// Some runs of `Rows` tiles. It is not inlined, so that the registers are its loop's alone.
+  template <int Rows>
+  HWY_NOINLINE void run(int64_t first, int64_t runs) {
+    constexpr int kLines = ceil_div(Rows * kBytes, kCacheLine);  // Of inputs, in one turn.
+    const PlaneLayout layout = layout_;
+    const std::byte* const weights = weights_;
+    const std::byte* const end_of_turns =
+        weights + (1 + words_ / kTurnWords * kTurnWords) * kWordBytes;
+    const bool has_half_turn = words_ % kTurnWords != 0;
+    const std::byte* inputs = plane_ + first * layout.tile_bytes();
+    const int32_t* corrections =
+        corrections_ + first * kMostCoefficients + correction_place(coefficient_, side_);
+    I32* to = products_ + first * kMostCoefficients * Vectors;
+    Prefetcher next_weights = next_weights_;
+    Prefetcher next_inputs =
+        Prefetcher(inputs, Rows * kBytes, kLines).skip(Rows * layout.tile_bytes());
+    do {
+      I32 sums[Rows][Vectors];
+      QATC_UNROLL
+      for (int r = 0; r < Rows; ++r, corrections += kMostCoefficients) {
+        QATC_UNROLL
+        for (int v = 0; v < Vectors; ++v) {
+          sums[r][v] = Paired
+                           ? hn::Sub(load_words(weights + v * kBytes), broadcast_word(corrections))
+                           : hn::Zero(kI32);
+        }
+      }
+      const std::byte* w = weights + kWordBytes;
+      const std::byte* at = inputs;
+      uint64_t within = 0;  // Bytes into the present vector of inputs.
+      do {
+        if constexpr (!kHas32Registers) next_inputs.step<kLines, Cache::First>();
+        QATC_UNROLL
+        for (int64_t word = 0; word < kTurnWords; word += 4, w += 4 * kWordBytes) {
+          add_four_words(sums, at + 4 * word, layout.tile_bytes(), w);
+          next_weights.step<kPrefetches>();
+        }
+        within = (within + 4 * kTurnWords) % kBytes;
+        at += 4 * kTurnWords + (within == 0 ? layout.vector_bytes() - kBytes : 0);
+      } while (w != end_of_turns);
+      if (kTurnWords > 4 && has_half_turn) add_four_words(sums, at, layout.tile_bytes(), w);
+      QATC_UNROLL
+      for (int r = 0; r < Rows; ++r, to += kMostCoefficients * Vectors) {
+        QATC_UNROLL
+        for (int v = 0; v < Vectors; ++v) to[v] = finished(sums[r][v]);
+      }
+      inputs += Rows * layout.tile_bytes();
+    } while (--runs != 0);
+    next_weights_ = next_weights;
+  }
+
+ private:
   static constexpr int64_t kWordBytes = Vectors * kBytes;
   /// For each four words. With them, a few runs of tiles fetch every line of the next weights.
-  static constexpr int kPrefetches = kWordBytes > kCacheLine ? Vectors : 2;
+  static constexpr int kPrefetches = kWordBytes > kCacheLine ? Vectors : (Paired ? 1 : 2);
   /// A small register tile has little work for each word, so its loop takes a whole vector of them.
-  static constexpr int64_t kTurnBytes = kHas32Registers ? 16 : kBytes;
-
-  const std::byte* plane;
-  int64_t plane_bytes;
-  int64_t vector_bytes;  ///< In a plane, from one vector of a tile's inputs to the next.
-  const std::byte* weights;
-  int64_t words;
-  const int32_t* corrections;
-  I32* products;
-  int64_t coefficients;  ///< Of a tile.
-  int64_t end_tile;
-  Prefetcher prefetcher{nullptr, 0, 1};
-
-  template <int Rows>
-  HWY_INLINE void run(int64_t first) {
-    if constexpr (kHas32Registers) {
-      multiply_apart<Rows>(first);
-    } else {
-      multiply<Rows>(first);
-    }
-  }
-
-  /// A large tile needs every register for itself.
-  template <int Rows>
-  HWY_NOINLINE void multiply_apart(int64_t first) {
-    multiply<Rows>(first);
-  }
-
-  template <int Rows>
-  HWY_INLINE void multiply(int64_t first) {
-    I32 sums[Rows][Vectors];
-    QATC_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      QATC_UNROLL
-      for (int v = 0; v < Vectors; ++v) {
-        sums[r][v] = Paired ? hn::Add(broadcast_word(corrections + (first + r) * coefficients),
-                                      load_words(weights + v * kBytes))
-                            : hn::Zero(kI32);
-      }
-    }
-    const std::byte* inputs = plane + first * kBytes;
-    const int64_t to_next_run =
-        first + Rows < end_tile ? Rows * kBytes : plane_bytes - first * kBytes;
-    Prefetcher ahead = prefetcher;
-    const std::byte* w = weights + kWordBytes;
-    const std::byte* const end = w + words * kWordBytes;
-    uint64_t within = 0;  // Bytes into the present vector of inputs.
-    do {
-      if constexpr (!kHas32Registers) {
-        // A run's inputs are a few lines here and there, which the CPU does not foresee.
-        QATC_UNROLL
-        for (int64_t at = kBytes; at <= Rows * kBytes; at += kCacheLine)
-          prefetch(inputs, to_next_run + at);
-      }
-      QATC_UNROLL
-      for (int64_t at = 0; at < kTurnBytes; at += 16) {
-        if (at > 0 && w == end) break;
-        add_four_words(sums, inputs + at, w);
-        ahead.step<kPrefetches>();
-        w += 4 * kWordBytes;
-      }
-      within = (within + kTurnBytes) % kBytes;
-      inputs += kTurnBytes + (kTurnBytes == kBytes || within == 0 ? vector_bytes - kBytes : 0);
-    } while (w != end);
-    prefetcher = ahead;
-    I32* to = products + first * coefficients * Vectors;
-    const int64_t step = coefficients * Vectors;
-    QATC_UNROLL
-    for (int r = 0; r < Rows; ++r, to += step) {
-      QATC_UNROLL
-      for (int v = 0; v < Vectors; ++v) to[v] = finished(sums[r][v]);
-    }
-  }
+  static constexpr int64_t kTurnWords = kHas32Registers ? 4 : kLanes;
 
   template <int Rows>
   static HWY_INLINE void add_four_words(I32 (&sums)[Rows][Vectors], const std::byte* inputs,
-                                        const std::byte* w) {
+                                        int64_t tile_bytes, const std::byte* w) {
     const std::byte* tiles[Rows];
     QATC_UNROLL
-    for (int r = 0; r < Rows; ++r) tiles[r] = inputs + r * kBytes;
+    for (int r = 0; r < Rows; ++r) tiles[r] = inputs + r * tile_bytes;
     if constexpr (Paired) {
-      accumulate_paired(sums, tiles, 0, w);
+      accumulate_paired(sums, tiles, w);
     } else {
       QATC_UNROLL
       for (int word = 0; word < 4; ++word)
         accumulate<Shorts>(sums, tiles, 4 * word, w + word * kWordBytes);
     }
   }
+
+  PlaneLayout layout_;
+  int32_t side_, coefficient_ = 0;
+  int64_t words_, plane_bytes_;
+  const std::byte* plane_;
+  const std::byte* weights_;
+  const int32_t* corrections_;
+  I32* products_;
+  Prefetcher next_weights_{nullptr, 0, 1};
 };
 
 template <int Vectors, bool Paired>
-HWY_NOINLINE void multiply_block(const WinogradArgs& args, int64_t channel) {
-  using Product = WinogradProduct<Vectors, Paired>;
-  // Pairing needs the registers of one row for its sums of inputs and weights.
-  constexpr int kRows =
-      Paired && Vectors >= kBlockVectors - 1 ? most_rows(Vectors) - 1 : most_rows(Vectors);
-  constexpr int64_t kLookAhead = 8 << 10;
+HWY_INLINE void multiply_block(const WinogradArgs& args, int64_t channel) {
+  WinogradProduct<Vectors, Paired> product(args, channel);
   const int64_t side = args.m + 2;
-  const int64_t words = winograd_words(args.channels);
-  const int64_t weight_bytes = (words + 1) * Product::kWordBytes;
-  Product product{.plane = args.coefficients,
-                  .plane_bytes = args.plane_bytes,
-                  .vector_bytes = args.tile_count * kBytes,
-                  .weights = args.weights + channel * side * side * (words + 1) * 4,
-                  .words = words,
-                  .corrections = args.corrections,
-                  .products = reinterpret_cast<I32*>(args.products),
-                  .coefficients = side * side};
-  const auto multiply = [&](Pair tiles, int64_t coefficients) HWY_ATTR {
-    const auto [first, end] = tiles;
-    const int64_t steps = ceil_div(end - first, kRows) * words / 4 * Product::kPrefetches;
-    Prefetcher ahead = Prefetcher(product.weights, weight_bytes, std::max<int64_t>(steps, 1))
-                           .skip(std::max(weight_bytes, kLookAhead));
-    product.end_tile = end;
-    for (int64_t i = 0; i < coefficients; ++i, ahead = ahead.skip(weight_bytes)) {
-      product.prefetcher = ahead;
-      for_each_run<kRows>(end - first, product, first);
-      product.plane += product.plane_bytes;
-      product.weights += weight_bytes;
-      product.corrections += 1;
-      product.products += Vectors;
-    }
-  };
-  const bool overhangs = args.tiles_with(true, true) != Pair{0, args.tile_count};
-  for (int64_t part = 0; part < (overhangs ? 2 * side : 1); ++part) {
-    // A column's coefficients are one part, but for that of its last row.
-    const bool in_last_row = part % 2 == 1;
-    multiply(args.tiles_with(in_last_row, part / 2 + 1 == side),
-             !overhangs ? side * side : (in_last_row ? 1 : side - 1));
+  if (args.tiles_with(true, true) == Pair{0, args.tile_count})
+    return product.advance({0, args.tile_count}, side * side);
+  for (int64_t column = 0; column < side; ++column) {
+    product.advance(args.tiles_with(false, column + 1 == side), side - 1);
+    product.advance(args.tiles_with(true, column + 1 == side), 1);
   }
 }
 

@@ -19,8 +19,7 @@ HWY_NOINLINE inline void transform_cells(const uint8_t* corner, int64_t row_byte
     for (int x = 0; x < 6; ++x) cells[y][x] = corner + y * row_bytes + x * kCellBytes;
   }
   for (int64_t c = 0; c < kCellBytes; c += kShorts)
-    transform_vector<4, false>(cells, c, std::min(kCellBytes, kShorts), to + 2 * c,
-                               kCellCoefficientBytes, nullptr);
+    transform_vector<4>(cells, c, std::min(kCellBytes, kShorts), to + 2 * c, kCellCoefficientBytes);
 }
 
 HWY_INLINE std::array<I32, 3> three_outputs(const I32 (&m)[6]) {

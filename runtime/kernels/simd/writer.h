@@ -1,7 +1,7 @@
 // Takes a kernel's sums through an Epilogue to their Destination.
 #pragma once
 
-#include "runtime/kernels/simd/elementwise.h"
+#include "runtime/kernels/simd/look_up.h"
 #include "runtime/kernels/simd/token_epilogue.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -73,9 +73,9 @@ HWY_INLINE U8 apply_post_ops(const Epilogue& epilogue, U8 bytes,
   return bytes;
 }
 
-/// The epilogues that have code of their own. The first three need sums that still fit int32 when
+/// The epilogues that have code of their own. The first four need sums that still fit int32 when
 /// they are scaled.
-enum class Shortcut : uint8_t { Nothing, OneTable, OneAddition, AnyPostOps, Float };
+enum class Shortcut : uint8_t { Nothing, OneTable, OneRescale, OneAddition, AnyPostOps, Float };
 
 inline Shortcut shortcut_for(const Destination& out, Order order) {
   if (out.epilogue->kind == Epilogue::Kind::Float) return Shortcut::Float;
@@ -83,6 +83,7 @@ inline Shortcut shortcut_for(const Destination& out, Order order) {
   if (!out.shrinks || ops.size() > 1) return Shortcut::AnyPostOps;
   if (ops.empty()) return Shortcut::Nothing;
   if (std::holds_alternative<Table>(ops[0]) && has_fastest_look_up()) return Shortcut::OneTable;
+  if (std::holds_alternative<FixedPointRescale>(ops[0])) return Shortcut::OneRescale;
   const auto* sum = std::get_if<Addition>(ops.data());
   const bool fits = sum && std::abs(sum->multiplier_a) + std::abs(sum->multiplier_b) < 0x1p20F;
   return fits && order == Order::Plain ? Shortcut::OneAddition : Shortcut::AnyPostOps;
@@ -93,9 +94,14 @@ inline Shortcut shortcut_for(const Destination& out, Order order) {
 class Writer {
  public:
   HWY_NOINLINE Writer(const Destination& out, Order order)
-      : out_(out), shortcut_(shortcut_for(out, order)), narrow_(out.epilogue->stage) {
+      : out_(out),
+        shortcut_(shortcut_for(out, order)),
+        narrow_(out.epilogue->stage),
+        rescaler_(FixedPointRescale{}) {
     const auto& [kind, stage, interval, post_ops] = *out.epilogue;
     if (shortcut_ == Shortcut::OneTable) table_ = std::get_if<Table>(post_ops.data())->data();
+    if (shortcut_ == Shortcut::OneRescale)
+      rescaler_ = FixedPointRescaler(*std::get_if<FixedPointRescale>(post_ops.data()));
     if (shortcut_ != Shortcut::OneAddition) return;
     const Addition& sum = *std::get_if<Addition>(post_ops.data());
     narrow_ = Narrower(sum.stage);
@@ -149,6 +155,7 @@ class Writer {
         Ops == Shortcut::AnyPostOps ? narrow_.within_lanes(x) : narrow_.small_within_lanes(x);
     if constexpr (Channels == Order::Plain) bytes = Narrower::in_order(bytes);
     if constexpr (Ops == Shortcut::OneTable) bytes = fastest_look_up(table_, bytes);
+    if constexpr (Ops == Shortcut::OneRescale) bytes = rescaler_(bytes);
     if constexpr (Ops == Shortcut::AnyPostOps)
       bytes = apply_post_ops<Vectors>(*out_.epilogue, bytes, residuals, channels);
     PixelBytes<Vectors>::store(bytes, to, channels);
@@ -164,6 +171,8 @@ class Writer {
       return write_floats<Vectors, OfFloats>(sums, pixels, count, channel);
     if (shortcut_ == Nothing) return write_bytes<Vectors, Nothing>(sums, pixels, count, channel);
     if (shortcut_ == OneTable) return write_bytes<Vectors, OneTable>(sums, pixels, count, channel);
+    if (shortcut_ == OneRescale)
+      return write_bytes<Vectors, OneRescale>(sums, pixels, count, channel);
     if (shortcut_ == OneAddition)
       return write_bytes<Vectors, OneAddition>(sums, pixels, count, channel);
     write_bytes<Vectors, AnyPostOps>(sums, pixels, count, channel);
@@ -241,6 +250,7 @@ class Writer {
   Shortcut shortcut_;
   const uint8_t* table_ = nullptr;
   Narrower narrow_;
+  FixedPointRescaler rescaler_;
   F32 floor_{}, ceiling_{}, multiplier_a_{}, multiplier_b_{};
   I32 zero_point_b_{};
 };

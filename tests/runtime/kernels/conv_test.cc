@@ -74,7 +74,8 @@ struct Case {
 std::vector<PostOp> random_post_ops(Random& random, int32_t zero_point) {
   const auto any_byte = [&] { return static_cast<int32_t>(random.integer(0, 255)); };
   std::vector<PostOp> ops;
-  if (random.chance(0.3F)) ops.emplace_back(random_table(random));
+  if (random.chance(0.3F))
+    ops.emplace_back(random.chance(0.5F) ? random_table(random) : silu_table(random));
   if (random.chance(0.4F)) {
     ops.emplace_back(Addition{ops.empty() ? zero_point : any_byte(), any_byte(),
                               random.real(0.1F, 1), random.real(-0.5F, 0.5F),
@@ -165,8 +166,7 @@ std::set<std::string> check_all(const Case& each, const std::vector<const Kernel
       const Tensor actual = each.run(*algorithm, *kernels, &name);
       INFO(kernels->isa << " " << name);
       REQUIRE(actual == expected);
-      // Which kernels a CPU has must not decide what a test expects.
-      names.insert(name.substr(0, name.find("_paired")));
+      names.insert(name.substr(0, name.find("_paired")));  // That depends on the CPU's maker.
     }
   }
   return names;
@@ -268,18 +268,78 @@ TEST_CASE("3x3 depthwise convolution saturates on no weights that it accepts") {
 
 TEST_CASE("layers of few words have the reference's bits, with and without a residual") {
   Random random(13);
-  for (int i = 0; i < 40; ++i) {
+  for (int i = 0; i < 80; ++i) {
     const Window window =
         i % 4 == 0 ? Window{.kernel = {3, 3}, .stride = {2, 2}, .padding = {1, 1}} : Window{};
-    const int64_t inputs = i % 4 == 0 ? 3 : random.pick({4, 8, 12, 16, 22, 256, 260});
+    const int64_t inputs =
+        i % 4 == 0 ? 3 : random.pick({4, 8, 12, 16, 22, 24, 32, 40, 48, 56, 64, 256, 260});
     Case each = plain_case(random, images_for(random, window, inputs, {3, 70}),
-                           random.pick({32, 48, 75}), window);
+                           random.pick({16, 24, 32, 48, 75}), window);
     if (random.chance(0.5F)) {
       each.layer.epilogue.post_ops = {
           Addition{each.layer.epilogue.stage.zero_point, 100, 0.6F, 0.4F, random_stage(random)}};
     }
     CHECK(check_all(each, kernels_under_test()).contains("direct"));
   }
+}
+
+/// A copy that pairs the words of Winograd's products, or does not, whoever made this CPU.
+Kernels with_pairs(Kernels kernels, bool pairs) {
+  kernels.has_spare_adders = pairs;
+  return kernels;
+}
+
+TEST_CASE("Winograd convolution has the reference's bits, with and without paired words") {
+  Random random(16);
+  for (int i = 0; i < 16; ++i) {
+    const Window window{.kernel = {3, 3}, .padding = {random.integer(0, 2), random.integer(0, 2)}};
+    const Shape in = images_for(random, window, random.pick({64, 65, 72, 80, 100}), {8, 24});
+    const Case each = plain_case(random, in, random.pick({7, 16, 40, 64}), window, 1, 100);
+    INFO(each.describe());
+    const Tensor expected = each.run(kReferenceConv, scalar_kernels());
+    for (const Kernels* kernels : kernels_under_test()) {
+      for (const bool pairs : {false, true}) {
+        if (kernels->word_pairs == 0) continue;
+        std::string name;
+        INFO(kernels->isa);
+        const ConvAlgorithm& algorithm = i % 4 == 0 ? kWinograd2Conv : kWinograd4Conv;
+        CHECK(each.run(algorithm, with_pairs(*kernels, pairs), &name) == expected);
+        CHECK(name.ends_with("_paired") == pairs);
+      }
+    }
+  }
+}
+
+TEST_CASE("words are paired only while an input and a weight add up within int16") {
+  // Coefficient (1, 1) of this tile is the largest there is: 68 * 255. That of the weights is 16
+  // times their sum, which leaves room for a sum of 964.
+  constexpr int kSigns[6] = {0, -1, -1, 1, 1, 0};
+  Random random(17);
+  for (const int sum : {964, 965}) {
+    Case each = plain_case(random, {1, 64, 6, 6}, 1, {.kernel = {3, 3}});
+    each.layer.epilogue = {.kind = Epilogue::Kind::Float};
+    each.layer.output_stride = 0;
+    for (int64_t i = 0; uint8_t& byte : each.input.values<uint8_t>()) {
+      const int64_t pixel = i++ / 64;
+      byte = kSigns[pixel / 6] * kSigns[pixel % 6] > 0 ? 255 : 0;
+    }
+    for (int64_t i = 0; int8_t& weight : each.layer.weight.values<int8_t>())
+      weight = static_cast<int8_t>(i++ % 9 == 0 ? sum - 8 * 107 : 107);
+    for (const Kernels* kernels : kernels_under_test()) {
+      INFO(kernels->isa << ", " << sum);
+      std::string name;
+      CHECK(each.run(kWinograd4Conv, with_pairs(*kernels, true), &name) ==
+            each.run(kReferenceConv, scalar_kernels()));
+      CHECK(name.ends_with("_paired") == (sum == 964 && kernels->word_pairs > 0));
+    }
+  }
+}
+
+TEST_CASE("a row of a shallow layer may have any length") {
+  Random random(18);
+  for (const int64_t width : {1, 2, 3, 64, 65, 66, 67, 129})
+    CHECK(check_all(plain_case(random, {1, 16, 1, width}, 48, {}), kernels_under_test())
+              .contains("direct"));
 }
 
 TEST_CASE("a stem by Winograd has the reference's bits") {
@@ -361,7 +421,7 @@ TEST_CASE("the cost model gives typical layers the algorithm that is fastest on 
   }
 }
 
-bool any_bundles() { return std::ranges::any_of(kernels_under_test(), &Kernels::can_bundle); }
+bool any_bundles() { return std::ranges::any_of(kernels_under_test(), &Kernels::is_avx2_or_older); }
 
 TEST_CASE("bundled words have the reference's bits, with and without the padding") {
   Random random(10);

@@ -1,3 +1,4 @@
+#include <numeric>
 
 #include "tests/runtime/kernels/tester.h"
 
@@ -88,6 +89,20 @@ TEST_CASE("rescale, add and affine have the reference's bits") {
   });
 }
 
+TEST_CASE("multiplying rows by a row has the reference's bits") {
+  check_all([](const Kernels& kernels, Random& random, int64_t n) {
+    const int64_t rows = random.pick({1, 3, 300});
+    Tensor out = blank(DType::U8, rows * n);
+    const Tensor a = bytes(random, rows * n);
+    const Tensor b = bytes(random, n);
+    const Multiplication product{zero_point(random), zero_point(random),
+                                 random.pick({0x1p-7F, 0x1p80F, random.real(0.001F, 0.02F)}),
+                                 random_stage(random)};
+    kernels.multiply(u8(a), u8(b), rows, n, product, u8(out));
+    return out;
+  });
+}
+
 TEST_CASE("a rescale in fixed point equals its formula, and there nearly always is one") {
   Random random(3);
   int found = 0;
@@ -125,6 +140,30 @@ TEST_CASE("a table gives the reference's entries") {
   });
 }
 
+TEST_CASE("SiLU's tables are smooth, and give the same entries in that form") {
+  Random random(4);
+  for (int i = 0; i < 100; ++i) {
+    const Table table = silu_table(random);
+    const auto smooth = SmoothTable::of(table);
+    REQUIRE(smooth);
+    for (const Kernels* kernels : kernels_under_test()) {
+      INFO(kernels->isa);
+      const Tensor entries = blank(DType::U8, 256 + i);
+      std::iota(u8(entries), u8(entries) + entries.size(), 0);
+      kernels->look_up_smooth(u8(entries), entries.size(), *smooth);
+      for (int64_t q = 0; q < entries.size(); ++q) REQUIRE(u8(entries)[q] == table[q % 256]);
+    }
+  }
+}
+
+TEST_CASE("a table is smooth only while its remainders fit four bits") {
+  Table table{};
+  table[200] = 15;
+  CHECK(SmoothTable::of(table));
+  table[200] = 16;
+  CHECK(!SmoothTable::of(table));
+}
+
 TEST_CASE("pooling has the reference's bits") {
   for (const bool is_max : {true, false}) {
     check_all([=](const Kernels& kernels, Random& random, int64_t n) {
@@ -155,17 +194,19 @@ TEST_CASE("a pool of more bright pixels than 16 bits can sum has the reference's
 
 TEST_CASE("bilinear blending has the reference's bits") {
   check_all([](const Kernels& kernels, Random& random, int64_t n) {
-    Tensor out = blank(DType::F32, 2 * n);
+    Tensor out = blank(DType::F32, 5 * n);
     const Tensor in = bytes(random, 3 * n);
-    const Blend columns[] = {{0, 1, random.real(0, 1)}, {2, 2, 0.25F}};
-    kernels.blend_columns(u8(in), columns, 2, n, zero_point(random), f32(out));
+    const Blend columns[] = {
+        {0, 0, 0}, {0, 1, 0.125F}, {0, 1, random.real(0, 1)}, {1, 2, 0.5F}, {2, 2, 0.25F}};
+    kernels.blend_columns(u8(in), columns, 5, n, zero_point(random), f32(out));
     return out;
   });
   check_all([](const Kernels& kernels, Random& random, int64_t n) {
     Tensor out = blank(DType::U8, n);
     const Tensor in = fenced(random.uniform({2 * n}, -128, 128));
     const Blend blend{.weight = random.real(0, 1)};
-    kernels.blend_rows(f32(in), f32(in) + n, n, blend, 0.9F, random_stage(random), u8(out));
+    kernels.blend_rows(f32(in), f32(in) + n, n, blend, random.pick({0.9F, 0.9F, 0x1p22F, 0x1p80F}),
+                       random_stage(random), u8(out));
     return out;
   });
 }

@@ -66,4 +66,17 @@ inline Table random_table(test::Random& random) {
   return table;
 }
 
+/// SiLU on a range whose negative part is at most 1.5 times as long as its positive part.
+inline Table silu_table(test::Random& random) {
+  const float high = random.real(1, 40);
+  const Quantization from = choose_quantization({-high * random.real(0.1F, 1.5F), high}, 8);
+  const Quantization to = choose_quantization({-0.28F, high}, 8);
+  Table table;
+  for (size_t q = 0; q < table.size(); ++q) {
+    const float x = centred(static_cast<uint8_t>(q), from.zero_point) * from.scale();
+    table[q] = output_stage(to).narrow(x / (1 + std::exp(-x)) / to.scale());
+  }
+  return table;
+}
+
 }  // namespace qatc::runtime

@@ -52,7 +52,7 @@ TEST_CASE("a linear layer on tokens has the reference's bits") {
     WeightPool pool;
     const PackedMatrix packed(weight, scales.values<float>(), kernels, pool);
     if (largest == 24 && n >= 16)
-      CHECK((packed.products(1).kind == Product::BundledBytes) == kernels.can_bundle());
+      CHECK((packed.products(1).kind == Product::BundledBytes) == kernels.is_avx2_or_older());
     const Tensor rows = with_one(n % 9 == 0 ? NAN : 50, random.normal({tokens, inputs}), random);
     return run_job(plan_token_linear(packed, layer, kernels, tokens, 3),
                    {tokens_of(rows, kernels), fenced(random.normal({tokens, n}))}, tokens * n);

@@ -1,0 +1,132 @@
+// Products of int16 that trade multiplications for additions, by Winograd's inner product (1968):
+//   a0 * w0 + a2 * w2 = (a0 + w2) * (a2 + w0) - a0 * a2 - w0 * w2
+// The last two terms are the *corrections*. Each depends on one side alone, so it is computed once
+// and not for each product. Of every four words, 0 and 2 are a pair, and 1 and 3 may be.
+#pragma once
+
+#include "runtime/kernels/simd/products.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace qatc::runtime::QATC_ISA {
+
+/// The pairs among four words. VNNI accumulates as it multiplies, so one pair balances its
+/// multipliers and adders. On AVX2, pairing adds no instruction.
+#if defined(QATC_AVX512_VNNI)
+constexpr int kWordPairs = 1;
+#elif HWY_TARGET == HWY_AVX2 && !defined(QATC_VNNI)
+constexpr int kWordPairs = 2;
+#else
+constexpr int kWordPairs = 0;
+#endif
+constexpr bool kCanPair = kWordPairs > 0;
+
+/// AMD's cores have more vector adders than multipliers. On Intel's, pairing frees no port.
+inline bool has_spare_adders() {
+#if HWY_ARCH_X86
+  return __builtin_cpu_is("amd") != 0;
+#else
+  return false;
+#endif
+}
+
+/// The most pixels of a tile. A pair needs registers for its sums of inputs and weights.
+constexpr int most_paired_rows(int vectors) {
+  if (!kHas32Registers) return 8 / vectors;
+  return most_rows(vectors) - (vectors >= kBlockVectors - 1 ? 1 : 0);
+}
+
+HWY_INLINE I32 add_shorts(I32 a, I32 b) {
+  return hn::BitCast(kI32, hn::Add(hn::BitCast(kI16, a), hn::BitCast(kI16, b)));
+}
+
+/// Adds the pair of the word at `offset` and the next but one.
+template <int Rows, int Vectors>
+HWY_INLINE void accumulate_pair(I32 (&sums)[Rows][Vectors], const std::byte* const (&pixels)[Rows],
+                                int64_t offset, const std::byte* weights) {
+  I32 front[Vectors];
+  I32 back[Vectors];
+  QATC_UNROLL
+  for (int v = 0; v < Vectors; ++v) {
+    front[v] = load_words(weights + v * kBytes);
+    back[v] = load_words(weights + (2 * Vectors + v) * kBytes);
+  }
+  QATC_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    const I32 first = broadcast_word(pixels[r] + offset);
+    const I32 second = broadcast_word(pixels[r] + offset + 8);
+    I32 left[Vectors];
+    I32 right[Vectors];
+    QATC_UNROLL
+    for (int v = 0; v < Vectors; ++v) {
+      left[v] = add_shorts(first, back[v]);
+      right[v] = add_shorts(second, front[v]);
+    }
+    step_all<Shorts>(sums[r], left, right);
+  }
+}
+
+/// Adds four words, less their corrections. The caller starts `sums` with those, and sees to it
+/// that no sum of an input and a weight leaves int16.
+template <int Rows, int Vectors>
+HWY_INLINE void accumulate_paired(I32 (&sums)[Rows][Vectors],
+                                  const std::byte* const (&pixels)[Rows],
+                                  const std::byte* weights) {
+  constexpr int64_t kWord = Vectors * kBytes;
+  if constexpr (kWordPairs == 2) {
+    accumulate_pair(sums, pixels, 0, weights);
+    accumulate_pair(sums, pixels, 4, weights + kWord);
+  } else {
+    accumulate<Shorts>(sums, pixels, 4, weights + kWord);
+    accumulate_pair(sums, pixels, 0, weights);
+    accumulate<Shorts>(sums, pixels, 12, weights + 3 * kWord);
+  }
+}
+
+/// The corrections of the inputs of `Count` products.
+template <int Count>
+class InputCorrections {
+ public:
+  HWY_INLINE InputCorrections() {
+    QATC_UNROLL
+    for (I32& sum : sums_) sum = hn::Zero(kI32);
+  }
+
+  /// Adds a vector of inputs of product `index`, which is even, and one of the next product.
+  HWY_INLINE void add(int index, I16 even, I16 odd) {
+    const I32 x = hn::BitCast(kI32, even);
+    const I32 y = hn::BitCast(kI32, odd);
+    I32& sum = sums_[index / 2];
+    sum = Shorts::step(sum, hn::InterleaveLower(kI32, x, y), hn::InterleaveUpper(kI32, x, y));
+  }
+
+  HWY_INLINE void store(int32_t* out) const {
+    constexpr hn::Repartition<int64_t, decltype(kI32)> kI64;
+    QATC_UNROLL
+    for (int i = 0; i < Count; i += 4) {
+      const auto front = hn::BitCast(kI64, sums_[i / 2]);
+      const auto back = hn::BitCast(kI64, sums_[std::min(i + 2, Count - 2) / 2]);
+      I32 parts = hn::BitCast(kI32, hn::InterleaveLower(kI64, front, back));
+      if constexpr (kWordPairs == 2)
+        parts = hn::Add(parts, hn::BitCast(kI32, hn::InterleaveUpper(kI64, front, back)));
+      store_some(add_blocks(kI32, parts), hn::FixedTag<int32_t, 4>(), out + i, Count - i);
+    }
+  }
+
+ private:
+  /// The sum of a vector's 128-bit blocks.
+  template <class D>
+  static HWY_INLINE hn::Vec128<int32_t> add_blocks(D /*tag*/, hn::Vec<D> x) {
+    if constexpr (hn::MaxLanes(D()) == 4) {
+      return x;
+    } else {
+      const hn::Half<D> half;
+      return add_blocks(half, hn::Add(hn::LowerHalf(half, x), hn::UpperHalf(half, x)));
+    }
+  }
+
+  /// For two products each. A 128-bit block has the first pair of both, and then the second.
+  I32 sums_[Count / 2];
+};
+
+}  // namespace qatc::runtime::QATC_ISA
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,191 @@
+// The input transform of a Winograd convolution, from the image to the planes of coefficients.
+#pragma once
+
+#include "runtime/kernels/simd/paired_products.h"
+#include "runtime/kernels/simd/winograd_planes.h"
+#include "runtime/kernels/simd/winograd_transforms.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace qatc::runtime::QATC_ISA {
+
+/// The input channels in one vector of coefficients.
+constexpr int64_t kShorts = 2 * kLanes;
+
+template <int M>
+using TileCorrections = InputCorrections<(M + 2) * (M + 2)>;
+
+/// Transforms one vector of channels of a tile. If `Paired`, it adds to their corrections.
+template <int M, bool Paired = false>
+HWY_INLINE void transform_vector(const uint8_t* const (&pixels)[M + 2][M + 2], int64_t channel,
+                                 int64_t count, std::byte* to, int64_t plane_bytes,
+                                 TileCorrections<M>* corrections = nullptr) {
+  constexpr int kSide = M + 2;
+  I16 rows[kSide][kSide];
+  QATC_UNROLL
+  for (int i = 0; i < kSide; ++i) {
+    QATC_UNROLL
+    for (int j = 0; j < kSide; ++j)
+      rows[i][j] = hn::PromoteTo(kI16, load_some(kHalfU8, pixels[i][j] + channel, count));
+    Transform<M>::input(rows[i]);
+  }
+  QATC_UNROLL
+  for (int j = 0; j < kSide; ++j) {
+    I16 column[kSide];
+    QATC_UNROLL
+    for (int i = 0; i < kSide; ++i) column[i] = rows[i][j];
+    Transform<M>::input(column);
+    QATC_UNROLL
+    for (int i = 0; i < kSide; ++i, to = opaque(to + plane_bytes)) {
+      hn::Store(column[i], kI16, as<int16_t>(to));
+      if (Paired && i % 2 == 1) corrections->add(j * kSide + i - 1, column[i - 1], column[i]);
+    }
+  }
+}
+
+/// With 32 registers, a vector of channels goes through both axes of the transform in them.
+template <int M, bool Paired>
+HWY_NOINLINE void transform_in_registers(const WinogradArgs& args, int64_t index) {
+  constexpr int kSide = M + 2;
+  const Tile tile = args.tiles[index];
+  const int64_t channels = args.channels;
+  const int64_t top = tile.y - args.pad_top;
+  const int64_t left = tile.x - args.pad_left;
+  const int64_t first = ((tile.image * args.height + top) * args.width + left) * channels;
+  const bool is_inner =
+      top >= 0 && left >= 0 && top + kSide <= args.height && left + kSide <= args.width;
+  const uint8_t* pixels[kSide][kSide];
+  for (int i = 0; i < kSide; ++i) {
+    QATC_UNROLL
+    for (int j = 0; j < kSide; ++j) {
+      const bool inside = is_inner || (top + i >= 0 && top + i < args.height && left + j >= 0 &&
+                                       left + j < args.width);
+      pixels[i][j] = inside ? args.input + (first + (i * args.width + j) * channels) : args.padding;
+    }
+  }
+  TileCorrections<M> corrections;
+  const int64_t plane_bytes = args.plane_bytes;
+  const PlaneLayout layout(args);
+  std::byte* to = args.coefficients + index * layout.tile_bytes();
+  int64_t c = 0;
+  for (; c + kShorts <= channels; c += kShorts, to += layout.vector_bytes()) {
+    // The pixels that the next tile of this row adds, a share with each vector.
+    QATC_UNROLL
+    for (int i = 0; i < kSide; ++i) prefetch(pixels[i][2], M * (channels + c));
+    transform_vector<M, Paired>(pixels, c, kShorts, to, plane_bytes, &corrections);
+  }
+  if (c < channels)
+    transform_vector<M, Paired>(pixels, c, channels - c, to, plane_bytes, &corrections);
+  if constexpr (Paired) corrections.store(args.corrections + index * kMostCoefficients);
+}
+
+/// With 16 registers, a tile's vectors must pass through memory between the two axes. So this
+/// transforms each column of pixels for all channels, and then each row of the results. A tile
+/// takes over the two columns that it shares with its left neighbour.
+template <int M, bool Paired>
+class TwoPassTransform {
+ public:
+  HWY_INLINE explicit TwoPassTransform(const WinogradArgs& args)
+      : args_(args), vectors_(ceil_div(args.channels, kShorts)) {
+    for (int j = 0; j < kSide; ++j)
+      columns_[j] = reinterpret_cast<I16*>(args.columns) + j * vectors_ * kSide;
+  }
+
+  HWY_NOINLINE void transform(int64_t index) {
+    const Tile tile = args_.tiles[index];
+    const bool follows =
+        index > 0 && args_.tiles[index - 1] == Tile{tile.image, tile.y, tile.x - M};
+    if (follows) {
+      std::swap(columns_[0], columns_[M]);
+      std::swap(columns_[1], columns_[M + 1]);
+    } else {
+      find_rows(tile);
+    }
+    for (int j = follows ? 2 : 0; j < kSide; ++j)
+      transform_column(tile.x - args_.pad_left + j, columns_[j]);
+    transform_rows(index);
+  }
+
+ private:
+  static constexpr int kSide = M + 2;
+
+  HWY_INLINE void find_rows(const Tile& tile) {
+    for (int i = 0; i < kSide; ++i) {
+      const int64_t y = tile.y - args_.pad_top + i;
+      rows_[i] = y >= 0 && y < args_.height
+                     ? args_.input + (tile.image * args_.height + y) * args_.width * args_.channels
+                     : nullptr;
+    }
+  }
+
+  HWY_INLINE void transform_column(int64_t x, I16* to) const {
+    const int64_t channels = args_.channels;
+    const bool inside = x >= 0 && x < args_.width;
+    const uint8_t* pixels[kSide];
+    QATC_UNROLL
+    for (int i = 0; i < kSide; ++i)
+      pixels[i] = inside && rows_[i] ? rows_[i] + x * channels : args_.padding;
+    for (int64_t c = 0; c < channels; c += kCacheLine) {
+      QATC_UNROLL
+      for (const uint8_t* pixel : pixels) prefetch(pixel, 2 * M * channels + c);
+    }
+    const auto vector = [&](int64_t c, int64_t count) HWY_ATTR {
+      I16 column[kSide];
+      QATC_UNROLL
+      for (int i = 0; i < kSide; ++i)
+        column[i] = hn::PromoteTo(kI16, load_some(kHalfU8, pixels[i] + c, count));
+      Transform<M>::input(column);
+      QATC_UNROLL
+      for (int i = 0; i < kSide; ++i) *to++ = column[i];
+    };
+    int64_t c = 0;
+    for (; c + kShorts <= channels; c += kShorts) vector(c, kShorts);
+    if (c < channels) vector(c, channels - c);
+  }
+
+  HWY_INLINE void transform_rows(int64_t index) const {
+    const I16* columns[kSide];
+    QATC_UNROLL
+    for (int j = 0; j < kSide; ++j) columns[j] = columns_[j];
+    const int64_t plane_bytes = args_.plane_bytes;
+    const int64_t end = vectors_ * kSide;
+    std::byte* plane = args_.coefficients + index * PlaneLayout(args_).tile_bytes();
+    int32_t* corrections = args_.corrections + index * kMostCoefficients;
+    QATC_KEEP_LOOP
+    for (int i = 0; i < kSide; ++i, plane += plane_bytes) {
+      InputCorrections<kSide> sums;
+      std::byte* to = plane;
+      int64_t at = i;
+      do {
+        I16 row[kSide];
+        QATC_UNROLL
+        for (int j = 0; j < kSide; ++j) row[j] = columns[j][at];
+        Transform<M>::input(row);
+        QATC_UNROLL
+        for (int j = 0; j < kSide; ++j) {
+          hn::Store(row[j], kI16, as<int16_t>(to + j * kSide * plane_bytes));
+          if (Paired && j % 2 == 1) sums.add(j - 1, row[j - 1], row[j]);
+        }
+        to += kBytes;
+      } while ((at += kSide) < end);
+      if constexpr (Paired) sums.store(corrections + i * kSide);
+    }
+  }
+
+  const WinogradArgs& args_;
+  int64_t vectors_;
+  I16* columns_[kSide];              ///< Each is [vector][row].
+  const uint8_t* rows_[kSide] = {};  ///< Null for a row of padding.
+};
+
+template <int M, bool Paired>
+HWY_INLINE void transform_inputs(const WinogradArgs& args) {
+  if constexpr (kHas32Registers) {
+    for (int64_t t = 0; t < args.tile_count; ++t) transform_in_registers<M, Paired>(args, t);
+  } else {
+    TwoPassTransform<M, Paired> transform(args);
+    for (int64_t t = 0; t < args.tile_count; ++t) transform.transform(t);
+  }
+}
+
+}  // namespace qatc::runtime::QATC_ISA
+HWY_AFTER_NAMESPACE();
