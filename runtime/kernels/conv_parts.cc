@@ -63,13 +63,15 @@ Destination ChannelTerms::destination(const Task& task, int64_t pixel, Range cha
 
 bool FinalTable::takes_from(const Epilogue& epilogue, const Kernels& kernels) {
   const std::vector<PostOp>& ops = epilogue.post_ops;
-  return kernels.has_few_registers() && !ops.empty() && std::holds_alternative<Table>(ops.back());
+  const bool is_slow =
+      kernels.has_few_registers() || (kernels.lanes == 16 && !kernels.has_byte_permute);
+  return is_slow && !ops.empty() && std::holds_alternative<Table>(ops.back());
 }
 
 FinalTable::FinalTable(ConvLayer& layer, const Kernels& kernels) : kernels_(kernels) {
   if (!takes_from(layer.epilogue, kernels)) return;
   table_ = std::get<Table>(layer.epilogue.post_ops.back());
-  smooth_ = SmoothTable::of(*table_);
+  if (kernels.has_few_registers()) smooth_ = SmoothTable::of(*table_);
   layer.epilogue.post_ops.pop_back();
 }
 

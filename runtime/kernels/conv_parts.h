@@ -58,7 +58,7 @@ class ChannelTerms {
 };
 
 /// A table that ends an epilogue, looked up in a pass of its own over what a task has just written.
-/// With few registers, a lookup is thirty or forty shuffles and blends. Inside an epilogue they
+/// On x86 without VBMI, a lookup is fifteen to forty shuffles and blends. Inside an epilogue they
 /// would all wait for its float steps, and fill the CPU's scheduler meanwhile.
 class FinalTable {
  public:

@@ -99,8 +99,11 @@ class DepthwiseConv final : public PackedConv {
 };
 
 /// Interleaving a word costs about twice what multiplying it does.
-double depthwise_cost(const ConvLayer& layer, const Image& out, const Kernels& /*kernels*/) {
-  return static_cast<double>(out.size() * 3 * round_up(layer.window.taps(), 4));
+double depthwise_cost(const ConvLayer& layer, const Image& out, const Kernels& kernels) {
+  const int64_t block = 4 * kernels.lanes;
+  const int64_t slots =
+      pixels_at_once(layer, block) > 1 ? out.channels : round_up(out.channels, block);
+  return static_cast<double>(out.pixels() * slots * 3 * round_up(layer.window.taps(), 4));
 }
 
 }  // namespace

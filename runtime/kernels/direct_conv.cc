@@ -395,7 +395,8 @@ class DirectConv final : public PackedConv {
                      .weights = weights_.get() + slot(first) * words_ * 4,
                      .out = to,
                      .panel = task.scratch + layout.band_bytes(),
-                     .bundles = bundles_.index_from(first / kernels_.block)});
+                     .bundles = bundles_.index_from(first / kernels_.block),
+                     .may_pipeline = kernels_.has_spare_adders});
       final_table_.apply(to, {rows.begin * out.width, rows.end * out.width});
     }
   }
@@ -413,8 +414,9 @@ class DirectConv final : public PackedConv {
 };
 
 double direct_cost(const ConvLayer& layer, const Image& out, const Kernels& kernels) {
-  const auto weights = static_cast<double>(
-      layer.groups * round_up(layer.group_outputs(), kernels.lanes) * round_up(layer.depth(), 4));
+  const auto weights =
+      static_cast<double>(layer.groups * round_up(layer.group_outputs(), kernels.lanes) * 4 *
+                          std::ssize(words_of(layer)));
   return weights * std::max(static_cast<double>(out.pixels()), cost_of_reading(1, kernels));
 }
 

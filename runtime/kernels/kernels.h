@@ -60,6 +60,7 @@ struct GemmArgs {
   Destination out;
   std::byte* panel = nullptr;    ///< With tiles, for products of bytes: `panel_bytes(words)`.
   Rows<const uint16_t> bundles;  ///< For BundledBytes: the index of each whole block.
+  bool may_pipeline = false;     ///< If the CPU has spare adders; see simd/pipelined_gemm.h.
 };
 
 /// What a kernel on matrix tiles takes at a time. It reads whole tiles of words, so that many must
@@ -87,6 +88,15 @@ enum class Overhang : uint8_t { Right, None, Below, Both };
 /// The words of a Winograd product: two input channels each, padded with zero weights.
 constexpr int64_t winograd_words(int64_t channels) { return round_up(channels, 8) / 2; }
 
+/// Whether a word of PairedShorts and the next but one are a pair. Of every eight words, the pairs
+/// start at 0, 1, 4 and 5, for as many as there are.
+constexpr bool starts_pair(int64_t word, int64_t word_pairs) {
+  return word % 4 < 2 && word % 8 / 4 * 2 + word % 4 < word_pairs;
+}
+
+/// A narrow block leaves room for a tall register tile, which reads the weights half as often.
+constexpr int kPairedVectors = 2;
+
 constexpr int64_t kMostCoefficients = 36;  ///< Of a tile.
 
 /// With an online weight transform: the words that are transformed at a time, and their room.
@@ -95,7 +105,7 @@ constexpr int64_t online_weight_bytes(int64_t block) { return 12 * kOnlineWords 
 
 /// F(m, 3) over a run of tiles, with n = (m + 2)^2 coefficients each, column by column.
 struct WinogradArgs {
-  int32_t m;          ///< 2 or 4.
+  int32_t m;          ///< 2, 3 or 4.
   Product product;    ///< Shorts or PairedShorts.
   const Tile* tiles;  ///< In the order of their Overhang.
   int64_t tile_count;
@@ -104,8 +114,10 @@ struct WinogradArgs {
   const uint8_t* padding;  ///< One pixel of zero points.
   int64_t height, width, channels, pad_top, pad_left;
   int64_t out_height, out_width;
-  /// [block][n][1 + word][channel]. For PairedShorts, the first word is the weights' correction.
-  /// With `online_weights`, it is the int8 taps: [block][word][vector][tap][lane][2].
+  /// [block][n][1 + word][channel]. For PairedShorts, a block has `kPairedVectors`, and the first
+  /// word is the weights' correction. With `online_weights`, it is the int8 taps:
+  /// [block][word][vector][tap][lane][2], or with 32 registers
+  /// [vector][column][word][row][lane][2].
   const std::byte* weights;
   std::byte* online_weights;  ///< Scratch if F(4,3) is to transform the weights itself, or null.
   /// Scratch: [n][`plane_bytes`]; see simd/winograd_planes.h.
@@ -183,6 +195,28 @@ struct Depthwise3x3Args {
   Destination out;           ///< Here and in `weights`, channels are in `depthwise_slot` order.
 };
 
+/// One vector of bytes of every output row. Places are in bytes, from the start of a row.
+struct FlatColumn {
+  int64_t left;  ///< Of the left taps. They may start before the row.
+  int64_t output;
+  int64_t slot;     ///< Of its first channel, among the weights and terms.
+  Pair inside[3];   ///< For each tap, the first and the end of the bytes that are in the row.
+  bool is_at_edge;  ///< Whether any byte is not.
+};
+
+/// Some output rows of one image of a 3x3 depthwise convolution; see simd/flat_depthwise.h.
+struct FlatDepthwiseArgs {
+  const uint8_t* input;
+  int64_t height, row_bytes, channels;
+  uint8_t padding;
+  int64_t stride;  ///< 1 or 2.
+  int64_t top;     ///< The input row at which the first windows start.
+  int64_t out_rows;
+  std::span<const FlatColumn> columns;
+  const std::byte* weights;  ///< [block][row][channel][4]
+  Destination out;           ///< Its pixels are whole rows. Channels are in `depthwise_slot` order.
+};
+
 /// The channels that sliding_depthwise takes in whole blocks. If no more than half a block is left,
 /// its weights and terms stand twice in the last block, for two rows. Halves need two 128-bit
 /// lanes.
@@ -213,15 +247,16 @@ struct Kernels {
   bool has_spare_adders;  ///< It has more vector adders than multipliers.
   bool has_byte_permute;  ///< Looks bytes up faster than it rescales them.
   int32_t input_offset;   ///< What byte products subtract from each input, for the bias to undo.
-  int32_t word_pairs;     ///< In every four words of PairedShorts; 0 if it has no such product.
+  int32_t word_pairs;     ///< In every eight words of PairedShorts; 0 if it has no such product.
 
-  // The scalar reference has none of these six: see reference_conv.cc and token_linear.cc.
+  // The scalar reference has none of these seven: see reference_conv.cc and token_linear.cc.
   void (*gemm)(const GemmArgs&);
   void (*winograd)(const WinogradArgs&);
   void (*winograd_stem)(const WinogradStemArgs&);
   void (*depthwise)(const DepthwiseArgs&);
   void (*depthwise_3x3)(const Depthwise3x3Args&);
   void (*sliding_depthwise)(const SlidingDepthwiseArgs&);  ///< Needs the dot product.
+  void (*flat_depthwise)(const FlatDepthwiseArgs&);        ///< Needs the wide one.
 
   /// This and the next tell whether all that they read was finite.
   bool (*quantize)(const float* in, int64_t count, float inverse_scale, OutputStage, uint8_t* out);
@@ -278,6 +313,8 @@ struct Kernels {
 
   /// Whether it has 16 vector registers, and not 32.
   bool has_few_registers() const { return lanes > 0 && block == 2 * lanes; }
+  /// Whether it is `avx512_vnni` or builds on that, and so has kernels of its own.
+  bool has_wide_dot_product() const { return has_dot_product && lanes == 16; }
   bool prefers_pairs() const { return word_pairs > 0 && has_spare_adders; }
   /// Whether it is `sse4` or `avx2`, which have bundles and kernels of their own.
   bool is_avx2_or_older() const { return has_few_registers() && !has_dot_product; }

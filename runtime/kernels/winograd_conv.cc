@@ -36,8 +36,8 @@ class WinogradConv final : public PackedConv {
     const int64_t count = std::ssize(tiles);
     const int64_t vectors = ceil_div(words_, kernels_.lanes);
     const int64_t longest =
-        kernels_.is_avx2_or_older()
-            ? 32  // Eight whole register tiles.
+        kernels_.is_avx2_or_older() || weights_.product == Product::PairedShorts
+            ? 32  // Whole register tiles.
             : std::clamp<int64_t>(kRunBytes / (kCoefficients * words_ * 4), 30, 36);
     const bool by_channel = count <= longest * (threads - 1) && out.channels > count;
     const Split channels(out.channels, by_channel ? threads : 1, kCacheLine);
@@ -157,8 +157,8 @@ bool fits_online(const ConvLayer& layer, const Kernels& kernels) {
 template <int M, bool Online = false>
 double winograd_cost(const ConvLayer& layer, const Image& out, const Kernels& kernels) {
   if (kernels.has_tiles) return HUGE_VAL;  // Tiles multiply bytes alone, and 8 times as fast.
-  // The online transform has a small lead, which was measured on AVX2 alone.
-  if (Online && !kernels.is_avx2_or_older()) return HUGE_VAL;
+  // Elsewhere the online transform would take the multipliers' time.
+  if (Online && !kernels.is_avx2_or_older() && !kernels.prefers_pairs()) return HUGE_VAL;
   // For each coefficient and channel.
   const double input_transform = kernels.has_dot_product ? 8 : 4;
   const double output_transform = kernels.has_dot_product ? 10 : 5;
@@ -168,8 +168,11 @@ double winograd_cost(const ConvLayer& layer, const Image& out, const Kernels& ke
   const auto outputs = static_cast<double>(layer.outputs());
   const auto tiles =
       static_cast<double>(out.batch * ceil_div(out.height, M) * ceil_div(out.width, M));
-  const double each_weight = Online ? tiles * product + kWeightTransform
-                                    : std::max(tiles * product, cost_of_reading(2, kernels));
+  // With 32 registers, the weights are transformed for every four tiles, and never paired.
+  const double online = kernels.has_few_registers() ? tiles * product + kWeightTransform
+                                                    : std::ceil(tiles / 4) * 10.5;
+  const double each_weight =
+      Online ? online : std::max(tiles * product, cost_of_reading(2, kernels));
   return (M + 2) * (M + 2) *
          (inputs * outputs * each_weight +
           tiles * (inputs * input_transform + outputs * output_transform));
@@ -179,6 +182,8 @@ double winograd_cost(const ConvLayer& layer, const Image& out, const Kernels& ke
 
 constexpr ConvAlgorithm kWinograd2Conv = {"winograd2", fits_winograd<2>, winograd_cost<2>,
                                           pack_as<WinogradConv<2>>};
+constexpr ConvAlgorithm kWinograd3Conv = {"winograd3", fits_winograd<3>, winograd_cost<3>,
+                                          pack_as<WinogradConv<3>>};
 constexpr ConvAlgorithm kWinograd4Conv = {"winograd4", fits_winograd<4>, winograd_cost<4>,
                                           pack_as<WinogradConv<4>>};
 constexpr ConvAlgorithm kOnlineWinograd4Conv = {

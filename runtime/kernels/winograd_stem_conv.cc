@@ -6,7 +6,7 @@
 namespace qatc::runtime {
 namespace {
 
-/// F(4,3)'s weight transform for a fourth tap. A row's magnitudes add up to at most 16, and only
+/// The weight transform of F(3,4), times 24. A row's magnitudes add up to at most 16, and only
 /// taps that are all -128 reach 16 * 16 * 128, with the sign that int16 holds.
 constexpr int32_t kWeightTransform[6][4] = {{6, 0, 0, 0}, {-4, -4, -4, -4}, {-4, 4, -4, 4},
                                             {1, 2, 4, 8}, {1, -2, 4, -8},   {0, 0, 0, 6}};
@@ -17,12 +17,17 @@ constexpr int64_t kCellRowBytes = kCellChannels / 2;
 /// The cells that the tiles of so many outputs read, along one axis.
 int64_t cells_for(int64_t outputs) { return round_up(outputs, 3) + 3; }
 
+/// The channels that the kernel takes at a time.
+int64_t block_of(const Kernels& kernels) {
+  return kernels.has_few_registers() ? kernels.block : kernels.lanes;
+}
+
 class WinogradStemConv final : public PackedConv {
  public:
   WinogradStemConv(const ConvLayer& layer, const Kernels& kernels, WeightPool& pool)
       : layer_(layer.without_weights()),
         kernels_(kernels),
-        weights_(pool.take(round_up(layer.outputs(), 2 * kernels.lanes) * 36 * kCellWords * 4)),
+        weights_(pool.take(round_up(layer.outputs(), block_of(kernels)) * 36 * kCellWords * 4)),
         terms_(layer, 0, layer.outputs(), kernels, [](int64_t c) { return c; }) {
     for (int64_t output = 0; output < layer.outputs(); ++output) {
       for (int64_t channel = 0; channel < kCellChannels; ++channel) pack(layer, output, channel);
@@ -82,7 +87,7 @@ class WinogradStemConv final : public PackedConv {
     const auto [height, width] = layer.window.kernel;
     const int8_t* taps =
         layer.weight.values<int8_t>().data() + (3 * output + channel % 3) * height * width;
-    const int64_t block = 2 * kernels_.lanes;
+    const int64_t block = block_of(kernels_);
     int16_t* to = as<int16_t>(weights_.get()) + output / block * block * 36 * kCellChannels +
                   2 * (channel / 2 * block + output % block) + channel % 2;
     for (const auto& horizontal : kWeightTransform) {
@@ -113,13 +118,15 @@ bool is_stem(const ConvLayer& layer, const Kernels& /*kernels*/) {
 }
 
 double stem_cost(const ConvLayer& layer, const Image& out, const Kernels& kernels) {
-  if (kernels.has_dot_product) return HUGE_VAL;  // Then bytes multiply twice as fast as int16.
+  // A dot product multiplies bytes twice as fast as int16, so it pays only if the transforms are
+  // nearly free.
+  if (kernels.has_tiles || (kernels.has_dot_product && !kernels.prefers_pairs())) return HUGE_VAL;
   // For each tile: the work on each channel, and the input transform.
-  constexpr int64_t kChannel = 850;
+  const int64_t channel = kernels.has_dot_product ? 1300 : 850;
   constexpr int64_t kInput = 4000;
   const int64_t tiles = out.batch * ceil_div(out.height, 3) * ceil_div(out.width, 3);
   return static_cast<double>(tiles) *
-         static_cast<double>(round_up(layer.outputs(), 2 * kernels.lanes) * kChannel + kInput);
+         static_cast<double>(round_up(layer.outputs(), block_of(kernels)) * channel + kInput);
 }
 
 }  // namespace

@@ -5,12 +5,16 @@
 namespace qatc::runtime {
 namespace {
 
-/// The weight transforms, scaled to integers: by 2 for F(2,3), and by 24 for F(4,3), but for its
-/// last row, whose missing factor of 4 is in the output transform. That keeps the results in int16.
+/// The weight transforms, scaled to integers: by 2 for F(2,3), 6 for F(3,3) and 24 for F(4,3).
+/// Three rows of the last lack a factor of 4, which is in its output transform. So any weight and
+/// any input add up within int16, as PairedShorts needs.
 template <int M>
 constexpr int16_t kWeightTransform[M + 2][3] = {{2, 0, 0}, {1, 1, 1}, {1, -1, 1}, {0, 0, 2}};
 template <>
-constexpr int16_t kWeightTransform<4>[6][3] = {{6, 0, 0}, {-4, -4, -4}, {-4, 4, -4},
+constexpr int16_t kWeightTransform<3>[5][3] = {
+    {3, 0, 0}, {-3, -3, -3}, {-1, 1, -1}, {1, 2, 4}, {0, 0, 6}};
+template <>
+constexpr int16_t kWeightTransform<4>[6][3] = {{6, 0, 0}, {-1, -1, -1}, {-1, 1, -1},
                                                {1, 2, 4}, {1, -2, 4},   {0, 0, 6}};
 
 /// out[i] = g[0] * a[i] + g[1] * a[step + i] + g[2] * a[2 * step + i], for i below `count`.
@@ -20,10 +24,6 @@ inline void combine(const int16_t (&g)[3], const int16_t* __restrict a, int64_t 
     out[i] = static_cast<int16_t>(g[0] * a[i] + g[1] * a[step + i] + g[2] * a[2 * step + i]);
   }
 }
-
-/// The largest |coefficient| of a tile of uint8, with any signs.
-template <int M>
-constexpr int kLargestInput = (M == 4 ? 68 : 4) * 255;
 
 /// One block's weights as [tap][word][channel][2].
 std::vector<int16_t> gather_taps(const ConvLayer& layer, int64_t first, int64_t width) {
@@ -45,27 +45,19 @@ std::vector<int16_t> gather_taps(const ConvLayer& layer, int64_t first, int64_t 
   return taps;
 }
 
-/// Writes the correction of PairedShorts ahead of one coefficient's words. Says whether each
-/// paired weight can be added to any input within int16.
-template <int M>
-bool pair_up(int16_t* packed, int64_t words, int64_t width, int64_t word_pairs) {
+/// Writes the correction of PairedShorts ahead of one coefficient's words.
+void write_correction(int16_t* packed, int64_t words, int64_t width, int64_t word_pairs) {
   std::vector<uint32_t> halves(2 * width);
-  int16_t largest = 0;
   for (int64_t word = 0; word < words; ++word) {
-    if (word % 4 >= word_pairs) continue;
+    if (!starts_pair(word, word_pairs)) continue;
     const int16_t* first = packed + (1 + word) * 2 * width;
     const int16_t* last = first + 4 * width;
-    for (int64_t i = 0; i < 2 * width; ++i) {
-      halves[i] -= static_cast<uint32_t>(first[i] * last[i]);
-      largest = std::max<int16_t>(
-          largest, static_cast<int16_t>(std::max(std::abs(first[i]), std::abs(last[i]))));
-    }
+    for (int64_t i = 0; i < 2 * width; ++i) halves[i] -= static_cast<uint32_t>(first[i] * last[i]);
   }
   for (int64_t c = 0; c < width; ++c) {
     const uint32_t correction = halves[2 * c] + halves[2 * c + 1];
     std::memcpy(packed + 2 * c, &correction, sizeof correction);
   }
-  return largest + kLargestInput<M> <= INT16_MAX;
 }
 
 /// Calls `action(place among the packed taps, index in the layer's weight)`.
@@ -74,13 +66,20 @@ void for_each_tap(const ConvLayer& layer, const Kernels& kernels, const Action& 
   const int64_t inputs = layer.group_inputs();
   const int64_t words = winograd_words(inputs);
   const int64_t lanes = kernels.lanes;
+  const bool by_block = kernels.has_few_registers();
   for (int64_t c = 0; c < layer.outputs(); ++c) {
-    const int64_t first = c / kernels.block * kernels.block;
-    const int64_t width = kernels.block_width(first, layer.outputs());
+    const int64_t first = c - c % (by_block ? kernels.block : lanes);
     const int64_t start = 18 * (first * words + (c - first) / lanes * lanes) + 2 * (c % lanes);
+    // The steps along each axis; see WinogradArgs::weights.
+    const int64_t word = by_block ? 18 * kernels.block_width(first, layer.outputs()) : 6 * lanes;
+    const int64_t row = (by_block ? 6 : 2) * lanes;
+    const int64_t column = by_block ? 2 * lanes : words * word;
     for (int64_t i = 0; i < inputs; ++i) {
-      for (int64_t t = 0; t < 9; ++t)
-        action(start + i / 2 * 18 * width + 2 * t * lanes + i % 2, (c * inputs + i) * 9 + t);
+      for (int64_t y = 0; y < 3; ++y) {
+        for (int64_t x = 0; x < 3; ++x)
+          action(start + i / 2 * word + y * row + x * column + i % 2,
+                 (c * inputs + i) * 9 + 3 * y + x);
+      }
     }
   }
 }
@@ -95,9 +94,10 @@ WinogradWeights transform_weights(const ConvLayer& layer, const Kernels& kernels
   const Buffer bytes = pool.take(round_up(layer.outputs(), kernels.lanes) * channel_bytes);
   // On AVX2 a pair saves so little that it takes this many inputs to pay for the corrections.
   const int64_t least_paired_inputs = kernels.has_dot_product ? 0 : 64;
-  bool paired = kernels.prefers_pairs() && layer.group_inputs() >= least_paired_inputs;
-  for (int64_t first = 0; first < layer.outputs(); first += kernels.block) {
-    const int64_t width = kernels.block_width(first, layer.outputs());
+  const bool paired = kernels.prefers_pairs() && layer.group_inputs() >= least_paired_inputs;
+  const int64_t block = paired ? kPairedVectors * kernels.lanes : kernels.block;
+  for (int64_t first = 0; first < layer.outputs(); first += block) {
+    const int64_t width = std::min(block, kernels.block_width(first, layer.outputs()));
     const int64_t plane = 2 * words * width;
     const std::vector<int16_t> taps = gather_taps(layer, first, width);
     std::vector<int16_t> columns(3 * plane);
@@ -107,7 +107,7 @@ WinogradWeights transform_weights(const ConvLayer& layer, const Kernels& kernels
         combine(horizontal, &taps[3 * y * plane], plane, plane, &columns[y * plane]);
       for (const auto& vertical : kWeightTransform<M>) {
         combine(vertical, columns.data(), plane, plane, to + 2 * width);
-        paired = paired && pair_up<M>(to, words, width, kernels.word_pairs);
+        if (paired) write_correction(to, words, width, kernels.word_pairs);
         to += 2 * width + plane;
       }
     }
@@ -116,6 +116,7 @@ WinogradWeights transform_weights(const ConvLayer& layer, const Kernels& kernels
 }
 
 template WinogradWeights transform_weights<2>(const ConvLayer&, const Kernels&, WeightPool&);
+template WinogradWeights transform_weights<3>(const ConvLayer&, const Kernels&, WeightPool&);
 template WinogradWeights transform_weights<4>(const ConvLayer&, const Kernels&, WeightPool&);
 
 WinogradWeights pack_taps(const ConvLayer& layer, const Kernels& kernels, WeightPool& pool) {

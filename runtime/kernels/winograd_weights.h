@@ -11,7 +11,7 @@ struct WinogradWeights {
   Product product;
 };
 
-/// Transformed for F(M,3), which is F(2,3) or F(4,3).
+/// Transformed for F(M,3), where M is 2, 3 or 4.
 template <int M>
 WinogradWeights transform_weights(const ConvLayer& layer, const Kernels& kernels, WeightPool& pool);
 

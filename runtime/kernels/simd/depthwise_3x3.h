@@ -11,6 +11,15 @@ namespace qatc::runtime::QATC_ISA {
 /// Four vectors of words or of sums: one for each channel of a block.
 using BlockWords = std::array<I32, 4>;
 
+HWY_INLINE BlockWords words_of_taps(const U8 (&taps)[3]) {
+  BlockWords words;
+  make_words(hn::InterleaveLower(kU8, taps[0], taps[1]), hn::InterleaveLower(kU8, taps[1], taps[2]),
+             words.data());
+  make_words(hn::InterleaveUpper(kU8, taps[0], taps[1]), hn::InterleaveUpper(kU8, taps[1], taps[2]),
+             &words[2]);
+  return words;
+}
+
 /// Reads the rows of one column of windows, from the top down.
 class WindowRows {
  public:
@@ -47,12 +56,7 @@ class WindowRows {
     } else {
       taps[0] = taps[1] = taps[2] = hn::LoadU(kU8, padding_);
     }
-    BlockWords words;
-    make_words(hn::InterleaveLower(kU8, taps[0], taps[1]),
-               hn::InterleaveLower(kU8, taps[1], taps[2]), words.data());
-    make_words(hn::InterleaveUpper(kU8, taps[0], taps[1]),
-               hn::InterleaveUpper(kU8, taps[1], taps[2]), &words[2]);
-    return words;
+    return words_of_taps(taps);
   }
 
  private:
@@ -62,52 +66,71 @@ class WindowRows {
   int64_t steps_[3];
 };
 
-/// The weights and terms of one block of channels.
-struct ChannelBlock {
-  const std::byte* weights;
-  const int32_t* bias;
-  const float* multipliers;
+/// The weights and terms of one block of channels. With VNNI, 12 of 32 registers are free to hold
+/// the weights.
+class ChannelBlock {
+ public:
+  HWY_INLINE ChannelBlock(const std::byte* weights, const Destination& out, int64_t slot)
+      : weights_(weights + 12 * slot),
+        bias_(out.bias + slot),
+        multipliers_(out.multipliers + slot) {
+    QATC_UNROLL
+    for (int i = 0; i < kHeld; ++i) held_[i] = finished(load_words(weights_ + i * kBytes));
+  }
 
   /// Left alone, GCC computes every address ahead of the loop, and reloads each from the stack.
-  HWY_INLINE ChannelBlock anew() const {
-    return {opaque(weights), opaque(bias), opaque(multipliers)};
+  HWY_INLINE void forget_addresses() {
+    if constexpr (kHeld == 0) weights_ = opaque(weights_);
+    bias_ = opaque(bias_);
+    multipliers_ = opaque(multipliers_);
   }
 
   HWY_INLINE BlockWords add_row(int row, BlockWords sums, const BlockWords& words) const {
     QATC_UNROLL
-    for (int i = 0; i < 4; ++i)
-      sums[i] = step_from<PairSafeBytes>(sums[i], words[i], weights + (4 * row + i) * kBytes);
+    for (int i = 0; i < 4; ++i) {
+      sums[i] = kHeld > 0 ? step_from<PairSafeBytes>(sums[i], words[i], held_[4 * row + i])
+                          : step_from<PairSafeBytes>(sums[i], words[i],
+                                                     weights_ + (4 * row + i) * kBytes);
+    }
     return sums;
   }
 
   HWY_INLINE BlockWords first_row(const BlockWords& words) const {
     BlockWords sums;
     QATC_UNROLL
-    for (int i = 0; i < 4; ++i) sums[i] = load_words(bias + i * kLanes);
+    for (int i = 0; i < 4; ++i) sums[i] = load_words(bias_ + i * kLanes);
     return add_row(0, sums, words);
   }
 
-  HWY_INLINE void write(const BlockWords& sums, const Narrower& narrow, uint8_t* to) const {
+  HWY_INLINE Floats scale(const BlockWords& sums) const {
     Floats scaled;
     QATC_UNROLL
     for (int i = 0; i < 4; ++i)
       scaled.part[i] =
-          hn::Mul(hn::ConvertTo(kF32, sums[i]), hn::LoadU(kF32, multipliers + i * kLanes));
-    hn::StoreU(narrow.small_within_lanes(scaled), kU8, to);
+          hn::Mul(hn::ConvertTo(kF32, sums[i]), hn::LoadU(kF32, multipliers_ + i * kLanes));
+    return scaled;
   }
+
+ private:
+  static constexpr int kHeld = kHasWideDotProduct ? 12 : 0;
+
+  const std::byte* weights_;
+  const int32_t* bias_;
+  const float* multipliers_;
+  I32 held_[12];
 };
 
-/// Writes `count` outputs, which are `step` apart.
-template <int Stride>
-HWY_INLINE void depthwise_column(WindowRows rows, ChannelBlock block, const Narrower& narrow,
-                                 uint8_t* to, int64_t step, int64_t count) {
+/// Calls `write` with the scaled sums of `count` outputs, from the top down.
+template <int Stride, class Reader, class Write>
+HWY_INLINE void depthwise_column(Reader rows, ChannelBlock block, int64_t count,
+                                 const Write& write) {
   // `sums` has two rows of the present window. With stride 1, `next` has one row of the next.
   BlockWords sums = block.first_row(rows.next());
   BlockWords words = rows.next();
   sums = block.add_row(1, sums, words);
   BlockWords next = Stride == 1 ? block.first_row(words) : BlockWords{};
-  for (const uint8_t* last = to + (count - 1) * step; to != last; to += step) {
-    block = block.anew();
+  while (--count != 0) {
+    block.forget_addresses();
     words = rows.next();
     const BlockWords done = block.add_row(2, sums, words);
     if constexpr (Stride == 1) {
@@ -117,24 +140,28 @@ HWY_INLINE void depthwise_column(WindowRows rows, ChannelBlock block, const Narr
       sums = block.first_row(words);
       sums = block.add_row(1, sums, rows.next());
     }
-    block.write(done, narrow, to);
+    write(block.scale(done));
   }
-  block = block.anew();
-  block.write(block.add_row(2, sums, rows.next()), narrow, to);
+  block.forget_addresses();
+  write(block.scale(block.add_row(2, sums, rows.next())));
 }
 
 template <int Stride>
-HWY_NOINLINE void depthwise_3x3_with(const Depthwise3x3Args& args) {
+HWY_FLATTEN HWY_NOINLINE void depthwise_3x3_with(const Depthwise3x3Args& args) {
   const Destination& out = args.out;
   const Narrower narrow(out.epilogue->stage);
   for (int64_t x = 0; x < args.out_width; ++x) {
     const WindowRows rows(args, x);
     for (int64_t slot = 0; slot < out.channels; slot += kBytes) {
       const int64_t channel = std::min(slot, out.channels - kBytes);
-      depthwise_column<Stride>(rows.from_channel(channel),
-                               {args.weights + 12 * slot, out.bias + slot, out.multipliers + slot},
-                               narrow, as<uint8_t>(out.data) + x * out.stride + channel,
-                               args.out_width * out.stride, args.end_row - args.first_row);
+      int64_t at = x * out.stride + channel;
+      const auto write = [&, to = as<uint8_t>(out.data),
+                          step = args.out_width * out.stride](const Floats& scaled) HWY_ATTR {
+        hn::StoreU(narrow.small_within_lanes(scaled), kU8, to + at);
+        at += step;
+      };
+      depthwise_column<Stride>(rows.from_channel(channel), ChannelBlock(args.weights, out, slot),
+                               args.end_row - args.first_row, write);
     }
   }
 }

@@ -18,6 +18,36 @@ HWY_INLINE U8 look_up_among(const uint8_t* table, U8 index) {
   }
 }
 
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+
+/// For the lower byte of each int16 lane of `index`, the two entries that it is one of.
+HWY_INLINE U8 look_up_pairs(const uint8_t* table, I16 index) {
+  const auto quarter = [&](int i) HWY_ATTR {
+    return hn::BitCast(kI16, hn::LoadU(kU8, table + i * kBytes));
+  };
+  const hn::Indices512<int16_t> pair{hn::ShiftRight<1>(index).raw};  // Six bits of it count.
+  return hn::BitCast(kU8, hn::IfThenElse(hn::TestBit(index, hn::Set(kI16, 128)),
+                                         hn::TwoTablesLookupLanes(quarter(2), quarter(3), pair),
+                                         hn::TwoTablesLookupLanes(quarter(0), quarter(1), pair)));
+}
+
+/// AVX-512 permutes 64 pairs of entries at once, which takes half the instructions of shuffles.
+HWY_INLINE U8 look_up_among_all(const uint8_t* table, U8 index) {
+  const I16 even = hn::BitCast(kI16, index);
+  const U8 lowest_bit = hn::Set(kU8, 1);
+  const U8 own = hn::BitwiseIfThenElse(lowest_bit, index, hn::Iota(kU8, 0) & hn::Set(kU8, 15));
+  return hn::OddEven(hn::TableLookupBytes(look_up_pairs(table, hn::ShiftRight<8>(even)), own),
+                     hn::TableLookupBytes(look_up_pairs(table, even), own));
+}
+
+#else
+
+HWY_INLINE U8 look_up_among_all(const uint8_t* table, U8 index) {
+  return look_up_among<256>(table, index);
+}
+
+#endif
+
 #ifdef QATC_AVX512_VNNI
 
 /// VBMI, which AVX-512 has had since Ice Lake and Zen 4.
@@ -43,7 +73,7 @@ constexpr bool kMayPermuteBytes = false;
 inline bool has_byte_permute() { return false; }
 
 HWY_INLINE U8 fastest_look_up(const uint8_t* table, U8 index) {
-  return look_up_among<256>(table, index);
+  return look_up_among_all(table, index);
 }
 
 #endif
@@ -51,7 +81,7 @@ HWY_INLINE U8 fastest_look_up(const uint8_t* table, U8 index) {
 inline bool has_fastest_look_up() { return !kMayPermuteBytes || has_byte_permute(); }
 
 HWY_INLINE U8 look_up_vector(const uint8_t* table, U8 index) {
-  return has_fastest_look_up() ? fastest_look_up(table, index) : look_up_among<256>(table, index);
+  return has_fastest_look_up() ? fastest_look_up(table, index) : look_up_among_all(table, index);
 }
 
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4

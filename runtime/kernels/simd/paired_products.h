@@ -1,7 +1,7 @@
 // Products of int16 that trade multiplications for additions, by Winograd's inner product (1968):
 //   a0 * w0 + a2 * w2 = (a0 + w2) * (a2 + w0) - a0 * a2 - w0 * w2
 // The last two terms are the *corrections*. Each depends on one side alone, so it is computed once
-// and not for each product. Of every four words, 0 and 2 are a pair, and 1 and 3 may be.
+// and not for each product. A pair is a word and the next but one.
 #pragma once
 
 #include "runtime/kernels/simd/products.h"
@@ -9,12 +9,12 @@
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
 
-/// The pairs among four words. VNNI accumulates as it multiplies, so one pair balances its
-/// multipliers and adders. On AVX2, pairing adds no instruction.
-#if defined(QATC_AVX512_VNNI)
-constexpr int kWordPairs = 1;
+/// The pairs among eight words; see `starts_pair`. VNNI accumulates as it multiplies, so three
+/// pairs balance its multipliers and adders. On AVX2, pairing adds no instruction.
+#if defined(QATC_VNNI) && HWY_TARGET <= HWY_AVX3
+constexpr int kWordPairs = 3;
 #elif HWY_TARGET == HWY_AVX2 && !defined(QATC_VNNI)
-constexpr int kWordPairs = 2;
+constexpr int kWordPairs = 4;
 #else
 constexpr int kWordPairs = 0;
 #endif
@@ -30,10 +30,7 @@ inline bool has_spare_adders() {
 }
 
 /// The most pixels of a tile. A pair needs registers for its sums of inputs and weights.
-constexpr int most_paired_rows(int vectors) {
-  if (!kHas32Registers) return 8 / vectors;
-  return most_rows(vectors) - (vectors >= kBlockVectors - 1 ? 1 : 0);
-}
+constexpr int most_paired_rows(int vectors) { return kHas32Registers ? 8 : 8 / vectors; }
 
 HWY_INLINE I32 add_shorts(I32 a, I32 b) {
   return hn::BitCast(kI32, hn::Add(hn::BitCast(kI16, a), hn::BitCast(kI16, b)));
@@ -65,21 +62,22 @@ HWY_INLINE void accumulate_pair(I32 (&sums)[Rows][Vectors], const std::byte* con
   }
 }
 
-/// Adds four words, less their corrections. The caller starts `sums` with those, and sees to it
-/// that no sum of an input and a weight leaves int16.
-template <int Rows, int Vectors>
+/// Adds four or eight words, less their corrections. The caller starts `sums` with those, and sees
+/// to it that no sum of an input and a weight leaves int16.
+template <int Words, int Rows, int Vectors>
 HWY_INLINE void accumulate_paired(I32 (&sums)[Rows][Vectors],
                                   const std::byte* const (&pixels)[Rows],
                                   const std::byte* weights) {
   constexpr int64_t kWord = Vectors * kBytes;
-  if constexpr (kWordPairs == 2) {
-    accumulate_pair(sums, pixels, 0, weights);
-    accumulate_pair(sums, pixels, 4, weights + kWord);
-  } else {
-    accumulate<Shorts>(sums, pixels, 4, weights + kWord);
-    accumulate_pair(sums, pixels, 0, weights);
-    accumulate<Shorts>(sums, pixels, 12, weights + 3 * kWord);
-  }
+  // Plain words go between the pairs, so that the adders and the multipliers work side by side.
+  constexpr bool kHasPlainWords = Words == 8 && kWordPairs == 3;
+  accumulate_pair(sums, pixels, 0, weights);
+  if constexpr (kHasPlainWords) accumulate<Shorts>(sums, pixels, 20, weights + 5 * kWord);
+  accumulate_pair(sums, pixels, 4, weights + kWord);
+  if constexpr (kHasPlainWords) accumulate<Shorts>(sums, pixels, 28, weights + 7 * kWord);
+  if constexpr (Words == 8) accumulate_pair(sums, pixels, 16, weights + 4 * kWord);
+  if constexpr (Words == 8 && !kHasPlainWords)
+    accumulate_pair(sums, pixels, 20, weights + 5 * kWord);
 }
 
 /// The corrections of the inputs of `Count` products.
@@ -91,11 +89,11 @@ class InputCorrections {
     for (I32& sum : sums_) sum = hn::Zero(kI32);
   }
 
-  /// Adds a vector of inputs of product `index`, which is even, and one of the next product.
+  /// Adds a vector of inputs of product `2 * index`, and one of the next product.
   HWY_INLINE void add(int index, I16 even, I16 odd) {
     const I32 x = hn::BitCast(kI32, even);
     const I32 y = hn::BitCast(kI32, odd);
-    I32& sum = sums_[index / 2];
+    I32& sum = sums_[index];
     sum = Shorts::step(sum, hn::InterleaveLower(kI32, x, y), hn::InterleaveUpper(kI32, x, y));
   }
 
@@ -104,11 +102,12 @@ class InputCorrections {
     QATC_UNROLL
     for (int i = 0; i < Count; i += 4) {
       const auto front = hn::BitCast(kI64, sums_[i / 2]);
-      const auto back = hn::BitCast(kI64, sums_[std::min(i + 2, Count - 2) / 2]);
-      I32 parts = hn::BitCast(kI32, hn::InterleaveLower(kI64, front, back));
-      if constexpr (kWordPairs == 2)
-        parts = hn::Add(parts, hn::BitCast(kI32, hn::InterleaveUpper(kI64, front, back)));
-      store_some(add_blocks(kI32, parts), hn::FixedTag<int32_t, 4>(), out + i, Count - i);
+      const auto back = hn::BitCast(kI64, sums_[std::min(i + 2, Count - 1) / 2]);
+      const I32 first = hn::BitCast(kI32, hn::InterleaveLower(kI64, front, back));
+      I32 second = hn::BitCast(kI32, hn::InterleaveUpper(kI64, front, back));
+      if constexpr (kWordPairs == 3) second = hn::OddEvenBlocks(hn::Zero(kI32), second);
+      store_some(add_blocks(kI32, hn::Add(first, second)), hn::FixedTag<int32_t, 4>(), out + i,
+                 Count - i);
     }
   }
 
@@ -125,7 +124,7 @@ class InputCorrections {
   }
 
   /// For two products each. A 128-bit block has the first pair of both, and then the second.
-  I32 sums_[Count / 2];
+  I32 sums_[(Count + 1) / 2];
 };
 
 }  // namespace qatc::runtime::QATC_ISA

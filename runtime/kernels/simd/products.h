@@ -172,6 +172,9 @@ struct PairSafeBytes {
 /// As Kernels::is_avx2_or_older.
 constexpr bool kIsAvx2OrOlder = !kHas32Registers && !kHasDotProduct;
 
+/// As Kernels::has_wide_dot_product.
+constexpr bool kHasWideDotProduct = kHasDotProduct && kLanes == 16;
+
 /// `sum` holds the bits of floats.
 struct FloatWords {
   static constexpr int kMostRows = 4;
@@ -191,6 +194,18 @@ HWY_INLINE I32 step_from(I32 sum, I32 a, Weights w) {
   } else {
     return Mac::step(sum, a, w);
   }
+}
+
+/// A step of Shorts for a word that meets one vector alone. VNNI can broadcast it on its way.
+HWY_INLINE I32 step_once(I32 sum, const void* word, I32 w) {
+#if defined(QATC_AVX512_VNNI)
+  asm volatile("vpdpwssd %2%{1to16%}, %1, %0"
+               : "+v"(sum.raw)
+               : "v"(w.raw), "m"(*static_cast<const std::byte(*)[4]>(word)));
+  return sum;
+#else
+  return Shorts::step(sum, broadcast_word(word), w);
+#endif
 }
 
 /// Ends the loop that made a sum. Without it, GCC carries the sum through that loop once for each

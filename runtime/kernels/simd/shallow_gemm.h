@@ -3,6 +3,7 @@
 // tile is one vector of bytes, and is narrowed while the next one's products are under way.
 #pragma once
 
+#include "runtime/kernels/simd/pixel_walk.h"
 #include "runtime/kernels/simd/products.h"
 #include "runtime/kernels/simd/writer.h"
 
@@ -138,13 +139,9 @@ inline int64_t shallow_gemm(const GemmArgs& args, const Writer& writer) {
   const bool adds = writer.shortcut() == Shortcut::OneAddition;
   if (!adds && writer.shortcut() != Shortcut::Nothing) return 0;
   if (args.words < 2 || args.words > kMostShallowWords) return 0;
-  if (args.regions.size() != 1 || args.regions[0].words != args.words) return 0;
-  const Region& region = args.regions[0];
   int32_t offsets[kMostShallowWords];
-  for (const Segment& segment : region.segments) {
-    for (int i = 0; i < segment.words; ++i)
-      offsets[segment.first_word + i] = segment.offset + 4 * i;
-  }
+  if (!find_word_offsets(args, offsets)) return 0;
+  const Region& region = args.regions[0];
   const int64_t neighbours = region.segments.size() == 1 ? args.words : 0;
   const ShallowKernel two_blocks = shallow_kernel<4>(adds, neighbours);
   const ShallowKernel one_block = shallow_kernel<2>(adds, neighbours);

@@ -16,6 +16,7 @@
 #include "runtime/kernels/simd/depthwise.h"
 #include "runtime/kernels/simd/depthwise_3x3.h"
 #include "runtime/kernels/simd/elementwise.h"
+#include "runtime/kernels/simd/flat_depthwise.h"
 #include "runtime/kernels/simd/floats.h"
 #include "runtime/kernels/simd/gemm.h"
 #include "runtime/kernels/simd/look_up.h"
@@ -44,6 +45,7 @@ const Kernels& kernels() {
                                    .depthwise = depthwise,
                                    .depthwise_3x3 = depthwise_3x3,
                                    .sliding_depthwise = sliding_depthwise,
+                                   .flat_depthwise = flat_depthwise,
                                    .quantize = quantize,
                                    .quantize_rgb = quantize_rgb,
                                    .dequantize = dequantize,

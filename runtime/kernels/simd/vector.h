@@ -61,10 +61,18 @@ HWY_INLINE I32 load_words(const void* from) {
   return hn::LoadU(kI32, static_cast<const int32_t*>(from));
 }
 
+/// Which instruction is cheapest depends on the width. On Zen 4, broadcasting a float to 512 bits
+/// takes a shuffle's port, which a multiplier shares, and broadcasting an integer takes any.
 HWY_INLINE I32 broadcast_word(const void* from) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3 && !defined(HWY_DISABLE_ATTR)
+  I32 words;
+  asm("vpbroadcastd %1, %0" : "=v"(words.raw) : "m"(*static_cast<const std::byte(*)[4]>(from)));
+  return words;
+#else
   float word = 0;
   std::memcpy(&word, from, sizeof word);
   return hn::BitCast(kI32, hn::Set(kF32, word));
+#endif
 }
 
 /// Loads the first `count` lanes, or all if `count` is larger, and zeros the rest.

@@ -1,7 +1,8 @@
 // Exact integer Winograd convolution; docs/performance.md derives it. The weight transform is in
-// winograd_weights.cc, or in winograd_online.h.
+// winograd_weights.cc, or else in winograd_online.h and winograd_few_tiles.h.
 #pragma once
 
+#include "runtime/kernels/simd/winograd_few_tiles.h"
 #include "runtime/kernels/simd/winograd_input.h"
 #include "runtime/kernels/simd/winograd_online.h"
 #include "runtime/kernels/simd/winograd_products.h"
@@ -46,12 +47,14 @@ HWY_INLINE void transform_down(const I32* products, int vector, I32 (&rows)[M][M
   }
 }
 
-/// The output transform along one row, which gives its sums.
+/// The output transform along row `i`, which gives its sums.
 template <int M>
-HWY_INLINE void transform_across(const I32 (&row)[M + 2], const int32_t* bias, I32 (&sums)[M]) {
+HWY_INLINE void transform_across(const I32 (&row)[M + 2], int i, const int32_t* bias,
+                                 I32 (&sums)[M]) {
   Transform<M>::output(row, sums);
   QATC_UNROLL
-  for (I32& sum : sums) sum = hn::Add(Transform<M>::unscale(sum), load_words(bias));
+  for (int j = 0; j < M; ++j)
+    sums[j] = hn::Add(Transform<M>::unscale(sums[j], i, j), load_words(bias));
 }
 
 template <int M, int Vectors>
@@ -64,7 +67,7 @@ HWY_NOINLINE void transform_output(const WinogradArgs& args, const Writer& write
     QATC_UNROLL
     for (int i = 0; i < M; ++i) {
       I32 row[M];
-      transform_across<M>(rows[i], args.out.bias + channel + v * kLanes, row);
+      transform_across<M>(rows[i], i, args.out.bias + channel + v * kLanes, row);
       QATC_UNROLL
       for (int j = 0; j < M; ++j) sums[i * M + j][v] = row[j];
     }
@@ -77,17 +80,20 @@ HWY_NOINLINE void transform_output(const WinogradArgs& args, const Writer& write
 
 /// One block of channels, which has up to `Vectors` vectors.
 template <int M, int Vectors = kBlockVectors>
-HWY_INLINE void winograd_block(const WinogradArgs& args, const Writer& writer, int64_t channel) {
+HWY_INLINE void winograd_block(const WinogradArgs& args, const Writer& writer, int64_t channel,
+                               int64_t width) {
   if constexpr (Vectors > 1) {
-    if (args.out.channels - channel <= (Vectors - 1) * kLanes)
-      return winograd_block<M, Vectors - 1>(args, writer, channel);
+    if (width <= (Vectors - 1) * kLanes)
+      return winograd_block<M, Vectors - 1>(args, writer, channel, width);
   }
-  if (args.online_weights) {
-    multiply_block_online<Vectors>(args, channel);
-  } else if (args.product == Product::PairedShorts) {
-    multiply_block<Vectors, kCanPair>(args, channel);
-  } else {
+  if (args.product == Product::PairedShorts) {
+    multiply_block<Vectors, kCanPair && Vectors <= kPairedVectors>(args, channel);
+  } else if (!args.online_weights) {
     multiply_block<Vectors, false>(args, channel);
+  } else if constexpr (kHas32Registers) {
+    multiply_block_in_registers<0, 1, 2, 3, 4, 5>(args, channel, Vectors);
+  } else {
+    multiply_block_online<Vectors>(args, channel);
   }
   const auto* products = reinterpret_cast<const I32*>(args.products);
   for (int64_t t = 0; t < args.tile_count; ++t, products += kMostCoefficients * Vectors)
@@ -96,15 +102,17 @@ HWY_INLINE void winograd_block(const WinogradArgs& args, const Writer& writer, i
 
 template <int M>
 void winograd_with(const WinogradArgs& args) {
-  args.product == Product::PairedShorts ? transform_inputs<M, kCanPair>(args)
-                                        : transform_inputs<M, false>(args);
+  const bool paired = args.product == Product::PairedShorts;
+  paired ? transform_inputs<M, kCanPair>(args) : transform_inputs<M, false>(args);
   const Writer writer(args.out, Order::Plain);
-  for (int64_t channel = 0; channel < args.out.channels; channel += kBlock)
-    winograd_block<M>(args, writer, channel);
+  const int64_t block = paired ? kPairedVectors * kLanes : kBlock;
+  for (int64_t channel = 0; channel < args.out.channels; channel += block)
+    winograd_block<M>(args, writer, channel, std::min(block, args.out.channels - channel));
 }
 
 inline void winograd(const WinogradArgs& args) {
-  args.m == 4 ? winograd_with<4>(args) : winograd_with<2>(args);
+  if (args.m == 2) return winograd_with<2>(args);
+  args.m == 3 ? winograd_with<3>(args) : winograd_with<4>(args);
 }
 
 }  // namespace qatc::runtime::QATC_ISA

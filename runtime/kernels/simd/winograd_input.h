@@ -11,75 +11,8 @@ namespace qatc::runtime::QATC_ISA {
 /// The input channels in one vector of coefficients.
 constexpr int64_t kShorts = 2 * kLanes;
 
-template <int M>
-using TileCorrections = InputCorrections<(M + 2) * (M + 2)>;
-
-/// Transforms one vector of channels of a tile. If `Paired`, it adds to their corrections.
-template <int M, bool Paired = false>
-HWY_INLINE void transform_vector(const uint8_t* const (&pixels)[M + 2][M + 2], int64_t channel,
-                                 int64_t count, std::byte* to, int64_t plane_bytes,
-                                 TileCorrections<M>* corrections = nullptr) {
-  constexpr int kSide = M + 2;
-  I16 rows[kSide][kSide];
-  QATC_UNROLL
-  for (int i = 0; i < kSide; ++i) {
-    QATC_UNROLL
-    for (int j = 0; j < kSide; ++j)
-      rows[i][j] = hn::PromoteTo(kI16, load_some(kHalfU8, pixels[i][j] + channel, count));
-    Transform<M>::input(rows[i]);
-  }
-  QATC_UNROLL
-  for (int j = 0; j < kSide; ++j) {
-    I16 column[kSide];
-    QATC_UNROLL
-    for (int i = 0; i < kSide; ++i) column[i] = rows[i][j];
-    Transform<M>::input(column);
-    QATC_UNROLL
-    for (int i = 0; i < kSide; ++i, to = opaque(to + plane_bytes)) {
-      hn::Store(column[i], kI16, as<int16_t>(to));
-      if (Paired && i % 2 == 1) corrections->add(j * kSide + i - 1, column[i - 1], column[i]);
-    }
-  }
-}
-
-/// With 32 registers, a vector of channels goes through both axes of the transform in them.
-template <int M, bool Paired>
-HWY_NOINLINE void transform_in_registers(const WinogradArgs& args, int64_t index) {
-  constexpr int kSide = M + 2;
-  const Tile tile = args.tiles[index];
-  const int64_t channels = args.channels;
-  const int64_t top = tile.y - args.pad_top;
-  const int64_t left = tile.x - args.pad_left;
-  const int64_t first = ((tile.image * args.height + top) * args.width + left) * channels;
-  const bool is_inner =
-      top >= 0 && left >= 0 && top + kSide <= args.height && left + kSide <= args.width;
-  const uint8_t* pixels[kSide][kSide];
-  for (int i = 0; i < kSide; ++i) {
-    QATC_UNROLL
-    for (int j = 0; j < kSide; ++j) {
-      const bool inside = is_inner || (top + i >= 0 && top + i < args.height && left + j >= 0 &&
-                                       left + j < args.width);
-      pixels[i][j] = inside ? args.input + (first + (i * args.width + j) * channels) : args.padding;
-    }
-  }
-  TileCorrections<M> corrections;
-  const int64_t plane_bytes = args.plane_bytes;
-  const PlaneLayout layout(args);
-  std::byte* to = args.coefficients + index * layout.tile_bytes();
-  int64_t c = 0;
-  for (; c + kShorts <= channels; c += kShorts, to += layout.vector_bytes()) {
-    // The pixels that the next tile of this row adds, a share with each vector.
-    QATC_UNROLL
-    for (int i = 0; i < kSide; ++i) prefetch(pixels[i][2], M * (channels + c));
-    transform_vector<M, Paired>(pixels, c, kShorts, to, plane_bytes, &corrections);
-  }
-  if (c < channels)
-    transform_vector<M, Paired>(pixels, c, channels - c, to, plane_bytes, &corrections);
-  if constexpr (Paired) corrections.store(args.corrections + index * kMostCoefficients);
-}
-
-/// With 16 registers, a tile's vectors must pass through memory between the two axes. So this
-/// transforms each column of pixels for all channels, and then each row of the results. A tile
+/// A tile has more vectors than there are registers, so they pass through memory between the axes.
+/// This transforms each column of pixels for all channels, and then each row of the results. A tile
 /// takes over the two columns that it shares with its left neighbour.
 template <int M, bool Paired>
 class TwoPassTransform {
@@ -148,7 +81,8 @@ class TwoPassTransform {
     for (int j = 0; j < kSide; ++j) columns[j] = columns_[j];
     const int64_t plane_bytes = args_.plane_bytes;
     const int64_t end = vectors_ * kSide;
-    std::byte* plane = args_.coefficients + index * PlaneLayout(args_).tile_bytes();
+    const PlaneLayout layout(args_);
+    std::byte* plane = args_.coefficients + index * layout.tile_bytes();
     int32_t* corrections = args_.corrections + index * kMostCoefficients;
     QATC_KEEP_LOOP
     for (int i = 0; i < kSide; ++i, plane += plane_bytes) {
@@ -163,9 +97,9 @@ class TwoPassTransform {
         QATC_UNROLL
         for (int j = 0; j < kSide; ++j) {
           hn::Store(row[j], kI16, as<int16_t>(to + j * kSide * plane_bytes));
-          if (Paired && j % 2 == 1) sums.add(j - 1, row[j - 1], row[j]);
+          if (Paired && (j % 2 == 1 || j + 1 == kSide)) sums.add(j / 2, row[j / 2 * 2], row[j]);
         }
-        to += kBytes;
+        to += layout.vector_bytes();
       } while ((at += kSide) < end);
       if constexpr (Paired) sums.store(corrections + i * kSide);
     }
@@ -179,12 +113,8 @@ class TwoPassTransform {
 
 template <int M, bool Paired>
 HWY_INLINE void transform_inputs(const WinogradArgs& args) {
-  if constexpr (kHas32Registers) {
-    for (int64_t t = 0; t < args.tile_count; ++t) transform_in_registers<M, Paired>(args, t);
-  } else {
-    TwoPassTransform<M, Paired> transform(args);
-    for (int64_t t = 0; t < args.tile_count; ++t) transform.transform(t);
-  }
+  TwoPassTransform<M, Paired> transform(args);
+  for (int64_t t = 0; t < args.tile_count; ++t) transform.transform(t);
 }
 
 }  // namespace qatc::runtime::QATC_ISA

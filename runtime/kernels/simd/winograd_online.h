@@ -13,7 +13,12 @@ namespace qatc::runtime::QATC_ISA {
 constexpr int kPointPairs[3][2] = {{0, 5}, {1, 2}, {3, 4}};
 
 /// The factor of each row of the weight transform. It is applied to the sums, which are far fewer.
-constexpr int32_t kPointFactors[6] = {6, -4, -4, 1, 1, 6};
+constexpr int32_t kPointFactors[6] = {6, -1, -1, 1, 1, 6};
+
+/// One tap of one word of a vector of channels.
+HWY_INLINE I16 load_taps(const std::byte* from) {
+  return hn::PromoteTo(kI16, hn::LoadU(hn::Rebind<int8_t, decltype(kI16)>(), as<int8_t>(from)));
+}
 
 template <int Points>
 HWY_INLINE std::array<I16, 2> evaluate_at(I16 first, I16 middle, I16 last) {
@@ -26,11 +31,8 @@ HWY_INLINE std::array<I16, 2> evaluate_at(I16 first, I16 middle, I16 last) {
 /// Makes the twelve coefficients of two columns, from `vectors` vectors of each tap.
 template <int Points>
 HWY_NOINLINE void transform_taps(const std::byte* taps, int64_t vectors, I16* to) {
-  constexpr hn::Rebind<int8_t, decltype(kI16)> kHalfI8;
   for (int64_t v = 0; v < vectors; ++v, taps += 9 * kBytes / 2, to += 12) {
-    const auto tap = [&](int index) HWY_ATTR {
-      return hn::PromoteTo(kI16, hn::LoadU(kHalfI8, as<int8_t>(taps + index * kBytes / 2)));
-    };
+    const auto tap = [&](int index) HWY_ATTR { return load_taps(taps + index * kBytes / 2); };
     std::array<I16, 2> rows[3];
     QATC_UNROLL
     for (int y = 0; y < 3; ++y)

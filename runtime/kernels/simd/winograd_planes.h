@@ -26,7 +26,7 @@ class PlaneLayout {
 
 /// Where a coefficient's correction is among a tile's: in the order that the transform makes them.
 HWY_INLINE int32_t correction_place(int32_t coefficient, int32_t side) {
-  return kHas32Registers ? coefficient : coefficient % side * side + coefficient / side;
+  return coefficient % side * side + coefficient / side;
 }
 
 }  // namespace qatc::runtime::QATC_ISA

@@ -75,15 +75,13 @@ class WinogradProduct {
       uint64_t within = 0;  // Bytes into the present vector of inputs.
       do {
         if constexpr (!kHas32Registers) next_inputs.step<kLines, Cache::First>();
-        QATC_UNROLL
-        for (int64_t word = 0; word < kTurnWords; word += 4, w += 4 * kWordBytes) {
-          add_four_words(sums, at + 4 * word, layout.tile_bytes(), w);
-          next_weights.step<kPrefetches>();
-        }
-        within = (within + 4 * kTurnWords) % kBytes;
+        add_words<kTurnWords>(sums, at, layout.tile_bytes(), w, next_weights);
+        w += kTurnWords * kWordBytes;
+        within = (within + uint64_t{4} * kTurnWords) % kBytes;
         at += 4 * kTurnWords + (within == 0 ? layout.vector_bytes() - kBytes : 0);
       } while (w != end_of_turns);
-      if (kTurnWords > 4 && has_half_turn) add_four_words(sums, at, layout.tile_bytes(), w);
+      if (kTurnWords > 4 && has_half_turn)
+        add_words<4>(sums, at, layout.tile_bytes(), w, next_weights);
       QATC_UNROLL
       for (int r = 0; r < Rows; ++r, to += kMostCoefficients * Vectors) {
         QATC_UNROLL
@@ -97,22 +95,27 @@ class WinogradProduct {
  private:
   static constexpr int64_t kWordBytes = Vectors * kBytes;
   /// For each four words. With them, a few runs of tiles fetch every line of the next weights.
-  static constexpr int kPrefetches = kWordBytes > kCacheLine ? Vectors : (Paired ? 1 : 2);
+  static constexpr int kPrefetches = kWordBytes > kCacheLine ? (Paired ? 4 : Vectors)
+                                                             : (Paired ? 1 : 2);
   /// A small register tile has little work for each word, so its loop takes a whole vector of them.
-  static constexpr int64_t kTurnWords = kHas32Registers ? 4 : kLanes;
+  /// The pattern of pairs repeats after eight.
+  static constexpr int kTurnWords = kHas32Registers ? (Paired ? 8 : 4) : kLanes;
 
-  template <int Rows>
-  static HWY_INLINE void add_four_words(I32 (&sums)[Rows][Vectors], const std::byte* inputs,
-                                        int64_t tile_bytes, const std::byte* w) {
+  template <int Words, int Rows>
+  static HWY_INLINE void add_words(I32 (&sums)[Rows][Vectors], const std::byte* inputs,
+                                   int64_t tile_bytes, const std::byte* w, Prefetcher& ahead) {
     const std::byte* tiles[Rows];
     QATC_UNROLL
     for (int r = 0; r < Rows; ++r) tiles[r] = inputs + r * tile_bytes;
     if constexpr (Paired) {
-      accumulate_paired(sums, tiles, w);
+      accumulate_paired<Words>(sums, tiles, w);
+      ahead.step<Words / 4 * kPrefetches>();
     } else {
       QATC_UNROLL
-      for (int word = 0; word < 4; ++word)
+      for (int word = 0; word < Words; ++word) {
         accumulate<Shorts>(sums, tiles, 4 * word, w + word * kWordBytes);
+        if (word % 4 == 3) ahead.step<kPrefetches>();
+      }
     }
   }
 

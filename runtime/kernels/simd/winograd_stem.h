@@ -8,18 +8,38 @@
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
 
-/// The room of one coefficient of a tile: a cell as int16, or a vector if that is larger.
-constexpr int64_t kCellCoefficientBytes = std::max(2 * kCellBytes, kBytes);
+/// The coefficients of one tile, column by column. Each is a cell as int16.
+using StemCoefficients = int16_t[36][kCellBytes];
 
-HWY_NOINLINE inline void transform_cells(const uint8_t* corner, int64_t row_bytes, std::byte* to) {
-  const uint8_t* cells[6][6];
-  QATC_UNROLL
-  for (int y = 0; y < 6; ++y) {
+/// The tiles and the vectors of channels whose columns of sums the registers hold.
+constexpr int kStemTiles = kHas32Registers ? 4 : 1;
+constexpr int kStemVectors = kHas32Registers ? 1 : 2;
+
+HWY_NOINLINE inline void transform_cells(const uint8_t* corner, int64_t row_bytes,
+                                         StemCoefficients& to) {
+  constexpr hn::CappedTag<int16_t, kCellBytes> kShortCell;
+  constexpr hn::Rebind<uint8_t, decltype(kShortCell)> kByteCell;
+  using Cell = hn::Vec<decltype(kShortCell)>;
+  for (int64_t c = 0; c < kCellBytes; c += hn::MaxLanes(kShortCell)) {
+    Cell rows[6][6];
     QATC_UNROLL
-    for (int x = 0; x < 6; ++x) cells[y][x] = corner + y * row_bytes + x * kCellBytes;
+    for (int y = 0; y < 6; ++y) {
+      QATC_UNROLL
+      for (int x = 0; x < 6; ++x)
+        rows[y][x] = hn::PromoteTo(
+            kShortCell, hn::LoadU(kByteCell, corner + y * row_bytes + x * kCellBytes + c));
+      Transform<4>::input(rows[y]);
+    }
+    QATC_UNROLL
+    for (int x = 0; x < 6; ++x) {
+      Cell column[6];
+      QATC_UNROLL
+      for (int y = 0; y < 6; ++y) column[y] = rows[y][x];
+      Transform<4>::input(column);
+      QATC_UNROLL
+      for (int y = 0; y < 6; ++y) hn::Store(column[y], kShortCell, &to[6 * x + y][c]);
+    }
   }
-  for (int64_t c = 0; c < kCellBytes; c += kShorts)
-    transform_vector<4>(cells, c, std::min(kCellBytes, kShorts), to + 2 * c, kCellCoefficientBytes);
 }
 
 HWY_INLINE std::array<I32, 3> three_outputs(const I32 (&m)[6]) {
@@ -31,66 +51,88 @@ HWY_INLINE std::array<I32, 3> three_outputs(const I32 (&m)[6]) {
           hn::Add(sum12, hn::ShiftLeft<2>(hn::Add(sum34, m[5])))};
 }
 
-/// The sums of one tile, for two vectors of channels.
-HWY_NOINLINE inline void multiply_stem_tile(const std::byte* coefficients, const std::byte* weights,
-                                            const int32_t* bias, I32 (&sums)[9][2]) {
-  I32 rows[2][3][6];
+/// The sums of `kStemTiles` tiles, for `kStemVectors` vectors of a block from `vector` on.
+HWY_NOINLINE inline void multiply_stem_tiles(const StemCoefficients* tiles,
+                                             const std::byte* weights, const int32_t* bias,
+                                             int64_t vector,
+                                             I32 (&sums)[kStemTiles][9][kBlockVectors]) {
+  constexpr int kCount = kStemTiles * kStemVectors;
+  I32 rows[kCount][3][6];
   QATC_KEEP_LOOP
   for (int x = 0; x < 6; ++x) {
-    I32 column[2][6];
+    I32 column[kCount][6];
     QATC_UNROLL
-    for (int y = 0; y < 6; ++y, coefficients += kCellCoefficientBytes) {
+    for (int y = 0; y < 6; ++y) {
       QATC_UNROLL
-      for (int word = 0; word < kCellWords; ++word) {
-        const I32 a = broadcast_word(coefficients + 4 * word);
+      for (int word = 0; word < kCellWords; ++word, weights += kStemVectors * kBytes) {
         QATC_UNROLL
-        for (int v = 0; v < 2; ++v, weights += kBytes) {
-          const I32 w = load_words(weights);
-          column[v][y] =
-              word > 0 ? Shorts::step(column[v][y], a, w)
-                       : hn::WidenMulPairwiseAdd(kI32, hn::BitCast(kI16, a), hn::BitCast(kI16, w));
+        for (int t = 0; t < kStemTiles; ++t) {
+          const int16_t* input = &tiles[t][6 * x + y][2 * word];
+          const I32 a = broadcast_word(input);
+          QATC_UNROLL
+          for (int v = 0; v < kStemVectors; ++v) {
+            const I32 w = load_words(weights + v * kBytes);
+            I32& sum = column[t * kStemVectors + v][y];
+            if (word == 0) {
+              sum = hn::WidenMulPairwiseAdd(kI32, hn::BitCast(kI16, a), hn::BitCast(kI16, w));
+            } else {
+              sum = kStemVectors == 1 ? step_once(sum, input, w) : Shorts::step(sum, a, w);
+            }
+          }
         }
       }
     }
     QATC_UNROLL
-    for (int v = 0; v < 2; ++v) {
-      const auto reduced = three_outputs(column[v]);
+    for (int i = 0; i < kCount; ++i) {
+      const auto reduced = three_outputs(column[i]);
       QATC_UNROLL
-      for (int y = 0; y < 3; ++y) rows[v][y][x] = reduced[y];
+      for (int y = 0; y < 3; ++y) rows[i][y][x] = reduced[y];
     }
   }
   QATC_UNROLL
-  for (int v = 0; v < 2; ++v) {
+  for (int i = 0; i < kCount; ++i) {
+    const int64_t v = vector + i % kStemVectors;
     QATC_UNROLL
     for (int y = 0; y < 3; ++y) {
-      const auto row = three_outputs(rows[v][y]);
+      const auto row = three_outputs(rows[i][y]);
       QATC_UNROLL
-      for (int x = 0; x < 3; ++x)
-        sums[3 * y + x][v] = hn::Add(Transform<4>::unscale(row[x]), load_words(bias + v * kLanes));
+      for (int x = 0; x < 3; ++x) {
+        sums[i / kStemVectors][3 * y + x][v] =
+            hn::Add(divide_by_nine_and_shift(row[x], 6), load_words(bias + v * kLanes));
+      }
     }
   }
 }
 
 inline void winograd_stem(const WinogradStemArgs& args) {
-  // The coefficients of a run and the weights of two vectors share the first-level cache.
-  constexpr int64_t kRunTiles = 10;
+  // The coefficients of a run share the first-level cache with the weights that pass by.
+  constexpr int64_t kRunTiles = kHas32Registers ? kStemTiles : 10;
   constexpr int64_t kChannelBytes = 36 * kCellWords * 4;
-  alignas(kCacheLine) std::byte coefficients[kRunTiles][36 * kCellCoefficientBytes];
+  alignas(kCacheLine) StemCoefficients coefficients[kRunTiles] = {};
+  Pair corners[kRunTiles];
   const Writer writer(args.out, Order::Plain);
-  for (int64_t y = 0; y < args.out_height; y += 3) {
-    for (int64_t first = 0; first < args.out_width; first += 3 * kRunTiles) {
-      const int64_t end = std::min(first + 3 * kRunTiles, args.out_width);
-      for (int64_t x = first; x < end; x += 3)
-        transform_cells(args.cells + y * args.row_bytes + x * kCellBytes, args.row_bytes,
-                        coefficients[(x - first) / 3]);
-      for (int64_t c = 0; c < args.out.channels; c += 2 * kLanes) {
-        for (int64_t x = first; x < end; x += 3) {
-          I32 sums[9][2];
-          multiply_stem_tile(coefficients[(x - first) / 3], args.weights + c * kChannelBytes,
-                             args.out.bias + c, sums);
-          const Pair inside = {std::min<int64_t>(args.out_height - y, 3),
-                               std::min<int64_t>(end - x, 3)};
-          write_tile<3>(writer, sums, y * args.out_width + x, inside, args.out_width, c);
+  for (int64_t y = 0, x = 0; y < args.out_height;) {
+    int64_t count = 0;
+    for (; count < kRunTiles && y < args.out_height; ++count) {
+      corners[count] = {y, x};
+      transform_cells(args.cells + y * args.row_bytes + x * kCellBytes, args.row_bytes,
+                      coefficients[count]);
+      x = x + 3 < args.out_width ? x + 3 : 0;
+      if (x == 0) y += 3;
+    }
+    for (int64_t c = 0; c < args.out.channels; c += kBlock) {
+      for (int64_t first = 0; first < count; first += kStemTiles) {
+        I32 sums[kStemTiles][9][kBlockVectors];
+        for (int64_t v = 0; v < kBlockVectors && c + v * kLanes < args.out.channels;
+             v += kStemVectors)
+          multiply_stem_tiles(coefficients + first, args.weights + (c + v * kLanes) * kChannelBytes,
+                              args.out.bias + c, v, sums);
+        for (int64_t t = first; t < std::min(first + kStemTiles, count); ++t) {
+          const auto [top, left] = corners[t];
+          const Pair inside = {std::min<int64_t>(args.out_height - top, 3),
+                               std::min<int64_t>(args.out_width - left, 3)};
+          write_tile<3>(writer, sums[t - first], top * args.out_width + left, inside,
+                        args.out_width, c);
         }
       }
     }

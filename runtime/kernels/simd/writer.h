@@ -130,6 +130,30 @@ class Writer {
   template <int Vectors, Order Channels, Shortcut Ops, bool IsWhole = false>
   HWY_INLINE void write_vector(const I32 (&sums)[4], const Floats& multipliers,
                                const int64_t* pixels, int64_t channel) const {
+    Floats x;
+    QATC_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      x.part[i] = scale<Ops, IsWhole>(sums[i], multipliers.part[i], pixels[i / Vectors],
+                                      channel + i % Vectors * kLanes);
+    }
+    write_scaled<Vectors, Channels, Ops, IsWhole>(x, pixels, channel);
+  }
+
+  /// The first half of `write_vector`, for the sums of one pixel from `channel` on.
+  template <Shortcut Ops, bool IsWhole = false>
+  HWY_INLINE F32 scale(I32 sums, F32 multipliers, int64_t pixel, int64_t channel) const {
+    const F32 x = hn::Mul(hn::ConvertTo(kF32, sums), multipliers);
+    if constexpr (Ops != Shortcut::OneAddition) return x;
+    // Equation (8), with the layer's own result rounded as if it had been stored.
+    const F32 own = hn::Round(hn::Min(hn::Max(x, floor_), ceiling_));
+    const F32 other = load_centred(out_.residual + pixel * out_.residual_stride + channel,
+                                   IsWhole ? kLanes : out_.channels - channel, zero_point_b_);
+    return hn::Add(hn::Mul(own, multiplier_a_), hn::Mul(other, multiplier_b_));
+  }
+
+  /// The second half.
+  template <int Vectors, Order Channels, Shortcut Ops, bool IsWhole = false>
+  HWY_INLINE void write_scaled(const Floats& x, const int64_t* pixels, int64_t channel) const {
     constexpr int kPixels = 4 / Vectors;
     const int64_t channels = IsWhole ? Vectors * kLanes : out_.channels - channel;
     uint8_t* to[kPixels];
@@ -137,19 +161,8 @@ class Writer {
     QATC_UNROLL
     for (int p = 0; p < kPixels; ++p) {
       to[p] = as<uint8_t>(out_.data) + pixels[p] * out_.stride + channel;
-      if (Ops == Shortcut::OneAddition || (Ops == Shortcut::AnyPostOps && out_.residual))
+      if (Ops == Shortcut::AnyPostOps && out_.residual)
         residuals[p] = out_.residual + pixels[p] * out_.residual_stride + channel;
-    }
-    Floats x;
-    QATC_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      x.part[i] = hn::Mul(hn::ConvertTo(kF32, sums[i]), multipliers.part[i]);
-      if constexpr (Ops == Shortcut::OneAddition) {
-        // Equation (8), with the layer's own result rounded as if it had been stored.
-        const F32 own = hn::Round(hn::Min(hn::Max(x.part[i], floor_), ceiling_));
-        const F32 other = centred_residual<Vectors>(residuals, i, channels, zero_point_b_);
-        x.part[i] = hn::Add(hn::Mul(own, multiplier_a_), hn::Mul(other, multiplier_b_));
-      }
     }
     U8 bytes =
         Ops == Shortcut::AnyPostOps ? narrow_.within_lanes(x) : narrow_.small_within_lanes(x);

@@ -203,8 +203,8 @@ TEST_CASE("depthwise convolution has the reference's bits") {
 
 TEST_CASE("Winograd convolution has the reference's bits") {
   const auto names = sweep(Family::ThreeByThree, 60);
-  CHECK((names.contains("winograd2") && names.contains("winograd4")));
-  CHECK(names.contains("winograd4_online"));
+  for (const char* name : {"winograd2", "winograd3", "winograd4", "winograd4_online"})
+    CHECK(names.contains(name));
 }
 
 /// Weights up to `reach`, and the commonest epilogue: no post-ops, and multipliers below 1.
@@ -250,6 +250,28 @@ TEST_CASE("3x3 depthwise convolution has the reference's bits, also where its bl
   }
 }
 
+TEST_CASE("flat depthwise convolution has the reference's bits, in rows of any length") {
+  const auto sets = kernels_under_test();
+  Random random(19);
+  for (int i = 0; i < 40; ++i) {
+    const int64_t stride = 1 + i % 2;
+    const Window window{.kernel = {3, 3},
+                        .stride = {stride, stride},
+                        .padding = {random.integer(0, 4), random.integer(0, 4)}};
+    const int64_t channels =
+        stride == 1 ? random.pick({8, 24, 32, 64, 96, 144}) : random.pick({64, 65, 96, 144});
+    Case each = plain_case(random, images_for(random, window, channels, {20, 9}), channels, window,
+                           channels, 127);
+    each.layer.output_stride = 0;
+    const bool has_table = random.chance(0.3F);
+    if (has_table) each.layer.epilogue.post_ops = {random_table(random)};
+    CHECK(check_all(each, sets).contains("depthwise_flat") ==
+          std::ranges::any_of(sets, [&](const Kernels* kernels) {
+            return kernels->has_wide_dot_product() && (!has_table || kernels->has_byte_permute);
+          }));
+  }
+}
+
 TEST_CASE("3x3 depthwise convolution saturates on no weights that it accepts") {
   Random random(12);
   const Window window{.kernel = {3, 3}};
@@ -283,11 +305,57 @@ TEST_CASE("layers of few words have the reference's bits, with and without a res
   }
 }
 
-/// A copy that pairs the words of Winograd's products, or does not, whoever made this CPU.
-Kernels with_pairs(Kernels kernels, bool pairs) {
-  kernels.has_spare_adders = pairs;
+/// A copy that acts as on AMD's cores, or as on Intel's, whoever made this CPU.
+Kernels with_spare_adders(Kernels kernels, bool has_them) {
+  kernels.has_spare_adders = has_them;
   return kernels;
 }
+
+TEST_CASE("a pipelined product has the reference's bits, for every width of its last block") {
+  Random random(20);
+  for (int i = 0; i < 48; ++i) {
+    const int64_t side = i % 5 == 0 ? 3 : 1;
+    const int64_t stride = random.integer(1, 2);
+    const Window window{
+        .kernel = {side, side}, .stride = {stride, stride}, .padding = {side / 2, side / 2}};
+    const int64_t inputs = side == 3 ? random.pick({3, 8}) : random.pick({16, 22, 64, 72, 512});
+    const Shape in = {1, inputs, random.integer(1, 3), stride * random.pick({14, 25, 28, 33})};
+    const int64_t outputs = i / 24 * 64 + i % 8 * 8 + random.pick({3, 8});
+    Case each = plain_case(random, in, outputs, window, 1, 127);
+    Epilogue& epilogue = each.layer.epilogue;
+    if (i % 3 == 1) epilogue.post_ops = {random_table(random)};
+    if (i % 3 == 2)
+      epilogue.post_ops = {
+          Addition{epilogue.stage.zero_point, 100, 0.6F, 0.4F, random_stage(random)}};
+    INFO(each.describe());
+    const Tensor expected = each.run(kReferenceConv, scalar_kernels());
+    for (const Kernels* kernels : kernels_under_test()) {
+      INFO(kernels->isa);
+      for (const bool pipelines : {false, true})
+        CHECK(each.run(kDirectConv, with_spare_adders(*kernels, pipelines)) == expected);
+    }
+  }
+}
+
+TEST_CASE("online Winograd has the reference's bits, whichever edges its tiles reach past") {
+  Random random(21);
+  for (const int64_t height : {3, 7, 8, 10}) {
+    for (const int64_t width : {4, 7, 8, 11}) {
+      const Case each =
+          plain_case(random, {random.integer(1, 2), 64, height, width}, random.pick({16, 40, 70}),
+                     {.kernel = {3, 3}, .padding = {1, 1}}, 1, 127);
+      INFO(each.describe());
+      const Tensor expected = each.run(kReferenceConv, scalar_kernels());
+      for (const Kernels* kernels : kernels_under_test()) {
+        INFO(kernels->isa);
+        CHECK(each.run(kOnlineWinograd4Conv, *kernels) == expected);
+      }
+    }
+  }
+}
+
+constexpr const ConvAlgorithm* kPairedAlgorithms[] = {&kWinograd2Conv, &kWinograd3Conv,
+                                                      &kWinograd4Conv};
 
 TEST_CASE("Winograd convolution has the reference's bits, with and without paired words") {
   Random random(16);
@@ -302,35 +370,41 @@ TEST_CASE("Winograd convolution has the reference's bits, with and without paire
         if (kernels->word_pairs == 0) continue;
         std::string name;
         INFO(kernels->isa);
-        const ConvAlgorithm& algorithm = i % 4 == 0 ? kWinograd2Conv : kWinograd4Conv;
-        CHECK(each.run(algorithm, with_pairs(*kernels, pairs), &name) == expected);
+        CHECK(each.run(*kPairedAlgorithms[i % 3], with_spare_adders(*kernels, pairs), &name) ==
+              expected);
         CHECK(name.ends_with("_paired") == pairs);
       }
     }
   }
 }
 
-TEST_CASE("words are paired only while an input and a weight add up within int16") {
-  // Coefficient (1, 1) of this tile is the largest there is: 68 * 255. That of the weights is 16
-  // times their sum, which leaves room for a sum of 964.
-  constexpr int kSigns[6] = {0, -1, -1, 1, 1, 0};
+TEST_CASE("the largest coefficients of an input and a weight add up within int16") {
+  // Each image has the signs of one row of an input transform along both axes, and each output the
+  // signs of one row of a weight transform. All come with their opposites.
+  const std::vector<std::array<int, 6>> input_signs = {
+      {0, -1, -1, 1, 1, 0}, {0, 1, -1, -1, 1, 0}, {0, -1, -1, 1, 0, 0}, {0, 1, -1, 1, 0, 0}};
   Random random(17);
-  for (const int sum : {964, 965}) {
-    Case each = plain_case(random, {1, 64, 6, 6}, 1, {.kernel = {3, 3}});
-    each.layer.epilogue = {.kind = Epilogue::Kind::Float};
-    each.layer.output_stride = 0;
-    for (int64_t i = 0; uint8_t& byte : each.input.values<uint8_t>()) {
-      const int64_t pixel = i++ / 64;
-      byte = kSigns[pixel / 6] * kSigns[pixel % 6] > 0 ? 255 : 0;
-    }
-    for (int64_t i = 0; int8_t& weight : each.layer.weight.values<int8_t>())
-      weight = static_cast<int8_t>(i++ % 9 == 0 ? sum - 8 * 107 : 107);
-    for (const Kernels* kernels : kernels_under_test()) {
-      INFO(kernels->isa << ", " << sum);
+  Case each = plain_case(random, {8, 64, 6, 6}, 4, {.kernel = {3, 3}});
+  each.layer.epilogue = {.kind = Epilogue::Kind::Float};
+  each.layer.output_stride = 0;
+  for (int64_t i = 0; uint8_t& byte : each.input.values<uint8_t>()) {
+    const int64_t pixel = i / 64 % 36;
+    const int64_t image = i++ / 64 / 36;
+    const auto& signs = input_signs[image / 2];
+    byte = signs[pixel / 6] * signs[pixel % 6] == (image % 2 == 0 ? 1 : -1) ? 255 : 0;
+  }
+  for (int64_t i = 0; int8_t& weight : each.layer.weight.values<int8_t>()) {
+    const int64_t tap = i % 9;
+    const int64_t output = i++ / 9 / 64;
+    weight = (output / 2 * tap + output) % 2 == 0 ? INT8_MIN : INT8_MAX;
+  }
+  const Tensor expected = each.run(kReferenceConv, scalar_kernels());
+  for (const Kernels* kernels : kernels_under_test()) {
+    for (const ConvAlgorithm* algorithm : kPairedAlgorithms) {
+      INFO(kernels->isa << " " << algorithm->name);
       std::string name;
-      CHECK(each.run(kWinograd4Conv, with_pairs(*kernels, true), &name) ==
-            each.run(kReferenceConv, scalar_kernels()));
-      CHECK(name.ends_with("_paired") == (sum == 964 && kernels->word_pairs > 0));
+      CHECK(each.run(*algorithm, with_spare_adders(*kernels, true), &name) == expected);
+      CHECK(name.ends_with("_paired") == (kernels->word_pairs > 0));
     }
   }
 }
@@ -401,23 +475,30 @@ TEST_CASE("the cost model gives typical layers the algorithm that is fastest on 
     const Image out{1, side, side, weight[0]};
     return choose_algorithm(algorithms_for(layer, kernels), layer, out, kernels).name;
   };
+  const auto check = [&](const Kernels& kernels) {
+    INFO(kernels.isa << (kernels.has_spare_adders ? " with spare adders" : ""));
+    const bool is_zen4 = kernels.has_wide_dot_product() && kernels.has_spare_adders;
+    CHECK(chosen(kernels, {64, 64, 3, 3}, 1, 56) == (kernels.has_tiles ? "direct" : "winograd4"));
+    CHECK(chosen(kernels, {128, 128, 3, 3}, 1, 28) == (kernels.has_tiles ? "direct" : "winograd4"));
+    if (kernels.lanes == 16 && !kernels.has_tiles)
+      CHECK(chosen(kernels, {256, 256, 3, 3}, 1, 14) == "winograd3");
+    if (kernels.isa == "avx2") CHECK(chosen(kernels, {256, 256, 3, 3}, 1, 14) == "winograd4");
+    CHECK(chosen(kernels, {512, 512, 3, 3}, 1, 1) == "direct");
+    CHECK(chosen(kernels, {256, 1024, 1, 1}, 1, 14) == "direct");
+    CHECK((chosen(kernels, {512, 512, 3, 3}, 1, 7) == "winograd4_online") ==
+          (kernels.isa == "avx2" || (is_zen4 && !kernels.has_tiles)));
+    CHECK(
+        chosen(kernels, {64, 3, 7, 7}, 1, 112, 2) ==
+        (kernels.has_dot_product && (!is_zen4 || kernels.has_tiles) ? "direct" : "winograd_stem"));
+    CHECK(chosen(kernels, {32, 3, 3, 3}, 1, 112, 2) == "direct");
+    const char* narrow = kernels.has_dot_product ? "depthwise_sliding" : "depthwise_3x3";
+    CHECK(chosen(kernels, {192, 1, 3, 3}, 192, 28) ==
+          (kernels.has_wide_dot_product() ? "depthwise_flat" : narrow));
+    CHECK(chosen(kernels, {96, 1, 5, 5}, 96, 28) ==
+          (kernels.has_dot_product ? "depthwise_sliding" : "depthwise"));
+  };
   for (const Kernels* kernels : kernels_under_test()) {
-    INFO(kernels->isa);
-    CHECK(chosen(*kernels, {64, 64, 3, 3}, 1, 56) == (kernels->has_tiles ? "direct" : "winograd4"));
-    CHECK(chosen(*kernels, {128, 128, 3, 3}, 1, 28)
-              .starts_with(kernels->has_tiles ? "direct" : "winograd4"));
-    CHECK(chosen(*kernels, {512, 512, 3, 3}, 1, 1) == "direct");
-    CHECK(chosen(*kernels, {256, 1024, 1, 1}, 1, 14) == "direct");
-    CHECK((chosen(*kernels, {512, 512, 3, 3}, 1, 7) == "winograd4_online") ==
-          (kernels->isa == "avx2"));
-    CHECK(chosen(*kernels, {256, 256, 3, 3}, 1, 14) != "winograd4_online");
-    CHECK(chosen(*kernels, {64, 3, 7, 7}, 1, 112, 2) ==
-          (kernels->has_dot_product ? "direct" : "winograd_stem"));
-    CHECK(chosen(*kernels, {32, 3, 3, 3}, 1, 112, 2) == "direct");
-    CHECK(chosen(*kernels, {192, 1, 3, 3}, 192, 28) ==
-          (kernels->has_dot_product ? "depthwise_sliding" : "depthwise_3x3"));
-    CHECK(chosen(*kernels, {96, 1, 5, 5}, 96, 28) ==
-          (kernels->has_dot_product ? "depthwise_sliding" : "depthwise"));
+    for (const bool spare : {false, true}) check(with_spare_adders(*kernels, spare));
   }
 }
 

@@ -87,6 +87,12 @@ inline __m512i multiply_high(__m512i a, __m512i b) {
       Halves{_mm256_mulhi_epu16(x[0], y[0]), _mm256_mulhi_epu16(x[1], y[1])});
 }
 
+inline __m512i shift_right(__m512i v, __m128i bits) {
+  using Halves = std::array<__m256i, 2>;
+  const auto x = std::bit_cast<Halves>(v);
+  return std::bit_cast<__m512i>(Halves{_mm256_sra_epi32(x[0], bits), _mm256_sra_epi32(x[1], bits)});
+}
+
 /// The kernels ask for no other class than NaN.
 inline __mmask16 nan_lanes(__m512 v, int /*classes*/) {
   return _mm512_cmp_ps_mask(v, v, _CMP_UNORD_Q);
@@ -99,12 +105,14 @@ inline __mmask16 nan_lanes(__m512 v, int /*classes*/) {
 #define _mm512_bsrli_epi128(v, shift) align_bytes(__m512i{}, v, shift)
 #define _mm512_fpclass_ps_mask nan_lanes
 #define _mm512_mulhi_epu16 multiply_high
+#define _mm512_sra_epi32 shift_right
 #define _mm512_cvtepu8_epi16 widen_bytes<uint16_t>
 #define _mm512_cvtepu8_epi32 widen_bytes<uint32_t>
 #define _mm_maskz_loadu_ps (load_lanes<4, __m128>)
 #define _mm_maskz_loadu_epi8 (load_lanes<1, __m128i>)
 #define _mm512_maskz_loadu_epi8 (load_lanes<1, __m512i>)
 #define _mm_mask_storeu_ps store_lanes<4>
+#define _mm_mask_storeu_epi32 store_lanes<4>
 #define _mm_mask_storeu_epi8 store_lanes<1>
 #define _mm256_mask_storeu_epi8 store_lanes<1>
 #define _mm512_mask_storeu_epi8 store_lanes<1>

@@ -1,0 +1,51 @@
+#include "runtime/kernels/depthwise_3x3_weights.h"
+
+namespace qatc::runtime {
+namespace {
+
+/// The byte of its row's word that each tap has. Taps 2i and 2i + 1 are a safe pair, so the middle
+/// tap joins its left neighbour in the outer rows, and its right one in the middle row.
+constexpr int64_t kByteOfTap[9] = {0, 1, 3, 0, 2, 3, 0, 1, 3};
+
+}  // namespace
+
+Ints overlapping_blocks(int64_t channels, int64_t block) {
+  Ints firsts;
+  for (int64_t c = 0; c < channels; c += block) firsts.push_back(std::min(c, channels - block));
+  return firsts;
+}
+
+// A channel's terms stand after all slots, and are repeated from there in each block that has it.
+Depthwise3x3Weights::Depthwise3x3Weights(const ConvLayer& layer,
+                                         std::span<const int64_t> first_channels,
+                                         const Kernels& kernels, WeightPool& pool)
+    : slots(std::ssize(first_channels) * 4 * kernels.lanes),
+      bytes(pool.take(12 * slots)),
+      terms(layer, kernels.input_offset, slots + layer.outputs(), kernels,
+            [this](int64_t c) { return slots + c; }) {
+  const int64_t block = 4 * kernels.lanes;
+  for (int64_t i = 0; i < slots; ++i) {
+    const int64_t channel = (first_channels[i / block] + i % block) % layer.outputs();
+    const int64_t slot = depthwise_slot(i % block, kernels.lanes);
+    terms.repeat(slots + channel, i / block * block + slot);
+    for (int64_t t = 0; t < 9; ++t) {
+      const int64_t word = (i / block * 3 + t / 3) * block + slot;
+      bytes.get()[4 * word + kByteOfTap[t]] = layer.weight.data()[9 * channel + t];
+    }
+  }
+}
+
+bool is_depthwise_3x3(const ConvLayer& layer) {
+  const Window& window = layer.window;
+  return is_depthwise(layer) && window.kernel == Pair{3, 3} && window.dilation == Pair{1, 1} &&
+         (window.stride == Pair{1, 1} || window.stride == Pair{2, 2}) &&
+         layer.epilogue.kind == Epilogue::Kind::Quantized && layer.shrinks();
+}
+
+Split depthwise_3x3_bands(const ConvProblem& problem) {
+  constexpr int64_t kMostRows = 14;
+  const Image& out = problem.out;
+  return {out.height, balance(ceil_div(out.height, kMostRows), out.batch, problem.threads)};
+}
+
+}  // namespace qatc::runtime
