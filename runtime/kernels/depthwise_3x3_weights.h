@@ -19,7 +19,8 @@ struct Depthwise3x3Weights {
   ChannelTerms terms;
 };
 
-/// Whether the layer is depthwise and 3x3, of stride 1 or 2, with results that take a Shortcut.
+/// Whether the layer is depthwise and 3x3, of stride 1 or 2, with uint8 results and multipliers
+/// below 1.
 bool is_depthwise_3x3(const ConvLayer& layer);
 
 /// Cuts the output into bands. The kernels go down a band and then across, so the CPU must follow

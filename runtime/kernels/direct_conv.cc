@@ -148,7 +148,11 @@ class DirectConv final : public PackedConv {
     const int64_t row_cost =
         window.stride[0] * band.row_bytes() + out.row() * layer_.epilogue.element_size();
     const int64_t band_rows = std::max(kBandBytes / row_cost, ceil_div(kLeastPixels, out.width));
-    const bool by_channel = weight_bytes() > in.size() && layer_.groups == 1;
+    // Two threads that split a pointwise layer's pixels also find their inputs, and leave their
+    // results, in their own caches. That is worth reading larger weights twice.
+    const bool keeps_pixels =
+        is_pointwise && threads == 2 && weight_bytes() <= 4 * (in.size() + out.size());
+    const bool by_channel = weight_bytes() > in.size() && layer_.groups == 1 && !keeps_pixels;
     const Split channels(layer_.group_outputs(), by_channel ? threads : 1, kCacheLine);
     const int64_t repeats = out.batch * channels.parts();
     const Split rows(out.height, balance(ceil_div(out.height, band_rows), repeats, threads));

@@ -256,7 +256,7 @@ struct Kernels {
   void (*depthwise)(const DepthwiseArgs&);
   void (*depthwise_3x3)(const Depthwise3x3Args&);
   void (*sliding_depthwise)(const SlidingDepthwiseArgs&);  ///< Needs the dot product.
-  void (*flat_depthwise)(const FlatDepthwiseArgs&);        ///< Needs the wide one.
+  void (*flat_depthwise)(const FlatDepthwiseArgs&);        ///< Needs AVX-512 VNNI.
 
   /// This and the next tell whether all that they read was finite.
   bool (*quantize)(const float* in, int64_t count, float inverse_scale, OutputStage, uint8_t* out);

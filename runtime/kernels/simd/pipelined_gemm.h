@@ -12,7 +12,7 @@ namespace qatc::runtime::QATC_ISA {
 /// A tile is so short that its weights must come from the first-level cache.
 constexpr int64_t kMostPipelinedWords = 128;
 
-/// A step on the lower half of the lanes. Zen 4 multiplies 256 bits at a time, and saves the rest.
+/// A step on the lower half of the lanes, which takes Zen 4 half the time. The rest become rubbish.
 HWY_INLINE I32 step_lower_half(I32 sum, I32 a, I32 w) {
 #if defined(QATC_AVX512_VNNI)
   asm("vpdpbusd %t2, %t1, %t0" : "+v"(sum.raw) : "v"(a.raw), "v"(w.raw));

@@ -62,7 +62,7 @@ HWY_INLINE I32 load_words(const void* from) {
 }
 
 /// Which instruction is cheapest depends on the width. On Zen 4, broadcasting a float to 512 bits
-/// takes a shuffle's port, which a multiplier shares, and broadcasting an integer takes any.
+/// takes a shuffle's port, which a multiplier shares, and broadcasting an integer does not.
 HWY_INLINE I32 broadcast_word(const void* from) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3 && !defined(HWY_DISABLE_ATTR)
   I32 words;
