@@ -61,6 +61,12 @@ struct GemmArgs {
   std::byte* panel = nullptr;    ///< With tiles, for products of bytes: `panel_bytes(words)`.
   Rows<const uint16_t> bundles;  ///< For BundledBytes: the index of each whole block.
   bool may_pipeline = false;     ///< If the CPU has spare adders; see simd/pipelined_gemm.h.
+
+  /// Whether its pixels are whole rows that all have every word, and the Destination's bias. A band
+  /// between others that skip their padding has every word too, but a bias of its own.
+  bool is_uniform() const {
+    return regions.size() == 1 && regions[0].words == words && regions[0].bias == 0;
+  }
 };
 
 /// What a kernel on matrix tiles takes at a time. It reads whole tiles of words, so that many must

@@ -103,9 +103,7 @@ inline void gemm_on_tiles(const GemmArgs& args) {
   const bool of_bytes = args.product == Product::PairSafeBytes || args.product == Product::AnyBytes;
   const Region& region = args.regions[0];
   const int64_t total = region.rows * region.columns;
-  const bool has_every_tap =
-      args.regions.size() == 1 && region.words == args.words && region.bias == 0;
-  if (!of_bytes || !has_every_tap || args.words < kTileWords / 2 || total < 4)
+  if (!of_bytes || !args.is_uniform() || args.words < kTileWords / 2 || total < 4)
     return QATC_WITHOUT_TILES::kernels().gemm(args);
   static constexpr TileConfig kConfig;
   Tiles::configure(kConfig);

@@ -5,9 +5,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
 
-/// Says whether all pixels have all words. If so, it finds where each word is in a window.
+/// Says whether the product is uniform. If so, it finds where each word is in a window.
 inline bool find_word_offsets(const GemmArgs& args, int32_t* offsets) {
-  if (args.regions.size() != 1 || args.regions[0].words != args.words) return false;
+  if (!args.is_uniform()) return false;
   for (const Segment& segment : args.regions[0].segments) {
     for (int i = 0; i < segment.words; ++i)
       offsets[segment.first_word + i] = segment.offset + 4 * i;

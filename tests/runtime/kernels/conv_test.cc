@@ -1,5 +1,7 @@
 #include "runtime/kernels/conv.h"
 
+#include <catch2/catch_get_random_seed.hpp>
+
 #include <set>
 #include <utility>
 
@@ -91,7 +93,8 @@ std::vector<PostOp> random_post_ops(Random& random, int32_t zero_point) {
 
 enum class Family : uint8_t { Any, ThreeByThree, Pointwise, Depthwise };
 
-Case random_case(Random& random, Family family, bool is_float = false) {
+/// An image has up to `most_spare` more rows and columns than one window needs.
+Case random_case(Random& random, Family family, bool is_float = false, int64_t most_spare = 13) {
   Window window;
   int64_t groups = 1;
   int64_t inputs = random.pick<int64_t>({1, 2, 3, 4, 5, 8, 16, 19, 32, 35, 64});
@@ -119,7 +122,7 @@ Case random_case(Random& random, Family family, bool is_float = false) {
   }
   const auto extent = [&](int axis) {
     return std::max<int64_t>(window.reach(axis) - 2 * window.padding[axis], 1) +
-           random.integer(0, 13);
+           random.integer(0, most_spare);
   };
   const Shape in = {random.pick({1, 1, 2, 3}), inputs * groups, extent(0), extent(1)};
   Shape out = window.slide(in);
@@ -311,6 +314,28 @@ Kernels with_spare_adders(Kernels kernels, bool has_them) {
   return kernels;
 }
 
+// For `./dev fuzz kernels`. Catch2 prints the seed, and takes it back with --rng-seed.
+TEST_CASE("random convolutions have the reference's bits, on any maker's CPU", "[.fuzz]") {
+  Random random(Catch::getSeed());
+  std::vector<Kernels> cpus;
+  for (const Kernels* kernels : kernels_under_test()) {
+    cpus.push_back(with_spare_adders(*kernels, true));
+    if (kernels->word_pairs > 0) cpus.push_back(with_spare_adders(*kernels, false));
+  }
+  std::vector<const Kernels*> sets;
+  for (const Kernels& cpu : cpus) sets.push_back(&cpu);
+  for (int i = 0; i < 50000; ++i) {
+    using enum Family;
+    const Family family = random.pick({Any, Any, Any, ThreeByThree, Pointwise, Depthwise});
+    Case each = random_case(random, family, false, random.pick({6, 13, 13, 36}));
+    each.problem.threads = random.pick({1, 2, 3, 4, 8, 16});
+    // As in real layers. One larger multiplier would keep a case from the fastest kernels.
+    for (float& multiplier : each.layer.multipliers) multiplier = std::min(multiplier, 0.9F);
+    INFO("case " << i);
+    check_all(each, sets);
+  }
+}
+
 TEST_CASE("a pipelined product has the reference's bits, for every width of its last block") {
   Random random(20);
   for (int i = 0; i < 48; ++i) {
@@ -333,6 +358,25 @@ TEST_CASE("a pipelined product has the reference's bits, for every width of its 
       INFO(kernels->isa);
       for (const bool pipelines : {false, true})
         CHECK(each.run(kDirectConv, with_spare_adders(*kernels, pipelines)) == expected);
+    }
+  }
+}
+
+TEST_CASE("a band that touches no padding has its own bias, when the other bands skip theirs") {
+  Random random(22);
+  for (const int64_t height : {2, 3, 5}) {
+    Case each = plain_case(random, {1, 32, 12, 32}, 64,
+                           {.kernel = {height, 1}, .padding = {height / 2, 0}}, 1, 60);
+    each.layer.input_zero_point = 200;
+    each.problem.threads = 4;
+    each.fit_multipliers(random);
+    INFO(each.describe());
+    const Tensor expected = each.run(kReferenceConv, scalar_kernels());
+    for (const Kernels* kernels : kernels_under_test()) {
+      INFO(kernels->isa);
+      std::string name;
+      CHECK(each.run(kDirectConv, with_spare_adders(*kernels, true), &name) == expected);
+      CHECK(name.starts_with("direct_unpadded") != kernels->has_tiles);
     }
   }
 }
