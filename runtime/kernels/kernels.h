@@ -251,6 +251,7 @@ struct Kernels {
   bool has_dot_product;   ///< Multiplies four bytes into an int32 in one instruction.
   bool has_tiles;         ///< Multiplies whole matrices of bytes in one instruction.
   bool has_spare_adders;  ///< It has more vector adders than multipliers.
+  bool halves_vectors;    ///< It computes a vector in two halves, as Zen 4 does with AVX-512.
   bool has_byte_permute;  ///< Looks bytes up faster than it rescales them.
   int32_t input_offset;   ///< What byte products subtract from each input, for the bias to undo.
   int32_t word_pairs;     ///< In every eight words of PairedShorts; 0 if it has no such product.

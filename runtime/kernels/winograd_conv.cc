@@ -30,15 +30,10 @@ class WinogradConv final : public PackedConv {
         for (int32_t x = 0; x < out.width; x += M) tiles.push_back({image, y, x});
       }
     }
-    // A run's coefficients stay in the second-level cache while the weights pass by, but a run is
-    // never so short that it waits for them. Threads share whichever of the two is smaller.
-    constexpr int64_t kRunBytes = 192 << 10;
+    // Threads share whichever of the tiles and the weights is smaller.
     const int64_t count = std::ssize(tiles);
     const int64_t vectors = ceil_div(words_, kernels_.lanes);
-    const int64_t longest =
-        kernels_.is_avx2_or_older() || weights_.product == Product::PairedShorts
-            ? 32  // Whole register tiles.
-            : std::clamp<int64_t>(kRunBytes / (kCoefficients * words_ * 4), 30, 36);
+    const int64_t longest = longest_run(count);
     const bool by_channel = count <= longest * (threads - 1) && out.channels > count;
     const Split channels(out.channels, by_channel ? threads : 1, kCacheLine);
     const Split runs(count, balance(ceil_div(count, longest), channels.parts(), threads));
@@ -94,6 +89,18 @@ class WinogradConv final : public PackedConv {
 
  private:
   static constexpr int64_t kCoefficients = int64_t{M + 2} * (M + 2);
+
+  /// A run's coefficients stay in the second-level cache while the weights pass by, but a run is
+  /// never so short that it waits for them.
+  int64_t longest_run(int64_t tiles) const {
+    constexpr int64_t kRunBytes = 192 << 10;
+    constexpr int64_t kWholeRegisterTiles = 32;
+    if (kernels_.is_avx2_or_older()) return kWholeRegisterTiles;
+    if (weights_.product != Product::PairedShorts)
+      return std::clamp<int64_t>(kRunBytes / (kCoefficients * words_ * 4), 30, 36);
+    // Pairs use weights up so fast that half a map of 7x7 tiles would wait.
+    return tiles <= 49 ? std::max(tiles, kWholeRegisterTiles) : kWholeRegisterTiles;
+  }
 
   /// The coefficients that the tiles along one axis need.
   static int64_t along(int64_t outputs) {

@@ -119,8 +119,9 @@ bool is_stem(const ConvLayer& layer, const Kernels& /*kernels*/) {
 
 double stem_cost(const ConvLayer& layer, const Image& out, const Kernels& kernels) {
   // A dot product multiplies bytes twice as fast as int16, so it pays only if the transforms are
-  // nearly free.
-  if (kernels.has_tiles || (kernels.has_dot_product && !kernels.prefers_pairs())) return HUGE_VAL;
+  // nearly free, and if the loads, one for each multiplication, keep up. Both hold on Zen 4.
+  const bool hides_its_work = kernels.has_spare_adders && kernels.halves_vectors;
+  if (kernels.has_tiles || (kernels.has_dot_product && !hides_its_work)) return HUGE_VAL;
   // For each tile: the work on each channel, and the input transform.
   const int64_t channel = kernels.has_dot_product ? 1300 : 850;
   constexpr int64_t kInput = 4000;

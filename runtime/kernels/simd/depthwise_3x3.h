@@ -91,6 +91,7 @@ class ChannelBlock {
       sums[i] = kHeld > 0 ? step_from<PairSafeBytes>(sums[i], words[i], held_[4 * row + i])
                           : step_from<PairSafeBytes>(sums[i], words[i],
                                                      weights_ + (4 * row + i) * kBytes);
+      if constexpr (kHeld > 0) sums[i] = finished(sums[i]);
     }
     return sums;
   }
@@ -129,6 +130,21 @@ HWY_INLINE void depthwise_column(Reader rows, ChannelBlock block, int64_t count,
   BlockWords words = rows.next();
   sums = block.add_row(1, sums, words);
   BlockWords next = Stride == 1 ? block.first_row(words) : BlockWords{};
+  if constexpr (Stride == 1 && kHasWideDotProduct) {
+    // The two trade places with each output. Taking two outputs a turn saves moving them.
+    const auto advance = [&](BlockWords& older, BlockWords& newer) HWY_ATTR {
+      block.forget_addresses();
+      words = rows.next();
+      const Floats scaled = block.scale(block.add_row(2, older, words));
+      newer = block.add_row(1, newer, words);
+      write(scaled);
+      older = block.first_row(words);
+    };
+    for (; count > 2; count -= 2) {
+      advance(sums, next);
+      advance(next, sums);
+    }
+  }
   while (--count != 0) {
     block.forget_addresses();
     words = rows.next();

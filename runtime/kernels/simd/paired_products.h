@@ -29,6 +29,14 @@ inline bool has_spare_adders() {
 #endif
 }
 
+inline bool halves_vectors() {
+#if HWY_ARCH_X86
+  return kLanes == 16 && __builtin_cpu_is("znver4") != 0;
+#else
+  return false;
+#endif
+}
+
 /// The most pixels of a tile. A pair needs registers for its sums of inputs and weights.
 constexpr int most_paired_rows(int vectors) { return kHas32Registers ? 8 : 8 / vectors; }
 

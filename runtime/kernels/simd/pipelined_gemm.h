@@ -36,7 +36,10 @@ class PipelinedBlock {
  private:
   static constexpr int kVectors = (Halves + 1) / 2;
   static constexpr int kWritten = written_vectors(kVectors);
-  static constexpr int kRows = 8 / kWritten;
+  /// The vectors of a tile. Zen 5 has eight multiplications under way at a time, so with eight sums
+  /// it never makes up for a delay. Twelve pixels would take too many addresses.
+  static constexpr int kTile = kWritten == 1 ? 8 : 12;
+  static constexpr int kRows = kTile / kWritten;
   static constexpr int64_t kWordBytes = kVectors * kBytes;
   using Inputs = const std::byte* [kRows];
   using Sums = I32[kRows][kVectors];
@@ -53,33 +56,41 @@ class PipelinedBlock {
         bias_(args.out.bias + channel),
         next_weights_(
             weights_ + words_ * kWordBytes, words_ * kBlock * 4,
-            args.regions[0].rows * ceil_div(args.regions[0].columns, kRows) * (words_ / 4)) {}
+            ceil_div(args.regions[0].rows * args.regions[0].columns, kRows) * (words_ / 4)) {}
 
-  /// A tile is some neighbours in a row. The last of a row may overlap the one before.
+  /// A tile is some pixels in a run, which may go on in the next row. The last tile may overlap the
+  /// one before.
   HWY_INLINE void sweep(const GemmArgs& args, const Region& region) {
     const int64_t step = args.column_step;
+    const int64_t columns = region.columns;
+    const int64_t gap = args.row_step - columns * step;  // From the end of a row to the next.
+    const int64_t last = region.first_pixel + region.rows * columns - kRows;
     Inputs inputs;
     QATC_UNROLL
     for (int r = 0; r < kRows; ++r) inputs[r] = args.input + region.input + r * step;
     Sums sums;
     start(sums);
     add_words_from(0, inputs, sums);
-    const int64_t span = region.columns - kRows;
-    const int64_t last = region.first_pixel + (region.rows - 1) * args.out_width + span;
-    int64_t last_of_row = region.first_pixel + span;
+    int64_t left = columns;  // In the row, from the tile's first pixel on.
     for (int64_t pixel = region.first_pixel; pixel != last;) {
-      int64_t next = std::min(pixel + kRows, last_of_row);
+      const int64_t next = std::min(pixel + kRows, last);
       int64_t advance = (next - pixel) * step;
-      if (HWY_UNLIKELY(pixel == last_of_row)) {
-        last_of_row += args.out_width;
-        next = last_of_row - span;
-        advance = args.row_step - span * step;
+      if (left -= next - pixel; HWY_UNLIKELY(left <= 0)) {
+        left += columns;
+        advance += gap;
       }
-      QATC_UNROLL
-      for (int r = 0; r < kRows; ++r) {
-        inputs[r] = opaque(inputs[r] + advance);
-        if constexpr (Ops == Shortcut::OneAddition)
-          writer_.prefetch_residual(std::min(next + 2, last) + r, channel_);
+      inputs[0] = opaque(inputs[0] + advance);
+      if (HWY_LIKELY(left >= kRows)) {
+        QATC_UNROLL
+        for (int r = 1; r < kRows; ++r) inputs[r] = opaque(inputs[r - 1] + step);
+      } else {
+        QATC_UNROLL
+        for (int r = 1; r < kRows; ++r) inputs[r] = inputs[r - 1] + (r == left ? step + gap : step);
+      }
+      if constexpr (Ops == Shortcut::OneAddition) {
+        QATC_UNROLL
+        for (int r = 0; r < kRows; ++r)
+          writer_.prefetch_residual(std::min(next + kRows, last) + r, channel_);
       }
       add_lead_and_write(inputs, pixel, sums);
       add_words_from(Lead, inputs, sums);
@@ -87,7 +98,7 @@ class PipelinedBlock {
     }
     Floats scaled;
     QATC_UNROLL
-    for (int i = 0; i < 8; ++i) narrow(sums, i, last, scaled);
+    for (int i = 0; i < kTile; ++i) narrow(sums, i, last, scaled);
   }
 
   HWY_INLINE void start(Sums& sums) const {
@@ -109,7 +120,8 @@ class PipelinedBlock {
     for (int word = 0; word < Lead; ++word) {
       add_word(inputs, offsets_[word], weights + word * kWordBytes, sums);
       QATC_UNROLL
-      for (int i = 8 * word / Lead; i < 8 * (word + 1) / Lead; ++i) narrow(done, i, pixel, scaled);
+      for (int i = kTile * word / Lead; i < kTile * (word + 1) / Lead; ++i)
+        narrow(done, i, pixel, scaled);
       if (word % 4 == 3) next_weights_.step();
     }
   }
@@ -139,7 +151,7 @@ class PipelinedBlock {
     }
   }
 
-  /// Scales vector `index` of a tile's eight, and writes `scaled` with every fourth.
+  /// Scales vector `index` of a tile, and writes `scaled` with every fourth.
   HWY_INLINE void narrow(const Sums& sums, int index, int64_t pixel, Floats& scaled) const {
     const int row = index / kWritten;
     const int v = index % kWritten;
@@ -192,9 +204,9 @@ bool pipelined_gemm(const GemmArgs& args, const Writer& writer) {
   const PipelinedKernel* kernels = pipelined_kernels<Lead>(writer.shortcut(), args.words);
   int32_t offsets[kMostPipelinedWords];
   if (!kernels || !find_word_offsets(args, offsets)) return false;
-  // In a shorter row, the overlap of its last tile would cost more than the pipeline saves.
-  const int64_t columns = args.regions[0].columns;
-  if (columns < (columns % 2 == 0 ? 14 : 25)) return false;
+  // With fewer pixels, the overlap of the last tile would cost more than the pipeline saves.
+  const Region& region = args.regions[0];
+  if (region.columns < 8 || region.rows * region.columns < 24) return false;
   for (int64_t channel = 0; channel < args.out.channels; channel += kBlock) {
     const int64_t width = std::min(args.out.channels - channel, kBlock);
     kernels[(width - 1) / (kLanes / 2)](args, writer, offsets, channel);

@@ -36,6 +36,7 @@ const Kernels& kernels() {
                                    .has_dot_product = kHasDotProduct,
                                    .has_tiles = false,
                                    .has_spare_adders = has_spare_adders(),
+                                   .halves_vectors = halves_vectors(),
                                    .has_byte_permute = has_byte_permute(),
                                    .input_offset = kInputOffset,
                                    .word_pairs = kWordPairs,

@@ -344,7 +344,7 @@ TEST_CASE("a pipelined product has the reference's bits, for every width of its 
     const Window window{
         .kernel = {side, side}, .stride = {stride, stride}, .padding = {side / 2, side / 2}};
     const int64_t inputs = side == 3 ? random.pick({3, 8}) : random.pick({16, 22, 64, 72, 512});
-    const Shape in = {1, inputs, random.integer(1, 3), stride * random.pick({14, 25, 28, 33})};
+    const Shape in = {1, inputs, random.integer(3, 12), stride * random.pick({8, 13, 25, 28})};
     const int64_t outputs = i / 24 * 64 + i % 8 * 8 + random.pick({3, 8});
     Case each = plain_case(random, in, outputs, window, 1, 127);
     Epilogue& epilogue = each.layer.epilogue;
@@ -521,7 +521,8 @@ TEST_CASE("the cost model gives typical layers the algorithm that is fastest on 
   };
   const auto check = [&](const Kernels& kernels) {
     INFO(kernels.isa << (kernels.has_spare_adders ? " with spare adders" : ""));
-    const bool is_zen4 = kernels.has_wide_dot_product() && kernels.has_spare_adders;
+    const bool is_zen = kernels.has_wide_dot_product() && kernels.has_spare_adders;
+    const bool is_zen4 = is_zen && kernels.halves_vectors;
     CHECK(chosen(kernels, {64, 64, 3, 3}, 1, 56) == (kernels.has_tiles ? "direct" : "winograd4"));
     CHECK(chosen(kernels, {128, 128, 3, 3}, 1, 28) == (kernels.has_tiles ? "direct" : "winograd4"));
     if (kernels.lanes == 16 && !kernels.has_tiles)
@@ -530,7 +531,7 @@ TEST_CASE("the cost model gives typical layers the algorithm that is fastest on 
     CHECK(chosen(kernels, {512, 512, 3, 3}, 1, 1) == "direct");
     CHECK(chosen(kernels, {256, 1024, 1, 1}, 1, 14) == "direct");
     CHECK((chosen(kernels, {512, 512, 3, 3}, 1, 7) == "winograd4_online") ==
-          (kernels.isa == "avx2" || (is_zen4 && !kernels.has_tiles)));
+          (kernels.isa == "avx2" || (is_zen && !kernels.has_tiles)));
     CHECK(
         chosen(kernels, {64, 3, 7, 7}, 1, 112, 2) ==
         (kernels.has_dot_product && (!is_zen4 || kernels.has_tiles) ? "direct" : "winograd_stem"));
@@ -542,7 +543,13 @@ TEST_CASE("the cost model gives typical layers the algorithm that is fastest on 
           (kernels.has_dot_product ? "depthwise_sliding" : "depthwise"));
   };
   for (const Kernels* kernels : kernels_under_test()) {
-    for (const bool spare : {false, true}) check(with_spare_adders(*kernels, spare));
+    for (const bool spare : {false, true}) {
+      Kernels cpu = with_spare_adders(*kernels, spare);
+      for (const bool halves : {false, true}) {
+        cpu.halves_vectors = halves && cpu.lanes == 16;
+        check(cpu);
+      }
+    }
   }
 }
 
