@@ -131,7 +131,7 @@ HWY_INLINE void depthwise_column(Reader rows, ChannelBlock block, int64_t count,
   sums = block.add_row(1, sums, words);
   BlockWords next = Stride == 1 ? block.first_row(words) : BlockWords{};
   if constexpr (Stride == 1 && kHasWideDotProduct) {
-    // The two trade places with each output. Taking two outputs a turn saves moving them.
+    // `sums` and `next` trade places with each output. Two outputs a turn save moving them.
     const auto advance = [&](BlockWords& older, BlockWords& newer) HWY_ATTR {
       block.forget_addresses();
       words = rows.next();

@@ -115,7 +115,15 @@ HWY_INLINE void map_rows(const Function& function, const uint8_t* in, int64_t ro
                          uint8_t* out, int64_t out_stride) {
   // The rows are often parts of a wide image's pixels, which the CPU does not fetch ahead.
   constexpr int64_t kRowsAhead = 16;
-  for (int64_t r = 0; r < rows; ++r, in += columns, out += out_stride) {
+  // Two rows of half a vector share one, and need no masks.
+  for (; columns == kBytes / 2 && rows >= 2; rows -= 2, in += kBytes, out += 2 * out_stride) {
+    const U8 both = function(hn::LoadU(kU8, in));
+    prefetch(out, kRowsAhead * out_stride);
+    prefetch(out, (kRowsAhead + 1) * out_stride);
+    hn::StoreU(hn::LowerHalf(kHalfU8, both), kHalfU8, out);
+    hn::StoreU(hn::UpperHalf(kHalfU8, both), kHalfU8, out + out_stride);
+  }
+  for (; rows > 0; --rows, in += columns, out += out_stride) {
     int64_t c = 0;
     for (; c + kBytes <= columns; c += kBytes) {
       prefetch(out + c, kRowsAhead * out_stride);

@@ -204,7 +204,8 @@ bool pipelined_gemm(const GemmArgs& args, const Writer& writer) {
   const PipelinedKernel* kernels = pipelined_kernels<Lead>(writer.shortcut(), args.words);
   int32_t offsets[kMostPipelinedWords];
   if (!kernels || !find_word_offsets(args, offsets)) return false;
-  // With fewer pixels, the overlap of the last tile would cost more than the pipeline saves.
+  // A tile passes one row's end at most. With few pixels, the overlap of the last tile would cost
+  // more than the pipeline saves.
   const Region& region = args.regions[0];
   if (region.columns < 8 || region.rows * region.columns < 24) return false;
   for (int64_t channel = 0; channel < args.out.channels; channel += kBlock) {

@@ -11,6 +11,19 @@
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
 
+HWY_INLINE int64_t first_pixel(const WinogradArgs& args, const Tile& tile) {
+  return (tile.image * args.out_height + tile.y) * args.out_width + tile.x;
+}
+
+template <int M>
+HWY_INLINE void prefetch_results(const WinogradArgs& args, const Tile& tile, int64_t channel) {
+  QATC_UNROLL
+  for (int i = 0; i < M * M; ++i) {
+    const int64_t pixel = first_pixel(args, tile) + i / M * args.out_width + i % M;
+    prefetch(args.out.data, pixel * args.out.stride + channel);
+  }
+}
+
 /// Writes those sums of a tile that are inside the image. `corner` is its first pixel.
 template <int M, int Vectors>
 HWY_INLINE void write_tile(const Writer& writer, const I32 (&sums)[M * M][Vectors], int64_t corner,
@@ -74,8 +87,7 @@ HWY_NOINLINE void transform_output(const WinogradArgs& args, const Writer& write
   }
   const int64_t height = std::min<int64_t>(M, args.out_height - tile.y);
   const int64_t width = std::min<int64_t>(M, args.out_width - tile.x);
-  const int64_t corner = (tile.image * args.out_height + tile.y) * args.out_width + tile.x;
-  write_tile<M>(writer, sums, corner, {height, width}, args.out_width, channel);
+  write_tile<M>(writer, sums, first_pixel(args, tile), {height, width}, args.out_width, channel);
 }
 
 /// One block of channels, which has up to `Vectors` vectors.
@@ -96,8 +108,15 @@ HWY_INLINE void winograd_block(const WinogradArgs& args, const Writer& writer, i
     multiply_block_online<Vectors>(args, channel);
   }
   const auto* products = reinterpret_cast<const I32*>(args.products);
-  for (int64_t t = 0; t < args.tile_count; ++t, products += kMostCoefficients * Vectors)
+  // The CPU does not fetch ahead the results that are a small part of each pixel of a `cat`.
+  constexpr int64_t kTilesAhead = 4;
+  const bool is_scattered =
+      args.out.stride > 2 * args.out.channels && writer.shortcut() != Shortcut::Float;
+  for (int64_t t = 0; t < args.tile_count; ++t, products += kMostCoefficients * Vectors) {
+    if (is_scattered && t + kTilesAhead < args.tile_count)
+      prefetch_results<M>(args, args.tiles[t + kTilesAhead], channel);
     transform_output<M, Vectors>(args, writer, args.tiles[t], products, channel);
+  }
 }
 
 template <int M>

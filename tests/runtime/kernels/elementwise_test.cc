@@ -140,6 +140,17 @@ TEST_CASE("a table gives the reference's entries") {
   });
 }
 
+TEST_CASE("rows of half a vector are looked up in pairs, and the last may be alone") {
+  for (const int64_t columns : {8, 16, 32}) {
+    check_all([=](const Kernels& kernels, Random& random, int64_t rows) {
+      Tensor out = blank(DType::U8, (rows - 1) * (columns + 3) + columns);
+      const Tensor in = bytes(random, rows * columns);
+      kernels.look_up(u8(in), rows, columns, random_table(random), u8(out), columns + 3);
+      return out;
+    });
+  }
+}
+
 TEST_CASE("SiLU's tables are smooth, and give the same entries in that form") {
   Random random(4);
   for (int i = 0; i < 100; ++i) {
