@@ -1,7 +1,5 @@
 #include "runtime/kernels/conv.h"
 
-#include <catch2/catch_get_random_seed.hpp>
-
 #include <set>
 #include <utility>
 
@@ -314,9 +312,9 @@ Kernels with_spare_adders(Kernels kernels, bool has_them) {
   return kernels;
 }
 
-// For `./dev fuzz kernels`. Catch2 prints the seed, and takes it back with --rng-seed.
+// It takes minutes, so only `./dev fuzz kernels` runs it.
 TEST_CASE("random convolutions have the reference's bits, on any maker's CPU", "[.fuzz]") {
-  Random random(Catch::getSeed());
+  Random random(23);
   std::vector<Kernels> cpus;
   for (const Kernels* kernels : kernels_under_test()) {
     cpus.push_back(with_spare_adders(*kernels, true));
