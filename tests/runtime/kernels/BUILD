@@ -4,6 +4,7 @@ cc_library(
     name = "tester",
     testonly = True,
     srcs = [
+        "conv_cost_test.cc",
         "conv_test.cc",
         "elementwise_test.cc",
         "fence.cc",

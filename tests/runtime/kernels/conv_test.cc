@@ -91,7 +91,12 @@ std::vector<PostOp> random_post_ops(Random& random, int32_t zero_point) {
 
 enum class Family : uint8_t { Any, ThreeByThree, Pointwise, Depthwise };
 
-/// An image has up to `most_spare` more rows and columns than one window needs.
+/// An image's height or width: up to `most_spare` more than one window needs.
+int64_t random_extent(Random& random, const Window& window, int axis, int64_t most_spare) {
+  return std::max<int64_t>(window.reach(axis) - 2 * window.padding[axis], 1) +
+         random.integer(0, most_spare);
+}
+
 Case random_case(Random& random, Family family, bool is_float = false, int64_t most_spare = 13) {
   Window window;
   int64_t groups = 1;
@@ -118,11 +123,9 @@ Case random_case(Random& random, Family family, bool is_float = false, int64_t m
     groups = outputs;
     inputs = outputs = 1;
   }
-  const auto extent = [&](int axis) {
-    return std::max<int64_t>(window.reach(axis) - 2 * window.padding[axis], 1) +
-           random.integer(0, most_spare);
-  };
-  const Shape in = {random.pick({1, 1, 2, 3}), inputs * groups, extent(0), extent(1)};
+  const Shape in = {random.pick({1, 1, 2, 3}), inputs * groups,
+                    random_extent(random, window, 0, most_spare),
+                    random_extent(random, window, 1, most_spare)};
   Shape out = window.slide(in);
   out[1] = outputs * groups;
   const Shape weight = {out[1], inputs, window.kernel[0], window.kernel[1]};
@@ -231,11 +234,8 @@ Case plain_case(Random& random, const Shape& in, int64_t outputs, const Window& 
 
 /// A batch with room for at least one window.
 Shape images_for(Random& random, const Window& window, int64_t channels, Pair most_spare) {
-  const auto extent = [&](int axis) {
-    return std::max<int64_t>(window.reach(axis) - 2 * window.padding[axis], 1) +
-           random.integer(0, most_spare[axis]);
-  };
-  return {random.integer(1, 2), channels, extent(0), extent(1)};
+  return {random.integer(1, 2), channels, random_extent(random, window, 0, most_spare[0]),
+          random_extent(random, window, 1, most_spare[1])};
 }
 
 TEST_CASE("3x3 depthwise convolution has the reference's bits, also where its blocks overlap") {
@@ -304,12 +304,6 @@ TEST_CASE("layers of few words have the reference's bits, with and without a res
     }
     CHECK(check_all(each, kernels_under_test()).contains("direct"));
   }
-}
-
-/// A copy that acts as on AMD's cores, or as on Intel's, whoever made this CPU.
-Kernels with_spare_adders(Kernels kernels, bool has_them) {
-  kernels.has_spare_adders = has_them;
-  return kernels;
 }
 
 // It takes minutes, so only `./dev fuzz kernels` runs it.
@@ -505,49 +499,6 @@ TEST_CASE("large images are cut into bands and runs without a seam") {
     each.layer.epilogue.stage.zero_point = 128;
     each.fit_multipliers(random);
     CHECK(check_all(each, kernels_under_test()).size() >= 2);
-  }
-}
-
-TEST_CASE("the cost model gives typical layers the algorithm that is fastest on them") {
-  const auto chosen = [](const Kernels& kernels, const Shape& weight, int64_t groups, int64_t side,
-                         int64_t stride = 1) {
-    const ConvLayer layer{.weight = Tensor(DType::I8, weight),
-                          .window = {.kernel = {weight[2], weight[3]}, .stride = {stride, stride}},
-                          .groups = groups};
-    const Image out{1, side, side, weight[0]};
-    return choose_algorithm(algorithms_for(layer, kernels), layer, out, kernels).name;
-  };
-  const auto check = [&](const Kernels& kernels) {
-    INFO(kernels.isa << (kernels.has_spare_adders ? " with spare adders" : ""));
-    const bool is_zen = kernels.has_wide_dot_product() && kernels.has_spare_adders;
-    const bool is_zen4 = is_zen && kernels.halves_vectors;
-    CHECK(chosen(kernels, {64, 64, 3, 3}, 1, 56) == (kernels.has_tiles ? "direct" : "winograd4"));
-    CHECK(chosen(kernels, {128, 128, 3, 3}, 1, 28) == (kernels.has_tiles ? "direct" : "winograd4"));
-    if (kernels.lanes == 16 && !kernels.has_tiles)
-      CHECK(chosen(kernels, {256, 256, 3, 3}, 1, 14) == "winograd3");
-    if (kernels.isa == "avx2") CHECK(chosen(kernels, {256, 256, 3, 3}, 1, 14) == "winograd4");
-    CHECK(chosen(kernels, {512, 512, 3, 3}, 1, 1) == "direct");
-    CHECK(chosen(kernels, {256, 1024, 1, 1}, 1, 14) == "direct");
-    CHECK((chosen(kernels, {512, 512, 3, 3}, 1, 7) == "winograd4_online") ==
-          (kernels.isa == "avx2" || (is_zen && !kernels.has_tiles)));
-    CHECK(
-        chosen(kernels, {64, 3, 7, 7}, 1, 112, 2) ==
-        (kernels.has_dot_product && (!is_zen4 || kernels.has_tiles) ? "direct" : "winograd_stem"));
-    CHECK(chosen(kernels, {32, 3, 3, 3}, 1, 112, 2) == "direct");
-    const char* narrow = kernels.has_dot_product ? "depthwise_sliding" : "depthwise_3x3";
-    CHECK(chosen(kernels, {192, 1, 3, 3}, 192, 28) ==
-          (kernels.has_wide_dot_product() ? "depthwise_flat" : narrow));
-    CHECK(chosen(kernels, {96, 1, 5, 5}, 96, 28) ==
-          (kernels.has_dot_product ? "depthwise_sliding" : "depthwise"));
-  };
-  for (const Kernels* kernels : kernels_under_test()) {
-    for (const bool spare : {false, true}) {
-      Kernels cpu = with_spare_adders(*kernels, spare);
-      for (const bool halves : {false, true}) {
-        cpu.halves_vectors = halves && cpu.lanes == 16;
-        check(cpu);
-      }
-    }
   }
 }
 

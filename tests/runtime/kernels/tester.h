@@ -13,6 +13,12 @@ namespace qatc::runtime {
 /// The vector kernels that this program can run. It says which it skips, and fails if that is all.
 std::vector<const Kernels*> kernels_under_test();
 
+/// A copy that acts as on AMD's cores, or as on Intel's, whoever made this CPU.
+inline Kernels with_spare_adders(Kernels kernels, bool has_them) {
+  kernels.has_spare_adders = has_them;
+  return kernels;
+}
+
 /// A copy of a tensor that ends at a page which may not be touched, so that a kernel which strays
 /// past its buffer crashes even without a sanitizer.
 Tensor fenced(const Tensor& tensor);
