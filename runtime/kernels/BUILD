@@ -1,5 +1,6 @@
 INTERFACE = [
     "attention_args.h",
+    "byte_shuffle.h",
     "epilogue.h",
     "fixed_point.h",
     "float_loops.h",

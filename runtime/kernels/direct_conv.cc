@@ -418,9 +418,10 @@ class DirectConv final : public PackedConv {
 };
 
 double direct_cost(const ConvLayer& layer, const Image& out, const Kernels& kernels) {
-  const auto weights =
-      static_cast<double>(layer.groups * round_up(layer.group_outputs(), kernels.lanes) * 4 *
-                          std::ssize(words_of(layer)));
+  // Narrow groups are joined until they fill two vectors. Alone in one, they are no faster.
+  const int64_t least = (layer.groups > 1 ? 2 : 1) * kernels.lanes;
+  const int64_t slots = std::max(round_up(layer.group_outputs(), kernels.lanes), least);
+  const auto weights = static_cast<double>(layer.groups * slots * 4 * std::ssize(words_of(layer)));
   return weights * std::max(static_cast<double>(out.pixels()), cost_of_reading(1, kernels));
 }
 

@@ -9,6 +9,7 @@
 
 #include "runtime/base/geometry.h"
 #include "runtime/kernels/attention_args.h"
+#include "runtime/kernels/byte_shuffle.h"
 #include "runtime/kernels/epilogue.h"
 #include "runtime/kernels/functions.h"
 
@@ -171,6 +172,18 @@ struct DepthwiseArgs {
   Destination out;           ///< Here and in `weights`, channels are in `depthwise_slot` order.
 };
 
+/// Some pixels of a convolution in narrow groups; see simd/grouped.h. Its input is padded, and is
+/// read in blocks, as that of DepthwiseArgs is.
+struct GroupedArgs {
+  Product product;
+  const uint8_t* input;
+  std::span<const int64_t> windows;  ///< Where each pixel's starts in the input.
+  std::span<const int64_t> taps;     ///< Where each is in a window.
+  int64_t group_words;               ///< 1, 2 or 4.
+  const std::byte* weights;          ///< [block][tap][rotation][output of a lane][lane][4]
+  Destination out;                   ///< Its terms are in `depthwise_slot` order.
+};
+
 /// Some output rows of one image of a depthwise convolution; see simd/sliding_depthwise.h.
 struct SlidingDepthwiseArgs {
   const uint8_t* input;
@@ -256,10 +269,11 @@ struct Kernels {
   int32_t input_offset;   ///< What byte products subtract from each input, for the bias to undo.
   int32_t word_pairs;     ///< In every eight words of PairedShorts; 0 if it has no such product.
 
-  // The scalar reference has none of these seven: see reference_conv.cc and token_linear.cc.
+  // The scalar reference has none of these eight: see reference_conv.cc and token_linear.cc.
   void (*gemm)(const GemmArgs&);
   void (*winograd)(const WinogradArgs&);
   void (*winograd_stem)(const WinogradStemArgs&);
+  void (*grouped)(const GroupedArgs&);
   void (*depthwise)(const DepthwiseArgs&);
   void (*depthwise_3x3)(const Depthwise3x3Args&);
   void (*sliding_depthwise)(const SlidingDepthwiseArgs&);  ///< Needs the dot product.
@@ -302,6 +316,8 @@ struct Kernels {
                     int64_t out_stride);
   void (*transpose_bytes)(const uint8_t* in, int64_t rows, int64_t columns, int64_t in_stride,
                           uint8_t* out, int64_t out_stride);
+  /// The scalar reference has none.
+  void (*shuffle_bytes)(const uint8_t* in, const ByteShuffle&, uint8_t* out);
 
   // See float_loops.h.
   void (*map)(Unary, const float* in, int64_t count, float* out);

@@ -44,14 +44,20 @@ class Gather {
                      16};
     const int64_t height = std::max<int64_t>(kBlockElements / column_parts_.largest(), 1);
     row_parts_ = {rows_.from.extent, ceil_div(rows_.from.extent, height), transposes_ ? 16 : 1};
+    if (sizeof(T) == 1 && kernels.shuffle_bytes && !transposes_ && !is_run(columns_) &&
+        column_parts_.parts() == 1) {
+      Ints offsets(columns_.extent);
+      for (int64_t c = 0; c < columns_.extent; ++c) offsets[c] = columns_[c];
+      shuffle_ = ByteShuffle::of(offsets);
+    }
   }
 
   Job plan(int64_t threads) const {
     int64_t blocks = row_parts_.parts() * column_parts_.parts();
     for (const Loop& loop : outer_) blocks *= loop.from.extent;
     const int64_t bytes = row_parts_.largest() * column_parts_.largest() * int64_t{sizeof(T)};
-    return ranged_job(transposes_ ? "transpose" : (is_run(columns_) ? "copy" : "gather"),
-                      Split::among(threads, blocks, bytes), [*this](const Task& task, Range range) {
+    return ranged_job(name(), Split::among(threads, blocks, bytes),
+                      [*this](const Task& task, Range range) {
                         for (int64_t block = range.begin; block < range.end; ++block)
                           copy(task, block);
                       });
@@ -59,6 +65,12 @@ class Gather {
 
  private:
   static bool is_run(const Factor& factor) { return factor.table.empty() && factor.stride == 1; }
+
+  const char* name() const {
+    if (transposes_) return "transpose";
+    if (shuffle_) return "shuffle";
+    return is_run(columns_) ? "copy" : "gather";
+  }
 
   Loop take(std::vector<Loop>::iterator loop) {
     if (loop == outer_.end()) return {};
@@ -99,6 +111,9 @@ class Gather {
   void copy_row(const T* __restrict in, int64_t from, Range columns, T* __restrict out) const {
     if (from < 0) return std::fill(out, out + columns.size(), fill_);
     if (is_run(columns_)) return void(std::copy_n(in + from + columns.begin, columns.size(), out));
+    if constexpr (sizeof(T) == 1) {
+      if (shuffle_) return kernels_.shuffle_bytes(in + from, *shuffle_, out);
+    }
     const int64_t stride = columns_.stride;
     if (columns_.table.empty()) {
       for (int64_t c = columns.begin; c < columns.end; ++c) *out++ = in[from + c * stride];
@@ -126,6 +141,7 @@ class Gather {
   Loop rows_;
   Factor columns_;
   bool transposes_;
+  std::optional<ByteShuffle> shuffle_;
   Split row_parts_{1, 1};
   Split column_parts_{1, 1};
 };

@@ -245,6 +245,29 @@ def test_a_family_gives_libtorchs_results_at_another_shape(qatc, family):
     assert all(map(torch.equal, plain, results))
 
 
+def test_grouped_convolutions_and_channel_shuffles_give_the_scalar_bits(qatc):
+    def forward(m, x):
+        shuffled = F.channel_shuffle(m.grouped(m.stem(x).relu()), 3)
+        framed = F.pad(shuffled[:, 5:], (1, 0, 0, 2))
+        return m.head(framed), m.narrow(F.max_pool2d(shuffled[:, ::2], 2))
+
+    model = Lambda(
+        forward,
+        stem=nn.Conv2d(3, 48, 1),
+        grouped=nn.Conv2d(48, 48, 3, padding=1, groups=12),
+        head=nn.Conv2d(43, 8, 1),
+        narrow=nn.Conv2d(24, 8, 1),
+    )
+    other = torch.randn(2, 3, 9, 7)
+    qatc.quantize(model, torch.randn(16, 3, 8, 8), flags=["--standalone"])
+    flags = ["--input-shape", "2,3,9,7", "--profile", "--json", "--seconds", 0.01]
+    layers = qatc.json("bench", "int8.qatc", *flags)["layers"]
+    assert {"grouped", "shuffle"} <= {layer["kernel"] for layer in layers}
+    results = qatc.run("int8.qatc", other)
+    assert all(sqnr(e, a) > 20 for e, a in zip(outputs(model, other), results, strict=True))
+    assert all(map(torch.equal, qatc.run("int8.qatc", other, flags=["--isa", "scalar"]), results))
+
+
 def block(conv, norm):
     return nn.Sequential(conv, norm(conv.out_channels), nn.ReLU())
 

@@ -68,13 +68,15 @@ void register_all() {
   benchmark::AddCustomContext("peak", sformat("{}: {:.1f} GMAC/s on bytes, {:.1f} on int16",
                                               kernels.isa, byte_peak / 1e9, short_peak / 1e9));
 
-  const Layer layers[] = {{3, 64, 224, 7, 2},   {64, 64, 56, 3},          {128, 128, 28, 3},
-                          {256, 256, 14, 3},    {512, 512, 7, 3},         {96, 32, 128, 3},
-                          {128, 256, 28, 3, 2}, {16, 96, 112, 1},         {64, 256, 56, 1},
-                          {1024, 256, 14, 1},   {192, 192, 28, 3, 1, 192}};
+  const Layer layers[] = {
+      {3, 64, 224, 7, 2},      {64, 64, 56, 3},           {128, 128, 28, 3},
+      {256, 256, 14, 3},       {512, 512, 7, 3},          {96, 32, 128, 3},
+      {128, 256, 28, 3, 2},    {16, 96, 112, 1},          {64, 256, 56, 1},
+      {1024, 256, 14, 1},      {192, 192, 28, 3, 1, 192}, {128, 128, 56, 3, 1, 32},
+      {256, 256, 28, 3, 1, 32}};
   for (const Layer& layer : layers) {
     for (const ConvAlgorithm* algorithm : algorithms_for(layer.make(), kernels)) {
-      if (algorithm == &kDirectConv && layer.groups > 1) continue;
+      if (algorithm == &kDirectConv && layer.groups == layer.inputs) continue;
       benchmark::RegisterBenchmark(
           sformat("{0}x{0}/{1} {2}->{3} at {4} {5}", layer.kernel, layer.stride, layer.inputs,
                   layer.outputs, layer.side, algorithm->name),

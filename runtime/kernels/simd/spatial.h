@@ -1,4 +1,4 @@
-// The kernels that gather or move pixels: pooling, bilinear resizing and transposition.
+// The kernels that gather or move pixels: pooling, bilinear resizing, transposing and shuffling.
 #pragma once
 
 #include <utility>
@@ -8,19 +8,29 @@
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
 
-inline void max_pool(const Patch<uint8_t>& patch, uint8_t* out) {
+/// Without masks a partial vector is slow to load, so the last one overlaps the one before it, and
+/// fewer channels than one holds take narrower vectors.
+template <class D>
+HWY_INLINE void max_pool_in(D d, const Patch<uint8_t>& patch, uint8_t* out) {
+  constexpr int64_t kWidth = hn::MaxLanes(D());
   const auto [first, rows, columns, row_step, column_step, channels] = patch;
-  for (int64_t c = 0; c < channels; c += kBytes) {
-    U8 most = hn::Zero(kU8);
+  if constexpr (HWY_MEM_OPS_MIGHT_FAULT && kWidth > 1) {
+    if (channels < kWidth) return max_pool_in(hn::Half<D>(), patch, out);
+  }
+  for (int64_t next = 0; next < channels; next += kWidth) {
+    const int64_t c = HWY_MEM_OPS_MIGHT_FAULT ? std::min(next, channels - kWidth) : next;
+    const int64_t count = HWY_MEM_OPS_MIGHT_FAULT ? kWidth : channels - c;
+    auto most = hn::Zero(d);
     for (int64_t y = 0; y < rows; ++y) {
       const uint8_t* pixel = first + y * row_step + c;
-      for (int64_t x = 0; x < columns; ++x, pixel += column_step) {
-        most = hn::Max(most, load_some(kU8, pixel, channels - c));
-      }
+      for (int64_t x = 0; x < columns; ++x, pixel += column_step)
+        most = hn::Max(most, load_some(d, pixel, count));
     }
-    store_some(most, kU8, out + c, channels - c);
+    store_some(most, d, out + c, count);
   }
 }
+
+inline void max_pool(const Patch<uint8_t>& patch, uint8_t* out) { max_pool_in(kU8, patch, out); }
 
 /// The sums of one vector of bytes over many pixels, in `depthwise_slot` order. They are taken in
 /// 16 bits for as long as those hold them.
@@ -194,6 +204,21 @@ inline void transpose_bytes(const uint8_t* in, int64_t rows, int64_t columns, in
         store_some(v[0][i], kSixteen, out + (c + i) * out_stride + r, rows - r);
       }
     }
+  }
+}
+
+inline void shuffle_bytes(const uint8_t* in, const ByteShuffle& shuffle, uint8_t* out) {
+  constexpr hn::FixedTag<uint8_t, ByteShuffle::kPiece> kPiece;
+  const int64_t size = shuffle.size;
+  const int64_t count = shuffle.loads_of_piece;
+  const ByteShuffle::Load* load = shuffle.loads.data();
+  for (int64_t first = 0; first < size; first += ByteShuffle::kPiece) {
+    auto piece = hn::Zero(kPiece);
+    for (const auto* const end = load + count; load != end; ++load) {
+      piece = hn::Or(piece, hn::TableLookupBytesOr0(hn::LoadU(kPiece, in + load->offset),
+                                                    hn::LoadU(kPiece, load->picks.data())));
+    }
+    hn::StoreU(piece, kPiece, out + std::min(first, size - ByteShuffle::kPiece));
   }
 }
 

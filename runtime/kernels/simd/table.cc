@@ -19,6 +19,7 @@
 #include "runtime/kernels/simd/flat_depthwise.h"
 #include "runtime/kernels/simd/floats.h"
 #include "runtime/kernels/simd/gemm.h"
+#include "runtime/kernels/simd/grouped.h"
 #include "runtime/kernels/simd/look_up.h"
 #include "runtime/kernels/simd/peak.h"
 #include "runtime/kernels/simd/sliding_depthwise.h"
@@ -43,6 +44,7 @@ const Kernels& kernels() {
                                    .gemm = gemm,
                                    .winograd = winograd,
                                    .winograd_stem = winograd_stem,
+                                   .grouped = grouped,
                                    .depthwise = depthwise,
                                    .depthwise_3x3 = depthwise_3x3,
                                    .sliding_depthwise = sliding_depthwise,
@@ -63,6 +65,7 @@ const Kernels& kernels() {
                                    .blend_rows = blend_rows,
                                    .transpose = transpose,
                                    .transpose_bytes = transpose_bytes,
+                                   .shuffle_bytes = shuffle_bytes,
                                    .map = map,
                                    .combine = combine,
                                    .softmax = softmax,

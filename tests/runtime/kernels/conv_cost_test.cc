@@ -30,6 +30,11 @@ TEST_CASE("the cost model gives typical layers the algorithm that is fastest on 
         chosen(kernels, {64, 3, 7, 7}, 1, 112, 2) ==
         (kernels.has_dot_product && (!is_zen4 || kernels.has_tiles) ? "direct" : "winograd_stem"));
     CHECK(chosen(kernels, {32, 3, 3, 3}, 1, 112, 2) == "direct");
+    CHECK(chosen(kernels, {128, 4, 3, 3}, 32, 56) == "grouped");
+    CHECK(chosen(kernels, {104, 8, 3, 3}, 13, 28) == (kernels.lanes > 4 ? "grouped" : "direct"));
+    CHECK(chosen(kernels, {512, 16, 3, 3}, 32, 14) == (kernels.lanes > 8 ? "grouped" : "direct"));
+    CHECK(chosen(kernels, {8, 4, 3, 3}, 2, 56) == "direct");
+    CHECK(chosen(kernels, {3, 1, 5, 5}, 3, 224).starts_with("depthwise"));
     const char* narrow = kernels.has_dot_product ? "depthwise_sliding" : "depthwise_3x3";
     CHECK(chosen(kernels, {192, 1, 3, 3}, 192, 28) ==
           (kernels.has_wide_dot_product() ? "depthwise_flat" : narrow));

@@ -89,7 +89,7 @@ std::vector<PostOp> random_post_ops(Random& random, int32_t zero_point) {
   return ops;
 }
 
-enum class Family : uint8_t { Any, ThreeByThree, Pointwise, Depthwise };
+enum class Family : uint8_t { Any, ThreeByThree, Pointwise, Depthwise, Grouped };
 
 /// An image's height or width: up to `most_spare` more than one window needs.
 int64_t random_extent(Random& random, const Window& window, int axis, int64_t most_spare) {
@@ -122,6 +122,10 @@ Case random_case(Random& random, Family family, bool is_float = false, int64_t m
   if (family == Family::Depthwise) {
     groups = outputs;
     inputs = outputs = 1;
+  }
+  if (family == Family::Grouped) {
+    inputs = outputs = random.pick({4, 8, 16});
+    groups = random.integer(2, 144 / inputs);
   }
   const Shape in = {random.pick({1, 1, 2, 3}), inputs * groups,
                     random_extent(random, window, 0, most_spare),
@@ -203,6 +207,12 @@ TEST_CASE("depthwise convolution has the reference's bits") {
   CHECK(names.contains("depthwise"));
   CHECK(names.contains("depthwise_widening") == any_kernels(false));
   CHECK(names.contains("depthwise_sliding") == any_kernels(true));
+}
+
+TEST_CASE("convolution in narrow groups has the reference's bits") {
+  const auto names = sweep(Family::Grouped, 60);
+  CHECK(names.contains("grouped"));
+  CHECK(names.contains("grouped_widening") == any_kernels(false));
 }
 
 TEST_CASE("Winograd convolution has the reference's bits") {
@@ -318,7 +328,7 @@ TEST_CASE("random convolutions have the reference's bits, on any maker's CPU", "
   for (const Kernels& cpu : cpus) sets.push_back(&cpu);
   for (int i = 0; i < 50000; ++i) {
     using enum Family;
-    const Family family = random.pick({Any, Any, Any, ThreeByThree, Pointwise, Depthwise});
+    const Family family = random.pick({Any, Any, Any, ThreeByThree, Pointwise, Depthwise, Grouped});
     Case each = random_case(random, family, false, random.pick({6, 13, 13, 36}));
     each.problem.threads = random.pick({1, 2, 3, 4, 8, 16});
     // As in real layers. One larger multiplier would keep a case from the fastest kernels.
@@ -486,7 +496,7 @@ TEST_CASE("a stem's largest transformed weights fit int16") {
 
 TEST_CASE("large images are cut into bands and runs without a seam") {
   Random random(9);
-  for (const int64_t groups : {1, 32}) {
+  for (const int64_t groups : {1, 4, 32}) {
     const Shape shape = {1, 32, 90, 75};
     Case each{.layer = {random.integers(DType::I8, {32, 32 / groups, 3, 3}, -64, 64),
                         Tensor(DType::I32, {32}),

@@ -239,5 +239,46 @@ TEST_CASE("transposing moves what the reference moves") {
   });
 }
 
+TEST_CASE("a shuffle gathers the bytes at its offsets, and reads none beyond them") {
+  Random random(31);
+  for (int i = 0; i < 300; ++i) {
+    // Some runs take turns, each forwards, backwards or with gaps.
+    const int64_t runs = random.integer(1, 4);
+    const int64_t stride = random.pick({1, 1, 2, -1});
+    const int64_t apart = random.integer(16, 70);
+    Ints offsets(random.integer(16, 140));
+    for (int64_t c = 0; c < std::ssize(offsets); ++c)
+      offsets[c] = c % runs * apart + c / runs * stride;
+    const int64_t lowest = std::ranges::min(offsets);
+    for (int64_t& offset : offsets) offset -= lowest;
+    INFO(join(offsets, " "));
+    const auto shuffle = ByteShuffle::of(offsets);
+    REQUIRE(shuffle);
+    CHECK(std::ranges::min(shuffle->loads, {}, &ByteShuffle::Load::offset).offset == 0);
+    const Tensor in = bytes(random, std::ranges::max(offsets) + 1);
+    const Tensor expected(DType::U8, {std::ssize(offsets)});
+    std::ranges::transform(offsets, u8(expected), [&](int64_t at) { return u8(in)[at]; });
+    for (const Kernels* kernels : kernels_under_test()) {
+      INFO(kernels->isa);
+      const Tensor out = blank(DType::U8, expected.size());
+      kernels->shuffle_bytes(u8(in), *shuffle, u8(out));
+      REQUIRE(out == expected);
+    }
+  }
+}
+
+TEST_CASE("bytes are no shuffle if they are few, far apart, outside, or within less than a load") {
+  const auto is_shuffle = [](int64_t size, int64_t first, int64_t stride) {
+    Ints offsets(size);
+    for (int64_t c = 0; c < size; ++c) offsets[c] = first + c * stride;
+    return ByteShuffle::of(offsets).has_value();
+  };
+  CHECK(is_shuffle(16, 0, 8));
+  CHECK(!is_shuffle(15, 0, 8));
+  CHECK(!is_shuffle(16, 0, 16));
+  CHECK(!is_shuffle(16, -1, 8));
+  CHECK(!is_shuffle(16, 5, 0));
+}
+
 }  // namespace
 }  // namespace qatc::runtime
