@@ -10,7 +10,8 @@ Rows<T> rows_of(T* data, const Matrices& matrices, int64_t head) {
   return {data + matrices.starts[head], matrices.row_stride};
 }
 
-AttentionArgs arguments_for(const Attention& a, int64_t head, Range queries, const Task& task) {
+AttentionArgs arguments_for(const Attention& a, const Kernels& kernels, int64_t head, Range queries,
+                            const Task& task) {
   return {.query = rows_of(task.in<float>(0), a.query, head),
           .key = rows_of(task.in<float>(1), a.key, head),
           .value = rows_of(task.in<float>(2), a.value, head),
@@ -24,6 +25,7 @@ AttentionArgs arguments_for(const Attention& a, int64_t head, Range queries, con
           .value_depth = a.value_depth,
           .scale = task.in<float>(3)[a.scale_at],
           .causal = a.causal,
+          .is_paired = kernels.prefers_pairs(),
           .scratch = task.scratch};
 }
 
@@ -43,10 +45,10 @@ Job plan_attention(Attention attention, const Kernels& kernels, int64_t threads)
           tasks,
           scratch,
           [queries, &kernels, attention = std::move(attention)](const Task& task) {
-            kernels.attend(arguments_for(attention, task.index / queries.parts(),
+            kernels.attend(arguments_for(attention, kernels, task.index / queries.parts(),
                                          queries[task.index % queries.parts()], task));
           },
-          {Product::Shorts, products}};
+          {kernels.prefers_pairs() ? Product::PairedShorts : Product::Shorts, products}};
 }
 
 }  // namespace qatc::runtime

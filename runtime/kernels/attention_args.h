@@ -15,6 +15,7 @@ struct AttentionArgs {
   int64_t keys, depth, value_depth;
   float scale;
   bool causal;
+  bool is_paired;      ///< Whether it mixes the values as PairedShorts.
   std::byte* scratch;  ///< For an AttentionScratch.
 
   int64_t keys_seen_by(int64_t index) const { return causal ? std::min(index + 1, keys) : keys; }
@@ -25,7 +26,8 @@ struct AttentionArgs {
 class AttentionScratch {
  public:
   static constexpr int64_t kMostLanes = 16;
-  static constexpr int64_t kMostQueries = 8;  ///< Whose scores exist at one time.
+  static constexpr int64_t kMostQueries = 8;       ///< Whose scores exist at one time.
+  static constexpr int64_t kLeastPairedKeys = 16;  ///< Between two corrections of the values.
 
   /// With null for `memory`, it only counts the bytes.
   AttentionScratch(int64_t key_count, int64_t depth, int64_t value_depth, std::byte* memory)
@@ -39,6 +41,7 @@ class AttentionScratch {
     take(key_sums, key_slots);
     take(values, key_slots / 2 * channel_slots);
     take(value_scales, channel_slots);
+    take(value_corrections, key_slots / kLeastPairedKeys * channel_slots);
     take(scores, kMostQueries * key_slots);
     take(weights, kMostQueries * std::min(key_slots, AttentionWeight::kKeysInSum));
     take(mixed, kMostQueries * channel_slots);
@@ -47,7 +50,7 @@ class AttentionScratch {
   int64_t bytes() const { return used_; }
 
   float *transposed, *key_scales, *value_scales, *scores, *mixed;
-  int32_t *queries, *keys, *key_sums, *values;
+  int32_t *queries, *keys, *key_sums, *values, *value_corrections;
   int16_t* weights;
 
  private:

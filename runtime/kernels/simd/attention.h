@@ -42,11 +42,14 @@ HWY_INLINE hn::Vec<D> join_lanes(D d, hn::Vec<D> (&rows)[Count], const Join& joi
   return rows[0];
 }
 
+/// `Paired` says that it mixes the values as PairedShorts.
+template <bool Paired>
 class QueryTile {
  public:
   /// With two vectors of sums each, they fill half the registers.
   static constexpr int kQueries = std::max<int>(kLanes / 2, 4);
   static_assert(kQueries <= AttentionScratch::kMostQueries);
+  static_assert(AttentionWeight::kLargest + 127 <= INT16_MAX, "A pair adds a weight and a value.");
 
   /// Its queries start at `lane` of those that are packed.
   HWY_INLINE QueryTile(const AttentionArgs& args, const AttentionScratch& scratch,
@@ -56,10 +59,12 @@ class QueryTile {
   HWY_INLINE void run() {
     constexpr int64_t kInSum = AttentionWeight::kKeysInSum;
     const int64_t keys = round_up(a_.keys_seen_by(query(kQueries - 1)), kPair);
+    prefetch_tile(a_.query, first_ + kLanes, a_.depth);  // These are packed next.
     const F32 most = a_.bias.first ? find_scores<true>(keys) : find_scores<false>(keys);
     // A query that sees nothing gets weights of 0.
     const auto sees_nothing = hn::Eq(most, hn::Set(kF32, -kInfinity));
     hn::Store(hn::IfThenZeroElse(sees_nothing, most), kF32, by_query_);
+    prefetch_tile(a_.result, first_, a_.value_depth);
     F32 total = hn::Zero(kF32);
     for (int64_t first = 0; first < keys; first += kInSum) {
       const int64_t count = std::min(kInSum, keys - first);
@@ -78,6 +83,11 @@ class QueryTile {
 
   /// The last query stands in for those past the end.
   HWY_INLINE int64_t query(int row) const { return std::min(first_ + row, a_.end_query - 1); }
+
+  template <class Float>
+  HWY_INLINE void prefetch_tile(Rows<Float> rows, int64_t first, int64_t depth) const {
+    prefetch_rows(rows, first, std::min(first + kQueries, a_.end_query), depth);
+  }
 
   /// Equation (17), stored as [pair of vectors][query][key]. Returns each query's largest score, or
   /// infinity if one is NaN.
@@ -161,23 +171,28 @@ class QueryTile {
     }
   }
 
-  /// Equation (19) for some keys, laid out as the scores are. Returns each query's sum.
-  HWY_FLATTEN HWY_NOINLINE I32 find_weights(int64_t first, int64_t count) const {
+  /// Equation (19) for some keys, laid out as the scores are. Returns each query's sum, and keeps
+  /// its correction.
+  HWY_FLATTEN HWY_NOINLINE I32 find_weights(int64_t first, int64_t count) {
     const I32 ones = hn::BitCast(kI32, hn::Set(kI16, 1));
     const float* scores = scratch_.scores + first * kQueries;
     int16_t* out = scratch_.weights;
     I32 sums[kQueries];
     QATC_UNROLL
     for (I32& sum : sums) sum = hn::Zero(kI32);
+    InputCorrections<kQueries> corrections;
     for (int64_t key = 0; key < count; key += kPair) {
+      I16 weights[kQueries];
       QATC_UNROLL
       for (int r = 0; r < kQueries; ++r, scores += kPair, out += kPair) {
-        const I16 weights = weights_of(hn::Load(kF32, scores), hn::Load(kF32, scores + kLanes),
-                                       hn::Set(kF32, by_query_[r]));
-        hn::Store(weights, kI16, out);
-        sums[r] = Shorts::step(sums[r], hn::BitCast(kI32, weights), ones);
+        weights[r] = weights_of(hn::Load(kF32, scores), hn::Load(kF32, scores + kLanes),
+                                hn::Set(kF32, by_query_[r]));
+        hn::Store(weights[r], kI16, out);
+        sums[r] = Shorts::step(sums[r], hn::BitCast(kI32, weights[r]), ones);
+        if (Paired && r % 2 == 1) corrections.add(r / 2, weights[r - 1], weights[r]);
       }
     }
+    if constexpr (Paired) corrections.store(weight_corrections_);
     return join_lanes(kI32, sums, [](I32 a, I32 b) HWY_ATTR { return hn::Add(a, b); });
   }
 
@@ -186,18 +201,42 @@ class QueryTile {
     Sums sums;
     QATC_UNROLL
     for (auto& pair : sums) pair[0] = pair[1] = hn::Zero(kI32);
+    if constexpr (Paired) subtract_corrections(sums, first + count, channel);
     const auto* weights = reinterpret_cast<const int32_t*>(scratch_.weights);
     const int32_t* values =
         scratch_.values + (channel * round_up(a_.keys, kPair) + first * kPair) / 2;
     for (int64_t key = 0; key < count; key += kPair, weights += kQueries * kLanes) {
-      _Pragma("GCC unroll 4") for (int word = 0; word < kLanes; ++word, values += kPair)
-          multiply<Shorts, kLanes>(sums, weights + word, values);
+      if constexpr (Paired) {
+        QATC_KEEP_LOOP
+        for (int word = 0; word < kLanes; word += 8, values += 8 * kPair) {
+          const std::byte* rows[kQueries];
+          QATC_UNROLL
+          for (int r = 0; r < kQueries; ++r)
+            rows[r] = reinterpret_cast<const std::byte*>(weights + r * kLanes + word);
+          accumulate_paired<8>(sums, rows, reinterpret_cast<const std::byte*>(values));
+        }
+      } else {
+        _Pragma("GCC unroll 4") for (int word = 0; word < kLanes; ++word, values += kPair)
+            multiply<Shorts, kLanes>(sums, weights + word, values);
+      }
     }
     float* out = scratch_.mixed + channel * kQueries;
     QATC_UNROLL
     for (int i = 0; i < 2 * kQueries; ++i, out += kLanes) {
       const F32 share = hn::ConvertTo(kF32, finished(sums[i / 2][i % 2]));
       hn::Store(first == 0 ? share : hn::Add(hn::Load(kF32, out), share), kF32, out);
+    }
+  }
+
+  HWY_INLINE void subtract_corrections(Sums& sums, int64_t end_key, int64_t channel) const {
+    const int32_t* of_values = value_corrections(a_, scratch_, channel, end_key);
+    QATC_UNROLL
+    for (int r = 0; r < kQueries; ++r) {
+      QATC_UNROLL
+      for (int v = 0; v < 2; ++v) {
+        sums[r][v] = hn::Sub(hn::Sub(sums[r][v], load_words(of_values + v * kLanes)),
+                             broadcast_word(&weight_corrections_[r]));
+      }
     }
   }
 
@@ -221,18 +260,26 @@ class QueryTile {
   const QueryScales& packed_;
   int64_t first_, lane_;
   alignas(kBytes) float by_query_[kLanes];  // The largest scores, and then the inverse totals.
+  int32_t weight_corrections_[kQueries];
 };
 
-inline void attend(const AttentionArgs& args) {
+template <bool Paired>
+void attend_with(const AttentionArgs& args) {
   const AttentionScratch scratch(args.keys, args.depth, args.value_depth, args.scratch);
   pack_keys(args, scratch);
   pack_values(args, scratch);
+  if constexpr (Paired) correct_values(args, scratch);
+  using Tile = QueryTile<Paired>;
   QueryScales packed;
-  for (int64_t first = args.first_query; first < args.end_query; first += QueryTile::kQueries) {
+  for (int64_t first = args.first_query; first < args.end_query; first += Tile::kQueries) {
     const int64_t lane = (first - args.first_query) % kLanes;
     if (lane == 0) pack_queries(args, first, scratch, packed);
-    QueryTile(args, scratch, packed, first, lane).run();
+    Tile(args, scratch, packed, first, lane).run();
   }
+}
+
+inline void attend(const AttentionArgs& args) {
+  args.is_paired ? attend_with<kCanPair>(args) : attend_with<false>(args);
 }
 
 }  // namespace qatc::runtime::QATC_ISA

@@ -1,7 +1,7 @@
 // Rounds the queries, keys and values of one head, and packs them into words.
 #pragma once
 
-#include "runtime/kernels/simd/products.h"
+#include "runtime/kernels/simd/paired_products.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
@@ -22,6 +22,15 @@ HWY_INLINE F32 symmetric_scales(I32 largest) {
 }
 
 HWY_INLINE F32 inverse_of(F32 x) { return hn::Div(hn::Set(kF32, 1), x); }
+
+/// A head has a few lines of each token, which are too far apart for the CPU to fetch them ahead.
+template <class Float>
+HWY_INLINE void prefetch_rows(Rows<Float> rows, int64_t first, int64_t end, int64_t depth) {
+  for (int64_t row = first; row < end; ++row) {
+    for (int64_t column = 0; column < depth; column += kCacheLine / 4)
+      __builtin_prefetch(rows[row] + column, 0, static_cast<int>(Cache::Second));
+  }
+}
 
 /// Puts a row in each lane, from `first` on, so that no range needs a reduction across lanes. The
 /// last row stands in for those past `end`, and zeros for the columns past `depth`.
@@ -95,7 +104,7 @@ HWY_FLATTEN HWY_NOINLINE inline void pack_queries(const AttentionArgs& a, int64_
   }
 }
 
-/// Equation (18). The words are [pair of vectors][word][key].
+/// Equation (18). The words are [pair of vectors][word][key]. It fetches the values meanwhile.
 HWY_FLATTEN HWY_NOINLINE inline void pack_keys(const AttentionArgs& a,
                                                const AttentionScratch& scratch) {
   const int64_t words = ceil_div(a.depth, 4);
@@ -111,6 +120,7 @@ HWY_FLATTEN HWY_NOINLINE inline void pack_keys(const AttentionArgs& a,
     const F32 scale = symmetric_scales(largest);
     const F32 inverse = inverse_of(scale);
     int32_t* const out = scratch.keys + first / kPair * kPair * words + first % kPair;
+    prefetch_rows(a.value, first, std::min(first + kLanes, a.keys), a.value_depth);
     I32 sum = hn::Zero(kI32);
     for (int64_t word = 0; word < words; ++word) {
       I32 x[4];
@@ -167,6 +177,39 @@ HWY_FLATTEN HWY_NOINLINE inline void pack_values(const AttentionArgs& args,
           const I32 low = rounded(key_of_word(word));
           hn::Store(hn::BitwiseIfThenElse(hn::Set(kI32, UINT16_MAX), low, high), kI32, out);
         }
+      }
+    }
+  }
+}
+
+/// Where the corrections are for a pair of vectors of channels, in a sum that ends before
+/// `end_key`.
+HWY_INLINE int32_t* value_corrections(const AttentionArgs& args, const AttentionScratch& scratch,
+                                      int64_t channel, int64_t end_key) {
+  return scratch.value_corrections + channel / kPair * round_up(args.keys, kPair) + end_key - kPair;
+}
+
+/// The values' corrections of simd/paired_products.h. A causal mask may end a sum after any pair of
+/// vectors of keys, so each has those of its sum so far.
+HWY_NOINLINE inline void correct_values(const AttentionArgs& args,
+                                        const AttentionScratch& scratch) {
+  static_assert(!kCanPair || kPair >= AttentionScratch::kLeastPairedKeys);
+  const int32_t* values = scratch.values;
+  for (int64_t channel = 0; channel < args.value_depth; channel += kPair) {
+    I32 sums[2] = {hn::Zero(kI32), hn::Zero(kI32)};
+    for (int64_t key = 0; key < args.keys; key += kPair, values += kLanes * kPair) {
+      int32_t* const out = value_corrections(args, scratch, channel, key + kPair);
+      QATC_UNROLL
+      for (int v = 0; v < 2; ++v) {
+        const auto word = [&](int i)
+                              HWY_ATTR { return load_words(values + i * kPair + v * kLanes); };
+        I32 sum = hn::Zero(kI32);
+        QATC_UNROLL
+        for (int i = 0; i < kLanes; ++i) {
+          if (starts_pair(i, kWordPairs)) sum = Shorts::step(sum, word(i), word(i + 2));
+        }
+        sums[v] = key % AttentionWeight::kKeysInSum == 0 ? sum : hn::Add(sums[v], sum);
+        hn::Store(sums[v], kI32, out + v * kLanes);
       }
     }
   }

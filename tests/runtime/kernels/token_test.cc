@@ -92,17 +92,40 @@ TEST_CASE("attention has the reference's bits") {
     if (n % 5 == 0)
       with_one(random.pick({NAN, INFINITY}), inputs[random.pick({0, 1, 2, 4})], random);
     for (Tensor& input : inputs) input = fenced(input);
-    return run_job(plan_attention(a, kernels, 3), inputs, a.queries * 2 * a.value_depth);
+    const Kernels cpu = with_spare_adders(kernels, random.chance(0.5F));
+    return run_job(plan_attention(a, cpu, 3), inputs, a.queries * 2 * a.value_depth);
   });
 }
 
-TEST_CASE("the largest weights on the largest values do not leave int32") {
+TEST_CASE("a causal mask may end a sum of paired products anywhere, in the second sum too") {
+  constexpr int64_t kTokens = AttentionWeight::kKeysInSum + 70;
+  Random random(32);
+  Attention a = two_heads(kTokens, kTokens, 2, 33);
+  a.causal = true;
+  const std::vector inputs = {random.normal({kTokens, 4}), random.normal({kTokens, 4}),
+                              random.normal({kTokens, 66}), random.uniform({1}, 0.5F, 1)};
+  const auto run = [&](const Kernels& kernels) {
+    return run_job(plan_attention(a, kernels, 1), inputs, kTokens * 66);
+  };
+  const Tensor expected = run(scalar_kernels());
+  for (const Kernels* kernels : kernels_under_test()) {
+    INFO(kernels->isa);
+    if (kernels->word_pairs > 0) CHECK(run(with_spare_adders(*kernels, true)) == expected);
+  }
+}
+
+TEST_CASE("the largest weights on the largest values leave neither int32 nor a pair's int16") {
   constexpr int64_t kKeys = 3 * AttentionWeight::kKeysInSum;
   const Tensor zeros(DType::F32, {kKeys, 2});
-  const Tensor values = Tensor::of({kKeys, 2}, std::vector(2 * kKeys, -5.0F));
-  for (const Kernels* kernels : kernels_under_test()) {
-    const Job job = plan_attention(two_heads(1, kKeys, 1, 1), *kernels, 1);
-    CHECK(std::abs(f32(run_job(job, {zeros, zeros, values, zeros}, 2))[0] + 5) < 1e-5);
+  for (const float value : {-5.0F, 5.0F}) {
+    const Tensor values = Tensor::of({kKeys, 2}, std::vector(2 * kKeys, value));
+    for (const Kernels* kernels : kernels_under_test()) {
+      for (const bool pairs : {false, true}) {
+        const Kernels cpu = with_spare_adders(*kernels, pairs);
+        const Job job = plan_attention(two_heads(1, kKeys, 1, 1), cpu, 1);
+        CHECK(std::abs(f32(run_job(job, {zeros, zeros, values, zeros}, 2))[0] - value) < 1e-5);
+      }
+    }
   }
 }
 
