@@ -97,7 +97,7 @@ TEST_CASE("attention has the reference's bits") {
   });
 }
 
-TEST_CASE("a causal mask may end a sum of paired products anywhere, in the second sum too") {
+TEST_CASE("a causal mask may end a sum of weighted values anywhere, in the second sum too") {
   constexpr int64_t kTokens = AttentionWeight::kKeysInSum + 70;
   Random random(32);
   Attention a = two_heads(kTokens, kTokens, 2, 33);
@@ -110,7 +110,7 @@ TEST_CASE("a causal mask may end a sum of paired products anywhere, in the secon
   const Tensor expected = run(scalar_kernels());
   for (const Kernels* kernels : kernels_under_test()) {
     INFO(kernels->isa);
-    if (kernels->word_pairs > 0) CHECK(run(with_spare_adders(*kernels, true)) == expected);
+    CHECK(run(with_spare_adders(*kernels, true)) == expected);
   }
 }
 
