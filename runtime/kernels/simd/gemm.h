@@ -118,7 +118,7 @@ struct GemmPanel {
         do {
           accumulate<Mac>(sums, inputs, offset, weights);
           weights += kWordBytes;
-          ahead.step();
+          ahead.step<prefetches_per_word(Vectors)>();
           offset += 4;
         } while (offset != end);
       }
@@ -141,7 +141,8 @@ HWY_NOINLINE void gemm_panel(const GemmArgs& args, const Writer& writer, int64_t
   int64_t steps = 0;
   for (const Region& region : args.regions)
     steps += ceil_div(region.rows * region.columns, Panel::kRows) * blocks * region.words;
-  Prefetcher prefetcher(args.weights + channel * args.words * 4 + bytes, bytes, steps);
+  Prefetcher prefetcher(args.weights + channel * args.words * 4 + bytes, bytes,
+                        steps * prefetches_per_word(Vectors));
   for (const Region& region : args.regions) {
     Panel panel{args, region, writer, channel, end, prefetcher, {args, region}};
     for_each_run<Panel::kRows>(region.rows * region.columns, panel);

@@ -276,10 +276,14 @@ enum class Cache : uint8_t { Second = 2, First = 3 };
 
 /// Fetches the weights that come next into the cache, a little with every step of the work on the
 /// present ones. At batch 1 each weight comes from memory, to be used a few dozen times.
+///
+/// If the steps are too few for every line, it stays where it is. The CPU's own prefetcher would
+/// see no stream in the lines that were left out, and on Zen 4 they would come at half its speed.
 class Prefetcher {
  public:
   HWY_INLINE Prefetcher(const void* from, int64_t bytes, int64_t steps)
-      : address_(reinterpret_cast<uintptr_t>(from)), stride_(ceil_div(bytes, steps)) {}
+      : address_(reinterpret_cast<uintptr_t>(from)),
+        stride_(bytes <= steps * kCacheLine ? ceil_div(bytes, steps) : 0) {}
 
   HWY_INLINE Prefetcher skip(int64_t bytes) const {
     Prefetcher further = *this;
@@ -300,6 +304,11 @@ class Prefetcher {
   uintptr_t address_;  // No pointer: it may pass the end of the weights.
   int64_t stride_;
 };
+
+/// The steps of a Prefetcher for each word of a register tile, so that two tiles fetch every line.
+constexpr int prefetches_per_word(int vectors) {
+  return ceil_div(vectors * kBytes, 2 * kCacheLine);
+}
 
 }  // namespace qatc::runtime::QATC_ISA
 HWY_AFTER_NAMESPACE();

@@ -30,7 +30,7 @@ class TokenPanel {
         residual_(args.out.tokens->residual ? args.out.tokens->residual + channel : nullptr),
         out_{as<float>(args.out.data) + channel, args.out.stride},
         prefetcher_(weights_ + words_ * kBlock * 4, words_ * kBlock * 4,
-                    ceil_div(count, kRows) * words_) {}
+                    ceil_div(count, kRows) * words_ * kPrefetches) {}
 
   template <int Count>
   HWY_NOINLINE void run(int64_t first) {
@@ -42,6 +42,8 @@ class TokenPanel {
   }
 
  private:
+  static constexpr int kPrefetches = prefetches_per_word(kBlockVectors);
+
   HWY_INLINE TokenScale scale_of(int64_t token) const {
     return TokenScale::at(tokens_[token] + 4 * words_);
   }
@@ -107,7 +109,7 @@ class TokenPanel {
       do {
         accumulate<Mac>(sums, inputs, offset, weights);
         weights += kBlockVectors * kBytes;
-        ahead.step();
+        ahead.step<kPrefetches>();
       } while ((offset += 4) != stop);
     } while (offset != end);
   }
