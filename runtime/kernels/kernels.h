@@ -78,19 +78,17 @@ constexpr int64_t panel_bytes(int64_t words) {
   return kTilePixels * round_up(words, kTileWords) * 4;
 }
 
-/// One Winograd tile: the top left corner of its outputs.
+/// The outputs of one Winograd tile.
 struct Tile {
   int32_t image;
-  int32_t y;
-  int32_t x;
-
-  bool operator==(const Tile&) const = default;
+  int32_t y, x;           ///< The top left corner.
+  int16_t height, width;  ///< At most m.
 };
 
-/// Where a tile reaches past the output's edge. Only its last column of outputs needs its last
+/// Whether a tile has fewer than m columns or rows. Only its m-th column of outputs needs its last
 /// column of coefficients, and likewise for rows. In this order, the tiles that need a coefficient
 /// are neighbours.
-enum class Overhang : uint8_t { Right, None, Below, Both };
+enum class TileShape : uint8_t { Narrow, Whole, Short, NarrowAndShort };
 
 /// The words of a Winograd product: two input channels each, padded with zero weights.
 constexpr int64_t winograd_words(int64_t channels) { return round_up(channels, 8) / 2; }
@@ -110,13 +108,16 @@ constexpr int64_t kMostCoefficients = 36;  ///< Of a tile.
 constexpr int64_t kOnlineWords = 16;
 constexpr int64_t online_weight_bytes(int64_t block) { return 12 * kOnlineWords * block * 4; }
 
+/// With 32 registers, the taps of an even word are stored plus this, so that they have no sign.
+constexpr int16_t kLowTapOffset = 128;
+
 /// F(m, 3) over a run of tiles, with n = (m + 2)^2 coefficients each, column by column.
 struct WinogradArgs {
   int32_t m;          ///< 2, 3 or 4.
   Product product;    ///< Shorts or PairedShorts.
-  const Tile* tiles;  ///< In the order of their Overhang.
+  const Tile* tiles;  ///< In the order of their TileShape.
   int64_t tile_count;
-  std::array<int64_t, 4> starts;  ///< The first tile of each Overhang.
+  std::array<int64_t, 4> starts;  ///< The first tile of each TileShape.
   const uint8_t* input;
   const uint8_t* padding;  ///< One pixel of zero points.
   int64_t height, width, channels, pad_top, pad_left;
@@ -124,7 +125,7 @@ struct WinogradArgs {
   /// [block][n][1 + word][channel]. For PairedShorts, a block has `kPairedVectors`, and the first
   /// word is the weights' correction. With `online_weights`, it is the int8 taps:
   /// [block][word][vector][tap][lane][2], or with 32 registers
-  /// [vector][column][word][row][lane][2].
+  /// [vector][column][two words][row][lane][2][word of the two].
   const std::byte* weights;
   std::byte* online_weights;  ///< Scratch if F(4,3) is to transform the weights itself, or null.
   /// Scratch: [n][`plane_bytes`]; see simd/winograd_planes.h.
@@ -137,10 +138,10 @@ struct WinogradArgs {
 
   /// The first and the end of the tiles that need a coefficient.
   Pair tiles_with(bool in_last_row, bool in_last_column) const {
-    const auto start = [&](Overhang overhang) { return starts[static_cast<size_t>(overhang)]; };
-    const int64_t first = in_last_column ? start(Overhang::None) : 0;
-    if (in_last_row) return {first, start(Overhang::Below)};
-    return {first, in_last_column ? start(Overhang::Both) : tile_count};
+    const auto start = [&](TileShape shape) { return starts[static_cast<size_t>(shape)]; };
+    const int64_t first = in_last_column ? start(TileShape::Whole) : 0;
+    if (in_last_row) return {first, start(TileShape::Short)};
+    return {first, in_last_column ? start(TileShape::NarrowAndShort) : tile_count};
   }
 };
 
@@ -149,11 +150,18 @@ struct WinogradArgs {
 constexpr int64_t kCellWords = 6;
 constexpr int64_t kCellBytes = 16;  ///< Of uint8, with the room that is left to the next cell.
 
+/// Whether a word of a coefficient's weights is zero for a kernel of up to 7x7. Along an axis, the
+/// last coefficient is the fourth cell's taps alone, and a cell's second pixel has the eighth.
+constexpr bool needs_eight_taps(int column, int row, int word) {
+  return (row == 5 && word >= 3) || (column == 5 && word % 3 == 2);
+}
+
 /// Some output rows of one image of a stem, by F(3,4); see simd/winograd_stem.h.
 struct WinogradStemArgs {
   const uint8_t* cells;  ///< With their padding, and enough of them for whole tiles.
   int64_t row_bytes;
   int64_t out_height, out_width;
+  bool has_eight_taps;       ///< Along either axis.
   const std::byte* weights;  ///< [two vectors of channels][coefficient][word][channel]
   Destination out;
 };

@@ -5,6 +5,35 @@
 namespace qatc::runtime {
 namespace {
 
+/// A tile's outputs along one axis.
+struct Extent {
+  int32_t first;
+  int16_t size;
+};
+
+/// Cuts an axis into tiles that are as equal as they can be. A tile of fewer than M outputs saves
+/// one coefficient however small it is, so 4 + 4 + 3 + 3 takes 22 where 4 + 4 + 4 + 2 takes 23.
+template <int M>
+std::vector<Extent> cut_into_tiles(int64_t outputs) {
+  std::vector<Extent> extents;
+  for (int64_t first = 0, left = ceil_div(outputs, M); left > 0; --left) {
+    const int64_t size = ceil_div(outputs - first, left);
+    extents.push_back({static_cast<int32_t>(first), static_cast<int16_t>(size)});
+    first += size;
+  }
+  return extents;
+}
+
+/// The multiplications for one input channel and one output channel.
+template <int M>
+int64_t products_for(const Image& out) {
+  const auto along = [](int64_t outputs) {
+    const int64_t tiles = ceil_div(outputs, M);
+    return std::max(outputs + 2 * tiles, (M + 1) * tiles);
+  };
+  return out.batch * along(out.height) * along(out.width);
+}
+
 /// If `Online`, the kernel transforms the weights each time that it runs.
 template <int M, bool Online = false>
 class WinogradConv final : public PackedConv {
@@ -24,10 +53,11 @@ class WinogradConv final : public PackedConv {
     const auto [in, out, threads] = problem;
     if (std::max({out.batch, out.height, out.width}) > INT32_MAX - M)
       fail("its input is too large");
+    const std::vector<Extent> columns = cut_into_tiles<M>(out.width);
     std::vector<Tile> tiles;
     for (int32_t image = 0; image < out.batch; ++image) {
-      for (int32_t y = 0; y < out.height; y += M) {
-        for (int32_t x = 0; x < out.width; x += M) tiles.push_back({image, y, x});
+      for (const auto [y, height] : cut_into_tiles<M>(out.height)) {
+        for (const auto [x, width] : columns) tiles.push_back({image, y, x, height, width});
       }
     }
     // Threads share whichever of the tiles and the weights is smaller.
@@ -49,7 +79,7 @@ class WinogradConv final : public PackedConv {
 
     std::vector<std::array<int64_t, 4>> starts(runs.parts());
     for (int64_t i = 0; i < runs.parts(); ++i)
-      starts[i] = sort_by_overhang(std::span(tiles).subspan(runs[i].begin, runs[i].size()), out);
+      starts[i] = sort_by_shape(std::span(tiles).subspan(runs[i].begin, runs[i].size()));
 
     const auto run = [=, this, tiles = std::move(tiles)](const Task& task) {
       const Range range = runs[task.index % runs.parts()];
@@ -83,8 +113,7 @@ class WinogradConv final : public PackedConv {
         runs.parts() * channels.parts(),
         common_bytes + (Online ? online_weight_bytes(kernels_.block) : 0),
         run,
-        {weights_.product,
-         out.batch * along(out.height) * along(out.width) * in.channels * out.channels}};
+        {weights_.product, products_for<M>(out) * in.channels * out.channels}};
   }
 
  private:
@@ -102,23 +131,18 @@ class WinogradConv final : public PackedConv {
     return tiles <= 49 ? std::max(tiles, kWholeRegisterTiles) : kWholeRegisterTiles;
   }
 
-  /// The coefficients that the tiles along one axis need.
-  static int64_t along(int64_t outputs) {
-    return ceil_div(outputs, M) * (M + 2) - (outputs % M != 0 ? 1 : 0);
-  }
-
-  /// Returns where the tiles of each Overhang start.
-  static std::array<int64_t, 4> sort_by_overhang(std::span<Tile> tiles, const Image& out) {
-    const auto overhang = [&](const Tile& tile) {
-      const bool right = tile.x + M > out.width;
-      if (tile.y + M > out.height) return right ? Overhang::Both : Overhang::Below;
-      return right ? Overhang::Right : Overhang::None;
+  /// Returns where the tiles of each TileShape start.
+  static std::array<int64_t, 4> sort_by_shape(std::span<Tile> tiles) {
+    const auto shape = [](const Tile& tile) {
+      using enum TileShape;
+      if (tile.height < M) return tile.width < M ? NarrowAndShort : Short;
+      return tile.width < M ? Narrow : Whole;
     };
-    std::ranges::stable_sort(tiles, {}, overhang);
+    std::ranges::stable_sort(tiles, {}, shape);
     std::array<int64_t, 4> starts{};
     for (size_t i = 0; i < starts.size(); ++i)
       starts[i] =
-          std::ranges::lower_bound(tiles, static_cast<Overhang>(i), {}, overhang) - tiles.begin();
+          std::ranges::lower_bound(tiles, static_cast<TileShape>(i), {}, shape) - tiles.begin();
     return starts;
   }
 
@@ -176,8 +200,8 @@ double winograd_cost(const ConvLayer& layer, const Image& out, const Kernels& ke
   const auto tiles =
       static_cast<double>(out.batch * ceil_div(out.height, M) * ceil_div(out.width, M));
   // With 32 registers, the weights are transformed for every four tiles, and never paired.
-  const double online = kernels.has_few_registers() ? tiles * product + kWeightTransform
-                                                    : std::ceil(tiles / 4) * 10.5;
+  const double online =
+      kernels.has_few_registers() ? tiles * product + kWeightTransform : std::ceil(tiles / 4) * 8.5;
   const double each_weight =
       Online ? online : std::max(tiles * product, cost_of_reading(2, kernels));
   return (M + 2) * (M + 2) *

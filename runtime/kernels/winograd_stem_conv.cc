@@ -57,18 +57,24 @@ class WinogradStemConv final : public PackedConv {
                               .row_bytes = columns * kCellBytes,
                               .out_height = range.size(),
                               .out_width = out.width,
+                              .has_eight_taps = has_eight_taps(),
                               .weights = weights_.get(),
                               .out = terms_.destination(task, pixel, {0, out.channels}, 0)});
     };
     const int64_t tiles = out.batch * ceil_div(out.height, 3) * ceil_div(out.width, 3);
+    int64_t words = 0;
+    for (int i = 0; i < 36 * kCellWords; ++i)
+      words += has_eight_taps() || !needs_eight_taps(i % 6, i / 6 % 6, i / 36);
     return {"winograd_stem",
             out.batch * rows.parts(),
             band_bytes + line_bytes(columns),
             run,
-            {Product::Shorts, tiles * 36 * kCellChannels * out.channels}};
+            {Product::Shorts, tiles * 2 * words * out.channels}};
   }
 
  private:
+  bool has_eight_taps() const { return std::ranges::max(layer_.window.kernel) == 8; }
+
   /// Half a cell is copied as 8 bytes, so the line has 2 to spare.
   static int64_t line_bytes(int64_t columns) { return columns * kCellRowBytes + 2; }
 

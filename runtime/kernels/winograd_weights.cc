@@ -60,25 +60,28 @@ void write_correction(int16_t* packed, int64_t words, int64_t width, int64_t wor
   }
 }
 
-/// Calls `action(place among the packed taps, index in the layer's weight)`.
+/// Calls `action(place among the packed taps, index in the layer's weight, bits to flip)`; see
+/// WinogradArgs::weights.
 template <class Action>
 void for_each_tap(const ConvLayer& layer, const Kernels& kernels, const Action& action) {
   const int64_t inputs = layer.group_inputs();
-  const int64_t words = winograd_words(inputs);
   const int64_t lanes = kernels.lanes;
   const bool by_block = kernels.has_few_registers();
+  const int64_t row = (by_block ? 6 : 4) * lanes;
+  const int64_t column = (by_block ? 2 : 3 * inputs) * lanes;
   for (int64_t c = 0; c < layer.outputs(); ++c) {
     const int64_t first = c - c % (by_block ? kernels.block : lanes);
-    const int64_t start = 18 * (first * words + (c - first) / lanes * lanes) + 2 * (c % lanes);
-    // The steps along each axis; see WinogradArgs::weights.
-    const int64_t word = by_block ? 18 * kernels.block_width(first, layer.outputs()) : 6 * lanes;
-    const int64_t row = (by_block ? 6 : 2) * lanes;
-    const int64_t column = by_block ? 2 * lanes : words * word;
+    const int64_t width = kernels.block_width(first, layer.outputs());
+    const int64_t lane = c % lanes;
     for (int64_t i = 0; i < inputs; ++i) {
+      const int64_t word = i / 2;
+      const int64_t start = by_block ? 18 * (word * width + c - lane - first) + 2 * lane + i % 2
+                                     : word / 2 * 3 * row + 4 * lane + i % 2 * 2 + word % 2;
+      const auto flip = static_cast<std::byte>(by_block || word % 2 == 1 ? 0 : kLowTapOffset);
       for (int64_t y = 0; y < 3; ++y) {
         for (int64_t x = 0; x < 3; ++x)
-          action(start + i / 2 * word + y * row + x * column + i % 2,
-                 (c * inputs + i) * 9 + 3 * y + x);
+          action(9 * first * inputs + start + y * row + x * column,
+                 (c * inputs + i) * 9 + 3 * y + x, flip);
       }
     }
   }
@@ -122,19 +125,21 @@ template WinogradWeights transform_weights<4>(const ConvLayer&, const Kernels&, 
 WinogradWeights pack_taps(const ConvLayer& layer, const Kernels& kernels, WeightPool& pool) {
   const int64_t channel_bytes = 18 * winograd_words(layer.group_inputs());
   const Buffer bytes = pool.take(round_up(layer.outputs(), kernels.lanes) * channel_bytes);
-  for_each_tap(layer, kernels,
-               [to = bytes.get(), from = layer.weight.data()](int64_t place, int64_t index) {
-                 to[place] = from[index];
-               });
+  for_each_tap(
+      layer, kernels,
+      [to = bytes.get(), from = layer.weight.data()](int64_t place, int64_t index, std::byte flip) {
+        to[place] = from[index] ^ flip;
+      });
   return {bytes, channel_bytes, Product::Shorts};
 }
 
 Tensor unpack_taps(const WinogradWeights& taps, const ConvLayer& layer, const Kernels& kernels) {
   Tensor weight(DType::I8, layer.weight.shape());
-  for_each_tap(layer, kernels,
-               [to = weight.data(), from = taps.bytes.get()](int64_t place, int64_t index) {
-                 to[index] = from[place];
-               });
+  for_each_tap(
+      layer, kernels,
+      [to = weight.data(), from = taps.bytes.get()](int64_t place, int64_t index, std::byte flip) {
+        to[index] = from[place] ^ flip;
+      });
   return weight;
 }
 

@@ -44,21 +44,25 @@ HWY_INLINE I32 add_shorts(I32 a, I32 b) {
   return hn::BitCast(kI32, hn::Add(hn::BitCast(kI16, a), hn::BitCast(kI16, b)));
 }
 
-/// Adds the pair of the word at `offset` and the next but one.
-template <int Rows, int Vectors>
+/// Adds the pair of `Word` and the next but one. A `PlainWord` goes between the steps of each
+/// pixel, so that the adders and the multipliers work side by side.
+template <int Word, int PlainWord = 0, int Rows, int Vectors>
 HWY_INLINE void accumulate_pair(I32 (&sums)[Rows][Vectors], const std::byte* const (&pixels)[Rows],
-                                int64_t offset, const std::byte* weights) {
+                                const std::byte* weights) {
   I32 front[Vectors];
   I32 back[Vectors];
+  I32 plain[Vectors];
   QATC_UNROLL
   for (int v = 0; v < Vectors; ++v) {
-    front[v] = load_words(weights + v * kBytes);
-    back[v] = load_words(weights + (2 * Vectors + v) * kBytes);
+    front[v] = load_words(weights + (Word * Vectors + v) * kBytes);
+    back[v] = load_words(weights + ((Word + 2) * Vectors + v) * kBytes);
+    if (PlainWord != 0)
+      plain[v] = finished(load_words(weights + (PlainWord * Vectors + v) * kBytes));
   }
   QATC_UNROLL
   for (int r = 0; r < Rows; ++r) {
-    const I32 first = broadcast_word(pixels[r] + offset);
-    const I32 second = broadcast_word(pixels[r] + offset + 8);
+    const I32 first = broadcast_word(pixels[r] + 4 * Word);
+    const I32 second = broadcast_word(pixels[r] + 4 * (Word + 2));
     I32 left[Vectors];
     I32 right[Vectors];
     QATC_UNROLL
@@ -66,6 +70,7 @@ HWY_INLINE void accumulate_pair(I32 (&sums)[Rows][Vectors], const std::byte* con
       left[v] = add_shorts(first, back[v]);
       right[v] = add_shorts(second, front[v]);
     }
+    if (PlainWord != 0) step_row<Shorts>(sums[r], broadcast_word(pixels[r] + 4 * PlainWord), plain);
     step_all<Shorts>(sums[r], left, right);
   }
 }
@@ -76,16 +81,11 @@ template <int Words, int Rows, int Vectors>
 HWY_INLINE void accumulate_paired(I32 (&sums)[Rows][Vectors],
                                   const std::byte* const (&pixels)[Rows],
                                   const std::byte* weights) {
-  constexpr int64_t kWord = Vectors * kBytes;
-  // Plain words go between the pairs, so that the adders and the multipliers work side by side.
   constexpr bool kHasPlainWords = Words == 8 && kWordPairs == 3;
-  accumulate_pair(sums, pixels, 0, weights);
-  if constexpr (kHasPlainWords) accumulate<Shorts>(sums, pixels, 20, weights + 5 * kWord);
-  accumulate_pair(sums, pixels, 4, weights + kWord);
-  if constexpr (kHasPlainWords) accumulate<Shorts>(sums, pixels, 28, weights + 7 * kWord);
-  if constexpr (Words == 8) accumulate_pair(sums, pixels, 16, weights + 4 * kWord);
-  if constexpr (Words == 8 && !kHasPlainWords)
-    accumulate_pair(sums, pixels, 20, weights + 5 * kWord);
+  accumulate_pair<0, kHasPlainWords ? 5 : 0>(sums, pixels, weights);
+  accumulate_pair<1, kHasPlainWords ? 7 : 0>(sums, pixels, weights);
+  if constexpr (Words == 8) accumulate_pair<4>(sums, pixels, weights);
+  if constexpr (Words == 8 && !kHasPlainWords) accumulate_pair<5>(sums, pixels, weights);
 }
 
 /// The corrections of the inputs of `Count` products.

@@ -85,9 +85,8 @@ HWY_NOINLINE void transform_output(const WinogradArgs& args, const Writer& write
       for (int j = 0; j < M; ++j) sums[i * M + j][v] = row[j];
     }
   }
-  const int64_t height = std::min<int64_t>(M, args.out_height - tile.y);
-  const int64_t width = std::min<int64_t>(M, args.out_width - tile.x);
-  write_tile<M>(writer, sums, first_pixel(args, tile), {height, width}, args.out_width, channel);
+  write_tile<M>(writer, sums, first_pixel(args, tile), {tile.height, tile.width}, args.out_width,
+                channel);
 }
 
 /// One block of channels, which has up to `Vectors` vectors.

@@ -13,7 +13,7 @@ constexpr int64_t kShorts = 2 * kLanes;
 
 /// A tile has more vectors than there are registers, so they pass through memory between the axes.
 /// This transforms each column of pixels for all channels, and then each row of the results. A tile
-/// takes over the two columns that it shares with its left neighbour.
+/// takes over the columns that it shares with its left neighbour.
 template <int M, bool Paired>
 class TwoPassTransform {
  public:
@@ -25,21 +25,22 @@ class TwoPassTransform {
 
   HWY_NOINLINE void transform(int64_t index) {
     const Tile tile = args_.tiles[index];
-    const bool follows =
-        index > 0 && args_.tiles[index - 1] == Tile{tile.image, tile.y, tile.x - M};
-    if (follows) {
-      std::swap(columns_[0], columns_[M]);
-      std::swap(columns_[1], columns_[M + 1]);
-    } else {
-      find_rows(tile);
-    }
-    for (int j = follows ? 2 : 0; j < kSide; ++j)
+    const int64_t shared = index > 0 ? shared_columns(args_.tiles[index - 1], tile) : 0;
+    if (shared == 0) find_rows(tile);
+    for (int j = 0; j < shared; ++j) std::swap(columns_[j], columns_[kSide - shared + j]);
+    for (int64_t j = shared; j < kSide; ++j)
       transform_column(tile.x - args_.pad_left + j, columns_[j]);
     transform_rows(index);
   }
 
  private:
   static constexpr int kSide = M + 2;
+
+  static HWY_INLINE int64_t shared_columns(const Tile& left, const Tile& tile) {
+    const bool follows =
+        left.image == tile.image && left.y == tile.y && left.x + left.width == tile.x;
+    return follows ? kSide - left.width : 0;
+  }
 
   HWY_INLINE void find_rows(const Tile& tile) {
     for (int i = 0; i < kSide; ++i) {

@@ -25,22 +25,18 @@ class WinogradProduct {
         corrections_(args.corrections),
         products_(reinterpret_cast<I32*>(args.products)) {}
 
-  /// Multiplies the next `coefficients` of these tiles.
-  HWY_NOINLINE void advance(Pair tiles, int64_t coefficients) {
-    constexpr int64_t kLookAhead = 8 << 10;
-    const auto [first, end] = tiles;
+  /// The weights are fetched in one stream, at an even pace however many tiles a coefficient has.
+  HWY_INLINE void multiply(const WinogradArgs& args) {
+    constexpr int64_t kLookAhead = 16 << 10;
+    int64_t runs = 0;
+    for_each_part(args, [&](Pair tiles, int64_t coefficients) {
+      runs += coefficients * ceil_div(tiles[1] - tiles[0], kRows);
+    });
     const int64_t weight_bytes = (words_ + 1) * kWordBytes;
-    const int64_t steps = ceil_div(end - first, kRows) * words_ / 4 * kPrefetches;
-    Prefetcher ahead = Prefetcher(weights_, weight_bytes, std::max<int64_t>(steps, 1))
-                           .skip(std::max(weight_bytes, kLookAhead));
-    for (int64_t i = 0; i < coefficients; ++i, ahead = ahead.skip(weight_bytes)) {
-      next_weights_ = ahead;
-      for_each_run<kRows>(end - first, *this, first);
-      plane_ += plane_bytes_;
-      weights_ += weight_bytes;
-      ++coefficient_;
-      products_ += Vectors;
-    }
+    const int64_t bytes = weight_bytes * side_ * side_;
+    const int64_t steps = runs * (words_ / kTurnWords) * kPrefetches;
+    next_weights_ = Prefetcher(weights_, bytes, steps).skip(std::max(weight_bytes, kLookAhead));
+    for_each_part(args, [&](Pair tiles, int64_t coefficients) { advance(tiles, coefficients); });
   }
 
   /// Some runs of `Rows` tiles. It is not inlined, so that the registers are its loop's alone.
@@ -75,13 +71,13 @@ class WinogradProduct {
       uint64_t within = 0;  // Bytes into the present vector of inputs.
       do {
         if constexpr (!kHas32Registers) next_inputs.step<kLines, Cache::First>();
-        add_words<kTurnWords>(sums, at, layout.tile_bytes(), w, next_weights);
+        add_words<kTurnWords>(sums, at, layout.tile_bytes(), w);
+        next_weights.step<kPrefetches>();
         w += kTurnWords * kWordBytes;
         within = (within + uint64_t{4} * kTurnWords) % kBytes;
         at += 4 * kTurnWords + (within == 0 ? layout.vector_bytes() - kBytes : 0);
       } while (w != end_of_turns);
-      if (kTurnWords > 4 && has_half_turn)
-        add_words<4>(sums, at, layout.tile_bytes(), w, next_weights);
+      if (kTurnWords > 4 && has_half_turn) add_words<4>(sums, at, layout.tile_bytes(), w);
       QATC_UNROLL
       for (int r = 0; r < Rows; ++r, to += kMostCoefficients * Vectors) {
         QATC_UNROLL
@@ -94,27 +90,50 @@ class WinogradProduct {
 
  private:
   static constexpr int64_t kWordBytes = Vectors * kBytes;
-  /// For each four words. With them, a few runs of tiles fetch every line of the next weights.
-  static constexpr int kPrefetches = kWordBytes > kCacheLine ? (Paired ? 4 : Vectors)
-                                                             : (Paired ? 1 : 2);
   /// A small register tile has little work for each word, so its loop takes a whole vector of them.
   /// The pattern of pairs repeats after eight.
   static constexpr int kTurnWords = kHas32Registers ? (Paired ? 8 : 4) : kLanes;
+  /// For each turn. With them, the 16 tiles of a 14x14 map fetch every line of the weights, though
+  /// some coefficients have only half of the tiles.
+  static constexpr int kPrefetches =
+      ceil_div(kTurnWords * kWordBytes * (kRows + 2), 16 * kCacheLine);
+
+  /// Calls `action(tiles, count)` for each series of coefficients that the same tiles need.
+  template <class Action>
+  HWY_INLINE void for_each_part(const WinogradArgs& args, const Action& action) const {
+    if (args.tiles_with(true, true) == Pair{0, args.tile_count})
+      return action({0, args.tile_count}, side_ * side_);
+    for (int64_t column = 0; column < side_; ++column) {
+      action(args.tiles_with(false, column + 1 == side_), side_ - 1);
+      action(args.tiles_with(true, column + 1 == side_), 1);
+    }
+  }
+
+  /// Multiplies the next `coefficients` of these tiles.
+  HWY_NOINLINE void advance(Pair tiles, int64_t coefficients) {
+    const auto [first, end] = tiles;
+    const int64_t weight_bytes = (words_ + 1) * kWordBytes;
+    for (int64_t i = 0; i < coefficients; ++i) {
+      for_each_run<kRows>(end - first, *this, first);
+      plane_ += plane_bytes_;
+      weights_ += weight_bytes;
+      ++coefficient_;
+      products_ += Vectors;
+    }
+  }
 
   template <int Words, int Rows>
   static HWY_INLINE void add_words(I32 (&sums)[Rows][Vectors], const std::byte* inputs,
-                                   int64_t tile_bytes, const std::byte* w, Prefetcher& ahead) {
+                                   int64_t tile_bytes, const std::byte* w) {
     const std::byte* tiles[Rows];
     QATC_UNROLL
     for (int r = 0; r < Rows; ++r) tiles[r] = inputs + r * tile_bytes;
     if constexpr (Paired) {
       accumulate_paired<Words>(sums, tiles, w);
-      ahead.step<Words / 4 * kPrefetches>();
     } else {
       QATC_UNROLL
       for (int word = 0; word < Words; ++word) {
         accumulate<Shorts>(sums, tiles, 4 * word, w + word * kWordBytes);
-        if (word % 4 == 3) ahead.step<kPrefetches>();
       }
     }
   }
@@ -131,14 +150,7 @@ class WinogradProduct {
 
 template <int Vectors, bool Paired>
 HWY_INLINE void multiply_block(const WinogradArgs& args, int64_t channel) {
-  WinogradProduct<Vectors, Paired> product(args, channel);
-  const int64_t side = args.m + 2;
-  if (args.tiles_with(true, true) == Pair{0, args.tile_count})
-    return product.advance({0, args.tile_count}, side * side);
-  for (int64_t column = 0; column < side; ++column) {
-    product.advance(args.tiles_with(false, column + 1 == side), side - 1);
-    product.advance(args.tiles_with(true, column + 1 == side), 1);
-  }
+  WinogradProduct<Vectors, Paired>(args, channel).multiply(args);
 }
 
 }  // namespace qatc::runtime::QATC_ISA

@@ -383,10 +383,10 @@ TEST_CASE("a band that touches no padding has its own bias, when the other bands
   }
 }
 
-TEST_CASE("online Winograd has the reference's bits, whichever edges its tiles reach past") {
+TEST_CASE("online Winograd has the reference's bits, whichever of its tiles are short") {
   Random random(21);
   for (const int64_t height : {3, 7, 8, 10}) {
-    for (const int64_t width : {4, 7, 8, 11}) {
+    for (const int64_t width : {4, 5, 7, 8, 14}) {
       const Case each =
           plain_case(random, {random.integer(1, 2), 64, height, width}, random.pick({16, 40, 70}),
                      {.kernel = {3, 3}, .padding = {1, 1}}, 1, 127);
