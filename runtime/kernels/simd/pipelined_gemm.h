@@ -54,17 +54,17 @@ class PipelinedBlock {
         channel_(channel),
         weights_(args.weights + channel * words_ * 4),
         bias_(args.out.bias + channel),
-        next_weights_(
-            weights_ + words_ * kWordBytes, words_ * kBlock * 4,
-            ceil_div(args.regions[0].rows * args.regions[0].columns, kRows) * (words_ / 4)) {}
+        next_weights_(weights_ + words_ * kWordBytes, words_ * kBlock * 4,
+                      args.regions[0].rows * args.regions[0].columns / kRows * (words_ / 4)) {}
 
   /// A tile is some pixels in a run, which may go on in the next row. The last tile may overlap the
-  /// one before.
+  /// one before, but a single pixel that is left over, as on a 7x7 map, goes alone.
   HWY_INLINE void sweep(const GemmArgs& args, const Region& region) {
     const int64_t step = args.column_step;
     const int64_t columns = region.columns;
     const int64_t gap = args.row_step - columns * step;  // From the end of a row to the next.
-    const int64_t last = region.first_pixel + region.rows * columns - kRows;
+    const bool leaves_one = region.rows * columns % kRows == 1;
+    const int64_t last = region.first_pixel + region.rows * columns - kRows - leaves_one;
     Inputs inputs;
     QATC_UNROLL
     for (int r = 0; r < kRows; ++r) inputs[r] = args.input + region.input + r * step;
@@ -99,6 +99,21 @@ class PipelinedBlock {
     Floats scaled;
     QATC_UNROLL
     for (int i = 0; i < kTile; ++i) narrow(sums, i, last, scaled);
+    // No row is so short that this pixel starts one.
+    if (leaves_one) compute_alone(inputs[kRows - 1] + step, last + kRows);
+  }
+
+  HWY_INLINE void compute_alone(const std::byte* input, int64_t pixel) const {
+    I32 sums[1][kVectors];
+    QATC_UNROLL
+    for (int v = 0; v < kVectors; ++v) sums[0][v] = load_words(bias_ + v * kLanes);
+    for (int64_t word = 0; word < words_; ++word)
+      accumulate<AnyBytes>(sums, {input}, offsets_[word], weights_ + word * kWordBytes);
+    I32 four[4];
+    QATC_UNROLL
+    for (int i = 0; i < 4; ++i) four[i] = finished(sums[0][i % kWritten % kVectors]);
+    const int64_t pixels[] = {pixel, pixel, pixel, pixel};
+    writer_.write_vector<kWritten, Order::Plain, Ops>(four, multipliers_, pixels, channel_);
   }
 
   HWY_INLINE void start(Sums& sums) const {

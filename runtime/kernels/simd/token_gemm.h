@@ -11,7 +11,7 @@ namespace qatc::runtime::QATC_ISA {
 
 /// Sweeps the tokens past one block of channels. The weights push all else out of the first-level
 /// cache, so it has its own copy of each address: following pointers would miss once for each.
-template <class Mac>
+template <class Mac, int Prefetches>
 class TokenPanel {
  public:
   static constexpr int kRows = std::min(most_rows(kBlockVectors), Mac::kMostRows);
@@ -30,7 +30,7 @@ class TokenPanel {
         residual_(args.out.tokens->residual ? args.out.tokens->residual + channel : nullptr),
         out_{as<float>(args.out.data) + channel, args.out.stride},
         prefetcher_(weights_ + words_ * kBlock * 4, words_ * kBlock * 4,
-                    ceil_div(count, kRows) * words_ * kPrefetches) {}
+                    ceil_div(count, kRows) * words_ * Prefetches) {}
 
   template <int Count>
   HWY_NOINLINE void run(int64_t first) {
@@ -42,8 +42,6 @@ class TokenPanel {
   }
 
  private:
-  static constexpr int kPrefetches = prefetches_per_word(kBlockVectors);
-
   HWY_INLINE TokenScale scale_of(int64_t token) const {
     return TokenScale::at(tokens_[token] + 4 * words_);
   }
@@ -109,7 +107,7 @@ class TokenPanel {
       do {
         accumulate<Mac>(sums, inputs, offset, weights);
         weights += kBlockVectors * kBytes;
-        ahead.step<kPrefetches>();
+        ahead.step<Prefetches>();
       } while ((offset += 4) != stop);
     } while (offset != end);
   }
@@ -144,12 +142,18 @@ class TokenPanel {
 };
 
 /// The first `channels`, which are whole blocks, of one region of one row.
-template <class Mac>
+template <class Mac, int Prefetches = 1>
 void token_gemm(const GemmArgs& args, int64_t channels) {
+  using Panel = TokenPanel<Mac, Prefetches>;
   const int64_t tokens = args.regions[0].columns;
+  // Few tokens need more prefetches for each word. Many would only be slowed by them.
+  if constexpr (constexpr int kMore = prefetches_per_word(kBlockVectors); Prefetches < kMore) {
+    if (ceil_div(tokens, Panel::kRows) * kCacheLine < kBlock * 4)
+      return token_gemm<Mac, kMore>(args, channels);
+  }
   for (int64_t channel = 0; channel < channels; channel += kBlock) {
-    TokenPanel<Mac> panel(args, channel, tokens);
-    for_each_run<TokenPanel<Mac>::kRows>(tokens, panel);
+    Panel panel(args, channel, tokens);
+    for_each_run<Panel::kRows>(tokens, panel);
   }
 }
 
