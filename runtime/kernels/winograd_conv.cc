@@ -71,8 +71,7 @@ class WinogradConv final : public PackedConv {
     const int64_t plane_bytes =
         (ceil_div(runs.largest() * vectors * kernels_.lanes * 4, kCacheLine) | 1) * kCacheLine;
     const int64_t correction_bytes = round_up(runs.largest() * kMostCoefficients * 4, kCacheLine);
-    const int64_t product_bytes =
-        runs.largest() * kMostCoefficients * kernels_.block_width(0, out.channels) * 4;
+    const int64_t product_bytes = runs.largest() * kMostCoefficients * weights_.block * 4;
     const int64_t column_bytes = kCoefficients * vectors * kernels_.lanes * 4;
     const int64_t common_bytes =
         product_bytes + correction_bytes + kCoefficients * plane_bytes + column_bytes;

@@ -115,7 +115,8 @@ WinogradWeights transform_weights(const ConvLayer& layer, const Kernels& kernels
       }
     }
   }
-  return {bytes, channel_bytes, paired ? Product::PairedShorts : Product::Shorts};
+  return {bytes, channel_bytes, std::min(block, kernels.block_width(0, layer.outputs())),
+          paired ? Product::PairedShorts : Product::Shorts};
 }
 
 template WinogradWeights transform_weights<2>(const ConvLayer&, const Kernels&, WeightPool&);
@@ -130,7 +131,7 @@ WinogradWeights pack_taps(const ConvLayer& layer, const Kernels& kernels, Weight
       [to = bytes.get(), from = layer.weight.data()](int64_t place, int64_t index, std::byte flip) {
         to[place] = from[index] ^ flip;
       });
-  return {bytes, channel_bytes, Product::Shorts};
+  return {bytes, channel_bytes, kernels.block_width(0, layer.outputs()), Product::Shorts};
 }
 
 Tensor unpack_taps(const WinogradWeights& taps, const ConvLayer& layer, const Kernels& kernels) {

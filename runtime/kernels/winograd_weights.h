@@ -8,6 +8,7 @@ namespace qatc::runtime {
 struct WinogradWeights {
   Buffer bytes;
   int64_t channel_bytes;  ///< What each output channel takes of them.
+  int64_t block;          ///< The channels of the first block, which is the widest.
   Product product;
 };
 

@@ -271,9 +271,6 @@ HWY_INLINE void for_each_run(int64_t count, Tile& tile, int64_t first = 0) {
   }
 }
 
-/// The levels of the cache, as __builtin_prefetch numbers them.
-enum class Cache : uint8_t { Second = 2, First = 3 };
-
 /// Fetches the weights that come next into the cache, a little with every step of the work on the
 /// present ones. At batch 1 each weight comes from memory, to be used a few dozen times.
 ///

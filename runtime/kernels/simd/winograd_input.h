@@ -97,7 +97,10 @@ class TwoPassTransform {
         Transform<M>::input(row);
         QATC_UNROLL
         for (int j = 0; j < kSide; ++j) {
-          hn::Store(row[j], kI16, as<int16_t>(to + j * kSide * plane_bytes));
+          std::byte* const place = to + j * kSide * plane_bytes;
+          hn::Store(row[j], kI16, as<int16_t>(place));
+          // The next tile's line. The streams are too many for the CPU to follow.
+          if constexpr (kBytes == kCacheLine) prefetch<Cache::Second>(place, kBytes);
           if (Paired && (j % 2 == 1 || j + 1 == kSide)) sums.add(j / 2, row[j / 2 * 2], row[j]);
         }
         to += layout.vector_bytes();
