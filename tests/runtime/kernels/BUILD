@@ -4,6 +4,8 @@ cc_library(
     name = "tester",
     testonly = True,
     srcs = [
+        "conv_case.cc",
+        "conv_case.h",
         "conv_cost_test.cc",
         "conv_test.cc",
         "elementwise_test.cc",
@@ -12,6 +14,7 @@ cc_library(
         "matmul_test.cc",
         "recurrent_test.cc",
         "token_test.cc",
+        "winograd_test.cc",
     ],
     hdrs = ["tester.h"],
     deps = [
