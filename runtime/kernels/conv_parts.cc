@@ -21,6 +21,7 @@ Product product_for(std::span<const int8_t> packed, const Kernels& kernels) {
 
 double cost_of_reading(double bytes, const Kernels& kernels) {
   constexpr double kByteFromMemory = 0.75;  // For each lane, at the speed without a dot product.
+  // Costs are in multiplications, and fewer of those fit in the time if a vector takes two steps.
   const int64_t lanes = kernels.halves_vectors ? kernels.lanes / 2 : kernels.lanes;
   return bytes * kByteFromMemory * static_cast<double>(lanes) * (kernels.has_dot_product ? 2 : 1);
 }

@@ -85,10 +85,10 @@ struct Tile {
   int16_t height, width;  ///< At most m.
 };
 
-/// Whether a tile has fewer than m columns or rows. Only its m-th column of outputs needs its last
-/// column of coefficients, and likewise for rows. In this order, the tiles that need a coefficient
-/// are neighbours.
-enum class TileShape : uint8_t { Narrow, Whole, Short, NarrowAndShort };
+/// Where a tile has fewer than m outputs. Only its m-th column of outputs needs its last column of
+/// coefficients, and likewise for rows. In this order, the tiles that need a coefficient are
+/// neighbours.
+enum class Crop : uint8_t { Right, None, Below, Both };
 
 /// The words of a Winograd product: two input channels each, padded with zero weights.
 constexpr int64_t winograd_words(int64_t channels) { return round_up(channels, 8) / 2; }
@@ -115,9 +115,9 @@ constexpr int16_t kLowTapOffset = 128;
 struct WinogradArgs {
   int32_t m;          ///< 2, 3 or 4.
   Product product;    ///< Shorts or PairedShorts.
-  const Tile* tiles;  ///< In the order of their TileShape.
+  const Tile* tiles;  ///< In the order of their Crop.
   int64_t tile_count;
-  std::array<int64_t, 4> starts;  ///< The first tile of each TileShape.
+  std::array<int64_t, 4> starts;  ///< The first tile of each Crop.
   const uint8_t* input;
   const uint8_t* padding;  ///< One pixel of zero points.
   int64_t height, width, channels, pad_top, pad_left;
@@ -138,10 +138,10 @@ struct WinogradArgs {
 
   /// The first and the end of the tiles that need a coefficient.
   Pair tiles_with(bool in_last_row, bool in_last_column) const {
-    const auto start = [&](TileShape shape) { return starts[static_cast<size_t>(shape)]; };
-    const int64_t first = in_last_column ? start(TileShape::Whole) : 0;
-    if (in_last_row) return {first, start(TileShape::Short)};
-    return {first, in_last_column ? start(TileShape::NarrowAndShort) : tile_count};
+    const auto start = [&](Crop crop) { return starts[static_cast<size_t>(crop)]; };
+    const int64_t first = in_last_column ? start(Crop::None) : 0;
+    if (in_last_row) return {first, start(Crop::Below)};
+    return {first, in_last_column ? start(Crop::Both) : tile_count};
   }
 };
 
@@ -150,8 +150,8 @@ struct WinogradArgs {
 constexpr int64_t kCellWords = 6;
 constexpr int64_t kCellBytes = 16;  ///< Of uint8, with the room that is left to the next cell.
 
-/// Whether a word of a coefficient's weights is zero for a kernel of up to 7x7. Along an axis, the
-/// last coefficient is the fourth cell's taps alone, and a cell's second pixel has the eighth.
+/// Whether a word of a coefficient's weights is zero unless the kernel has eight taps. Along an
+/// axis, the last coefficient takes only the fourth cell, whose second pixel meets the eighth tap.
 constexpr bool needs_eight_taps(int column, int row, int word) {
   return (row == 5 && word >= 3) || (column == 5 && word % 3 == 2);
 }

@@ -78,7 +78,7 @@ class WinogradConv final : public PackedConv {
 
     std::vector<std::array<int64_t, 4>> starts(runs.parts());
     for (int64_t i = 0; i < runs.parts(); ++i)
-      starts[i] = sort_by_shape(std::span(tiles).subspan(runs[i].begin, runs[i].size()));
+      starts[i] = sort_by_crop(std::span(tiles).subspan(runs[i].begin, runs[i].size()));
 
     const auto run = [=, this, tiles = std::move(tiles)](const Task& task) {
       const Range range = runs[task.index % runs.parts()];
@@ -130,18 +130,16 @@ class WinogradConv final : public PackedConv {
     return tiles <= 49 ? std::max(tiles, kWholeRegisterTiles) : kWholeRegisterTiles;
   }
 
-  /// Returns where the tiles of each TileShape start.
-  static std::array<int64_t, 4> sort_by_shape(std::span<Tile> tiles) {
-    const auto shape = [](const Tile& tile) {
-      using enum TileShape;
-      if (tile.height < M) return tile.width < M ? NarrowAndShort : Short;
-      return tile.width < M ? Narrow : Whole;
+  /// Returns where the tiles of each Crop start.
+  static std::array<int64_t, 4> sort_by_crop(std::span<Tile> tiles) {
+    const auto crop = [](const Tile& tile) {
+      if (tile.height < M) return tile.width < M ? Crop::Both : Crop::Below;
+      return tile.width < M ? Crop::Right : Crop::None;
     };
-    std::ranges::stable_sort(tiles, {}, shape);
+    std::ranges::stable_sort(tiles, {}, crop);
     std::array<int64_t, 4> starts{};
     for (size_t i = 0; i < starts.size(); ++i)
-      starts[i] =
-          std::ranges::lower_bound(tiles, static_cast<TileShape>(i), {}, shape) - tiles.begin();
+      starts[i] = std::ranges::lower_bound(tiles, static_cast<Crop>(i), {}, crop) - tiles.begin();
     return starts;
   }
 
@@ -199,8 +197,9 @@ double winograd_cost(const ConvLayer& layer, const Image& out, const Kernels& ke
   const auto tiles =
       static_cast<double>(out.batch * ceil_div(out.height, M) * ceil_div(out.width, M));
   // With 32 registers, the weights are transformed for every four tiles, and never paired.
-  const double online =
-      kernels.has_few_registers() ? tiles * product + kWeightTransform : std::ceil(tiles / 4) * 8.5;
+  const double four_tiles = kernels.halves_vectors ? 8.5 : 10.5;
+  const double online = kernels.has_few_registers() ? tiles * product + kWeightTransform
+                                                    : std::ceil(tiles / 4) * four_tiles;
   const double each_weight =
       Online ? online : std::max(tiles * product, cost_of_reading(2, kernels));
   return (M + 2) * (M + 2) *

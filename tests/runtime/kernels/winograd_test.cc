@@ -11,7 +11,7 @@ TEST_CASE("Winograd convolution has the reference's bits") {
     CHECK(names.contains(name));
 }
 
-TEST_CASE("online Winograd has the reference's bits, whichever of its tiles are short") {
+TEST_CASE("online Winograd has the reference's bits, whichever of its tiles are cropped") {
   Random random(21);
   for (const int64_t height : {3, 7, 8, 10}) {
     for (const int64_t width : {4, 5, 7, 8, 14}) {
