@@ -23,8 +23,9 @@ HWY_INLINE I32 step_lower_half(I32 sum, I32 a, I32 w) {
 }
 
 /// Sweeps the pixels of a region past one block of channels, which is `Halves` half vectors wide. A
-/// pixel has at least `Lead` words, over which the narrowing is spread.
-template <int Halves, Shortcut Ops, int Lead>
+/// pixel has at least `Lead` words, over which the narrowing is spread. `IsWhole` says that no lane
+/// is past the last channel.
+template <int Halves, Shortcut Ops, int Lead, bool IsWhole = false>
 class PipelinedBlock {
  public:
   static HWY_NOINLINE void compute(const GemmArgs& args, const Writer& writer,
@@ -113,7 +114,8 @@ class PipelinedBlock {
     QATC_UNROLL
     for (int i = 0; i < 4; ++i) four[i] = finished(sums[0][i % kWritten % kVectors]);
     const int64_t pixels[] = {pixel, pixel, pixel, pixel};
-    writer_.write_vector<kWritten, Order::Plain, Ops>(four, multipliers_, pixels, channel_);
+    writer_.write_vector<kWritten, Order::Plain, Ops, IsWhole>(four, multipliers_, pixels,
+                                                               channel_);
   }
 
   HWY_INLINE void start(Sums& sums) const {
@@ -154,14 +156,17 @@ class PipelinedBlock {
 
   static HWY_INLINE void add_word(const Inputs& inputs, int64_t offset, const std::byte* weights,
                                   Sums& sums) {
+    // Short of registers, GCC would load these again for each pixel.
+    I32 w[kVectors];
+    QATC_UNROLL
+    for (int v = 0; v < kVectors; ++v) w[v] = finished(load_words(weights + v * kBytes));
     QATC_UNROLL
     for (int r = 0; r < kRows; ++r) {
       const I32 word = broadcast_word(inputs[r] + offset);
       QATC_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        const I32 w = load_words(weights + v * kBytes);
-        sums[r][v] = 2 * v + 1 == Halves ? step_lower_half(sums[r][v], word, w)
-                                         : AnyBytes::step(sums[r][v], word, w);
+        sums[r][v] = 2 * v + 1 == Halves ? step_lower_half(sums[r][v], word, w[v])
+                                         : AnyBytes::step(sums[r][v], word, w[v]);
       }
     }
   }
@@ -171,7 +176,7 @@ class PipelinedBlock {
     const int row = index / kWritten;
     const int v = index % kWritten;
     if (v < kVectors) {
-      scaled.part[index % 4] = in_turn(writer_.scale<Ops>(
+      scaled.part[index % 4] = in_turn(writer_.scale<Ops, IsWhole>(
           finished(sums[row][v]), multipliers_.part[v], pixel + row, channel_ + v * kLanes));
     } else {
       scaled.part[index % 4] = scaled.part[0];
@@ -179,7 +184,7 @@ class PipelinedBlock {
     if (index % 4 < 3) return;
     const int64_t first = pixel + row + 1 - 4 / kWritten;
     const int64_t pixels[] = {first, first + 1, first + 2, first + 3};
-    writer_.write_scaled<kWritten, Order::Plain, Ops>(scaled, pixels, channel_);
+    writer_.write_scaled<kWritten, Order::Plain, Ops, IsWhole>(scaled, pixels, channel_);
   }
 
   Writer writer_;
@@ -193,13 +198,15 @@ class PipelinedBlock {
 
 using PipelinedKernel = void (*)(const GemmArgs&, const Writer&, const int32_t*, int64_t);
 
-/// By a block's half vectors, less one. Of the odd numbers, 24 and 40 channels are common.
+/// By a block's half vectors, less one, and then for a whole block. Of the odd numbers, 24 and 40
+/// channels are common.
 template <Shortcut Ops, int Lead>
-constexpr PipelinedKernel kPipelinedKernels[8] = {
-    PipelinedBlock<2, Ops, Lead>::compute, PipelinedBlock<2, Ops, Lead>::compute,
-    PipelinedBlock<3, Ops, Lead>::compute, PipelinedBlock<4, Ops, Lead>::compute,
-    PipelinedBlock<5, Ops, Lead>::compute, PipelinedBlock<6, Ops, Lead>::compute,
-    PipelinedBlock<8, Ops, Lead>::compute, PipelinedBlock<8, Ops, Lead>::compute};
+constexpr PipelinedKernel kPipelinedKernels[9] = {
+    PipelinedBlock<2, Ops, Lead>::compute,      PipelinedBlock<2, Ops, Lead>::compute,
+    PipelinedBlock<3, Ops, Lead>::compute,      PipelinedBlock<4, Ops, Lead>::compute,
+    PipelinedBlock<5, Ops, Lead>::compute,      PipelinedBlock<6, Ops, Lead>::compute,
+    PipelinedBlock<8, Ops, Lead>::compute,      PipelinedBlock<8, Ops, Lead>::compute,
+    PipelinedBlock<8, Ops, Lead, true>::compute};
 
 /// Null if there are none for such a layer.
 template <int Lead>
@@ -225,7 +232,7 @@ bool pipelined_gemm(const GemmArgs& args, const Writer& writer) {
   if (region.columns < 8 || region.rows * region.columns < 24) return false;
   for (int64_t channel = 0; channel < args.out.channels; channel += kBlock) {
     const int64_t width = std::min(args.out.channels - channel, kBlock);
-    kernels[(width - 1) / (kLanes / 2)](args, writer, offsets, channel);
+    kernels[width == kBlock ? 8 : (width - 1) / (kLanes / 2)](args, writer, offsets, channel);
   }
   return true;
 }
