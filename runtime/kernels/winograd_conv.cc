@@ -179,7 +179,8 @@ bool fits_winograd(const ConvLayer& layer, const Kernels& kernels) {
 }
 
 bool fits_online(const ConvLayer& layer, const Kernels& kernels) {
-  return layer.group_inputs() % (2 * kOnlineWords) == 0 && fits_winograd<4>(layer, kernels);
+  return (kernels.is_avx2_or_older() || kernels.has_wide_dot_product()) &&
+         layer.group_inputs() % (2 * kOnlineWords) == 0 && fits_winograd<4>(layer, kernels);
 }
 
 template <int M, bool Online = false>

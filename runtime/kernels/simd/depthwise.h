@@ -76,12 +76,19 @@ class DepthwiseBlock {
     QATC_UNROLL
     for (int i = 0; i < 4; ++i) sums[i] = load_words(bias_ + i * kLanes);
     const int64_t taps = Side ? Side * Side : taps_;
-    _Pragma("GCC unroll 7") for (int64_t t = 0; t < taps; t += 4, weights += 4 * kBytes) {
+    const auto add_from = [&](int64_t t) HWY_ATTR __attribute__((always_inline)) {
       if (t + 1 == taps) {
         add_single<Mac>(sums, tap(t), weights);
       } else {
         add_quad<Mac>(sums, {tap(t), tap(t + 1), tap(t + 2), tap(t + 3)}, weights);
       }
+      weights += 4 * kBytes;
+    };
+    if constexpr (std::is_same_v<Mac, PairSafeBytes>) {
+      _Pragma("GCC unroll 7") for (int64_t t = 0; t < taps; t += 4) add_from(t);
+    } else {
+      // Widening makes a quad so long that unrolling would only add code.
+      for (int64_t t = 0; t < taps; t += 4) add_from(t);
     }
   }
 

@@ -32,7 +32,8 @@ class PixelWalk {
       x_ += count;
       return;
     }
-    QATC_UNROLL
+    // This runs once a row, and has a copy for each height of each kind of tile.
+    QATC_KEEP_LOOP
     for (int64_t i = 0; i < count; ++i) {
       inputs[i] = args_.input + input_ + x_ * step;
       pixels[i] = pixel_ + x_;

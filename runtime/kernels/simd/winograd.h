@@ -101,9 +101,9 @@ HWY_INLINE void winograd_block(const WinogradArgs& args, const Writer& writer, i
     multiply_block<Vectors, kCanPair && Vectors <= kPairedVectors>(args, channel);
   } else if (!args.online_weights) {
     multiply_block<Vectors, false>(args, channel);
-  } else if constexpr (kHas32Registers) {
+  } else if constexpr (kHasWideDotProduct) {
     multiply_block_in_registers<0, 1, 2, 3, 4, 5>(args, channel, Vectors);
-  } else {
+  } else if constexpr (kIsAvx2OrOlder) {
     multiply_block_online<Vectors>(args, channel);
   }
   const auto* products = reinterpret_cast<const I32*>(args.products);

@@ -1,6 +1,6 @@
-// The products of F(4,3) with weights that are transformed online, where there are 32 registers.
-// Those hold the sums of one column of coefficients for four tiles, which is all of a 7x7 map. So a
-// transformed weight is used where it is made, and never stored.
+// The products of F(4,3) with weights that are transformed online, for AVX-512 with VNNI. Its 32
+// registers hold the sums of one column of coefficients for four tiles, which is all of a 7x7 map.
+// So a transformed weight is used where it is made, and never stored.
 #pragma once
 
 #include "runtime/kernels/simd/winograd_input.h"

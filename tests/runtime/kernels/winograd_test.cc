@@ -5,14 +5,25 @@ namespace {
 
 using test::Random;
 
-TEST_CASE("Winograd convolution has the reference's bits") {
-  const auto names = sweep(Family::ThreeByThree, 60);
-  for (const char* name : {"winograd2", "winograd3", "winograd4", "winograd4_online"})
-    CHECK(names.contains(name));
+/// Those that can transform the weights online.
+std::vector<const Kernels*> online_kernels() {
+  auto sets = kernels_under_test();
+  std::erase_if(sets, [](const Kernels* each) {
+    return !each->is_avx2_or_older() && !each->has_wide_dot_product();
+  });
+  return sets;
 }
 
-TEST_CASE("online Winograd has the reference's bits, whichever of its tiles are cropped") {
+TEST_CASE("Winograd convolution has the reference's bits") {
+  const auto names = sweep(Family::ThreeByThree, 60);
+  for (const char* name : {"winograd2", "winograd3", "winograd4"}) CHECK(names.contains(name));
+  CHECK(names.contains("winograd4_online") == !online_kernels().empty());
+}
+
+TEST_CASE(
+    "F(4,3) has the reference's bits, online where it can be, whichever of its tiles are cropped") {
   Random random(21);
+  const auto online = online_kernels();
   for (const int64_t height : {3, 7, 8, 10}) {
     for (const int64_t width : {4, 5, 7, 8, 14}) {
       const Case each =
@@ -22,7 +33,8 @@ TEST_CASE("online Winograd has the reference's bits, whichever of its tiles are 
       const Tensor expected = each.run(kReferenceConv, scalar_kernels());
       for (const Kernels* kernels : kernels_under_test()) {
         INFO(kernels->isa);
-        CHECK(each.run(kOnlineWinograd4Conv, *kernels) == expected);
+        const bool is_online = std::ranges::count(online, kernels) > 0;
+        CHECK(each.run(is_online ? kOnlineWinograd4Conv : kWinograd4Conv, *kernels) == expected);
       }
     }
   }
