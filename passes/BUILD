@@ -2,6 +2,7 @@ package(default_visibility = ["//:sees_passes"])
 
 # Each file's target, with what it needs besides the rewriter.
 HELPERS = {
+    "attention_chain": [],
     "channel_group": [":parameters"],
     "config": [],
     "histogram": [],
@@ -30,7 +31,10 @@ PASSES = {
     "fold_constants": ["//compiler/eval"],
     "freeze_bn": [],
     "fuse": [":bare_layer"],
-    "fuse_attention": [":precision_assignment"],
+    "fuse_attention": [
+        ":attention_chain",
+        ":precision_assignment",
+    ],
     "insert_observers": [
         ":histogram",
         ":precision_assignment",

@@ -3,6 +3,7 @@
 #include <llvm/ADT/Sequence.h>
 
 #include "compiler/rewrite/rewriter.h"
+#include "passes/attention_chain.h"
 #include "passes/precision_assignment.h"
 
 namespace qatc::passes {
@@ -12,28 +13,6 @@ using ir::Node;
 using ir::NodeSpec;
 using ir::Op;
 using rewrite::Rewriter;
-
-/// Adding a score to a number this low gives that number again in float32. So a `masked_fill` with
-/// it can become an additive bias.
-constexpr float kHighestFill = -1e9F;
-
-bool is_binary(const Node& node, ops::Binary function) {
-  return node.is(Op::Binary) && node.get(&attrs::Binary::function) == function;
-}
-
-std::optional<float> number_in(const Node& node) {
-  const bool is_number = node.has(&attrs::Constant::value) && !node.has(&attrs::Constant::name) &&
-                         node.type() == Type{DType::F32};
-  return is_number ? std::optional(node.value().values<float>()[0]) : std::nullopt;
-}
-
-/// What a pointwise op multiplies by, if that is all it does.
-std::optional<double> factor_of(const Node& node) {
-  if (!node.is(Op::Pointwise)) return std::nullopt;
-  const auto [function, a, b, table] = node.as<attrs::Pointwise>();
-  if (function == ops::Unary::Line && b == 0) return a;
-  return function == ops::Unary::Divide ? std::optional(1 / a) : std::nullopt;
-}
 
 /// The importer spells `is_causal` as where(arange(keys) <= arange(queries)[:, None], 0, -inf).
 bool is_causal_mask(const Node& bias, const Node& product) {
@@ -61,81 +40,36 @@ bool is_causal_mask(const Node& bias, const Node& product) {
          is_query_count(*column.input().operand(1));
 }
 
-/// The way from a product of queries and keys to the scores.
-struct Scores {
-  /// An op on the way, and which of its operands the way comes through.
-  struct Link {
-    Node* node;
-    size_t through;
-
-    Node* other() const { return node->operand(1 - through); }
-  };
-
-  Node* product;
-  std::vector<Link> factors, terms;  ///< All factors come first.
-
-  static std::optional<Scores> behind(Node& node) {
-    if (!node.has_one_reader() || node.activation() != Activation::None || !node.type().is_float())
-      return std::nullopt;
-    if (node.is(Op::MatMul)) return Scores{&node};
-    for (const size_t through : llvm::seq(node.operands().size())) {
-      const Link step{&node, through};
-      const bool scales = is_factor(step);
-      auto scores = scales || is_term(step) ? behind(*node.operand(through)) : std::nullopt;
-      if (!scores || scores->product->type().rank() != node.type().rank() ||
-          (scales && !scores->terms.empty()))
-        continue;
-      (scales ? scores->factors : scores->terms).push_back(step);
-      return scores;
-    }
-    return std::nullopt;
-  }
-
- private:
-  static bool is_factor(const Link& step) {
-    const Node& node = *step.node;
-    const bool multiplies = is_binary(node, ops::Binary::Mul) ||
-                            (is_binary(node, ops::Binary::Div) && step.through == 0);
-    return factor_of(node) || (multiplies && step.other()->type().rank() == 0);
-  }
-
-  static bool is_term(const Link& step) {
-    const Node& node = *step.node;
-    if (node.is(Op::Where))
-      return step.through > 0 &&
-             number_in(*node.operand(3 - step.through)).value_or(0) <= kHighestFill;
-    return is_binary(node, ops::Binary::Add) ||
-           (node.is(Op::Add) && node.get(&attrs::Add::alpha) == 1);
-  }
-};
-
 class Fuser {
  public:
-  Fuser(ir::Graph& graph, Rewriter& rewriter, const Scores& scores)
-      : graph_(graph), rewriter_(rewriter), scores_(scores) {}
+  Fuser(ir::Graph& graph, Rewriter& rewriter, const AttentionChain& chain)
+      : graph_(graph), rewriter_(rewriter), chain_(chain) {}
 
-  /// `tail` is the softmax, any dropout, and the product with the values.
-  void fuse(llvm::ArrayRef<Node*> tail, double dropout) {
-    Node& product = *scores_.product;
-    const auto& terms = scores_.terms;
+  void fuse() {
+    Node& product = chain_.product();
+    const auto& terms = chain_.terms;
     const bool causal = terms.size() == 1 && !terms[0].node->is(Op::Where) &&
                         is_causal_mask(*terms[0].other(), product);
-    const double early = take_factor(product, 0) * take_factor(product, 1);
+    for (const size_t operand : {0, 1}) take_factor(operand);
+    for (const auto& factor : chain_.factors) note_factor(factor);
+    Node& query = product.input();
+    Node& key = *transposed(*product.operand(1));
+    Node& value = *chain_.mix().operand(1);
+    if (chain_.has_reshapes()) choose_heads(query, key);
     NodeSpec spec{.op = Op::Attention,
-                  .operands = {&product.input(), transposed(*product.operand(1)),
-                               tail.back()->operand(1), scale(early), causal ? nullptr : bias()},
-                  .attributes = attrs::Attention{causal, dropout},
+                  .operands = {regrouped(query), regrouped(key), regrouped(value), scale(),
+                               causal ? nullptr : bias()},
+                  .attributes = attrs::Attention{causal, chain_.dropout},
                   .source = product.source(),
                   .origins = product.spec().origins};
-    for (const auto& step : llvm::concat<const Scores::Link>(scores_.factors, terms))
-      spec.absorb(*step.node);
-    for (const Node* node : tail) spec.absorb(*node);
-    rewriter_.replace(std::move(spec));
+    for (const Node* node : llvm::drop_begin(chain_.nodes)) spec.absorb(*node);
+    Node& attention = *rewriter_.create(std::move(spec));
+    rewriter_.replace(chain_.has_reshapes() ? *shaped_as_mix(attention) : attention);
   }
 
  private:
   Node* create(NodeSpec spec) {
-    spec.source = scores_.product->source();
+    spec.source = chain_.product().source();
     return rewriter_.create(std::move(spec));
   }
   Node* number(double value) {
@@ -144,18 +78,36 @@ class Fuser {
   Node* binary(ops::Binary function, Node* a, Node* b) {
     return create({Op::Binary, {a, b}, attrs::Binary{function}});
   }
+  Node* size(int64_t value) { return rewriter_.create(NodeSpec::size(value)); }
+  Node* size_of(Node& node, int64_t axis) {
+    return create({Op::SizeOf, {&node}, attrs::Axis{axis}});
+  }
+  /// A constant where the type has one. A negative axis counts from the end.
+  Node* extent(Node& node, int64_t axis) {
+    if (axis < 0) axis += node.type().rank();
+    const int64_t known = node.type().shape[axis];
+    return known == kDynamic ? size_of(node, axis) : size(known);
+  }
 
-  /// Takes a factor off an operand of the product, and returns it.
-  double take_factor(Node& product, size_t operand) {
-    Node* at = product.operand(operand);
+  void note_factor(const AttentionChain::Link& factor) {
+    if (const std::optional<double> known = factor_of(*factor.node)) {
+      known_factor_ *= *known;
+    } else {
+      other_factors_.emplace_back(factor.node->get(&attrs::Binary::function), factor.other());
+    }
+  }
+
+  /// Moves a factor from an operand of the product to the scale.
+  void take_factor(size_t operand) {
+    Node* at = chain_.product().operand(operand);
     while (at->has_one_reader() &&
            (at->is(Op::Permute) || at->is(Op::Reshape) || at->is(Op::Flatten)))
       at = &at->input();
-    const std::optional<double> factor = at->has_one_reader() ? factor_of(*at) : std::nullopt;
-    if (!factor) return 1;
-    graph_.replace_uses(*at, at->input());
+    const auto factor = at->has_one_reader() ? as_factor(*at) : std::nullopt;
+    if (!factor) return;
+    note_factor(*factor);
+    graph_.replace_uses(*at, *at->operand(factor->through));
     graph_.erase(*at);
-    return *factor;
   }
 
   Node* transposed(Node& key) {
@@ -168,82 +120,126 @@ class Fuser {
                                          : create({Op::Permute, {source}, attrs::Permute{order}});
   }
 
-  Node* scale(double known) {
-    for (const auto& step : scores_.factors) known *= factor_of(*step.node).value_or(1);
-    Node* scale = number(known);
-    for (const auto& step : scores_.factors) {
-      if (step.node->is(Op::Binary))
-        scale = binary(step.node->get(&attrs::Binary::function), scale, step.other());
-    }
+  Node* scale() {
+    Node* scale = number(known_factor_);
+    for (const auto& [function, factor] : other_factors_) scale = binary(function, scale, factor);
     return scale;
   }
 
   Node* bias() {
     Node* sum = nullptr;
-    for (const auto& [node, through] : scores_.terms) {
-      if (node->is(Op::Where)) {
-        NodeSpec masked{Op::Where, {node->operands().begin(), node->operands().end()}};
-        masked.operands[through] = sum ? sum : number(0);
+    for (const auto& term : chain_.terms) {
+      Node* other = chain_.fits_grouping(term) ? term.other() : regrouped(*term.other());
+      if (term.node->is(Op::Where)) {
+        NodeSpec masked{Op::Where, {other, term.node->operand(1), term.node->operand(2)}};
+        masked.operands[term.through] = sum ? sum : number(0);
         sum = create(std::move(masked));
       } else {
-        Node* term = node->operand(1 - through);
-        sum = sum ? binary(ops::Binary::Add, sum, term) : term;
+        sum = sum ? binary(ops::Binary::Add, sum, other) : other;
       }
     }
     return sum;
   }
 
+  /// Attention takes the order of heads in which the last term is added, so that a mask which is
+  /// broadcast stays small. Other inputs than the examples must keep each matrix of scores whole
+  /// too.
+  void choose_heads(Node& query, Node& key) {
+    if (const Node* grouping = chain_.grouping()) {
+      llvm::append_range(heads_, grouping->operands().drop_front().drop_back(2));
+    } else {
+      for (const int64_t axis : llvm::seq(query.type().rank() - 2))
+        heads_.push_back(extent(query, axis));
+    }
+    for (const Node* node : chain_.squares()) {
+      if (!node->is(Op::Reshape)) continue;
+      require_length(*node->operands().end()[-2], query);
+      require_length(*node->operands().back(), key);
+    }
+  }
+
+  void require_length(Node& length, Node& tokens) {
+    const std::optional<int64_t> known = length.constant_size();
+    if (known == -1 || known == tokens.type().shape.end()[-2]) return;
+    Node* is_equal = create({Op::SizeArithmetic,
+                             {&length, extent(tokens, -2)},
+                             attrs::SizeArithmetic{SizeFunction::Eq}});
+    create({Op::SizeCheck, {is_equal}, attrs::Size{1}});
+  }
+
+  Node* regrouped(Node& matrices) {
+    if (!chain_.has_reshapes()) return &matrices;
+    NodeSpec spec{Op::Reshape, {&matrices}};
+    llvm::append_range(spec.operands, heads_);
+    spec.operands.append({extent(matrices, -2), extent(matrices, -1)});
+    return create(std::move(spec));
+  }
+
+  /// With the very type of the last product, which its users have.
+  Node* shaped_as_mix(Node& attention) {
+    const Shape& shape = chain_.mix().type().shape;
+    Node& value = *chain_.mix().operand(1);
+    NodeSpec spec{Op::Reshape, {&attention}};
+    for (const int64_t axis : llvm::seq(std::ssize(shape))) {
+      const bool counts_queries = axis == std::ssize(shape) - 2;
+      spec.operands.push_back(shape[axis] != kDynamic ? size(shape[axis])
+                              : counts_queries ? size_of(attention, attention.type().rank() - 2)
+                                               : size_of(value, axis));
+    }
+    return create(std::move(spec));
+  }
+
   ir::Graph& graph_;
   Rewriter& rewriter_;
-  const Scores& scores_;
+  const AttentionChain& chain_;
+  double known_factor_ = 1;
+  std::vector<std::pair<ops::Binary, Node*>> other_factors_;
+  std::vector<Node*> heads_;  ///< The sizes of the leading axes, if the chain has reshapes.
 };
 
-/// The operand of the product that has the extent which `size` takes from the scores, or null.
-Node* same_extent(const Node& size, const Node& product) {
+/// The operand of the product, and its axis, with the extent that `size` takes from the scores.
+std::optional<std::pair<Node*, int64_t>> same_extent(const Node& size, const Node& product) {
+  const int64_t back = size.input().type().rank() - size.get(&attrs::Axis::axis);
+  if (back > 2) return std::nullopt;
+  Node* operand = product.operand(2 - back);
   const int64_t rank = product.type().rank();
-  const int64_t axis = size.get(&attrs::Axis::axis);
-  Node* operand = axis < rank - 2 ? nullptr : product.operand(axis - (rank - 2));
-  return operand && operand->type().rank() == rank ? operand : nullptr;
+  if (operand->type().rank() != rank) return std::nullopt;
+  return std::pair{operand, rank - back};
 }
 
 /// Makes whatever measures the scores measure the query or the key, if all of it can.
-bool release(ir::Graph& graph, const Scores& scores, llvm::ArrayRef<Node*> weights) {
-  std::vector<Node*> squares(weights.begin(), weights.end());
-  squares.push_back(scores.product);
-  for (const auto& step : llvm::concat<const Scores::Link>(scores.factors, scores.terms))
-    squares.push_back(step.node);
+bool release(ir::Graph& graph, const AttentionChain& chain) {
   std::vector<Node*> sizes;
-  for (const Node* node : squares) {
+  for (const Node* node : chain.squares()) {
     if (!node->has_one_reader()) return false;
     llvm::copy_if(node->users(), std::back_inserter(sizes),
                   [](const Node* user) { return user->is(Op::SizeOf); });
   }
-  if (!llvm::all_of(sizes, [&](const Node* size) { return same_extent(*size, *scores.product); }))
+  if (!llvm::all_of(sizes, [&](const Node* size) { return same_extent(*size, chain.product()); }))
     return false;
-  for (Node* size : sizes) graph.set_operand(*size, 0, *same_extent(*size, *scores.product));
+  for (Node* size : sizes) {
+    const auto [operand, axis] = same_extent(*size, chain.product()).value();
+    graph.set_operand(*size, 0, *operand);
+    graph.set_attribute(*size, &attrs::Axis::axis, axis);
+  }
   return true;
 }
 
 }  // namespace
 
 void fuse_attention(ir::Graph& graph, const QConfigMapping& mapping, Purpose purpose) {
+  const llvm::DenseSet<const Node*> regrouped = find_regrouped_attentions(graph);
   const auto fuse = [&](Node& mix, Rewriter& rewriter) {
-    if (!mix.is(Op::MatMul) || mix.is_quantized() || mix.activation() != Activation::None) return;
-    llvm::SmallVector<Node*, 3> tail = {&mix.input(), &mix};
-    const bool drops = tail[0]->is(Op::Dropout) && !tail[0]->get(&attrs::Dropout::whole_channels);
-    if (drops) tail.insert(tail.begin(), &tail[0]->input());
-    const Node& softmax = *tail[0];
-    if (!softmax.is(Op::Softmax) || softmax.get(&attrs::Softmax::log) ||
-        softmax.get(&attrs::Softmax::axis) != softmax.type().rank() - 1)
+    std::string refusal;
+    const std::optional<AttentionChain> chain = AttentionChain::ending_in(mix, refusal);
+    if (!refusal.empty()) return rewriter.refuse(refusal);
+    if (!chain || !allows_tokens(config_for(mix, mapping), purpose) ||
+        !allows_tokens(config_for(chain->product(), mapping), purpose))
       return;
-    const std::optional<Scores> scores = Scores::behind(softmax.input());
-    if (!scores) return rewriter.refuse("its scores are more than a product, scaled and masked");
-    if (!allows_tokens(config_for(mix, mapping), purpose) ||
-        !allows_tokens(config_for(*scores->product, mapping), purpose))
-      return;
-    if (!release(graph, *scores, llvm::ArrayRef(tail).drop_back()))
-      return rewriter.refuse("its scores or weights have another user");
-    Fuser(graph, rewriter, *scores).fuse(tail, drops ? tail[1]->get(&attrs::Dropout::p) : 0);
+    if (chain->has_reshapes() && !regrouped.contains(&mix))
+      return rewriter.refuse("its scores are reshaped by more than a regrouping of the heads");
+    if (!release(graph, *chain)) return rewriter.refuse("its scores or weights have another user");
+    Fuser(graph, rewriter, *chain).fuse();
   };
   rewrite::apply_once(graph, {fuse});
 }

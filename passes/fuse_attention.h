@@ -13,6 +13,8 @@ namespace qatc::passes {
 ///
 /// The scores may be scaled, added to and masked any number of times, and the query and the key
 /// may be scaled beforehand. The mask of a causal `scaled_dot_product_attention` becomes a flag.
+/// Where the scores are reshaped to regroup the heads, the query, the key and the value are
+/// instead.
 void fuse_attention(ir::Graph& graph, const QConfigMapping& mapping, Purpose purpose);
 
 }  // namespace qatc::passes

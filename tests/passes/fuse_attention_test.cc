@@ -1,3 +1,5 @@
+#include "compiler/eval/evaluator.h"
+#include "runtime/base/geometry.h"
 #include "tests/support/graphs.h"
 
 namespace qatc::test {
@@ -26,7 +28,7 @@ bool fuses(const ir::Graph& graph, const QConfigMapping& config = {}) {
   CHECK(closeness(graph, result) > 110);
   CHECK(closeness(graph, after(result, "split-attention")) > 110);
   const bool has_softmax = ops_of(result).find("softmax") != std::string::npos;
-  CHECK(has_softmax != ops_of(result).ends_with("attention"));
+  CHECK(has_softmax != (ops_of(result).find("attention") != std::string::npos));
   return !has_softmax;
 }
 
@@ -80,6 +82,94 @@ TEST_CASE("fuse-attention makes a flag of the causal mask, and of no other") {
   CHECK(causal("le", "%queries"));
   CHECK_FALSE(causal("ge", "%queries"));
   CHECK_FALSE(causal("le", "%1"));
+}
+
+TEST_CASE("fuse-attention moves a learned factor of the query into the scale") {
+  const ir::Graph graph = graph_of(R"ir(%q = input() {name="q"} : float32[?,2,?,4]
+      %gain = constant() {name="gain"} : float32[]
+      %scaled = binary(%gain, %q) {function="mul"}
+      %t = permute(%q) {order=[0,1,3,2]}
+      %qk = matmul(%scaled, %t)
+      %p = softmax(%qk) {axis=3}
+      %y = matmul(%p, %q)
+      output(%y))ir");
+  CHECK(fuses(graph));
+  CHECK(find(after(graph, "fuse-attention"), "attention").input().is(ir::Op::Input));
+}
+
+/// Its heads are folded into the batch, as for `bmm`. `body` leads from the product `%qk` to `%y`.
+ir::Graph with_folded_heads(const std::string& body) {
+  return graph_of(R"ir(%x = input() {example=[1,2,5,4], name="x"} : float32[?,2,?,4]
+      %mask = input() {example=[1,1,1,5], name="mask"} : float32[?,1,1,?]
+      %any = size::constant() {value=-1}
+      %1 = size::constant() {value=1}
+      %2 = size::constant() {value=2}
+      %4 = size::constant() {value=4}
+      %batch = size::of(%x) {axis=0}
+      %n = size::of(%x) {axis=2}
+      %q = reshape(%x, %any, %n, %4)
+      %k = relu(%q)
+      %t = permute(%k) {order=[0,2,1]}
+      %qk = matmul(%q, %t)
+      )ir" + body +
+                  "\noutput(%y)");
+}
+
+/// Masks the scores in the shape `sizes`, and folds their heads again.
+ir::Graph masked_as(const std::string& sizes) {
+  return with_folded_heads("%5 = size::constant() {value=5}\n%apart = reshape(%qk, " + sizes + R"()
+      %masked = binary(%apart, %mask) {function="add"}
+      %keys = size::of(%masked) {axis=3}
+      %scores = reshape(%masked, %any, %n, %keys)
+      %p = softmax(%scores) {axis=2}
+      %y = matmul(%p, %k))");
+}
+
+TEST_CASE("fuse-attention regroups the heads as a mask has them, so that it stays small") {
+  const ir::Graph graph = masked_as("%batch, %2, %n, %n");
+  CHECK(fuses(graph));
+  CHECK(find(after(graph, "fuse-attention"), "attention").operand(4)->is(ir::Op::Input));
+  CHECK(fuses(masked_as("%any, %2, %n, %n")));
+  CHECK(fuses(masked_as("%batch, %2, %any, %n")));
+}
+
+TEST_CASE("fuse-attention takes no reshape that mixes heads and queries, at any length") {
+  CHECK_FALSE(fuses(masked_as("%batch, %n, %2, %n")));
+
+  const ir::Graph fused = after(masked_as("%batch, %any, %5, %n"), "fuse-attention");
+  const auto at_length = [&](int64_t n) {
+    Random random(1);
+    return eval::evaluate(fused, {{random.normal({1, 2, n, 4}), random.normal({1, 1, 1, n})}});
+  };
+  CHECK(at_length(5)[0].shape() == Shape{2, 5, 4});
+  CHECK_ERROR(at_length(10), std::string(kOtherSizeMessage));
+}
+
+TEST_CASE("fuse-attention takes terms and weights in several orders of heads") {
+  const auto with_early_term = [](const std::string& term) {
+    return with_folded_heads(term + R"(
+        %biased = binary(%qk, %early) {function="add"}
+        %apart = reshape(%biased, %any, %2, %n, %n)
+        %scores = binary(%apart, %mask) {function="add"}
+        %p = softmax(%scores) {axis=3}
+        %folded = flatten(%p) {first=0, last=1}
+        %y = matmul(%folded, %k))");
+  };
+  CHECK(fuses(with_early_term("%early = slice(%t, %1, %2) {axis=1, step=1}")));
+  CHECK(fuses(with_early_term(R"(%heads = slice(%t, %1, %2) {axis=0, step=1}
+                                 %keys = slice(%heads, %1, %2) {axis=1, step=1}
+                                 %early = reshape(%keys, %n))")));
+  CHECK(fuses(with_folded_heads(R"(%apart = reshape(%qk, %batch, %2, %n, %n)
+                                   %p = softmax(%apart) {axis=3}
+                                   %y = matmul(%p, %x))")));
+}
+
+TEST_CASE("fuse-attention does not regroup a key that the heads share") {
+  CHECK_FALSE(fuses(with_folded_heads(R"(%one = slice(%t, %1, %2) {axis=0, step=1}
+                                         %shared = matmul(%q, %one)
+                                         %apart = reshape(%shared, %batch, %2, %n, %n)
+                                         %p = softmax(%apart) {axis=3}
+                                         %y = matmul(%p, %x))")));
 }
 
 TEST_CASE("fuse-attention follows the settings of its products") {

@@ -12,7 +12,7 @@ from torch import nn
 
 
 class Speech(nn.Module):
-    """A 1-D convolution, and attention in three spellings."""
+    """A 1-D convolution, and attention in four spellings."""
 
     def __init__(self):
         super().__init__()
@@ -23,6 +23,8 @@ class Speech(nn.Module):
     def forward(self, x):
         q, k, v = self.qkv(self.stock(F.gelu(self.front(x)).mT)).chunk(3, -1)
         by_hand = (q @ k.mT / 4).softmax(-1) @ v
+        scores = (k @ v.mT / 4).view(len(x), 1, x.size(2), -1) + x[:, None]
+        by_hand = by_hand + scores.flatten(0, 1).softmax(-1) @ q
         return self.head(by_hand + F.scaled_dot_product_attention(k, q, v, is_causal=True))
 
 
@@ -30,7 +32,7 @@ def test_training_simulates_each_token(package):
     model, waves = Speech().eval(), torch.randn(64, 1, 6)
     prepared = package.prepare_qat_fx(model, package.QConfig(activations="per-token"), waves)
     int8 = package.convert_fx(train(prepared, waves).eval())
-    assert package.dump(int8).count("quantized::attention") == 3
+    assert package.dump(int8).count("quantized::attention") == 4
     errors = (outputs(prepared, waves)[0] - int8(waves)).abs().amax((1, 2))
     prepared.disable_fake_quant()
     rounding = (outputs(prepared, waves)[0] - int8(waves)).abs().amax((1, 2))

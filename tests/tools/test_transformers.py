@@ -31,6 +31,23 @@ def by_einsum(q, k, v):
     return torch.einsum("bhij,bhjd->bhid", weights, v)
 
 
+def by_bmm(q, k, v):
+    batch, heads, length, _ = q.shape
+    scores = torch.bmm(q.flatten(0, 1) * 0.3, k.flatten(0, 1).mT)
+    scores = scores.view(batch, heads, length, length) + k[:, :1, None, :, 0]
+    return torch.bmm(scores.flatten(0, 1).softmax(-1), v.flatten(0, 1)).view_as(v)
+
+
+def by_window(q, k, v):
+    """As Swin has it: a bias for each head, and then a mask for each of two windows."""
+    length = q.size(2)
+    q, k, v = (x.reshape(-1, 2, length, 8) for x in (q, k, v))
+    steps = torch.arange(2).view(2, 1, 1)
+    scores = (q @ k.mT / 3 + steps * distances(q) / 8).view(-1, 2, 2, length, length)
+    scores = (scores - 100 * (distances(q) > 2 + steps)[:, None]).view(-1, 2, length, length)
+    return (scores.softmax(-1) @ v).view(-1, HEADS, length, 8)
+
+
 SPELLINGS = {
     "causal": lambda q, k, v: sdpa(q, k, v, is_causal=True),
     "boolean": lambda q, k, v: sdpa(q, k, v, distances(q).abs() < 3),
@@ -38,6 +55,8 @@ SPELLINGS = {
     "cross": lambda q, k, v: sdpa(q, k[:, :, 1::2], v[:, :, 1::2], scale=0.5),
     "by_hand": by_hand,
     "einsum": by_einsum,
+    "bmm": by_bmm,
+    "window": by_window,
 }
 
 

@@ -1,0 +1,193 @@
+#include "passes/attention_chain.h"
+
+#include <llvm/ADT/DenseMap.h>
+#include <llvm/ADT/Sequence.h>
+
+#include "compiler/ir/specialize.h"
+
+namespace qatc::passes {
+namespace {
+
+using ir::Node;
+using ir::Op;
+using Link = AttentionChain::Link;
+
+/// Adding a score to a number this low gives that number again in float32. So a `masked_fill` with
+/// it can become an additive bias.
+constexpr float kHighestFill = -1e9F;
+
+bool is_binary(const Node& node, ops::Binary function) {
+  return node.is(Op::Binary) && node.get(&attrs::Binary::function) == function;
+}
+
+bool reshapes(const Node* node) { return node->is(Op::Reshape) || node->is(Op::Flatten); }
+
+bool is_factor(const Link& link) {
+  const Node& node = *link.node;
+  const bool multiplies =
+      is_binary(node, ops::Binary::Mul) || (is_binary(node, ops::Binary::Div) && link.through == 0);
+  return factor_of(node) || (multiplies && link.other()->type().rank() == 0);
+}
+
+bool is_term(const Link& link) {
+  const Node& node = *link.node;
+  if (node.is(Op::Where))
+    return link.through > 0 &&
+           number_in(*node.operand(3 - link.through)).value_or(0) <= kHighestFill;
+  return is_binary(node, ops::Binary::Add) ||
+         (node.is(Op::Add) && node.get(&attrs::Add::alpha) == 1);
+}
+
+/// The start of a chain, up to these scores.
+std::optional<AttentionChain> chain_to(Node& scores) {
+  if (!scores.has_one_reader() || scores.activation() != Activation::None ||
+      !scores.type().is_float())
+    return std::nullopt;
+  if (scores.is(Op::MatMul)) return AttentionChain{{&scores}};
+  if (reshapes(&scores)) {
+    auto chain = chain_to(scores.input());
+    if (chain) chain->nodes.push_back(&scores);
+    return chain;
+  }
+  for (const size_t through : llvm::seq(scores.operands().size())) {
+    Link link{&scores, through};
+    const bool scales = is_factor(link);
+    auto chain = scales || is_term(link) ? chain_to(*scores.operand(through)) : std::nullopt;
+    if (!chain || chain->nodes.back()->type().rank() != scores.type().rank() ||
+        (scales && !chain->terms.empty()))
+      continue;
+    for (Node* reshape : llvm::make_filter_range(chain->nodes, reshapes)) link.reshape = reshape;
+    (scales ? chain->factors : chain->terms).push_back(link);
+    chain->nodes.push_back(&scores);
+    return chain;
+  }
+  return std::nullopt;
+}
+
+using Shapes = llvm::DenseMap<const Node*, Shape>;
+
+Shapes shapes_at_examples(const ir::Graph& graph) {
+  std::vector<Shape> examples;
+  for (const Node* node : graph.inputs()) {
+    const auto input = node->as<attrs::Input>();
+    examples.push_back(input.example ? input.example_with(input.example_batch)
+                                     : node->type().shape);
+  }
+  Shapes shapes;
+  for (const Node& node : ir::specialized(graph.derive(), examples)) {
+    for (const Node* origin : node.spec().origins) shapes[origin] = node.type().shape;
+  }
+  return shapes;
+}
+
+llvm::ArrayRef<int64_t> heads_of(const Shape& shape) { return llvm::ArrayRef(shape).drop_back(2); }
+llvm::ArrayRef<int64_t> matrix_of(const Shape& shape) { return llvm::ArrayRef(shape).take_back(2); }
+
+bool only_regroups(const AttentionChain& chain, const Shapes& examples) {
+  const Shape scores = examples.lookup(&chain.product());
+  const auto has_the_scores = [&](const Node* square) {
+    const Shape shape = examples.lookup(square);
+    return shape.size() >= 2 && !llvm::is_contained(shape, kDynamic) &&
+           matrix_of(shape) == matrix_of(scores) && element_count(shape) == element_count(scores);
+  };
+  if (!llvm::all_of(chain.squares(), has_the_scores)) return false;
+  if (chain.grouping() && !chain.grouping()->is(Op::Reshape)) return false;
+
+  // An operand is regrouped by a reshape of its own, so it may not be broadcast over the heads.
+  const auto has_each_head = [&](const Node* operand, const Node& user) {
+    return operand->type().rank() == user.type().rank() &&
+           heads_of(operand->type().shape) == heads_of(user.type().shape) &&
+           examples.contains(operand) &&
+           heads_of(examples.at(operand)) == heads_of(examples.at(&user));
+  };
+  const auto can_follow = [&](const Link& term) {
+    return chain.fits_grouping(term) || has_each_head(term.other(), *term.node);
+  };
+  const Node& product = chain.product();
+  return has_each_head(product.operand(0), product) && has_each_head(product.operand(1), product) &&
+         has_each_head(chain.mix().operand(1), chain.mix().input()) &&
+         llvm::all_of(chain.terms, can_follow);
+}
+
+}  // namespace
+
+std::optional<AttentionChain> AttentionChain::ending_in(Node& mix, std::string& refusal) {
+  if (!mix.is(Op::MatMul) || mix.is_quantized() || mix.activation() != Activation::None)
+    return std::nullopt;
+  std::vector<Node*> tail = {&mix, &mix.input()};
+  const auto pass_reshapes = [&] {
+    while (reshapes(tail.back())) tail.push_back(&tail.back()->input());
+  };
+  pass_reshapes();
+  double dropout = 0;
+  if (Node* at = tail.back(); at->is(Op::Dropout) && !at->get(&attrs::Dropout::whole_channels)) {
+    dropout = at->get(&attrs::Dropout::p);
+    tail.push_back(&at->input());
+    pass_reshapes();
+  }
+  const Node& softmax = *tail.back();
+  if (!softmax.is(Op::Softmax) || softmax.get(&attrs::Softmax::log) ||
+      softmax.get(&attrs::Softmax::axis) != softmax.type().rank() - 1)
+    return std::nullopt;
+  std::optional<AttentionChain> chain = chain_to(softmax.input());
+  if (!chain) {
+    refusal = "its scores are more than a product, scaled and masked";
+    return std::nullopt;
+  }
+  llvm::append_range(chain->nodes, llvm::reverse(tail));
+  chain->dropout = dropout;
+  return chain;
+}
+
+bool AttentionChain::has_reshapes() const { return llvm::any_of(nodes, reshapes); }
+
+bool AttentionChain::fits_grouping(const Link& term) const {
+  if (term.reshape == grouping()) return true;
+  const Shape& shape = term.other()->type().shape;
+  const Shape& own = term.node->type().shape;
+  const Shape& grouped = grouping()->type().shape;
+  if (shape.size() > grouped.size()) return false;
+  // The axes along which it varies must be the same in both, counted from the last.
+  const auto varying = shape.end() - llvm::find_if(shape, [](int64_t size) { return size != 1; });
+  for (int64_t back = 3; back <= varying; ++back) {
+    const int64_t extent = *(own.end() - back);
+    if (extent == kDynamic || extent != *(grouped.end() - back)) return false;
+  }
+  return true;
+}
+
+llvm::DenseSet<const Node*> find_regrouped_attentions(ir::Graph& graph) {
+  llvm::DenseSet<const Node*> found;
+  Shapes examples;
+  for (Node& mix : graph) {
+    std::string refusal;
+    const std::optional<AttentionChain> chain = AttentionChain::ending_in(mix, refusal);
+    if (!chain || !chain->has_reshapes()) continue;
+    if (examples.empty()) examples = shapes_at_examples(graph);
+    if (only_regroups(*chain, examples)) found.insert(&mix);
+  }
+  return found;
+}
+
+std::optional<Link> as_factor(Node& node) {
+  for (const size_t through : llvm::seq(node.operands().size())) {
+    if (const Link link{&node, through}; is_factor(link) && node.activation() == Activation::None)
+      return link;
+  }
+  return std::nullopt;
+}
+
+std::optional<double> factor_of(const Node& node) {
+  if (!node.is(Op::Pointwise)) return std::nullopt;
+  const auto [function, a, b, table] = node.as<attrs::Pointwise>();
+  if (function == ops::Unary::Line && b == 0) return a;
+  return function == ops::Unary::Divide ? std::optional(1 / a) : std::nullopt;
+}
+
+std::optional<float> number_in(const Node& node) {
+  const bool is_number = node.has(&attrs::Constant::value) && !node.has(&attrs::Constant::name) &&
+                         node.type() == Type{DType::F32};
+  return is_number ? std::optional(node.value().values<float>()[0]) : std::nullopt;
+}
+
+}  // namespace qatc::passes
