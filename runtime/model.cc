@@ -106,7 +106,7 @@ class Model::State {
     std::vector<Layer> layers;
     for (size_t i = 0; i < stages.size(); ++i) {
       const StagePlan& step = plan.stage_plans()[i];
-      if (step.job.tasks == 0) continue;
+      if (step.job.tasks == 0 || (!seconds.empty() && plan.runs_once(i))) continue;
       layers.push_back({stages[i].op, stages[i].instruction->source.module(), step.job.kernel,
                         step.result.shape, step.macs * plan.rounds(),
                         seconds.empty() ? 0 : seconds[i], step.job.scratch,

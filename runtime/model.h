@@ -57,13 +57,14 @@ class Model {
   /// Tensors that fit the results for these inputs.
   std::vector<Tensor> allocate_outputs(std::span<const Tensor> inputs) const;
 
-  /// Writes into `outputs`. After the first call for a shape, it allocates nothing.
+  /// Writes into `outputs`, which may not overlap the inputs. After the first call for a shape, it
+  /// allocates nothing.
   void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const;
 
   /// The steps that inputs of these shapes would take. Nothing runs, so there are no times.
   std::vector<Layer> layers(std::span<const Shape> inputs) const;
 
-  /// Runs once and times every step.
+  /// Runs once and times every step, but those whose results later runs reuse.
   std::vector<Layer> profile(std::span<const Tensor> inputs) const;
 
  private:

@@ -2,7 +2,6 @@
 
 #include <chrono>
 
-#include "runtime/arena.h"
 #include "runtime/base/float_mode.h"
 
 namespace qatc::runtime {
@@ -57,6 +56,8 @@ void Plan::plan_rounds(int64_t rounds) {
   places_.assign(stages_.size(), {});
   plan_stages();
   drop_unread_stages();
+  place_outputs();
+  keep_invariants();
   place_values();
 }
 
@@ -141,7 +142,10 @@ View Plan::plan_view(const Stage& stage, std::span<const Planned> operands,
   StagePlan& planned = stage_plans_.emplace_back(Planned{view->shape()});
   const DType dtype = stage.type->dtype;
   if (element_count(planned.result.shape) == 0) return *view;
-  place.is_alias = stage.home == Stage::Home::Arena && view->is_dense(stage.layout);
+  const bool is_dense = view->is_dense(stage.layout);
+  place.is_alias = is_dense && stage.home == Stage::Home::Arena;
+  place.is_whole_input = is_dense && element_count(planned.result.shape) ==
+                                         element_count(stage_plans_[base].result.shape);
   place.offset = view->origin() * size_of(dtype);
   if (!place.is_alias) planned.job = plan_gather(*view, stage.layout, dtype, kernels_, threads_);
   return *view;
@@ -171,43 +175,6 @@ void Plan::drop_unread_stages() {
     }
     for (const size_t value : places_[i].reads) places_[value].is_read = true;
   }
-}
-
-int64_t Plan::bytes_of(size_t index) const {
-  const Type& type = *stages_[index].type;
-  Shape stored = stage_plans_[index].result.shape;
-  if (type.is_per_token()) stored.back() = token_bytes(stored.back());
-  return element_count(stored) * size_of(type.dtype);
-}
-
-bool Plan::has_own_room(size_t index) const {
-  return stages_[index].home == Stage::Home::Arena && places_[index].is_read &&
-         !places_[index].is_alias && !stages_[index].part;
-}
-
-void Plan::place_values() {
-  std::vector<size_t> owner(stages_.size());
-  std::vector<size_t> last_read(stages_.size());
-  std::vector<bool> is_placed(stages_.size());
-  for (size_t i = 0; i < stages_.size(); ++i) {
-    const Place& place = places_[i];
-    const auto& part = stages_[i].part;
-    owner[i] = part ? part->whole : (place.is_alias ? owner[place.inputs[0]] : i);
-    last_read[i] = i;
-    for (const size_t value : place.reads) last_read[owner[value]] = i;
-  }
-  ArenaLayout arena;
-  std::vector<std::vector<size_t>> dying(stages_.size());
-  for (size_t i = 0; i < stages_.size(); ++i) {
-    // A concatenation needs its room as soon as the first of its parts is written.
-    if (const size_t room = owner[i]; has_own_room(room) && !is_placed[room]) {
-      places_[room].offset = arena.take(bytes_of(room));
-      is_placed[room] = true;
-      dying[last_read[room]].push_back(room);
-    }
-    for (const size_t value : dying[i]) arena.release(places_[value].offset);
-  }
-  arena_bytes_ = arena.bytes();
 }
 
 Plan::Loan Plan::acquire_workspace() const {
@@ -286,11 +253,11 @@ void Plan::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, 
     for (size_t i = 0; i < stages_.size(); ++i) {
       const Stage& stage = stages_[i];
       if (stage.home == Stage::Home::Input) workspace->values[i] = share(inputs[stage.port]);
-      if (stage.home == Stage::Home::Output) workspace->values[i] = share(outputs[stage.port]);
+      if (const auto port = places_[i].output) workspace->values[i] = share(outputs[*port]);
       if (const Place& place = places_[i]; place.is_alias && place.is_read) {
         workspace->values[i] = workspace->values[place.inputs[0]] + place.offset;
       }
-      if (stage_plans_[i].job.tasks == 0) continue;
+      if (stage_plans_[i].job.tasks == 0 || (runs_once(i) && workspace->has_invariants)) continue;
       const auto start = seconds.empty() ? Clock::time_point() : Clock::now();
       try {
         run_stage(i, *workspace, pool);
@@ -300,6 +267,7 @@ void Plan::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, 
       if (!seconds.empty())
         seconds[i] += std::chrono::duration<double>(Clock::now() - start).count();
     }
+    workspace->has_invariants = true;
   }
 }
 

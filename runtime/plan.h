@@ -10,6 +10,7 @@ namespace qatc::runtime {
 
 /// A schedule fixed to one set of input shapes: a job for each stage, and a place for each value.
 /// A batch whose values would not stay in the cache goes through all stages in several rounds.
+/// Values that are *invariant*, as a mask that follows from the shapes alone, are computed once.
 class Plan {
  public:
   Plan(std::span<const Stage> stages, std::span<const Shape> inputs, const Kernels& kernels,
@@ -21,6 +22,8 @@ class Plan {
   /// Those of one round.
   std::span<const StagePlan> stage_plans() const { return stage_plans_; }
   int64_t rounds() const { return rounds_; }
+  /// Whether only a workspace's first run takes this stage.
+  bool runs_once(size_t index) const { return places_[index].runs_once; }
   /// The memory that one caller's run needs, and that is then kept.
   int64_t workspace_bytes() const {
     return arena_bytes_ + threads_ * scratch_bytes_ + shared_bytes_;
@@ -36,6 +39,7 @@ class Plan {
     Buffer memory;
     std::vector<std::byte*> values;
     std::vector<const std::byte*> operands;
+    bool has_invariants = false;
   };
 
   struct GiveBack {
@@ -49,8 +53,12 @@ class Plan {
     std::vector<size_t> inputs;
     std::vector<size_t> reads;
     bool is_read = false;
-    bool is_alias = false;  ///< Of a part of its first input.
-    int64_t offset = 0;     ///< In that input, or else in the arena.
+    bool runs_once = false;
+    bool is_kept = false;          ///< It runs once, and later runs read it.
+    bool is_alias = false;         ///< Of a part of its first input.
+    bool is_whole_input = false;   ///< It has all elements of that input, in their order.
+    int64_t offset = 0;            ///< In that input, or else in the arena.
+    std::optional<size_t> output;  ///< The caller's tensor that holds it.
   };
 
   bool samples_are_apart() const;
@@ -68,6 +76,9 @@ class Plan {
   void drop_unread_stages();
   int64_t bytes_of(size_t index) const;
   bool has_own_room(size_t index) const;
+  void place_outputs();
+  std::vector<bool> find_invariants() const;
+  void keep_invariants();
   void place_values();
   std::unique_ptr<Workspace> make_workspace() const;
   Loan acquire_workspace() const;

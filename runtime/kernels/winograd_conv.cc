@@ -53,10 +53,11 @@ class WinogradConv final : public PackedConv {
     const auto [in, out, threads] = problem;
     if (std::max({out.batch, out.height, out.width}) > INT32_MAX - M)
       fail("its input is too large");
+    const std::vector<Extent> rows = cut_into_tiles<M>(out.height);
     const std::vector<Extent> columns = cut_into_tiles<M>(out.width);
     std::vector<Tile> tiles;
     for (int32_t image = 0; image < out.batch; ++image) {
-      for (const auto [y, height] : cut_into_tiles<M>(out.height)) {
+      for (const auto [y, height] : rows) {
         for (const auto [x, width] : columns) tiles.push_back({image, y, x, height, width});
       }
     }

@@ -54,6 +54,7 @@ class Binder {
     std::vector<Layout> layouts;     ///< Of the values so far.
     std::vector<bool> is_part;       ///< Of the values so far: whether a `cat` has them in place.
     std::vector<bool> feeds_images;  ///< For each value: whether some user wants it channels-last.
+    std::vector<bool> is_output;     ///< For each value.
     const Kernels& kernels;
     const AtenHook* hook;
     WeightPool& pool;
@@ -76,6 +77,7 @@ class Binder {
   WeightPool& pool() const { return around_.pool; }
   bool is_quantized() const { return instruction().quantized; }
   bool feeds_images() const { return around_.feeds_images[index_]; }
+  bool is_output() const { return around_.is_output[index_]; }
 
   size_t operand_count() const { return instruction().operands.size(); }
   bool has(size_t operand) const;

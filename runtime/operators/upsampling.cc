@@ -12,11 +12,19 @@ struct Resize {
   Shape shape;
   Image in, out;
   Resampling vertical, horizontal;
+
+  /// For the plain layout, in which each channel is an image of its own.
+  Resize by_plane() const {
+    const auto planes = [](const Image& image) {
+      return Image{image.batch * image.channels, image.height, image.width, 1};
+    };
+    return {shape, planes(in), planes(out), vertical, horizontal};
+  }
 };
 
 /// The result's size comes from two size operands, or else from the scale attributes.
-void read_resize(Binder& op) {
-  op.read_channels_last(0);
+void read_resize(Binder& op, Layout layout = Layout::ChannelsLast) {
+  layout == Layout::Plain ? op.read_plain(0) : op.read_channels_last(0);
   for (size_t i = 1; i < op.operand_count(); ++i) read_size(op, i);
 }
 
@@ -125,6 +133,21 @@ void filter(const Kernels& kernels, std::span<const Tap> taps, const float* in, 
   }
 }
 
+/// A segmentation model ends by enlarging its scores. Their layout is changed while they are small.
+Planner bind_float_bilinear(Binder& op) {
+  const bool by_plane = op.is_output() && !op.feeds_images();
+  read_resize(op, by_plane ? Layout::Plain : Layout::ChannelsLast);
+  return [=, attributes = op.as<attrs::Resize>()](std::span<const Planned> in, int64_t threads) {
+    const Resize resize = resize_of(in, attributes);
+    const auto finish = [](const float* top, const float* bottom, int64_t count, Blend blend,
+                           const Task& task, int64_t row) {
+      std::transform(top, top + count, bottom, task.out<float>() + row * count, blend);
+    };
+    return plan_bilinear<float>("bilinear_float", by_plane ? resize.by_plane() : resize, threads, 0,
+                                reference::blend_columns<float>, finish);
+  };
+}
+
 }  // namespace
 
 Planner bind_upsample_filtered(Binder& op) {
@@ -190,18 +213,9 @@ Planner bind_upsample_nearest(Binder& op) {
 }
 
 Planner bind_upsample_bilinear(Binder& op) {
+  if (!op.on_quantized(1)) return bind_float_bilinear(op);
   read_resize(op);
   const auto attributes = op.as<attrs::Resize>();
-  if (!op.on_quantized(1)) {
-    return [=](std::span<const Planned> in, int64_t threads) {
-      return plan_bilinear<float>(
-          "bilinear_float", resize_of(in, attributes), threads, 0, reference::blend_columns<float>,
-          [](const float* top, const float* bottom, int64_t count, Blend blend, const Task& task,
-             int64_t row) {
-            std::transform(top, top + count, bottom, task.out<float>() + row * count, blend);
-          });
-    };
-  }
   const Rescale scale = rescale(op.type(0).quant(), op.result().quant(), Activation::None);
   const std::vector<PostOp> to_whole = op.read_post_ops();
   return [=, stride = op.output_stride(), &kernels = op.kernels()](std::span<const Planned> in,

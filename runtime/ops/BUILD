@@ -5,6 +5,7 @@ cc_library(
         ["*.h"],
         exclude = ["shape_rules.h"],
     ),
+    copts = ["-Os"],  # No run comes here.
     visibility = ["//:sees_runtime"],
     deps = ["//runtime/base"],
 )

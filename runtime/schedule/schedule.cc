@@ -13,12 +13,13 @@ class Scheduler {
         around_{std::vector(program_.size(), Layout::Plain),
                 std::vector<bool>(program_.size()),
                 std::vector<bool>(program_.size()),
+                std::vector<bool>(program_.size()),
                 kernels,
                 hook,
                 pool} {}
 
   std::vector<Stage> run() && {
-    find_images();
+    find_uses();
     for (int32_t value = 0; value < std::ssize(program_); ++value) {
       if (const Chain* chain = draft_.chain_of(value))
         at_place(program_[chain->head()].describe(), [&] { add(*chain); });
@@ -28,11 +29,12 @@ class Scheduler {
   }
 
  private:
-  void find_images() {
+  void find_uses() {
     for (const Instruction& instruction : program_) {
       for (const int32_t operand : instruction.operands) {
-        if (operand != kNoOperand && ops::definition(instruction.op).takes_images)
-          around_.feeds_images[operand] = true;
+        if (operand == kNoOperand) continue;
+        if (ops::definition(instruction.op).takes_images) around_.feeds_images[operand] = true;
+        if (instruction.op == Op::Output) around_.is_output[operand] = true;
       }
     }
   }

@@ -98,13 +98,13 @@ TEST_CASE("each kind of recurrent layer has int8 weights, and the evaluator's bi
     const ir::Graph graph = recurrent_layer(cell, projects);
     const ir::Graph int8 = converted(graph);
     CHECK(ops_of(int8) == "quantized::recurrent");
-    CHECK(kernels_of(int8) == "recurrent copy");
+    CHECK(kernels_of(int8) == "recurrent");
     CHECK(run(int8, inputs_for(int8)) == eval::evaluate(int8, inputs_for(int8)));
     CHECK(closeness(graph, int8) > 30);
     CHECK(find(after(graph, "insert-observers"), "recurrent").as<attrs::WeightScheme>().pair_safe);
 
     const ir::Graph in_float = converted(graph, kStatic);
-    CHECK(kernels_of(in_float) == "recurrent_float copy");
+    CHECK(kernels_of(in_float) == "recurrent_float");
     CHECK(sqnr(eval::evaluate(graph, inputs_for(graph))[0], run(in_float, inputs_for(graph))[0]) >
           100);
   }
@@ -122,8 +122,7 @@ TEST_CASE(
   const ir::Graph graph = graph_of(attention_on("%x"));
   const ir::Graph int8 = converted(graph);
   CHECK(closeness(graph, int8) > 33);
-  CHECK(kernels_of(int8) ==
-        "quantize_tokens per_token attention quantize_tokens per_token+add copy");
+  CHECK(kernels_of(int8) == "quantize_tokens per_token attention quantize_tokens per_token+add");
   CHECK(run(int8, inputs_for(int8)) == eval::evaluate(int8, inputs_for(int8)));
   CHECK(join(find(int8, "quantized::linear").source().modules, " ") == "q k v");
 }
@@ -228,16 +227,16 @@ TEST_CASE("the float work between the products joins their kernels, where nothin
     return kernels_of(converted(with_norm(body)));
   };
   CHECK(kernels("%g = pointwise(%l) " + gelu + "\n%y = add(%x, %g)\noutput(%y)") ==
-        "layer_norm+quantize per_token+pointwise+add copy");
+        "layer_norm+quantize per_token+pointwise+add");
   CHECK(kernels("%s = size::of(%n) {axis=0}\n%m = size::constant() {value=-1}\n"
                 "%r = reshape(%l, %s, %m)\n%y = pointwise(%r) " +
-                gelu + "\noutput(%y)") == "layer_norm+quantize per_token+pointwise copy");
+                gelu + "\noutput(%y)") == "layer_norm+quantize per_token+pointwise");
   CHECK(kernels("%a = add(%l, %n)\n%y = pointwise(%a) " + gelu + "\noutput(%y)") ==
-        "layer_norm quantize_tokens per_token+add pointwise_float copy");
+        "layer_norm quantize_tokens per_token+add pointwise_float");
   CHECK(kernels("%y = add_relu(%l, %x)\noutput(%y)") ==
-        "layer_norm+quantize per_token binary_float copy");
+        "layer_norm+quantize per_token binary_float");
   CHECK(kernels("%y = add(%l, %x) {alpha=2.0}\noutput(%y)") ==
-        "layer_norm+quantize per_token binary_float copy");
+        "layer_norm+quantize per_token binary_float");
 }
 
 TEST_CASE("the centre takes a channel's offset out of the range, and the bias puts it back") {

@@ -291,10 +291,7 @@ class Prefetcher {
   template <int Steps = 1, Cache Into = Cache::Second>
   HWY_INLINE void step() {
     QATC_UNROLL
-    for (int i = 0; i < Steps; ++i, address_ += stride_) {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr)
-      __builtin_prefetch(reinterpret_cast<const void*>(address_), 0, static_cast<int>(Into));
-    }
+    for (int i = 0; i < Steps; ++i, address_ += stride_) prefetch<Into>(address_);
   }
 
  private:

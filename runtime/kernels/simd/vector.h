@@ -54,12 +54,16 @@ HWY_INLINE T opaque(T value) {
 /// The levels of the cache, as __builtin_prefetch numbers them.
 enum class Cache : uint8_t { Second = 2, First = 3 };
 
+template <Cache Into>
+HWY_INLINE void prefetch(uintptr_t address) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, static_cast<int>(Into));
+}
+
 /// Asks for the line that is `bytes` after `from`, which may be past the end of its array.
 template <Cache Into = Cache::First>
 HWY_INLINE void prefetch(const void* from, int64_t bytes) {
-  const uintptr_t address = reinterpret_cast<uintptr_t>(from) + bytes;
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, static_cast<int>(Into));
+  prefetch<Into>(reinterpret_cast<uintptr_t>(from) + bytes);
 }
 
 HWY_INLINE I32 load_words(const void* from) {

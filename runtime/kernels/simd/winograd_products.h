@@ -32,10 +32,9 @@ class WinogradProduct {
     for_each_part(args, [&](Pair tiles, int64_t coefficients) {
       runs += coefficients * ceil_div(tiles[1] - tiles[0], kRows);
     });
-    const int64_t weight_bytes = (words_ + 1) * kWordBytes;
-    const int64_t bytes = weight_bytes * side_ * side_;
+    const int64_t bytes = weight_bytes() * side_ * side_;
     const int64_t steps = runs * (words_ / kTurnWords) * kPrefetches;
-    next_weights_ = Prefetcher(weights_, bytes, steps).skip(std::max(weight_bytes, kLookAhead));
+    next_weights_ = Prefetcher(weights_, bytes, steps).skip(std::max(weight_bytes(), kLookAhead));
     for_each_part(args, [&](Pair tiles, int64_t coefficients) { advance(tiles, coefficients); });
   }
 
@@ -98,6 +97,9 @@ class WinogradProduct {
   static constexpr int kPrefetches =
       ceil_div(kTurnWords * kWordBytes * (kRows + 2), 16 * kCacheLine);
 
+  /// Those of one coefficient, with their correction.
+  HWY_INLINE int64_t weight_bytes() const { return (words_ + 1) * kWordBytes; }
+
   /// Calls `action(tiles, count)` for each series of coefficients that the same tiles need.
   template <class Action>
   HWY_INLINE void for_each_part(const WinogradArgs& args, const Action& action) const {
@@ -112,11 +114,10 @@ class WinogradProduct {
   /// Multiplies the next `coefficients` of these tiles.
   HWY_NOINLINE void advance(Pair tiles, int64_t coefficients) {
     const auto [first, end] = tiles;
-    const int64_t weight_bytes = (words_ + 1) * kWordBytes;
     for (int64_t i = 0; i < coefficients; ++i) {
       for_each_run<kRows>(end - first, *this, first);
       plane_ += plane_bytes_;
-      weights_ += weight_bytes;
+      weights_ += weight_bytes();
       ++coefficient_;
       products_ += Vectors;
     }
