@@ -29,6 +29,7 @@ PASSES = {
     "fold_affine": [":bare_layer"],
     "fold_bn": [],
     "fold_constants": ["//compiler/eval"],
+    "fold_layer_scales": [":weight_scales"],
     "freeze_bn": [],
     "fuse": [":bare_layer"],
     "fuse_attention": [

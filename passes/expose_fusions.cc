@@ -9,6 +9,10 @@ namespace {
 using ir::Node;
 using ir::Op;
 
+bool is_private_layer(const Node& node) {
+  return node.is(Op::Linear) && node.input().type().is_per_token() && node.has_one_reader();
+}
+
 void hoist_function(ir::Graph& graph, Node& function) {
   Node* reader = &function;
   const auto rearranges = [](const Node& node) {
@@ -16,9 +20,7 @@ void hoist_function(ir::Graph& graph, Node& function) {
   };
   while (rearranges(reader->input()) && reader->input().has_one_reader()) reader = &reader->input();
   Node& layer = reader->input();
-  if (reader == &function || !layer.is(Op::Linear) || !layer.input().type().is_per_token() ||
-      !layer.has_one_reader())
-    return;
+  if (reader == &function || !is_private_layer(layer)) return;
   ir::NodeSpec early = function.spec();
   early.operands = {&layer};
   Node& hoisted = *graph.insert_before(*std::next(layer.getIterator()), std::move(early));
@@ -27,6 +29,29 @@ void hoist_function(ir::Graph& graph, Node& function) {
   }
   graph.replace_uses(function, function.input());
   graph.erase(function);
+}
+
+void hoist_residual_add(Node& add, rewrite::Rewriter& rewriter) {
+  if (!rewrite::op(Op::Add).matches(add)) return;
+  const auto* const permute = llvm::find_if(add.operands(), [](const Node* operand) {
+    return operand->is(Op::Permute) && operand->has_one_reader() &&
+           is_private_layer(operand->input());
+  });
+  if (permute == add.operands().end()) return;
+  const Ints& order = (*permute)->get(&attrs::Permute::order);
+  Ints inverse(order.size());
+  for (int64_t axis = 0; const int64_t from : order) inverse[from] = axis++;
+  ir::NodeSpec early = add.spec();
+  for (Node*& operand : early.operands) {
+    operand = operand == *permute ? &operand->input()
+                                  : rewriter.create({.op = Op::Permute,
+                                                     .operands = {operand},
+                                                     .attributes = attrs::Permute{inverse},
+                                                     .source = add.source()});
+  }
+  ir::NodeSpec late = (*permute)->spec();
+  late.operands = {rewriter.create(std::move(early))};
+  rewriter.replace(std::move(late));
 }
 
 void measure_before_norm(Node& size, rewrite::Rewriter& rewriter) {
@@ -42,7 +67,7 @@ void expose_fusions(ir::Graph& graph) {
   for (Node& node : llvm::make_early_inc_range(graph)) {
     if (rewrite::op(Op::Pointwise).matches(node)) hoist_function(graph, node);
   }
-  rewrite::apply_once(graph, {measure_before_norm});
+  rewrite::apply_once(graph, {hoist_residual_add, measure_before_norm});
 }
 
 }  // namespace qatc::passes

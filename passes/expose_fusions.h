@@ -8,6 +8,7 @@ namespace qatc::passes {
 /// No bit changes.
 ///
 ///   pointwise(permute(linear(tokens)))  ->  permute(pointwise(linear(tokens)))
+///   add(permute(linear(tokens)), x)     ->  permute(add(linear(tokens), unpermute(x)))
 ///   size::of(layer_norm(x))             ->  size::of(x), if the norm is rounded for each token
 void expose_fusions(ir::Graph& graph);
 

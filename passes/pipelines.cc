@@ -7,6 +7,7 @@
 #include "passes/fold_affine.h"
 #include "passes/fold_bn.h"
 #include "passes/fold_constants.h"
+#include "passes/fold_layer_scales.h"
 #include "passes/freeze_bn.h"
 #include "passes/fuse.h"
 #include "passes/fuse_attention.h"
@@ -83,6 +84,7 @@ PassManager lower_pipeline() {
       {"share-masks", share_masks},
       {"split-attention", split_attention},
       {"merge-projections", merge_projections},
+      {"fold-layer-scales", fold_layer_scales},
       {"expose-fusions", expose_fusions},
   });
 }

@@ -239,6 +239,41 @@ TEST_CASE("the float work between the products joins their kernels, where nothin
         "layer_norm+quantize per_token binary_float");
 }
 
+/// A block of ConvNeXt: a layer on the pixels, which are then permuted, scaled and added.
+ir::Graph with_layer_scale(const std::string& order, const std::string& outputs = "%y") {
+  return graph_of(R"(%x = input() {name="x"} : float32[?,4,4,4]
+                     %w = constant() : float32[4,4]
+                     %b = constant() : float32[4]
+                     %gain = constant() {value=float32[4](0.5, -3, 0, 1e-12)}
+                     %pixels = permute(%x) {order=[0,2,3,1]}
+                     %l = linear(%pixels, %w, %b)
+                     %p = permute(%l) {order=)" +
+                  order + R"(}
+                     %s = affine(%p, %gain, %b)
+                     %y = add(%s, %x)
+                     output()" +
+                  outputs + ")");
+}
+
+TEST_CASE("a layer scale and a residual add behind a permute join the layer's kernel") {
+  const auto affines_left = [](const ir::Graph& graph, const QConfig& config = {}) {
+    ir::Graph apart = calibrated(graph, config);
+    passes::convert_pipeline().run(apart, "lower");
+    const ir::Graph folded = after(apart, "fold-layer-scales");
+    CHECK(closeness(apart, folded) > 120);
+    CHECK(std::isinf(closeness(folded, after(folded, "expose-fusions"))));
+    return count(folded, Op::Affine);
+  };
+  const ir::Graph block = with_layer_scale("[0,3,1,2]");
+  CHECK(affines_left(block) == 0);
+  CHECK(kernels_of(converted(block)).ends_with("per_token+add transpose"));
+
+  CHECK(affines_left(block, {.per_channel_weights = false}) == 1);
+  CHECK(affines_left(with_layer_scale("[0,2,1,3]")) == 1);
+  CHECK(affines_left(with_layer_scale("[0,3,1,2]", "%y, %l")) == 1);
+  CHECK(affines_left(with_layer_scale("[0,3,1,2]", "%y, %p")) == 1);
+}
+
 TEST_CASE("the centre takes a channel's offset out of the range, and the bias puts it back") {
   const ir::Graph graph = graph_of(R"(%x = input() {name="x"} : float32[?,?,4]
                                       %far = constant() {value=float32[4](300, 0, 0, 0)}

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "compiler/ir/graph.h"
+
+namespace qatc::passes {
+
+/// Moves a gain and a shift for each channel, as ConvNeXt has them behind a permute, into the
+/// scales and the bias of an int8 layer on tokens. The numbers change by float rounding alone.
+///
+///   affine(permute(linear(tokens, w, b)), gain, shift)
+///     ->  permute(linear(tokens, w * gain, b * gain + shift))
+void fold_layer_scales(ir::Graph& graph);
+
+}  // namespace qatc::passes
