@@ -114,8 +114,7 @@ class SlidingDepthwiseConv final : public PackedConv {
 
 bool can_slide(const ConvLayer& layer, const Kernels& kernels) {
   // Its pairs of weights are not those that the compiler made safe, so it needs the dot product.
-  return is_depthwise(layer) && kernels.has_dot_product &&
-         layer.epilogue.kind == Epilogue::Kind::Quantized;
+  return is_depthwise(layer) && kernels.has_dot_product;
 }
 
 double sliding_cost(const ConvLayer& layer, const Image& out, const Kernels& /*kernels*/) {

@@ -2,8 +2,8 @@
 // same steps serve as in the matrix products.
 #pragma once
 
+#include "runtime/kernels/simd/interleaved_writer.h"
 #include "runtime/kernels/simd/products.h"
-#include "runtime/kernels/simd/writer.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
@@ -32,19 +32,6 @@ HWY_INLINE void add_quad(I32 (&sums)[4], const U8 (&taps)[4], const std::byte* w
 template <class Mac>
 HWY_INLINE void add_single(I32 (&sums)[4], U8 tap, const std::byte* weights) {
   add_quad<Mac>(sums, {tap, tap, tap, tap}, weights);
-}
-
-/// Puts the first `count` channels of a block back in their order.
-HWY_NOINLINE inline void store_block(const Floats& x, const Interval& interval, int64_t count,
-                                     float* to) {
-  float slots[kBytes];
-  float ordered[kBytes];
-  QATC_UNROLL
-  for (int i = 0; i < 4; ++i) hn::StoreU(clamp(x.part[i], interval), kF32, slots + i * kLanes);
-  float* whole = count >= kBytes ? to : ordered;
-  QATC_UNROLL
-  for (int c = 0; c < kBytes; c += 4) std::memcpy(whole + c, slots + depthwise_slot(c, kLanes), 16);
-  if (count < kBytes) std::copy_n(ordered, count, to);
 }
 
 /// The windows of one block of channels. `Side` is that of a square kernel if the compiler is to
@@ -102,16 +89,12 @@ class DepthwiseBlock {
 template <Shortcut Ops>
 HWY_INLINE void write_block(const Writer& writer, const Destination& out, const I32 (&sums)[4],
                             int64_t pixel, int64_t channel) {
-  const Floats multipliers = writer.multipliers<4, Order::Interleaved>(channel);
-  if constexpr (Ops == Shortcut::Float) {
-    Floats scaled;
-    QATC_UNROLL
-    for (int i = 0; i < 4; ++i)
-      scaled.part[i] = hn::Mul(hn::ConvertTo(kF32, sums[i]), multipliers.part[i]);
-    store_block(scaled, out.epilogue->interval, out.channels - channel,
-                as<float>(out.data) + pixel * out.stride + channel);
+  if constexpr (Ops == Shortcut::Nothing) {
+    writer.write_vector<4, Order::Interleaved, Ops>(
+        sums, writer.multipliers<4, Order::Interleaved>(channel), &pixel, channel);
   } else {
-    writer.write_vector<4, Order::Interleaved, Ops>(sums, multipliers, &pixel, channel);
+    const I32 stored[4] = {sums[0], sums[1], sums[2], sums[3]};
+    write_interleaved<1>(writer, out, &stored, &pixel, 1, channel);
   }
 }
 
@@ -143,17 +126,14 @@ template <Shortcut Ops>
 void depthwise_by_size(const DepthwiseArgs& args, const Writer& writer) {
   if (!kHasDotProduct && args.product == Product::AnyBytes)
     return depthwise_with<AnyBytes, 0, Ops>(args, writer);
-  if constexpr (Ops != Shortcut::Float) {
-    if (args.side == 3) return depthwise_with<PairSafeBytes, 3, Ops>(args, writer);
-    if (args.side == 5) return depthwise_with<PairSafeBytes, 5, Ops>(args, writer);
-  }
+  if (args.side == 3) return depthwise_with<PairSafeBytes, 3, Ops>(args, writer);
+  if (args.side == 5) return depthwise_with<PairSafeBytes, 5, Ops>(args, writer);
   depthwise_with<PairSafeBytes, 0, Ops>(args, writer);
 }
 
 inline void depthwise(const DepthwiseArgs& args) {
   using enum Shortcut;
   const Writer writer(args.out, Order::Interleaved);
-  if (writer.shortcut() == Float) return depthwise_by_size<Float>(args, writer);
   if (writer.shortcut() == Nothing) return depthwise_by_size<Nothing>(args, writer);
   depthwise_by_size<AnyPostOps>(args, writer);
 }

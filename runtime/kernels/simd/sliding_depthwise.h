@@ -3,8 +3,8 @@
 // width, and two output rows. The packer is in sliding_depthwise_conv.cc.
 #pragma once
 
+#include "runtime/kernels/simd/interleaved_writer.h"
 #include "runtime/kernels/simd/products.h"
-#include "runtime/kernels/simd/writer.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
@@ -140,6 +140,9 @@ HWY_NOINLINE void slide_block(const SlidingDepthwiseArgs& args, const Writer& wr
       words[i] = args.strip + std::min(first + i, count - 1) * args.stride[1] * 4 * kBytes;
     I32 sums[kColumns][Rows][4];
     multiply_windows(args, words, channel, sums);
+    I32 waiting[kColumns * Rows][4];  // For an epilogue that has no code here.
+    int64_t places[kColumns * Rows * Halves];
+    int64_t waits = 0;
     QATC_UNROLL
     for (int i = 0; i < kColumns * Rows; ++i) {
       const int r = i / kColumns;
@@ -148,9 +151,16 @@ HWY_NOINLINE void slide_block(const SlidingDepthwiseArgs& args, const Writer& wr
       int64_t pixels[Halves];
       QATC_UNROLL
       for (int h = 0; h < Halves; ++h) pixels[h] = corners[h] + r * out_width + first + column;
-      own.write_vector<4 / Halves, Order::Interleaved, Ops>(sums[column][r], multipliers, pixels,
-                                                            channel);
+      if constexpr (Ops == Shortcut::AnyPostOps) {
+        QATC_UNROLL
+        for (int v = 0; v < 4; ++v) waiting[waits][v] = sums[column][r][v];
+        std::copy_n(pixels, Halves, places + Halves * waits++);
+      } else {
+        own.write_vector<4 / Halves, Order::Interleaved, Ops>(sums[column][r], multipliers, pixels,
+                                                              channel);
+      }
     }
+    if (waits > 0) write_interleaved<Halves>(writer, args.out, waiting, places, waits, channel);
   }
 }
 
