@@ -2,7 +2,7 @@ package(default_visibility = ["//:sees_passes"])
 
 # Each file's target, with what it needs besides the rewriter.
 HELPERS = {
-    "attention_chain": [],
+    "attention_chain": ["//compiler/eval"],
     "channel_group": [":parameters"],
     "config": [],
     "histogram": [],

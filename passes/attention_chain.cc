@@ -3,6 +3,7 @@
 #include <llvm/ADT/DenseMap.h>
 #include <llvm/ADT/Sequence.h>
 
+#include "compiler/eval/evaluator.h"
 #include "compiler/ir/specialize.h"
 
 namespace qatc::passes {
@@ -16,26 +17,50 @@ using Link = AttentionChain::Link;
 /// it can become an additive bias.
 constexpr float kHighestFill = -1e9F;
 
-bool is_binary(const Node& node, ops::Binary function) {
-  return node.is(Op::Binary) && node.get(&attrs::Binary::function) == function;
-}
+llvm::ArrayRef<int64_t> heads_of(const Shape& shape) { return llvm::ArrayRef(shape).drop_back(2); }
+llvm::ArrayRef<int64_t> matrix_of(const Shape& shape) { return llvm::ArrayRef(shape).take_back(2); }
 
 bool reshapes(const Node* node) { return node->is(Op::Reshape) || node->is(Op::Flatten); }
 
-bool is_factor(const Link& link) {
-  const Node& node = *link.node;
-  const bool multiplies =
-      is_binary(node, ops::Binary::Mul) || (is_binary(node, ops::Binary::Div) && link.through == 0);
-  return factor_of(node) || (multiplies && link.other()->type().rank() == 0);
+std::optional<Tensor> fixed_scalar(const Node& node) {
+  const bool is_fixed = node.is(Op::Constant) ? node.has(&attrs::Constant::value) &&
+                                                    !node.get(&attrs::Constant::trainable)
+                                              : !node.is(Op::Input) && !node.def().has_effect;
+  if (!is_fixed || node.type().rank() != 0) return std::nullopt;
+  std::vector<Tensor> operands;
+  for (const Node* operand : node.operands()) {
+    const std::optional<Tensor> value = operand ? fixed_scalar(*operand) : Tensor();
+    if (!value) return std::nullopt;
+    operands.push_back(*value);
+  }
+  return eval::evaluate(node, operands);
 }
 
-bool is_term(const Link& link) {
-  const Node& node = *link.node;
-  if (node.is(Op::Where))
-    return link.through > 0 &&
-           number_in(*node.operand(3 - link.through)).value_or(0) <= kHighestFill;
-  return is_binary(node, ops::Binary::Add) ||
-         (node.is(Op::Add) && node.get(&attrs::Add::alpha) == 1);
+bool is_very_low(const Node& node) { return number_in(node).value_or(0) <= kHighestFill; }
+
+/// What `node` does to scores that come through one of its operands.
+std::optional<Link::Kind> kind_of(const Node& node, size_t through) {
+  using enum Link::Kind;
+  if (node.activation() != Activation::None) return std::nullopt;
+  if (node.is(Op::Where) && through > 0 && is_very_low(*node.operand(3 - through))) return Fill;
+  if (node.is(Op::Add) && node.get(&attrs::Add::alpha) == 1) return Bias;
+  // Its shift is the same for all keys, which a softmax does not notice.
+  if (node.is(Op::Affine) && through == 0 && node.type().rank() >= 4) return Gain;
+  if (factor_of(node)) return Scalar;
+  if (node.is(Op::Pointwise)) {
+    const auto [function, low, high, table] = node.as<attrs::Pointwise>();
+    if (function == ops::Unary::Clamp && low <= kHighestFill && high == INFINITY) return Floor;
+  }
+  if (!node.is(Op::Binary)) return std::nullopt;
+  const Node& other = *node.operand(1 - through);
+  const ops::Binary function = node.get(&attrs::Binary::function);
+  if (function == ops::Binary::Add) return Bias;
+  if (function == ops::Binary::Max && is_very_low(other)) return Floor;
+  if (function != ops::Binary::Mul && (function != ops::Binary::Div || through != 0))
+    return std::nullopt;
+  if (other.type().rank() == 0) return Scalar;
+  const auto is_one = [](int64_t extent) { return extent == 1; };
+  return llvm::all_of(matrix_of(other.type().shape), is_one) ? std::optional(Gain) : std::nullopt;
 }
 
 /// The start of a chain, up to these scores.
@@ -50,14 +75,15 @@ std::optional<AttentionChain> chain_to(Node& scores) {
     return chain;
   }
   for (const size_t through : llvm::seq(scores.operands().size())) {
-    Link link{&scores, through};
-    const bool scales = is_factor(link);
-    auto chain = scales || is_term(link) ? chain_to(*scores.operand(through)) : std::nullopt;
-    if (!chain || chain->nodes.back()->type().rank() != scores.type().rank() ||
-        (scales && !chain->terms.empty()))
-      continue;
+    const std::optional<Link::Kind> kind = kind_of(scores, through);
+    auto chain = kind ? chain_to(*scores.operand(through)) : std::nullopt;
+    if (!kind || !chain || chain->nodes.back()->type().rank() != scores.type().rank()) continue;
+    Link link{*kind, &scores, through};
     for (Node* reshape : llvm::make_filter_range(chain->nodes, reshapes)) link.reshape = reshape;
-    (scales ? chain->factors : chain->terms).push_back(link);
+    // A gain goes to the query, which has the product's order of heads.
+    if ((link.is_factor() && !chain->terms.empty()) || (kind == Link::Kind::Gain && link.reshape))
+      continue;
+    (link.is_factor() ? chain->factors : chain->terms).push_back(link);
     chain->nodes.push_back(&scores);
     return chain;
   }
@@ -80,9 +106,6 @@ Shapes shapes_at_examples(const ir::Graph& graph) {
   return shapes;
 }
 
-llvm::ArrayRef<int64_t> heads_of(const Shape& shape) { return llvm::ArrayRef(shape).drop_back(2); }
-llvm::ArrayRef<int64_t> matrix_of(const Shape& shape) { return llvm::ArrayRef(shape).take_back(2); }
-
 bool only_regroups(const AttentionChain& chain, const Shapes& examples) {
   const Shape scores = examples.lookup(&chain.product());
   const auto has_the_scores = [&](const Node* square) {
@@ -95,9 +118,11 @@ bool only_regroups(const AttentionChain& chain, const Shapes& examples) {
 
   // An operand is regrouped by a reshape of its own, so it may not be broadcast over the heads.
   const auto has_each_head = [&](const Node* operand, const Node& user) {
-    return operand->type().rank() == user.type().rank() &&
-           heads_of(operand->type().shape) == heads_of(user.type().shape) &&
-           examples.contains(operand) &&
+    // With one sample in the example, only the types tell a broadcast batch from a whole one.
+    const auto are_alike = [](int64_t a, int64_t b) { return (a == 1) == (b == 1); };
+    return operand->type().rank() == user.type().rank() && examples.contains(operand) &&
+           std::ranges::equal(heads_of(operand->type().shape), heads_of(user.type().shape),
+                              are_alike) &&
            heads_of(examples.at(operand)) == heads_of(examples.at(&user));
   };
   const auto can_follow = [&](const Link& term) {
@@ -141,8 +166,15 @@ std::optional<AttentionChain> AttentionChain::ending_in(Node& mix, std::string& 
 
 bool AttentionChain::has_reshapes() const { return llvm::any_of(nodes, reshapes); }
 
+Node* AttentionChain::grouping() const {
+  for (const Link& term : llvm::reverse(terms)) {
+    if (term.kind != Link::Kind::Floor) return term.reshape;
+  }
+  return nullptr;
+}
+
 bool AttentionChain::fits_grouping(const Link& term) const {
-  if (term.reshape == grouping()) return true;
+  if (term.kind == Link::Kind::Floor || term.reshape == grouping()) return true;
   const Shape& shape = term.other()->type().shape;
   const Shape& own = term.node->type().shape;
   const Shape& grouped = grouping()->type().shape;
@@ -169,10 +201,10 @@ llvm::DenseSet<const Node*> find_regrouped_attentions(ir::Graph& graph) {
   return found;
 }
 
-std::optional<Link> as_factor(Node& node) {
+std::optional<Link> as_scalar_factor(Node& node) {
   for (const size_t through : llvm::seq(node.operands().size())) {
-    if (const Link link{&node, through}; is_factor(link) && node.activation() == Activation::None)
-      return link;
+    if (kind_of(node, through) == Link::Kind::Scalar)
+      return Link{Link::Kind::Scalar, &node, through};
   }
   return std::nullopt;
 }
@@ -185,9 +217,8 @@ std::optional<double> factor_of(const Node& node) {
 }
 
 std::optional<float> number_in(const Node& node) {
-  const bool is_number = node.has(&attrs::Constant::value) && !node.has(&attrs::Constant::name) &&
-                         node.type() == Type{DType::F32};
-  return is_number ? std::optional(node.value().values<float>()[0]) : std::nullopt;
+  const auto value = node.type() == Type{DType::F32} ? fixed_scalar(node) : std::nullopt;
+  return value ? std::optional(value->values<float>()[0]) : std::nullopt;
 }
 
 }  // namespace qatc::passes

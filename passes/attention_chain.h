@@ -9,13 +9,22 @@ namespace qatc::passes {
 struct AttentionChain {
   /// A factor or a term, and which of its operands the scores come through.
   struct Link {
+    enum class Kind : uint8_t {
+      Scalar,  ///< A factor for all scores.
+      Gain,    ///< A factor for each head.
+      Bias,
+      Fill,   ///< A `where` with a very low number.
+      Floor,  ///< A maximum with such a number.
+    };
+
+    Kind kind;
     ir::Node* node;
     size_t through;
     ir::Node* reshape = nullptr;  ///< The last one before it in the chain.
 
-    /// What it multiplies by or adds, or the condition of a `where`.
-    size_t other_index() const { return node->is(ir::Op::Where) ? 0 : 1 - through; }
-    ir::Node* other() const { return node->operand(other_index()); }
+    bool is_factor() const { return kind == Kind::Scalar || kind == Kind::Gain; }
+    /// What it multiplies by or adds, or the condition of a fill. A pointwise op has none.
+    ir::Node* other() const { return node->operand(kind == Kind::Fill ? 0 : 1 - through); }
   };
 
   std::vector<ir::Node*> nodes;      ///< From the first product to the last.
@@ -32,7 +41,7 @@ struct AttentionChain {
   bool has_reshapes() const;
 
   /// The reshape in whose order of heads the last term is added, or null for the product's own.
-  ir::Node* grouping() const { return terms.empty() ? nullptr : terms.back().reshape; }
+  ir::Node* grouping() const;
   /// Whether a term broadcasts in that order of heads as it does in its own.
   bool fits_grouping(const Link& term) const;
 };
@@ -41,13 +50,13 @@ struct AttentionChain {
 /// [batch * heads] to [batch, heads]. Dynamic extents are judged by the inputs' examples.
 llvm::DenseSet<const ir::Node*> find_regrouped_attentions(ir::Graph& graph);
 
-/// `node` as a factor, if it only multiplies or divides one operand by a scalar.
-std::optional<AttentionChain::Link> as_factor(ir::Node& node);
+/// `node` as a link, if it only multiplies or divides one operand by a scalar.
+std::optional<AttentionChain::Link> as_scalar_factor(ir::Node& node);
 
 /// What a pointwise op multiplies by, if that is all it does.
 std::optional<double> factor_of(const ir::Node& node);
 
-/// The value of a float scalar that no training can change.
+/// The value of a float scalar that no input and no training can change.
 std::optional<float> number_in(const ir::Node& node);
 
 }  // namespace qatc::passes

@@ -13,6 +13,7 @@ using ir::Node;
 using ir::NodeSpec;
 using ir::Op;
 using rewrite::Rewriter;
+using Link = AttentionChain::Link;
 
 /// The importer spells `is_causal` as where(arange(keys) <= arange(queries)[:, None], 0, -inf).
 bool is_causal_mask(const Node& bias, const Node& product) {
@@ -48,16 +49,19 @@ class Fuser {
   void fuse() {
     Node& product = chain_.product();
     const auto& terms = chain_.terms;
-    const bool causal = terms.size() == 1 && !terms[0].node->is(Op::Where) &&
+    const bool causal = terms.size() == 1 && terms[0].kind == Link::Kind::Bias &&
                         is_causal_mask(*terms[0].other(), product);
     for (const size_t operand : {0, 1}) take_factor(operand);
-    for (const auto& factor : chain_.factors) note_factor(factor);
-    Node& query = product.input();
+    Node* query = &product.input();
+    for (const Link& factor : chain_.factors) {
+      if (factor.kind == Link::Kind::Scalar) note_factor(factor);
+      if (factor.kind == Link::Kind::Gain) query = times_gain(*query, factor);
+    }
     Node& key = *transposed(*product.operand(1));
     Node& value = *chain_.mix().operand(1);
-    if (chain_.has_reshapes()) choose_heads(query, key);
+    if (chain_.has_reshapes()) choose_heads(*query, key);
     NodeSpec spec{.op = Op::Attention,
-                  .operands = {regrouped(query), regrouped(key), regrouped(value), scale(),
+                  .operands = {regrouped(*query), regrouped(key), regrouped(value), scale(),
                                causal ? nullptr : bias()},
                   .attributes = attrs::Attention{causal, chain_.dropout},
                   .source = product.source(),
@@ -89,7 +93,7 @@ class Fuser {
     return known == kDynamic ? size_of(node, axis) : size(known);
   }
 
-  void note_factor(const AttentionChain::Link& factor) {
+  void note_factor(const Link& factor) {
     if (const std::optional<double> known = factor_of(*factor.node)) {
       known_factor_ *= *known;
     } else {
@@ -103,7 +107,7 @@ class Fuser {
     while (at->has_one_reader() &&
            (at->is(Op::Permute) || at->is(Op::Reshape) || at->is(Op::Flatten)))
       at = &at->input();
-    const auto factor = at->has_one_reader() ? as_factor(*at) : std::nullopt;
+    const auto factor = at->has_one_reader() ? as_scalar_factor(*at) : std::nullopt;
     if (!factor) return;
     note_factor(*factor);
     graph_.replace_uses(*at, *at->operand(factor->through));
@@ -126,19 +130,42 @@ class Fuser {
     return scale;
   }
 
+  Node* times_gain(Node& query, const Link& gain) {
+    Node& node = *gain.node;
+    if (node.is(Op::Binary))
+      return binary(node.get(&attrs::Binary::function), &query, gain.other());
+    NodeSpec by_head{Op::Reshape, {gain.other(), extent(*gain.other(), 0)}};
+    by_head.operands.append(node.type().rank() - 2, size(1));
+    return binary(ops::Binary::Mul, &query, create(std::move(by_head)));
+  }
+
   Node* bias() {
     Node* sum = nullptr;
-    for (const auto& term : chain_.terms) {
+    for (const Link& term : chain_.terms) {
       Node* other = chain_.fits_grouping(term) ? term.other() : regrouped(*term.other());
-      if (term.node->is(Op::Where)) {
-        NodeSpec masked{Op::Where, {other, term.node->operand(1), term.node->operand(2)}};
-        masked.operands[term.through] = sum ? sum : number(0);
-        sum = create(std::move(masked));
-      } else {
+      if (term.kind == Link::Kind::Bias) {
         sum = sum ? binary(ops::Binary::Add, sum, other) : other;
+      } else if (term.kind == Link::Kind::Fill) {
+        sum = filled(sum, term, *other);
+      } else if (sum) {
+        NodeSpec floor{term.node->op(), term.node->spec().operands, term.node->attributes()};
+        floor.operands[term.through] = sum;
+        sum = create(std::move(floor));
       }
     }
     return sum;
+  }
+
+  /// The terms so far, which may be none, with a fill. A mask that is expanded stays small.
+  Node* filled(Node* sum, const Link& fill, Node& mask) {
+    if (!sum && mask.is(Op::Expand)) {
+      NodeSpec expanded{Op::Expand, mask.spec().operands};
+      expanded.operands[0] = filled(nullptr, fill, mask.input());
+      return create(std::move(expanded));
+    }
+    NodeSpec spec{Op::Where, {&mask, fill.node->operand(1), fill.node->operand(2)}};
+    spec.operands[fill.through] = sum ? sum : number(0);
+    return create(std::move(spec));
   }
 
   /// Attention takes the order of heads in which the last term is added, so that a mask which is
@@ -197,14 +224,30 @@ class Fuser {
   std::vector<Node*> heads_;  ///< The sizes of the leading axes, if the chain has reshapes.
 };
 
-/// The operand of the product, and its axis, with the extent that `size` takes from the scores.
-std::optional<std::pair<Node*, int64_t>> same_extent(const Node& size, const Node& product) {
-  const int64_t back = size.input().type().rank() - size.get(&attrs::Axis::axis);
-  if (back > 2) return std::nullopt;
-  Node* operand = product.operand(2 - back);
+/// Whether the query and the key tell the extent that `size` takes from the scores or the weights.
+bool follows_from_operands(const Node& size, const AttentionChain& chain) {
+  const Node& product = chain.product();
+  const bool counts_heads = size.get(&attrs::Axis::axis) < size.input().type().rank() - 2;
+  const auto has_all_axes = [&](const Node* operand) {
+    return operand->type().rank() == product.type().rank();
+  };
+  return llvm::all_of(product.operands(), has_all_axes) && !(counts_heads && chain.has_reshapes());
+}
+
+void measure_operands(ir::Graph& graph, Node& size, const Node& product) {
   const int64_t rank = product.type().rank();
-  if (operand->type().rank() != rank) return std::nullopt;
-  return std::pair{operand, rank - back};
+  const int64_t axis = rank - size.input().type().rank() + size.get(&attrs::Axis::axis);
+  graph.set_operand(size, 0, *product.operand(axis == rank - 1 ? 1 : 0));
+  graph.set_attribute(size, &attrs::Axis::axis, axis);
+  if (axis >= rank - 2) return;
+  // Either operand may be broadcast along this axis.
+  const auto size_of = [&](Node* operand) {
+    return graph.insert_before(size, {Op::SizeOf, {operand}, attrs::Axis{axis}});
+  };
+  graph.replace_uses(
+      size, *graph.insert_before(size, {Op::SizeArithmetic,
+                                        {size_of(product.operand(0)), size_of(product.operand(1))},
+                                        attrs::SizeArithmetic{SizeFunction::Max}}));
 }
 
 /// Makes whatever measures the scores measure the query or the key, if all of it can.
@@ -215,13 +258,9 @@ bool release(ir::Graph& graph, const AttentionChain& chain) {
     llvm::copy_if(node->users(), std::back_inserter(sizes),
                   [](const Node* user) { return user->is(Op::SizeOf); });
   }
-  if (!llvm::all_of(sizes, [&](const Node* size) { return same_extent(*size, chain.product()); }))
+  if (!llvm::all_of(sizes, [&](const Node* size) { return follows_from_operands(*size, chain); }))
     return false;
-  for (Node* size : sizes) {
-    const auto [operand, axis] = same_extent(*size, chain.product()).value();
-    graph.set_operand(*size, 0, *operand);
-    graph.set_attribute(*size, &attrs::Axis::axis, axis);
-  }
+  for (Node* size : sizes) measure_operands(graph, *size, chain.product());
   return true;
 }
 
@@ -242,6 +281,7 @@ void fuse_attention(ir::Graph& graph, const QConfigMapping& mapping, Purpose pur
     Fuser(graph, rewriter, *chain).fuse();
   };
   rewrite::apply_once(graph, {fuse});
+  graph.erase_dead_nodes();
 }
 
 }  // namespace qatc::passes

@@ -44,6 +44,52 @@ TEST_CASE("fuse-attention takes factors, terms and masks, in that order") {
                                     %scores = binary(%a, %two) {function="mul"})")));
 }
 
+TEST_CASE("fuse-attention gives the query a factor for each head, and no other") {
+  const auto times = [](const std::string& shape) {
+    return with_product("%g = constant() : float32" + shape + R"(
+                         %scores = binary(%qk, %g) {function="div"})");
+  };
+  CHECK(fuses(times("[2,1,1]")));
+  CHECK_FALSE(fuses(times("[2,1,9]")));
+  CHECK(fuses(with_product(R"(%g = constant() : float32[2]
+                              %s = affine(%qk, %g, %g)
+                              %scores = where(%hide, %low, %s))")));
+}
+
+TEST_CASE("fuse-attention takes a fill or a floor that is very low, however it was computed") {
+  const auto with_number = [](const std::string& number, const std::string& use) {
+    return with_product("%n = " + number + R"(
+                         %f = binary(%n, %two) {function="mul"}
+                         %masked = where(%hide, %low, %qk)
+                         %scores = )" +
+                        use);
+  };
+  for (const char* use : {"where(%hide, %masked, %f)", R"(binary(%f, %masked) {function="max"})"}) {
+    CHECK(fuses(with_number("constant() {value=float32[](-1e20)}", use)));
+    CHECK_FALSE(fuses(with_number("constant() {value=float32[](-1)}", use)));
+    CHECK_FALSE(
+        fuses(with_number(R"(constant() {name="n", trainable=1, value=float32[](-1e20)})", use)));
+  }
+  const auto clamped = [](const std::string& low) {
+    return with_product(sformat(R"ir(%masked = where(%hide, %low, %qk)
+        %scores = pointwise(%masked) {{a={0}, b=inf, call="aten::clamp($0, {0}, inf)", function="clamp"}})ir",
+                                low));
+  };
+  CHECK(fuses(clamped("-1e+30")));
+  CHECK_FALSE(fuses(clamped("-1.0")));
+}
+
+TEST_CASE("a mask that is expanded to the scores is fused, and stays small") {
+  const ir::Graph graph = with_product(R"(%batch = size::of(%qk) {axis=0}
+                                          %heads = size::of(%qk) {axis=1}
+                                          %queries = size::of(%qk) {axis=2}
+                                          %keys = size::of(%qk) {axis=3}
+                                          %all = expand(%hide, %batch, %heads, %queries, %keys)
+                                          %scores = where(%all, %low, %qk))");
+  CHECK(fuses(graph));
+  CHECK(find(after(graph, "fuse-attention"), "where").input().is(ir::Op::Compare));
+}
+
 TEST_CASE("fuse-attention leaves scores that are more than that") {
   CHECK_FALSE(fuses(with_product(R"(%scores = binary(%qk, %b) {function="mul"})")));
   CHECK_FALSE(fuses(with_product(R"(%scores = binary(%two, %qk) {function="div"})")));

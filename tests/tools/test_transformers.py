@@ -48,6 +48,14 @@ def by_window(q, k, v):
     return (scores.softmax(-1) @ v).view(-1, HEADS, length, 8)
 
 
+def by_temperature(q, k, v):
+    """A factor for each head, and masks as Hugging Face's older decoders have them."""
+    lowest = torch.tensor(torch.finfo(q.dtype).min)
+    scores = q @ k.mT * torch.linspace(0.1, 0.4, HEADS).view(-1, 1, 1)
+    scores = scores.masked_fill((k[:, :1, None, :, 0] > 1).expand_as(scores), -1e9)
+    return torch.where(distances(q) < 4, scores, lowest).maximum(lowest).softmax(-1) @ v
+
+
 SPELLINGS = {
     "causal": lambda q, k, v: sdpa(q, k, v, is_causal=True),
     "boolean": lambda q, k, v: sdpa(q, k, v, distances(q).abs() < 3),
@@ -57,6 +65,7 @@ SPELLINGS = {
     "einsum": by_einsum,
     "bmm": by_bmm,
     "window": by_window,
+    "temperature": by_temperature,
 }
 
 
