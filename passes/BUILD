@@ -2,9 +2,10 @@ package(default_visibility = ["//:sees_passes"])
 
 # Each file's target, with what it needs besides the rewriter.
 HELPERS = {
-    "attention_chain": ["//compiler/eval"],
+    "attention_chain": [":fixed_number"],
     "channel_group": [":parameters"],
     "config": [],
+    "fixed_number": ["//compiler/eval"],
     "histogram": [],
     "parameters": [],
     "precision_assignment": [
@@ -34,6 +35,7 @@ PASSES = {
     "fuse": [":bare_layer"],
     "fuse_attention": [
         ":attention_chain",
+        ":fixed_number",
         ":precision_assignment",
     ],
     "insert_observers": [
@@ -53,6 +55,7 @@ PASSES = {
     "remove_rounding": [":weight_scales"],
     "rewrite_adds": [":int8_form"],
     "share_masks": [],
+    "shrink_masks": [":fixed_number"],
     "simplify": [],
     "split_attention": [],
     "split_transposed": [],

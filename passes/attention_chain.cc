@@ -3,8 +3,8 @@
 #include <llvm/ADT/DenseMap.h>
 #include <llvm/ADT/Sequence.h>
 
-#include "compiler/eval/evaluator.h"
 #include "compiler/ir/specialize.h"
+#include "passes/fixed_number.h"
 
 namespace qatc::passes {
 namespace {
@@ -22,21 +22,7 @@ llvm::ArrayRef<int64_t> matrix_of(const Shape& shape) { return llvm::ArrayRef(sh
 
 bool reshapes(const Node* node) { return node->is(Op::Reshape) || node->is(Op::Flatten); }
 
-std::optional<Tensor> fixed_scalar(const Node& node) {
-  const bool is_fixed = node.is(Op::Constant) ? node.has(&attrs::Constant::value) &&
-                                                    !node.get(&attrs::Constant::trainable)
-                                              : !node.is(Op::Input) && !node.def().has_effect;
-  if (!is_fixed || node.type().rank() != 0) return std::nullopt;
-  std::vector<Tensor> operands;
-  for (const Node* operand : node.operands()) {
-    const std::optional<Tensor> value = operand ? fixed_scalar(*operand) : Tensor();
-    if (!value) return std::nullopt;
-    operands.push_back(*value);
-  }
-  return eval::evaluate(node, operands);
-}
-
-bool is_very_low(const Node& node) { return number_in(node).value_or(0) <= kHighestFill; }
+bool is_very_low(const Node& node) { return fixed_number(node).value_or(0) <= kHighestFill; }
 
 /// What `node` does to scores that come through one of its operands.
 std::optional<Link::Kind> kind_of(const Node& node, size_t through) {
@@ -214,11 +200,6 @@ std::optional<double> factor_of(const Node& node) {
   const auto [function, a, b, table] = node.as<attrs::Pointwise>();
   if (function == ops::Unary::Line && b == 0) return a;
   return function == ops::Unary::Divide ? std::optional(1 / a) : std::nullopt;
-}
-
-std::optional<float> number_in(const Node& node) {
-  const auto value = node.type() == Type{DType::F32} ? fixed_scalar(node) : std::nullopt;
-  return value ? std::optional(value->values<float>()[0]) : std::nullopt;
 }
 
 }  // namespace qatc::passes

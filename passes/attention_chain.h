@@ -56,7 +56,4 @@ std::optional<AttentionChain::Link> as_scalar_factor(ir::Node& node);
 /// What a pointwise op multiplies by, if that is all it does.
 std::optional<double> factor_of(const ir::Node& node);
 
-/// The value of a float scalar that no input and no training can change.
-std::optional<float> number_in(const ir::Node& node);
-
 }  // namespace qatc::passes

@@ -4,6 +4,7 @@
 
 #include "compiler/rewrite/rewriter.h"
 #include "passes/attention_chain.h"
+#include "passes/fixed_number.h"
 #include "passes/precision_assignment.h"
 
 namespace qatc::passes {
@@ -17,8 +18,8 @@ using Link = AttentionChain::Link;
 
 /// The importer spells `is_causal` as where(arange(keys) <= arange(queries)[:, None], 0, -inf).
 bool is_causal_mask(const Node& bias, const Node& product) {
-  if (!bias.is(Op::Where) || number_in(*bias.operand(1)) != 0 ||
-      number_in(*bias.operand(2)) != -INFINITY)
+  if (!bias.is(Op::Where) || fixed_number(*bias.operand(1)) != 0 ||
+      fixed_number(*bias.operand(2)) != -INFINITY)
     return false;
   const Node& seen = bias.input();
   const auto counts = [](const Node& node) {
@@ -146,7 +147,9 @@ class Fuser {
       if (term.kind == Link::Kind::Bias) {
         sum = sum ? binary(ops::Binary::Add, sum, other) : other;
       } else if (term.kind == Link::Kind::Fill) {
-        sum = filled(sum, term, *other);
+        NodeSpec fill{Op::Where, {other, term.node->operand(1), term.node->operand(2)}};
+        fill.operands[term.through] = sum ? sum : number(0);
+        sum = create(std::move(fill));
       } else if (sum) {
         NodeSpec floor{term.node->op(), term.node->spec().operands, term.node->attributes()};
         floor.operands[term.through] = sum;
@@ -154,18 +157,6 @@ class Fuser {
       }
     }
     return sum;
-  }
-
-  /// The terms so far, which may be none, with a fill. A mask that is expanded stays small.
-  Node* filled(Node* sum, const Link& fill, Node& mask) {
-    if (!sum && mask.is(Op::Expand)) {
-      NodeSpec expanded{Op::Expand, mask.spec().operands};
-      expanded.operands[0] = filled(nullptr, fill, mask.input());
-      return create(std::move(expanded));
-    }
-    NodeSpec spec{Op::Where, {&mask, fill.node->operand(1), fill.node->operand(2)}};
-    spec.operands[fill.through] = sum ? sum : number(0);
-    return create(std::move(spec));
   }
 
   /// Attention takes the order of heads in which the last term is added, so that a mask which is

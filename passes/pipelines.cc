@@ -21,6 +21,7 @@
 #include "passes/quantize_weights.h"
 #include "passes/rewrite_adds.h"
 #include "passes/share_masks.h"
+#include "passes/shrink_masks.h"
 #include "passes/simplify.h"
 #include "passes/split_attention.h"
 #include "passes/split_transposed.h"
@@ -54,6 +55,7 @@ PassManager prepare_pipeline(const QConfigMapping& mapping, Purpose purpose) {
       {"fold-affine", fold_affine},
       {"fuse", fuse},
       {"fuse-attention", [=](ir::Graph& graph) { fuse_attention(graph, mapping, purpose); }},
+      {"shrink-masks", shrink_masks},
       {"keep-wide-values", above_low_effort(keep_wide_values)},
       purpose == Purpose::Training ? fake_quant : observers,
   };

@@ -62,6 +62,20 @@ def agreement(first, second):
     return (first == second).float().mean()
 
 
+@pytest.mark.parametrize("attention", ["eager", "sdpa"])
+def test_an_encoders_padding_mask_has_one_row(package, transformers, attention):
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.BertConfig(
+        vocab_size=50, intermediate_size=16, attn_implementation=attention, **sizes
+    )
+    model, ids = transformers.BertModel(config).eval(), torch.randint(1, 50, (8, 6))
+    batch = {"input_ids": ids, "attention_mask": (ids > 15).long()}
+    int8 = package.quantize(model, [batch])
+    squares = [line for line in package.dump(int8).splitlines() if "[?,1,?,?]" in line]
+    assert len(squares) == 1 and "= expand(" in squares[0]
+    assert sqnr(model(**batch)[0], int8(**batch)[0]) > 30
+
+
 def test_a_decoder_generates_and_stores_its_table_once(package, transformers):
     config = transformers.GPT2Config(
         vocab_size=900,
