@@ -15,7 +15,6 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch._guards import detect_fake_mode
 from torch.export import _patches
 from torch.fx import traceback as fx_traceback
 from torch.fx.experimental import _config as shapes_config
@@ -25,6 +24,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from qatc import _calls
 from qatc._arguments import Arguments, Interface, Signature
 from qatc._bundle import Error
+from qatc._guards import Guards
 from qatc._rehearsal import Cut, on_trial
 from qatc._run import Scope
 from qatc._state import device_of
@@ -47,7 +47,7 @@ class Recorder:
     scopes: dict[str, list[Scope]] = field(default_factory=dict)
     methods: set[str] = field(default_factory=set)  # The functions that ran in the root's scope.
     numbers: Iterator[int] = field(default_factory=itertools.count)
-    guards: list[Any] = field(default_factory=list)  # The export's own list.
+    guards: Guards = field(default_factory=Guards)
     failed_in: str | None = None
 
     def enter(self, path: str, module: nn.Module, parent: Any) -> _calls.Visit:
@@ -74,24 +74,17 @@ class _Recorded(_calls.Visit):
                 "int8 model would not follow in training. If a lambda holds on to the original of "
                 "this copy, pass inplace=True"
             )
-        number, guards = next(self.recorder.numbers), self.recorder.guards
+        number = next(self.recorder.numbers)
         self.note(self.scope.calls, function.__name__, number)
-        before = len(guards)
-        with fx_traceback.annotate({"qatc_site": number}):
-            result = function(*args, **kwargs)
-        guards[before:] = [guard for guard in guards[before:] if not _is_about_layout(guard.expr)]
-        return result
+        with (
+            fx_traceback.annotate({"qatc_site": number}),
+            self.recorder.guards.in_call(function, args),
+        ):
+            return function(*args, **kwargs)
 
     def leave(self, finished: bool) -> None:
         if not finished and self.recorder.failed_in is None:
             self.recorder.failed_in = self.path
-
-
-def _is_about_layout(guard: Any) -> bool:
-    """To find its result's strides, an op asks whether extents are 0 or 1. Its values do not depend
-    on the answer, and such a guard would refuse a batch of 1, or a last feature map of 1x1."""
-    relation = getattr(guard, "rel_op", None)
-    return relation == "!=" or (relation in ("<", "<=", ">", ">=") and guard.lts in (0, 1, 2))
 
 
 def _contents(arguments: Arguments) -> list[Any]:
@@ -164,7 +157,6 @@ def export(
         raise NotCaptured(f"{path or 'the model'}: it takes no tensor", for_sizes=False)
 
     def run(inputs: tuple[torch.Tensor, ...]) -> Any:
-        recorder.guards = detect_fake_mode(inputs).shape_env.guards
         arguments = Arguments(fill(template, inputs), example.positional)
 
         def call() -> Any:
@@ -179,7 +171,8 @@ def export(
             return result
 
         before = _contents(arguments)
-        result = call() if path else _calls.visit_while(recorder.enter("", module, None), call)
+        with recorder.guards.in_model(inputs):
+            result = call() if path else _calls.visit_while(recorder.enter("", module, None), call)
         if path and _contents(arguments) != before:  # The caller would miss that.
             raise NotCaptured(f"{path}: it changes its arguments", for_sizes=False)
         interface.result, outputs = with_slots(result)

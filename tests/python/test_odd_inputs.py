@@ -34,6 +34,39 @@ def test_an_empty_batch_is_empty_on_the_right_axis(package):
     assert int8(torch.zeros(0, 4, 9)).shape == (7, 4, 0)
 
 
+def after_strides(branch):
+    """Its ops ask whether the batch is 1 before `branch` does, to find their results' strides."""
+    return Lambda(
+        lambda m, x: branch(m.conv(x).transpose(0, 1).contiguous().mean((2, 3)).T),
+        conv=nn.Conv2d(3, 4, 3),
+    ).eval()
+
+
+def spare_expand(y):
+    row = torch.arange(4.0)[None]
+    return y + (row.expand(y.size(0), -1) if y.size(0) != 1 else row)
+
+
+@pytest.mark.parametrize(
+    "branch",
+    [
+        lambda y: y + 100 if y.size(0) == 1 else y,
+        lambda y: y - y.mean(0) if y.size(0) > 1 else y,
+        lambda y: spare_expand(y) * (2 if y.size(0) == 1 else 1),
+    ],
+)
+def test_a_branch_on_a_batch_of_one_is_refused(package, branch):
+    int8 = package.quantize(after_strides(branch), [x := torch.randn(4, 3, 8, 8)])
+    assert int8(x[:2]).shape == (2, 4)
+    with pytest.raises(package.Error, match="another path"):
+        int8(x[:1])
+
+
+def test_a_branch_that_only_spares_an_expand_is_not_refused(package):
+    model, x = after_strides(spare_expand), torch.randn(4, 3, 8, 8)
+    assert sqnr(model(x[:1]), package.quantize(model, [x])(x[:1])) > 30
+
+
 def test_nan_is_an_error_unless_the_model_replaces_it(package):
     x, layer = torch.randn(16, 8), nn.Linear(8, 8)
     holed = x.index_fill(1, torch.tensor(3), torch.nan)
