@@ -49,31 +49,45 @@ std::optional<Link::Kind> kind_of(const Node& node, size_t through) {
   return llvm::all_of(matrix_of(other.type().shape), is_one) ? std::optional(Gain) : std::nullopt;
 }
 
+/// Whether `result` is not known to be a broadcast of `scores`.
+bool keeps_shape(const Shape& scores, const Shape& result) {
+  return std::ranges::equal(scores, result,
+                            [](int64_t from, int64_t to) { return from != 1 || to <= 1; });
+}
+
+std::optional<AttentionChain> chain_to(Node& scores);
+
+/// The start of a chain, up to a factor or a term that the scores come to through this operand.
+std::optional<AttentionChain> chain_through(Node& node, size_t through) {
+  const std::optional<Link::Kind> kind = kind_of(node, through);
+  if (!kind || !keeps_shape(node.operand(through)->type().shape, node.type().shape))
+    return std::nullopt;
+  std::optional<AttentionChain> chain = chain_to(*node.operand(through));
+  if (!chain) return std::nullopt;
+  Link link{*kind, &node, through};
+  for (Node* reshape : llvm::make_filter_range(chain->nodes, reshapes)) link.reshape = reshape;
+  // A gain goes to the query, which has the product's order of heads.
+  if ((link.is_factor() && !chain->terms.empty()) || (kind == Link::Kind::Gain && link.reshape))
+    return std::nullopt;
+  (link.is_factor() ? chain->factors : chain->terms).push_back(link);
+  return chain;
+}
+
 /// The start of a chain, up to these scores.
 std::optional<AttentionChain> chain_to(Node& scores) {
   if (!scores.has_one_reader() || scores.activation() != Activation::None ||
       !scores.type().is_float())
     return std::nullopt;
   if (scores.is(Op::MatMul)) return AttentionChain{{&scores}};
-  if (reshapes(&scores)) {
-    auto chain = chain_to(scores.input());
-    if (chain) chain->nodes.push_back(&scores);
-    return chain;
-  }
+  std::optional<AttentionChain> chain = reshapes(&scores) ? chain_to(scores.input()) : std::nullopt;
+  // A position bias may be a product too. It is then the one that is reshaped to fit.
   for (const size_t through : llvm::seq(scores.operands().size())) {
-    const std::optional<Link::Kind> kind = kind_of(scores, through);
-    auto chain = kind ? chain_to(*scores.operand(through)) : std::nullopt;
-    if (!kind || !chain || chain->nodes.back()->type().rank() != scores.type().rank()) continue;
-    Link link{*kind, &scores, through};
-    for (Node* reshape : llvm::make_filter_range(chain->nodes, reshapes)) link.reshape = reshape;
-    // A gain goes to the query, which has the product's order of heads.
-    if ((link.is_factor() && !chain->terms.empty()) || (kind == Link::Kind::Gain && link.reshape))
-      continue;
-    (link.is_factor() ? chain->factors : chain->terms).push_back(link);
-    chain->nodes.push_back(&scores);
-    return chain;
+    auto other = chain_through(scores, through);
+    if (other && (!chain || (chain->has_reshapes() && !other->has_reshapes())))
+      chain = std::move(other);
   }
-  return std::nullopt;
+  if (chain) chain->nodes.push_back(&scores);
+  return chain;
 }
 
 using Shapes = llvm::DenseMap<const Node*, Shape>;

@@ -160,8 +160,7 @@ class Fuser {
   }
 
   /// Attention takes the order of heads in which the last term is added, so that a mask which is
-  /// broadcast stays small. Other inputs than the examples must keep each matrix of scores whole
-  /// too.
+  /// broadcast stays small.
   void choose_heads(Node& query, Node& key) {
     if (const Node* grouping = chain_.grouping()) {
       llvm::append_range(heads_, grouping->operands().drop_front().drop_back(2));
@@ -169,16 +168,17 @@ class Fuser {
       for (const int64_t axis : llvm::seq(query.type().rank() - 2))
         heads_.push_back(extent(query, axis));
     }
+    // Only the examples have shown that the reshapes leave each matrix of scores whole.
     for (const Node* node : chain_.squares()) {
       if (!node->is(Op::Reshape)) continue;
-      require_length(*node->operands().end()[-2], query);
+      require_length(*node->operands().drop_back().back(), query);
       require_length(*node->operands().back(), key);
     }
   }
 
   void require_length(Node& length, Node& tokens) {
     const std::optional<int64_t> known = length.constant_size();
-    if (known == -1 || known == tokens.type().shape.end()[-2]) return;
+    if (known == -1 || known == *(tokens.type().shape.end() - 2)) return;
     Node* is_equal = create({Op::SizeArithmetic,
                              {&length, extent(tokens, -2)},
                              attrs::SizeArithmetic{SizeFunction::Eq}});

@@ -96,6 +96,26 @@ TEST_CASE("fuse-attention leaves scores that are more than that") {
   CHECK_FALSE(fuses(with_product(R"(%scores = binary_relu(%qk, %b) {function="add"})")));
 }
 
+TEST_CASE("fuse-attention leaves scores that a term broadcasts") {
+  CHECK_FALSE(fuses(with_product(R"(%one = constant() : float32[1,2,9,4]
+                                    %other = constant() : float32[1,2,4,9]
+                                    %shared = matmul(%one, %other)
+                                    %three = constant() : float32[3,1,1,9]
+                                    %scores = binary(%shared, %three) {function="add"})")));
+}
+
+TEST_CASE("fuse-attention tells the scores from a bias that is a product too") {
+  const ir::Graph graph = with_product(R"(%rows = flatten(%q) {first=0, last=2}
+      %table = constant() : float32[4,9]
+      %flat = matmul(%rows, %table)
+      %batch = size::of(%q) {axis=0}
+      %2 = size::constant() {value=2}
+      %9 = size::constant() {value=9}
+      %bias = reshape(%flat, %batch, %2, %9, %9)
+      %scores = binary(%bias, %qk) {function="add"})");
+  CHECK(fuses(graph));
+}
+
 TEST_CASE("fuse-attention needs a softmax over the keys that nothing else reads") {
   CHECK(fuses(with_product("%p = softmax(%qk) {axis=3}\n%d = dropout(%p) {p=0.1}",
                            "\n%y = matmul(%d, %v)\noutput(%y)")));
