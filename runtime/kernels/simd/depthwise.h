@@ -89,13 +89,8 @@ class DepthwiseBlock {
 template <Shortcut Ops>
 HWY_INLINE void write_block(const Writer& writer, const Destination& out, const I32 (&sums)[4],
                             int64_t pixel, int64_t channel) {
-  if constexpr (Ops == Shortcut::Nothing) {
-    writer.write_vector<4, Order::Interleaved, Ops>(
-        sums, writer.multipliers<4, Order::Interleaved>(channel), &pixel, channel);
-  } else {
-    const I32 stored[4] = {sums[0], sums[1], sums[2], sums[3]};
-    write_interleaved<1>(writer, out, &stored, &pixel, 1, channel);
-  }
+  write_interleaved<1, Ops>(writer, out, sums, writer.multipliers<4, Order::Interleaved>(channel),
+                            &pixel, channel);
 }
 
 template <class Mac, int Side, Shortcut Ops>
@@ -112,12 +107,11 @@ HWY_NOINLINE void depthwise_with(const DepthwiseArgs& arguments, const Writer& s
       // A pixel is written after the next one's products are under way, and so waits for nothing.
       I32 sums[4];
       block.multiply(window, sums);
-      for (; pixel != last; ++pixel) {
+      for (; pixel <= last; ++pixel) {
         const I32 done[4] = {sums[0], sums[1], sums[2], sums[3]};
-        block.multiply(window += args.column_step, sums);
+        if (HWY_LIKELY(pixel != last)) block.multiply(window += args.column_step, sums);
         write_block<Ops>(writer, args.out, done, pixel, c);
       }
-      write_block<Ops>(writer, args.out, sums, pixel, c);
     }
   }
 }
@@ -126,14 +120,17 @@ template <Shortcut Ops>
 void depthwise_by_size(const DepthwiseArgs& args, const Writer& writer) {
   if (!kHasDotProduct && args.product == Product::AnyBytes)
     return depthwise_with<AnyBytes, 0, Ops>(args, writer);
-  if (args.side == 3) return depthwise_with<PairSafeBytes, 3, Ops>(args, writer);
-  if (args.side == 5) return depthwise_with<PairSafeBytes, 5, Ops>(args, writer);
+  if constexpr (Ops != Shortcut::Float) {
+    if (args.side == 3) return depthwise_with<PairSafeBytes, 3, Ops>(args, writer);
+    if (args.side == 5) return depthwise_with<PairSafeBytes, 5, Ops>(args, writer);
+  }
   depthwise_with<PairSafeBytes, 0, Ops>(args, writer);
 }
 
 inline void depthwise(const DepthwiseArgs& args) {
   using enum Shortcut;
   const Writer writer(args.out, Order::Interleaved);
+  if (writer.shortcut() == Float) return depthwise_by_size<Float>(args, writer);
   if (writer.shortcut() == Nothing) return depthwise_by_size<Nothing>(args, writer);
   depthwise_by_size<AnyPostOps>(args, writer);
 }

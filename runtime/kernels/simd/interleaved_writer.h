@@ -1,5 +1,4 @@
-// The epilogues of a depthwise convolution that have no code in its kernels: floats, and any list
-// of post-ops.
+// Writes the sums of a depthwise convolution, whose channels are in `depthwise_slot` order.
 #pragma once
 
 #include "runtime/kernels/simd/writer.h"
@@ -19,34 +18,28 @@ HWY_INLINE Floats in_channel_order(const Floats& x) {
            hn::ConcatUpperUpper(kF32, even23, even01), hn::ConcatUpperUpper(kF32, odd23, odd01)}};
 }
 
-/// Writes `count` blocks of sums from `channel` on, each of which has `Pixels` pixels side by side.
-template <int Pixels>
-HWY_NOINLINE void write_interleaved(const Writer& writer, const Destination& destination,
-                                    const I32 (*sums)[4], const int64_t* pixels, int64_t count,
-                                    int64_t channel) {
+/// One block of sums from `channel` on, which has `Pixels` pixels side by side.
+template <int Pixels, Shortcut Ops>
+HWY_INLINE void write_interleaved(const Writer& writer, const Destination& out,
+                                  const I32 (&sums)[4], const Floats& multipliers,
+                                  const int64_t* pixels, int64_t channel) {
   constexpr int kVectors = 4 / Pixels;
-  const Floats multipliers = writer.multipliers<kVectors, Order::Interleaved>(channel);
-  if (writer.shortcut() != Shortcut::Float) {
-    for (int64_t i = 0; i < count; ++i) {
-      writer.write_vector<kVectors, Order::Interleaved, Shortcut::AnyPostOps>(
-          sums[i], multipliers, pixels + i * Pixels, channel);
-    }
-    return;
-  }
-  const Destination out = destination;
-  const Interval interval = out.epilogue->interval;
-  for (int64_t i = 0; i < count; ++i) {
+  if constexpr (Ops == Shortcut::Float) {
     Floats x;
     QATC_UNROLL
-    for (int v = 0; v < 4; ++v)
-      x.part[v] = clamp(hn::Mul(hn::ConvertTo(kF32, sums[i][v]), multipliers.part[v]), interval);
+    for (int v = 0; v < 4; ++v) {
+      x.part[v] =
+          clamp(hn::Mul(hn::ConvertTo(kF32, sums[v]), multipliers.part[v]), out.epilogue->interval);
+    }
     x = in_channel_order(x);
     QATC_UNROLL
     for (int v = 0; v < 4; ++v) {
-      const int64_t pixel = pixels[i * Pixels + v / kVectors];
       const int64_t c = channel + v % kVectors * kLanes;
-      store_some(x.part[v], kF32, as<float>(out.data) + pixel * out.stride + c, out.channels - c);
+      store_some(x.part[v], kF32, as<float>(out.data) + pixels[v / kVectors] * out.stride + c,
+                 out.channels - c);
     }
+  } else {
+    writer.write_vector<kVectors, Order::Interleaved, Ops>(sums, multipliers, pixels, channel);
   }
 }
 

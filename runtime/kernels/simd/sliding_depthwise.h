@@ -140,9 +140,6 @@ HWY_NOINLINE void slide_block(const SlidingDepthwiseArgs& args, const Writer& wr
       words[i] = args.strip + std::min(first + i, count - 1) * args.stride[1] * 4 * kBytes;
     I32 sums[kColumns][Rows][4];
     multiply_windows(args, words, channel, sums);
-    I32 waiting[kColumns * Rows][4];  // For an epilogue that has no code here.
-    int64_t places[kColumns * Rows * Halves];
-    int64_t waits = 0;
     QATC_UNROLL
     for (int i = 0; i < kColumns * Rows; ++i) {
       const int r = i / kColumns;
@@ -151,16 +148,8 @@ HWY_NOINLINE void slide_block(const SlidingDepthwiseArgs& args, const Writer& wr
       int64_t pixels[Halves];
       QATC_UNROLL
       for (int h = 0; h < Halves; ++h) pixels[h] = corners[h] + r * out_width + first + column;
-      if constexpr (Ops == Shortcut::AnyPostOps) {
-        QATC_UNROLL
-        for (int v = 0; v < 4; ++v) waiting[waits][v] = sums[column][r][v];
-        std::copy_n(pixels, Halves, places + Halves * waits++);
-      } else {
-        own.write_vector<4 / Halves, Order::Interleaved, Ops>(sums[column][r], multipliers, pixels,
-                                                              channel);
-      }
+      write_interleaved<Halves, Ops>(own, args.out, sums[column][r], multipliers, pixels, channel);
     }
-    if (waits > 0) write_interleaved<Halves>(writer, args.out, waiting, places, waits, channel);
   }
 }
 
@@ -185,6 +174,7 @@ void slide(const SlidingDepthwiseArgs& args) {
   using enum Shortcut;
   const Writer writer(args.out, Order::Interleaved);
   if (writer.shortcut() == Nothing) return slide_with<Rows, Nothing>(args, writer);
+  if (writer.shortcut() == Float) return slide_with<Rows, Float>(args, writer);
   if constexpr (kMayPermuteBytes) {
     if (writer.shortcut() == OneTable) return slide_with<Rows, OneTable>(args, writer);
   }
