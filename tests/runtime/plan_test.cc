@@ -3,22 +3,21 @@
 namespace qatc::runtime {
 namespace {
 
-const Type kVector{DType::F32, {kDynamic}};
-
 /// Adds 2 * i to element `i`, between steps that would reuse the room of those positions.
 Program with_positions(const std::vector<int32_t>& outputs) {
   const Type size{DType::Size};
-  return {{Op::Input, {}, {}, {{"name", "x"}}, kVector},
+  const Type floats{DType::F32, {kDynamic}};
+  return {{Op::Input, {}, {}, {{"name", "x"}}, floats},
           {Op::SizeConstant, {}, {}, {{"value", 0}}, size},
           {Op::SizeConstant, {}, {}, {{"value", 1}}, size},
           {Op::SizeOf, {}, {0}, {{"axis", 0}}, size},
           {Op::Arange, {}, {1, 3, 2}, {}, {DType::I64, {kDynamic}}},
-          {Op::Cast, {}, {4}, {}, kVector},
-          {Op::Relu, {}, {0}, {}, kVector},
-          {Op::Binary, {}, {5, 5}, {{"function", "add"}}, kVector},
-          {Op::Binary, {}, {6, 7}, {{"function", "add"}}, kVector},
-          {Op::Binary, {}, {8, 6}, {{"function", "add"}}, kVector},
-          {Op::Binary, {}, {9, 9}, {{"function", "max"}}, kVector},
+          {Op::Cast, {}, {4}, {}, floats},
+          {Op::Relu, {}, {0}, {}, floats},
+          {Op::Binary, {}, {5, 5}, {{"function", "add"}}, floats},
+          {Op::Binary, {}, {6, 7}, {{"function", "add"}}, floats},
+          {Op::Binary, {}, {8, 6}, {{"function", "add"}}, floats},
+          {Op::Binary, {}, {9, 9}, {{"function", "max"}}, floats},
           {Op::Output, {}, outputs}};
 }
 

@@ -80,6 +80,13 @@ inline __m512i align_bytes(__m512i high, __m512i low, int shift) {
   return std::bit_cast<__m512i>(result);
 }
 
+inline __m512i align_lanes(__m512i high, __m512i low, int shift) {
+  const __m512i both[] = {low, high};
+  __m512i result;
+  std::memcpy(&result, reinterpret_cast<const char*>(both) + 8 * shift, sizeof result);
+  return result;
+}
+
 inline __m512i multiply_high(__m512i a, __m512i b) {
   using Halves = std::array<__m256i, 2>;
   const auto [x, y] = std::array{std::bit_cast<Halves>(a), std::bit_cast<Halves>(b)};
@@ -99,9 +106,11 @@ inline __mmask16 nan_lanes(__m512 v, int /*classes*/) {
 }
 
 #undef _mm512_alignr_epi8
+#undef _mm512_alignr_epi64
 #undef _mm512_bsrli_epi128
 #undef _mm512_fpclass_ps_mask
 #define _mm512_alignr_epi8 align_bytes
+#define _mm512_alignr_epi64 align_lanes
 #define _mm512_bsrli_epi128(v, shift) align_bytes(__m512i{}, v, shift)
 #define _mm512_fpclass_ps_mask nan_lanes
 #define _mm512_mulhi_epu16 multiply_high
