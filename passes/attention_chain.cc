@@ -188,13 +188,14 @@ bool AttentionChain::fits_grouping(const Link& term) const {
   return true;
 }
 
-llvm::DenseSet<const Node*> find_regrouped_attentions(ir::Graph& graph) {
+llvm::DenseSet<const Node*> find_regrouped_attentions(
+    ir::Graph& graph, llvm::function_ref<bool(const AttentionChain&)> wanted) {
   llvm::DenseSet<const Node*> found;
   Shapes examples;
   for (Node& mix : graph) {
     std::string refusal;
     const std::optional<AttentionChain> chain = AttentionChain::ending_in(mix, refusal);
-    if (!chain || !chain->has_reshapes()) continue;
+    if (!chain || !chain->has_reshapes() || !wanted(*chain)) continue;
     if (examples.empty()) examples = shapes_at_examples(graph);
     if (only_regroups(*chain, examples)) found.insert(&mix);
   }

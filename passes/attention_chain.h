@@ -46,9 +46,10 @@ struct AttentionChain {
   bool fits_grouping(const Link& term) const;
 };
 
-/// The last products of those chains whose reshapes only regroup the heads, as from
+/// The last products of the `wanted` chains whose reshapes only regroup the heads, as from
 /// [batch * heads] to [batch, heads]. Dynamic extents are judged by the inputs' examples.
-llvm::DenseSet<const ir::Node*> find_regrouped_attentions(ir::Graph& graph);
+llvm::DenseSet<const ir::Node*> find_regrouped_attentions(
+    ir::Graph& graph, llvm::function_ref<bool(const AttentionChain&)> wanted);
 
 /// `node` as a link, if it only multiplies or divides one operand by a scalar.
 std::optional<AttentionChain::Link> as_scalar_factor(ir::Node& node);

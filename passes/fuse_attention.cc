@@ -258,14 +258,16 @@ bool release(ir::Graph& graph, const AttentionChain& chain) {
 }  // namespace
 
 void fuse_attention(ir::Graph& graph, const QConfigMapping& mapping, Purpose purpose) {
-  const llvm::DenseSet<const Node*> regrouped = find_regrouped_attentions(graph);
+  const auto is_allowed = [&](const AttentionChain& chain) {
+    return allows_tokens(config_for(chain.mix(), mapping), purpose) &&
+           allows_tokens(config_for(chain.product(), mapping), purpose);
+  };
+  const llvm::DenseSet<const Node*> regrouped = find_regrouped_attentions(graph, is_allowed);
   const auto fuse = [&](Node& mix, Rewriter& rewriter) {
     std::string refusal;
     const std::optional<AttentionChain> chain = AttentionChain::ending_in(mix, refusal);
     if (!refusal.empty()) return rewriter.refuse(refusal);
-    if (!chain || !allows_tokens(config_for(mix, mapping), purpose) ||
-        !allows_tokens(config_for(chain->product(), mapping), purpose))
-      return;
+    if (!chain || !is_allowed(*chain)) return;
     if (chain->has_reshapes() && !regrouped.contains(&mix))
       return rewriter.refuse("its scores are reshaped by more than a regrouping of the heads");
     if (!release(graph, *chain)) return rewriter.refuse("its scores or weights have another user");

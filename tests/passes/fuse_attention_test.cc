@@ -28,7 +28,10 @@ bool fuses(const ir::Graph& graph, const QConfigMapping& config = {}) {
   CHECK(closeness(graph, result) > 110);
   CHECK(closeness(graph, after(result, "split-attention")) > 110);
   const bool has_softmax = ops_of(result).find("softmax") != std::string::npos;
-  CHECK(has_softmax != (ops_of(result).find("attention") != std::string::npos));
+  // Regrouped heads get their own shape back behind the attention.
+  const ir::Node& last = result.output().input();
+  const bool regroups = last.is(ir::Op::Reshape) && find(graph, "matmul").type().rank() == 3;
+  CHECK(has_softmax != (regroups ? last.input() : last).is(ir::Op::Attention));
   return !has_softmax;
 }
 
