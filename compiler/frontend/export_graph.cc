@@ -236,6 +236,9 @@ class GraphWriter {
 
   void write_call(const std::string& name, const Json& node, const jit::SourceRange& place) {
     const Json& outputs = node.at("outputs");
+    if (name == "aten::pow" && outputs.at(0).contains("as_sym_int"))
+      return define(outputs[0], integer_power(node.at("inputs"), place));
+    if (name == "aten::sym_ite") return define(outputs.at(0), choice(node.at("inputs"), place));
     register_stand_in(name, outputs.size());
     const bool by_position =
         is_stand_in(name) || !node["target"].get<std::string>().starts_with("torch.ops.");
@@ -272,6 +275,31 @@ class GraphWriter {
     if (outputs.size() == 1) return define(outputs[0], result);
     for (size_t i = 0; i < outputs.size(); ++i)
       define(outputs[i], result->node()->input(i));  // It is a tuple.
+  }
+
+  /// TorchScript's power of integers is a float, which the import could not keep as a size.
+  jit::Value* integer_power(const Json& inputs, const jit::SourceRange& place) {
+    constexpr int64_t kMostFactors = 8;
+    jit::Value* base = argument(inputs.at(0).at("arg"));
+    jit::Value* exponent = argument(inputs.at(1).at("arg"));
+    const int64_t factors = jit::constant_as<int64_t>(exponent).value_or(0);
+    if (factors < 1 || factors > kMostFactors) {
+      jit::Value* power = graph_->insert(c10::aten::pow, {base, exponent}, {}, place);
+      return graph_->insert(c10::aten::Int, {power}, {}, place);
+    }
+    jit::Value* product = base;
+    for (int64_t i = 1; i < factors; ++i)
+      product = graph_->insert(c10::aten::mul, {product, base}, {}, place);
+    return product;
+  }
+
+  /// `a if condition else b` on sizes, without a branch that would fix the condition.
+  jit::Value* choice(const Json& inputs, const jit::SourceRange& place) {
+    const auto input = [&](size_t index) { return argument(inputs.at(index).at("arg")); };
+    jit::Value* holds = graph_->insert(c10::aten::Int, {input(0)}, {}, place);
+    jit::Value* gap = graph_->insert(c10::aten::sub, {input(1), input(2)}, {}, place);
+    jit::Value* step = graph_->insert(c10::aten::mul, {holds, gap}, {}, place);
+    return graph_->insert(c10::aten::add, {input(2), step}, {}, place);
   }
 
   jit::Value* insert(const c10::FunctionSchema& schema, at::ArrayRef<jit::NamedValue> positional,

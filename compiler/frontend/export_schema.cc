@@ -88,10 +88,11 @@ std::string op_name(llvm::StringRef target) {
     return sformat("{}::{}", space.str(), name.str());
   }
   static const std::map<llvm::StringRef, std::string> renamed = {
-      {"and_", "aten::__and__"},    {"mod", "aten::remainder"},   {"or_", "aten::__or__"},
-      {"sym_float", "aten::Float"}, {"sym_int", "aten::Int"},     {"sym_max", "prim::max"},
-      {"sym_min", "prim::min"},     {"sym_not", "aten::__not__"}, {"truediv", "aten::div"},
-      {"trunc", "aten::Int"}};
+      {"and_", "aten::__and__"},     {"mod", "aten::remainder"},   {"or_", "aten::__or__"},
+      {"sym_float", "aten::Float"},  {"sym_int", "aten::Int"},     {"sym_max", "prim::max"},
+      {"sym_min", "prim::min"},      {"sym_not", "aten::__not__"}, {"truediv", "aten::div"},
+      {"trunc", "aten::Int"},        {"_sym_sqrt", "aten::sqrt"},  {"lshift", "aten::__lshift__"},
+      {"rshift", "aten::__rshift__"}};
   const llvm::StringRef name = target.rsplit('.').second;
   return renamed.contains(name) ? renamed.at(name) : "aten::" + name.str();
 }

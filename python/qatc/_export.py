@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import itertools
 import logging
+import math
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
@@ -12,9 +13,11 @@ from contextlib import ExitStack, contextmanager, redirect_stderr
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import nn
+from torch._export.serde import serialize
 from torch.export import _patches
 from torch.fx import traceback as fx_traceback
 from torch.fx.experimental import _config as shapes_config
@@ -186,6 +189,9 @@ def export(
     with on_trial(model, recorder), _quietly(), ExitStack() as settings:
         settings.enter_context(fx_traceback.preserve_node_meta())
         settings.enter_context(shapes_config.patch(backed_size_oblivious=sizes.past_one))
+        # "Same" padding rounds sizes, which export can follow but would refuse to save.
+        rounding = serialize._SYM_OPS | {math.ceil, math.floor}
+        settings.enter_context(mock.patch.object(serialize, "_SYM_OPS", rounding))
         if sizes.dynamic and any(isinstance(each, nn.RNNBase) for each in module.modules()):
             # Without these, export ties a recurrent layer to the example's length.
             settings.enter_context(_patches.register_lstm_while_loop_decomposition())

@@ -1,5 +1,7 @@
 """Inputs whose first axis is no batch, inputs that are empty, and NaN."""
 
+import math
+
 import pytest
 import torch
 from conftest import Lambda, sqnr
@@ -65,6 +67,14 @@ def test_a_branch_on_a_batch_of_one_is_refused(package, branch):
 def test_a_branch_that_only_spares_an_expand_is_not_refused(package):
     model, x = after_strides(spare_expand), torch.randn(4, 3, 8, 8)
     assert sqnr(model(x[:1]), package.quantize(model, [x])(x[:1])) > 30
+
+
+def test_sizes_that_the_model_rounds_stay_free(package):
+    def forward(m, x):
+        return m.a(x)[..., : math.ceil(x.size(2) / 2), : math.floor(x.size(3) / 3)]
+
+    model, x = Lambda(forward, a=nn.Conv2d(3, 4, 1)), torch.randn(3, 3, 11, 14)
+    assert sqnr(model(x), package.quantize(model, [torch.randn(32, 3, 8, 9)])(x)) > 25
 
 
 def test_nan_is_an_error_unless_the_model_replaces_it(package):

@@ -50,6 +50,31 @@ def test_what_the_export_assumed_of_sizes_is_checked(qatc, function, shapes, tak
     assert "shape" in refusal(qatc, torch.randn(refused))
 
 
+def test_arithmetic_on_sizes_stays_whole_and_free(qatc):
+    def forward(m, x):
+        n = x.size(1)
+        return [x.sum().expand(size) * 2 for size in (n**2 + 1, torch.sym_ite(n > 6, n, 3 * n))]
+
+    model, x = Lambda(forward), torch.randn(4, 8)
+    export(model, x, shapes=(FREE,))
+    in_float(qatc, x)
+    assert_same(qatc, model, torch.randn(3, 5))
+    assert_same(qatc, model, torch.randn(3, 9))
+
+
+def test_a_size_without_a_symbolic_form_keeps_its_value(qatc):
+    def forward(m, x):
+        n = x.size(1)
+        sizes = 2 ** (n // 3), n << 1, n >> 1, torch.sym_int(torch.sym_sqrt(2 * n))
+        return [x.sum().expand(size) * 2 for size in sizes]
+
+    model, x = Lambda(forward), torch.randn(4, 8)
+    export(model, x, shapes=(FREE,))
+    in_float(qatc, x)
+    assert_same(qatc, model, torch.randn(3, 8))
+    assert "shape" in refusal(qatc, torch.randn(4, 9))
+
+
 def test_a_static_batch_is_the_default_batch(qatc):
     model, x = Lambda(lambda m, x: m.a(x).view(2, 3), a=nn.Linear(4, 3)), torch.randn(6, 4)
     export(model, x[:2])
