@@ -8,11 +8,16 @@ HELPERS = {
     "fixed_number": ["//compiler/eval"],
     "histogram": [],
     "parameters": [],
+    "position_tests": [
+        ":fixed_number",
+        ":symbolic_shapes",
+    ],
     "precision_assignment": [
         ":config",
         ":purpose",
     ],
     "split_at_inputs": [],
+    "symbolic_shapes": [],
     "weight_scales": [],
 }
 
@@ -35,7 +40,6 @@ PASSES = {
     "fuse": [":bare_layer"],
     "fuse_attention": [
         ":attention_chain",
-        ":fixed_number",
         ":precision_assignment",
     ],
     "insert_observers": [
@@ -55,8 +59,13 @@ PASSES = {
     "remove_rounding": [":weight_scales"],
     "rewrite_adds": [":int8_form"],
     "share_masks": [],
-    "shrink_masks": [":fixed_number"],
+    "shrink_masks": [
+        ":attention_chain",
+        ":fixed_number",
+        ":position_tests",
+    ],
     "simplify": [],
+    "skip_unread_tokens": [":symbolic_shapes"],
     "split_attention": [],
     "split_transposed": [],
     "unfold_convolutions": [

@@ -22,8 +22,6 @@ llvm::ArrayRef<int64_t> matrix_of(const Shape& shape) { return llvm::ArrayRef(sh
 
 bool reshapes(const Node* node) { return node->is(Op::Reshape) || node->is(Op::Flatten); }
 
-bool is_very_low(const Node& node) { return fixed_number(node).value_or(0) <= kHighestFill; }
-
 /// What `node` does to scores that come through one of its operands.
 std::optional<Link::Kind> kind_of(const Node& node, size_t through) {
   using enum Link::Kind;
@@ -96,8 +94,7 @@ Shapes shapes_at_examples(const ir::Graph& graph) {
   std::vector<Shape> examples;
   for (const Node* node : graph.inputs()) {
     const auto input = node->as<attrs::Input>();
-    examples.push_back(input.example ? input.example_with(input.example_batch)
-                                     : node->type().shape);
+    examples.push_back(input.example ? input.example_as_given() : node->type().shape);
   }
   Shapes shapes;
   for (const Node& node : ir::specialized(graph.derive(), examples)) {
@@ -201,6 +198,8 @@ llvm::DenseSet<const Node*> find_regrouped_attentions(
   }
   return found;
 }
+
+bool is_very_low(const Node& node) { return fixed_number(node).value_or(0) <= kHighestFill; }
 
 std::optional<Link> as_scalar_factor(Node& node) {
   for (const size_t through : llvm::seq(node.operands().size())) {

@@ -54,6 +54,9 @@ llvm::DenseSet<const ir::Node*> find_regrouped_attentions(
 /// `node` as a link, if it only multiplies or divides one operand by a scalar.
 std::optional<AttentionChain::Link> as_scalar_factor(ir::Node& node);
 
+/// Whether it is a fixed number that hides a score when it is added to it.
+bool is_very_low(const ir::Node& node);
+
 /// What a pointwise op multiplies by, if that is all it does.
 std::optional<double> factor_of(const ir::Node& node);
 

@@ -15,10 +15,9 @@ bool is_private_layer(const Node& node) {
 
 void hoist_function(ir::Graph& graph, Node& function) {
   Node* reader = &function;
-  const auto rearranges = [](const Node& node) {
-    return node.is(Op::Permute) || node.is(Op::Reshape) || node.is(Op::Flatten);
-  };
-  while (rearranges(reader->input()) && reader->input().has_one_reader()) reader = &reader->input();
+  while (reader->input().def().access == ir::Access::Rearranging &&
+         reader->input().has_one_reader())
+    reader = &reader->input();
   Node& layer = reader->input();
   if (reader == &function || !is_private_layer(layer)) return;
   ir::NodeSpec early = function.spec();

@@ -4,7 +4,6 @@
 
 #include "compiler/rewrite/rewriter.h"
 #include "passes/attention_chain.h"
-#include "passes/fixed_number.h"
 #include "passes/precision_assignment.h"
 
 namespace qatc::passes {
@@ -16,32 +15,6 @@ using ir::Op;
 using rewrite::Rewriter;
 using Link = AttentionChain::Link;
 
-/// The importer spells `is_causal` as where(arange(keys) <= arange(queries)[:, None], 0, -inf).
-bool is_causal_mask(const Node& bias, const Node& product) {
-  if (!bias.is(Op::Where) || fixed_number(*bias.operand(1)) != 0 ||
-      fixed_number(*bias.operand(2)) != -INFINITY)
-    return false;
-  const Node& seen = bias.input();
-  const auto counts = [](const Node& node) {
-    return node.is(Op::Arange) && node.input().constant_size() == 0 &&
-           node.operand(2)->constant_size() == 1;
-  };
-  // Unless it has a row for each query, it may be one row that is broadcast.
-  const auto is_query_count = [&](const Node& size) {
-    const Type& query = product.input().type();
-    const int64_t axis = query.rank() - 2;
-    return size.is(Op::SizeOf)
-               ? &size.input() == &product.input() && size.get(&attrs::Axis::axis) == axis
-               : size.constant_size() == query.shape[axis];
-  };
-  if (!seen.is(Op::Compare) || seen.get(&attrs::Compare::function) != ops::Comparison::Le)
-    return false;
-  const Node& column = *seen.operand(1);
-  return counts(seen.input()) && column.is(Op::Reshape) && column.type().rank() == 2 &&
-         column.type().shape[1] == 1 && counts(column.input()) &&
-         is_query_count(*column.input().operand(1));
-}
-
 class Fuser {
  public:
   Fuser(ir::Graph& graph, Rewriter& rewriter, const AttentionChain& chain)
@@ -49,9 +22,6 @@ class Fuser {
 
   void fuse() {
     Node& product = chain_.product();
-    const auto& terms = chain_.terms;
-    const bool causal = terms.size() == 1 && terms[0].kind == Link::Kind::Bias &&
-                        is_causal_mask(*terms[0].other(), product);
     for (const size_t operand : {0, 1}) take_factor(operand);
     Node* query = &product.input();
     for (const Link& factor : chain_.factors) {
@@ -61,12 +31,12 @@ class Fuser {
     Node& key = *transposed(*product.operand(1));
     Node& value = *chain_.mix().operand(1);
     if (chain_.has_reshapes()) choose_heads(*query, key);
-    NodeSpec spec{.op = Op::Attention,
-                  .operands = {regrouped(*query), regrouped(key), regrouped(value), scale(),
-                               causal ? nullptr : bias()},
-                  .attributes = attrs::Attention{causal, chain_.dropout},
-                  .source = product.source(),
-                  .origins = product.spec().origins};
+    NodeSpec spec{
+        .op = Op::Attention,
+        .operands = {regrouped(*query), regrouped(key), regrouped(value), scale(), bias()},
+        .attributes = attrs::Attention{.dropout = chain_.dropout},
+        .source = product.source(),
+        .origins = product.spec().origins};
     for (const Node* node : llvm::drop_begin(chain_.nodes)) spec.absorb(*node);
     Node& attention = *rewriter_.create(std::move(spec));
     rewriter_.replace(chain_.has_reshapes() ? *shaped_as_mix(attention) : attention);
@@ -105,9 +75,7 @@ class Fuser {
   /// Moves a factor from an operand of the product to the scale.
   void take_factor(size_t operand) {
     Node* at = chain_.product().operand(operand);
-    while (at->has_one_reader() &&
-           (at->is(Op::Permute) || at->is(Op::Reshape) || at->is(Op::Flatten)))
-      at = &at->input();
+    while (at->has_one_reader() && at->def().access == ir::Access::Rearranging) at = &at->input();
     const auto factor = at->has_one_reader() ? as_scalar_factor(*at) : std::nullopt;
     if (!factor) return;
     note_factor(*factor);

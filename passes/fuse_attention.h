@@ -12,9 +12,8 @@ namespace qatc::passes {
 ///   matmul(dropout(softmax(matmul(q, k.mT) * s + bias)), v)  ->  attention(q, k, v, s, bias)
 ///
 /// The scores may be scaled, added to and masked any number of times, and the query and the key
-/// may be scaled beforehand. A factor for each head goes to the query. The mask of a causal
-/// `scaled_dot_product_attention` becomes a flag. Where the scores are reshaped to regroup the
-/// heads, the query, the key and the value are instead.
+/// may be scaled beforehand. A factor for each head goes to the query. Where the scores are
+/// reshaped to regroup the heads, the query, the key and the value are instead.
 void fuse_attention(ir::Graph& graph, const QConfigMapping& mapping, Purpose purpose);
 
 }  // namespace qatc::passes

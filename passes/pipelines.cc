@@ -23,6 +23,7 @@
 #include "passes/share_masks.h"
 #include "passes/shrink_masks.h"
 #include "passes/simplify.h"
+#include "passes/skip_unread_tokens.h"
 #include "passes/split_attention.h"
 #include "passes/split_transposed.h"
 #include "passes/unfold_convolutions.h"
@@ -84,6 +85,7 @@ PassManager lower_pipeline() {
       {"lower", lower},
       {"split-transposed", split_transposed},
       {"share-masks", share_masks},
+      {"skip-unread-tokens", skip_unread_tokens},
       {"split-attention", split_attention},
       {"merge-projections", merge_projections},
       {"fold-layer-scales", fold_layer_scales},

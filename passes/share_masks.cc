@@ -9,8 +9,7 @@ namespace {
 
 using ir::Node;
 using ir::Op;
-
-constexpr size_t kBias = 4;
+using enum attrs::Attention::Operand;
 
 bool computes_alike(const Node& a, const Node& b) {
   if (a.type() != b.type() || a.name() != b.name()) return false;

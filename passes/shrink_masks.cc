@@ -1,9 +1,9 @@
 #include "passes/shrink_masks.h"
 
-#include <llvm/ADT/DenseMap.h>
-#include <llvm/ADT/SetVector.h>
-
+#include "compiler/rewrite/rewriter.h"
+#include "passes/attention_chain.h"
 #include "passes/fixed_number.h"
+#include "passes/position_tests.h"
 
 namespace qatc::passes {
 namespace {
@@ -11,90 +11,102 @@ namespace {
 using ir::Node;
 using ir::NodeSpec;
 using ir::Op;
+using Keys = ScoreRegion::Keys;
+using enum attrs::Attention::Operand;
 
-constexpr size_t kBias = 4;
-
-bool is_elementwise(const Node& node) {
-  return llvm::is_contained({Op::Binary, Op::Cast, Op::Compare, Op::Pointwise, Op::Where},
-                            node.op());
+/// Whether this operand of a `binary` is its result, whatever the other one holds.
+bool decides(ops::Binary function, const Node& operand, const Node& other) {
+  const std::optional<double> number = fixed_number(operand);
+  if (function == ops::Binary::Add) return number == -INFINITY;
+  // The importer spells `&` and `|` as the lesser and the greater of two flags.
+  const bool is_flag = other.is(Op::Cast) && other.input().type().dtype == DType::Bool;
+  return is_flag && ((function == ops::Binary::Min && number == 0) ||
+                     (function == ops::Binary::Max && number == 1));
 }
 
-bool is_never_negative(const Node& node) {
-  if (node.is(Op::Reshape)) return is_never_negative(node.input());
-  if (node.is(Op::Arange))
-    return fixed_number(node.input()) >= 0.0 && fixed_number(*node.operand(2)) > 0.0;
-  if (node.is(Op::Binary) && node.get(&attrs::Binary::function) == ops::Binary::Add)
-    return is_never_negative(node.input()) && is_never_negative(*node.operand(1));
-  return fixed_number(node) >= 0.0;
-}
-
-bool is_always_true(const Node& node) {
-  return node.is(Op::Compare) && node.get(&attrs::Compare::function) == ops::Comparison::Ge &&
-         fixed_number(*node.operand(1)) == 0.0 && is_never_negative(node.input());
-}
-
-/// The `expand` of which `bias` is an elementwise function, with nothing else but scalars; or null.
-const Node* expansion_behind(const Node& bias) {
-  const Node* expansion = nullptr;
-  llvm::SetVector<const Node*> seen;
-  seen.insert(&bias);
-  for (size_t i = 0; i < seen.size(); ++i) {
-    const Node& node = *seen[i];
-    if (node.type().rank() == 0) continue;
-    if (is_elementwise(node)) {
-      seen.insert(node.operands().begin(), node.operands().end());
-    } else if (node.is(Op::Expand) && !expansion) {
-      expansion = &node;
-    } else {
-      return nullptr;
-    }
+/// The operand that an elementwise op is known to give, or null.
+Node* chosen_operand(const NodeSpec& spec) {
+  const auto& in = spec.operands;
+  if (spec.op == Op::Where) {
+    if (const std::optional<double> holds = fixed_number(*in[0])) return in[holds != 0 ? 1 : 2];
+    const std::optional<double> number = fixed_number(*in[1]);
+    return number && number == fixed_number(*in[2]) ? in[1] : nullptr;
   }
-  return expansion;
+  if (spec.op != Op::Binary || spec.activation != Activation::None) return nullptr;
+  const ops::Binary function = spec.attributes.get(&attrs::Binary::function);
+  if (decides(function, *in[0], *in[1])) return in[0];
+  return decides(function, *in[1], *in[0]) ? in[1] : nullptr;
 }
 
 class Shrinker {
  public:
-  explicit Shrinker(ir::Graph& graph) : graph_(graph) {}
+  explicit Shrinker(ir::Graph& graph) : graph_(graph), shapes_(graph) {}
 
-  /// A value that broadcasts to `node`. Layers that share a mask share its small form too.
-  Node& shrunk(Node& node) {
-    if (Node* known = shrunk_.lookup(&node)) return *known;
-    Node& small = shrink(node);
-    return *(shrunk_[&node] = &small);
+  void shrink_bias(Node& attention) {
+    const auto bias_for = [&, &whole = *attention.operand(kBias)](Keys keys) -> Node& {
+      const auto length = [&](size_t of) { return shapes_.of(*attention.operand(of)).end()[-2]; };
+      return shrunk(whole, {length(kQuery), length(kKey), keys});
+    };
+    Node& seen = bias_for(Keys::UpToQuery);
+    const Node& unseen = bias_for(Keys::AfterQuery);
+    // A query whose keys all have one finite fill weighs them alike, the later ones too.
+    const bool is_causal =
+        fixed_number(unseen) == -INFINITY || (is_very_low(unseen) && fixed_number(seen) == 0);
+    if (is_causal) graph_.set_attribute(attention, &attrs::Attention::causal, true);
+    graph_.set_operand(attention, kBias, is_causal ? seen : bias_for(Keys::All));
   }
 
  private:
-  Node& shrink(Node& node) {
-    if (node.is(Op::Expand)) return shrunk(node.input());
-    if (is_always_true(node))
-      return *graph_.insert_before(
-          node, NodeSpec::constant(Tensor::of<uint8_t>({}, {1}).cast(DType::Bool)));
-    if (!is_elementwise(node)) return node;
+  /// A value that broadcasts to `node` in the region. Layers that share a mask share this too.
+  Node& shrunk(Node& node, const ScoreRegion& region) {
+    Node*& known = shrunk_[{&node, region}];
+    if (!known) known = &shrink(node, region);
+    return *known;
+  }
+
+  Node& shrink(Node& node, const ScoreRegion& region) {
+    if (node.is(Op::Expand) || only_prepends_axes(node)) return shrunk(node.input(), region);
+    if (const std::optional<bool> outcome = outcome_in(region, node, shapes_)) {
+      const Tensor flag = Tensor::of<uint8_t>({}, {*outcome}).cast(DType::Bool);
+      return *graph_.insert_before(node, NodeSpec::constant(flag));
+    }
+    if (node.def().access != ir::Access::Elementwise) return node;
     NodeSpec spec = node.spec();
     spec.origins.clear();
-    for (Node*& operand : spec.operands) operand = &shrunk(*operand);
+    for (Node*& operand : spec.operands) operand = &shrunk(*operand, region);
+    if (Node* chosen = chosen_operand(spec)) return *chosen;
     return llvm::equal(spec.operands, node.operands())
                ? node
                : *graph_.insert_before(node, std::move(spec));
   }
 
+  bool only_prepends_axes(const Node& node) const {
+    return node.is(Op::Reshape) &&
+           llvm::equal(llvm::ArrayRef(shapes_.of(node)).take_back(node.input().type().rank()),
+                       shapes_.of(node.input()));
+  }
+
   ir::Graph& graph_;
-  llvm::DenseMap<const Node*, Node*> shrunk_;
+  SymbolicShapes shapes_;
+  std::map<std::pair<const Node*, ScoreRegion>, Node*> shrunk_;
 };
+
+bool has_bias(const Node& node) { return node.is(Op::Attention) && node.operand(kBias); }
+
+void drop_zero_bias(Node& node, rewrite::Rewriter& rewriter) {
+  if (!has_bias(node) || fixed_number(*node.operand(kBias)) != 0) return;
+  NodeSpec spec = node.spec();
+  spec.operands.pop_back();
+  rewriter.replace(std::move(spec));
+}
 
 }  // namespace
 
 void shrink_masks(ir::Graph& graph) {
+  if (llvm::none_of(graph, has_bias)) return;
   Shrinker shrinker(graph);
-  for (Node& node : graph) {
-    Node* bias = node.is(Op::Attention) ? node.operand(kBias) : nullptr;
-    const Node* expansion = bias ? expansion_behind(*bias) : nullptr;
-    if (!expansion) continue;
-    NodeSpec spec{
-        .op = Op::Expand, .operands = expansion->spec().operands, .source = bias->source()};
-    spec.operands[0] = &shrinker.shrunk(*bias);
-    graph.set_operand(node, kBias, *graph.insert_before(node, std::move(spec)));
-  }
+  for (Node& node : llvm::make_filter_range(graph, has_bias)) shrinker.shrink_bias(node);
+  rewrite::apply_once(graph, {drop_zero_bias});
   graph.erase_dead_nodes();
 }
 

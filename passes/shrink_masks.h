@@ -4,12 +4,11 @@
 
 namespace qatc::passes {
 
-/// Computes an attention's bias before it is expanded, so that a padding mask takes memory for each
-/// key and not for each score. No bit changes.
+/// Keeps an attention's mask from taking memory for each score. A padding mask is not expanded over
+/// the queries, and a causal one becomes a flag. No bit changes, unless a score is not finite.
 ///
-///   where(expand(mask), 0, -inf)  ->  expand(where(mask, 0, -inf))
-///
-/// Within the mask, `arange(queries) >= 0` becomes true. Hugging Face's encoders start theirs so.
+///   attention(..., where(expand(mask), 0, -inf))  ->  attention(..., where(mask, 0, -inf))
+///   attention(..., where(mask & (key <= query), 0, -inf))  ->  the same, with `causal`
 void shrink_masks(ir::Graph& graph);
 
 }  // namespace qatc::passes

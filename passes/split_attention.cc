@@ -11,6 +11,7 @@ namespace {
 using ir::Node;
 using ir::NodeSpec;
 using ir::Op;
+using enum attrs::Attention::Operand;
 
 void split(Node& attention, rewrite::Rewriter& rewriter) {
   if (!rewrite::op(Op::Attention).matches(attention)) return;
@@ -20,14 +21,15 @@ void split(Node& attention, rewrite::Rewriter& rewriter) {
       spec.attributes.set(attention.as<attrs::KeptFloat>());
     return rewriter.create(std::move(spec));
   };
-  Node* key = attention.operand(1);
+  Node* key = attention.operand(kKey);
   Ints order;
   llvm::append_range(order, llvm::seq(key->type().rank()));
   std::iter_swap(order.end() - 2, order.end() - 1);
   Node* scores = create(
       {Op::MatMul, {&attention.input(), create({Op::Permute, {key}, attrs::Permute{order}})}});
-  scores = create({Op::Binary, {scores, attention.operand(3)}, attrs::Binary{ops::Binary::Mul}});
-  if (Node* bias = attention.operand(4))
+  scores =
+      create({Op::Binary, {scores, attention.operand(kScale)}, attrs::Binary{ops::Binary::Mul}});
+  if (Node* bias = attention.operand(kBias))
     scores = create({Op::Binary, {scores, bias}, attrs::Binary{ops::Binary::Add}});
   const int64_t last = scores->type().rank() - 1;
   if (attention.get(&attrs::Attention::causal)) {
@@ -43,7 +45,7 @@ void split(Node& attention, rewrite::Rewriter& rewriter) {
     scores = create({Op::Where, {seen, scores, never}});
   }
   Node* weights = create({Op::Softmax, {scores}, attrs::Softmax{.axis = last, .safe = true}});
-  rewriter.replace(*create({Op::MatMul, {weights, attention.operand(2)}}));
+  rewriter.replace(*create({Op::MatMul, {weights, attention.operand(kValue)}}));
 }
 
 }  // namespace

@@ -258,19 +258,20 @@ class Form : public OnnxSpelling {
 
   /// In float: no runtime has a form of it that rounds as qatc does.
   Value attention() const {
+    using enum attrs::Attention::Operand;
     Ints order;
-    llvm::append_range(order, llvm::seq(node_.operand(1)->type().rank()));
+    llvm::append_range(order, llvm::seq(node_.operand(kKey)->type().rank()));
     std::iter_swap(order.end() - 2, order.end() - 1);
-    Value scores =
-        op("Mul", {op("MatMul", {in_[0], op("Transpose", {in_[1]}, {{"perm", order}})}), in_[3]});
-    if (in_.size() > 4) scores = op("Add", {scores, in_[4]});
+    const Value key = op("Transpose", {in_[kKey]}, {{"perm", order}});
+    Value scores = op("Mul", {op("MatMul", {in_[kQuery], key}), in_[kScale]});
+    if (node_.operand(kBias)) scores = op("Add", {scores, in_[kBias]});
     if (node_.get(&attrs::Attention::causal)) {
       const Value keys = op("Shape", {scores}, {{"start", int64_t{-1}}});
       const Value seen = op("LessOrEqual", {count_to(keys), column(count_to(extent(rank() - 2)))});
       scores = op("Where", {seen, scores, out_.real(-INFINITY)});
     }
     const Value weights = op("Softmax", {scores}, {{"axis", int64_t{-1}}});
-    return op("MatMul", {in_.size() > 4 ? without_nan(weights) : weights, in_[2]});
+    return op("MatMul", {node_.operand(kBias) ? without_nan(weights) : weights, in_[kValue]});
   }
 
   Value without_nan(const Value& x) const {

@@ -178,20 +178,28 @@ class Form {
 
   /// LibTorch keeps its memory linear in the length only for operands of four axes.
   std::string attention() const {
+    using enum attrs::Attention::Operand;
     const auto rank_of = [&](size_t index) { return node_.operands[index]->type().rank(); };
-    const int64_t result_rank = std::max({rank_of(0), rank_of(1), rank_of(2)});
+    const int64_t result_rank = std::max({rank_of(kQuery), rank_of(kKey), rank_of(kValue)});
     const int64_t full_rank = std::max<int64_t>(result_rank, 4);
     const auto in_full = [&](size_t index) {
       const int64_t missing = full_rank - rank_of(index);
       return repeated("aten::unsqueeze(", missing) + operand(index) + repeated(", 0)", missing);
     };
-    const auto [causal, dropout] = as<attrs::Attention>();
+    auto [causal, dropout] = as<attrs::Attention>();
+    std::string bias = node_.operands.size() > kBias ? in_full(kBias) : "none";
+    if (causal && node_.operands.size() > kBias) {  // LibTorch takes either a bias or the flag.
+      const std::string all =
+          "aten::ones([aten::size.int($0, -2), aten::size.int($1, -2)], dtype=11, device=device())";
+      bias = sformat("aten::masked_fill.Scalar({}, aten::triu({}, 1), -inf)", bias, all);
+      causal = false;
+    }
     return sformat(
         "{}aten::scaled_dot_product_attention(aten::mul.Tensor({}, $3), {}, {}, {}, {}, {}, "
         "scale=1.0){}",
-        repeated("aten::squeeze.dim(", full_rank - result_rank), in_full(0), in_full(1), in_full(2),
-        node_.operands.size() > 4 ? in_full(4) : "none", ir::float_text(training_ ? dropout : 0.0),
-        flag(causal), repeated(", 0)", full_rank - result_rank));
+        repeated("aten::squeeze.dim(", full_rank - result_rank), in_full(kQuery), in_full(kKey),
+        in_full(kValue), bias, ir::float_text(training_ ? dropout : 0.0), flag(causal),
+        repeated(", 0)", full_rank - result_rank));
   }
 
   std::string recurrent() const {

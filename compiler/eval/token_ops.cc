@@ -160,25 +160,26 @@ Tensor evaluate_token_linear(const ir::Node& node, std::span<const Tensor> opera
 }
 
 Tensor evaluate_attention(const ir::Node& node, std::span<const Tensor> operands) {
-  const Tensor bias = node.operand(4) ? operands[4] : Tensor(DType::F32, {});
-  const Shape shape = attrs::Attention::shape(operands[0].shape(), operands[1].shape(),
-                                              operands[2].shape(), &bias.shape());
+  using enum attrs::Attention::Operand;
+  const Tensor bias = node.operand(kBias) ? operands[kBias] : Tensor(DType::F32, {});
+  const Shape shape = attrs::Attention::shape(operands[kQuery].shape(), operands[kKey].shape(),
+                                              operands[kValue].shape(), &bias.shape());
   const int64_t queries = *(shape.end() - 2);
-  const int64_t keys = *(operands[1].shape().end() - 2);
+  const int64_t keys = *(operands[kKey].shape().end() - 2);
   const auto by_head = [&](const Tensor& x, int64_t rows, int64_t columns) {
     Shape whole = with_last(shape, columns);
     *(whole.end() - 2) = rows;
     const Tensor all = broadcast_to(x, whole);
     return all.reshaped({element_count(std::span(whole).first(whole.size() - 2)), rows, columns});
   };
-  const Tensor query = by_head(operands[0], queries, operands[0].shape().back());
-  const Tensor key = by_head(operands[1], keys, operands[1].shape().back());
-  const Tensor value = by_head(operands[2], keys, shape.back());
+  const Tensor query = by_head(operands[kQuery], queries, operands[kQuery].shape().back());
+  const Tensor key = by_head(operands[kKey], keys, operands[kKey].shape().back());
+  const Tensor value = by_head(operands[kValue], keys, shape.back());
   const Tensor biases = by_head(bias, queries, keys);
   Tensor result(DType::F32, shape);
   for (int64_t h = 0; h < query.shape()[0]; ++h) {
     const Head head(query.rows(h, h + 1), key.rows(h, h + 1).reshaped({keys, key.shape()[2]}),
-                    value.rows(h, h + 1), operands[3].values<float>()[0]);
+                    value.rows(h, h + 1), operands[kScale].values<float>()[0]);
     for (int64_t q = 0; q < queries; ++q) {
       const int64_t seen = node.get(&attrs::Attention::causal) ? std::min(q + 1, keys) : keys;
       head.attend(q, row_of<float>(biases, h * queries + q).first(seen),

@@ -12,6 +12,7 @@
 
 namespace qatc::ir {
 
+using ops::Access;
 using ops::definition;
 using ops::Op;
 using ops::OpDef;

@@ -48,10 +48,8 @@ std::vector<Shape> smallest_shapes(const ir::Graph& graph, const runtime::Model&
   try {
     model.layers(shapes);
   } catch (const Error&) {
-    for (auto [shape, input] : llvm::zip_equal(shapes, graph.inputs())) {
-      const auto known = input->as<attrs::Input>();
-      shape = known.example_with(known.example_batch);
-    }
+    for (auto [shape, input] : llvm::zip_equal(shapes, graph.inputs()))
+      shape = input->as<attrs::Input>().example_as_given();
   }
   return shapes;
 }

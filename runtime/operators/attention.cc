@@ -7,6 +7,8 @@
 namespace qatc::runtime {
 namespace {
 
+using enum attrs::Attention::Operand;
+
 /// The heads of a query lie side by side, which is how the layer after attention reads them.
 View stored_result(Shape shape) {
   const size_t rank = shape.size();
@@ -22,17 +24,17 @@ void read_operands(Binder& op) {
   if (!op.is_quantized()) fail("it has no float kernel; convert the model");
   require_types(op, {DType::F32, DType::F32, DType::F32, DType::F32}, DType::F32);
   const int64_t rank = op.result().rank();
-  for (const size_t operand : {0, 1, 2}) {
+  for (const size_t operand : {kQuery, kKey, kValue}) {
     if (op.read_plain(operand).rank() != rank || rank < 3) op.mix_samples();
   }
-  if (op.read_plain(3, /*broadcasts=*/true).rank() != 0) fail("its scale is no scalar");
-  if (!op.has(4)) return;
-  const Type& bias = op.type(4);
+  if (op.read_plain(kScale, /*broadcasts=*/true).rank() != 0) fail("its scale is no scalar");
+  if (!op.has(kBias)) return;
+  const Type& bias = op.type(kBias);
   if (!bias.is_float()) fail("it cannot take {}", to_string(bias));
   const bool is_shared = bias.rank() < rank || bias.rank() == 0 || bias.shape[0] == 1;
   // The first axis of a shorter bias is not the batch, whatever its extent.
   if (bias.rank() > 0 && bias.rank() < rank && bias.shape[0] == kDynamic) op.mix_samples();
-  op.read_plain(4, is_shared);
+  op.read_plain(kBias, is_shared);
 }
 
 }  // namespace
@@ -43,23 +45,24 @@ Planner bind_attention(Binder& op) {
   op.store_as(stored_result);
   return [causal = op.as<attrs::Attention>().causal, &kernels = op.kernels()](
              std::span<const Planned> in, int64_t threads) -> StagePlan {
-    const Shape* bias = in.size() > 4 ? &in[4].shape : nullptr;
-    const Shape shape = attrs::Attention::shape(in[0].shape, in[1].shape, in[2].shape, bias);
+    const Shape* bias = in.size() > kBias ? &in[kBias].shape : nullptr;
+    const Shape shape =
+        attrs::Attention::shape(in[kQuery].shape, in[kKey].shape, in[kValue].shape, bias);
     const Shape heads(shape.begin(), shape.end() - 2);
     const auto operand = [&](size_t index) { return in[index].view.value().matrices(heads); };
     const int64_t outputs = element_count(shape);
     require_memory(4 * outputs);
     Attention attention{.queries = *(shape.end() - 2),
-                        .keys = *(in[1].shape.end() - 2),
-                        .depth = in[0].shape.back(),
+                        .keys = *(in[kKey].shape.end() - 2),
+                        .depth = in[kQuery].shape.back(),
                         .value_depth = shape.back(),
                         .causal = causal,
-                        .query = operand(0),
-                        .key = operand(1),
-                        .value = operand(2),
+                        .query = operand(kQuery),
+                        .key = operand(kKey),
+                        .value = operand(kValue),
                         .result = stored_result(shape).matrices(heads),
-                        .scale_at = in[3].view.value().origin(),
-                        .bias = bias ? std::optional(operand(4)) : std::nullopt,
+                        .scale_at = in[kScale].view.value().origin(),
+                        .bias = bias ? std::optional(operand(kBias)) : std::nullopt,
                         .bias_is_one_column = bias && (bias->empty() || bias->back() == 1)};
     const int64_t macs =
         outputs / attention.value_depth *

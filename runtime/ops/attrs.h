@@ -30,6 +30,8 @@ struct Input {
   void set_example(Shape shape, int64_t axis);
   /// The example's shape with so many samples.
   Shape example_with(int64_t samples) const;
+  /// The same with the samples that it had.
+  Shape example_as_given() const { return example_with(example_batch); }
   static auto fields() {
     return std::tuple{Field{"name", &Input::name, Required}, Field{"example", &Input::example},
                       Field{"example_batch", &Input::example_batch},
@@ -141,6 +143,9 @@ struct TokenScheme {
 };
 
 struct Attention {
+  /// The places of the operands.
+  enum Operand : uint8_t { kQuery, kKey, kValue, kScale, kBias };
+
   bool causal = false;  ///< Query `i` sees the keys up to `i`.
   double dropout = 0;   ///< Of the weights, in training.
 

@@ -113,6 +113,16 @@ enum class QuantRule : uint8_t {
   Inherited,  ///< Picks or moves elements, so the one op serves float and uint8 alike.
 };
 
+/// Which elements of its operands an element of an op's result comes from.
+enum class Access : uint8_t {
+  Other,
+  Elementwise,  ///< Those in its own place, after the operands are broadcast.
+  Aligned,      ///< The same, but the input has the result's shape.
+  AlongAxis,    ///< Those that differ from its place in the op's `axis` alone.
+  ByRow,        ///< The input's row along the last axis, and parameters.
+  Rearranging,  ///< One element of the input, each of which is used once.
+};
+
 /// Where the dtype of an op's result comes from.
 enum class ResultType : uint8_t { Float, Bool, Int, LikeInput, LikeLast, Size, Declared };
 
@@ -134,6 +144,7 @@ struct OpDef {
   std::vector<OperandDef> operands;
   std::vector<AttributeDef> attributes;
   Shape (*infer_shape)(const ShapeQuery&);
+  Access access = Access::Other;
   ResultType result = ResultType::Float;
   QuantRule rule = QuantRule::None;
   bool takes_activation = false;                ///< Can apply a ReLU or ReLU6 to its result.

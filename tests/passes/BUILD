@@ -14,6 +14,7 @@ cc_test(
         "//passes:precision_assignment",
         "//passes:remove_rounding",
         "//passes:split_at_inputs",
+        "//passes:symbolic_shapes",
         "//passes:weight_scales",
         "//runtime",
         "//runtime/schedule",

@@ -129,29 +129,6 @@ TEST_CASE("fuse-attention needs a softmax over the keys that nothing else reads"
       fuses(with_product("%p = softmax(%qk) {axis=3}", "\n%y = matmul(%p, %v)\noutput(%y, %p)")));
 }
 
-TEST_CASE("fuse-attention makes a flag of the causal mask, and of no other") {
-  const auto causal = [](const std::string& function, const std::string& rows) {
-    const ir::Graph graph = with_product(R"(%0 = size::constant() {value=0}
-        %1 = size::constant() {value=1}
-        %queries = size::of(%q) {axis=2}
-        %keys = size::of(%qk) {axis=3}
-        %i = arange(%0, )" + rows + R"(, %1)
-        %j = arange(%0, %keys, %1)
-        %column = reshape(%i, )" + rows + R"(, %1)
-        %seen = compare(%j, %column) {function=")" +
-                                         function + R"("}
-        %zero = constant() {value=float32[](0)}
-        %never = constant() {value=float32[](-inf)}
-        %mask = where(%seen, %zero, %never)
-        %scores = binary(%qk, %mask) {function="add"})");
-    CHECK(fuses(graph));
-    return find(after(graph, "fuse-attention"), "attention").get(&attrs::Attention::causal);
-  };
-  CHECK(causal("le", "%queries"));
-  CHECK_FALSE(causal("ge", "%queries"));
-  CHECK_FALSE(causal("le", "%1"));
-}
-
 TEST_CASE("fuse-attention moves a learned factor of the query into the scale") {
   const ir::Graph graph = graph_of(R"ir(%q = input() {name="q"} : float32[?,2,?,4]
       %gain = constant() {name="gain"} : float32[]

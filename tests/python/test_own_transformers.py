@@ -71,8 +71,7 @@ def test_an_encoders_padding_mask_has_one_row(package, transformers, attention):
     model, ids = transformers.BertModel(config).eval(), torch.randint(1, 50, (8, 6))
     batch = {"input_ids": ids, "attention_mask": (ids > 15).long()}
     int8 = package.quantize(model, [batch])
-    squares = [line for line in package.dump(int8).splitlines() if "[?,1,?,?]" in line]
-    assert len(squares) == 1 and "= expand(" in squares[0]
+    assert "[?,1,?,?]" not in package.dump(int8)
     assert sqnr(model(**batch)[0], int8(**batch)[0]) > 30
 
 
@@ -91,7 +90,9 @@ def test_a_decoder_generates_and_stores_its_table_once(package, transformers):
     model, ids = transformers.GPT2LMHeadModel(config).eval(), torch.randint(1, 900, (16, 6))
     batch = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
     int8 = package.quantize(model, [{**batch, "labels": ids}])
-    assert model.config.use_cache and package.dump(int8).count("int8[900,32]") == 1
+    graph = package.dump(int8)
+    assert model.config.use_cache and graph.count("int8[900,32]") == 1
+    assert "causal=1" in graph and "[?,1,?,?]" not in graph
     assert sqnr(model(**batch).logits, int8(**batch).logits) > 25
 
     torch.save(copy.deepcopy(int8), buffer := io.BytesIO())

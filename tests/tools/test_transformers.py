@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import openvino
+import pytest
 import torch
 import torch.nn.functional as F
 from conftest import Lambda, outputs, save, sqnr, trace
@@ -19,6 +20,11 @@ sdpa = F.scaled_dot_product_attention
 def distances(q):
     positions = torch.arange(q.size(2)).float()
     return positions[:, None] - positions
+
+
+def up_to_each_query(q):
+    positions = torch.arange(q.size(2))
+    return positions <= positions[:, None]
 
 
 def by_hand(q, k, v):
@@ -58,6 +64,7 @@ def by_temperature(q, k, v):
 
 SPELLINGS = {
     "causal": lambda q, k, v: sdpa(q, k, v, is_causal=True),
+    "padded": lambda q, k, v: sdpa(q, k, v, up_to_each_query(q) & (k[:, :1, None, :, 0] < 1)),
     "boolean": lambda q, k, v: sdpa(q, k, v, distances(q).abs() < 3),
     "grouped": lambda q, k, v: sdpa(q, k[:, :2], v[:, :2], enable_gqa=True),
     "cross": lambda q, k, v: sdpa(q, k[:, :, 1::2], v[:, :, 1::2], scale=0.5),
@@ -101,6 +108,7 @@ def test_each_spelling_of_attention_is_fused_and_exports(qatc):
     assert qatc.quantize(model, tokens(), flags=["--standalone"])["int8_mac_fraction"] == 1
     graph = qatc("dump", "int8.qatc")
     assert graph.count("quantized::attention") == len(SPELLINGS) + 1 and "softmax" not in graph
+    assert graph.count("causal=1") == 2
     found = qatc.run("int8.qatc", test)
     assert least_sqnr(outputs(model, test), found) > 34
     plain = qatc.run(
@@ -118,6 +126,22 @@ def test_each_spelling_of_attention_is_fused_and_exports(qatc):
         "int8.onnx", "CPU", {"INFERENCE_PRECISION_HINT": "f32"}
     )
     assert least_sqnr(found, map(torch.tensor, compiled(test.numpy()).values())) > 36
+
+
+@pytest.mark.parametrize("token", [0, -1])
+def test_a_head_on_one_token_spares_the_last_block_the_others(qatc, token):
+    block = nn.TransformerEncoderLayer(WIDTH, HEADS, 8 * WIDTH, batch_first=True)
+    whole, head = (Lambda(f, a=block).eval() for f in (lambda m, x: m.a(x), lambda m, x: m.a(x)[:, token]))
+    data, test, flags = tokens(), tokens(3), ["--effort", "low"]
+    qatc.quantize(whole, data, flags=flags)
+    expected = qatc.run("int8.qatc", test)[0][:, token]
+    qatc.quantize(head, data, flags=flags)
+    assert torch.equal(qatc.run("int8.qatc", test)[0], expected)
+    assert f"[1,1,{8 * WIDTH}]" in qatc("bench", "int8.qatc", "--seconds", 0.01, "--profile")
+    for suffix in ("onnx", "pt"):
+        qatc("convert", "int8.qatc", "-o", f"int8.{suffix}")
+    assert least_sqnr([expected], in_onnx_runtime(test)) > 34
+    assert least_sqnr([expected], outputs(torch.jit.load("int8.pt"), test)) > 34
 
 
 def test_nan_spoils_its_own_token_alone(qatc):

@@ -71,7 +71,13 @@ Node* slice(const Arguments& args) {
 
 /// `start` may count from the end.
 Node* piece(const Arguments& args, Node* start, Node* length) {
-  if (start->constant_size().value_or(-1) < 0) {
+  const std::optional<int64_t> first = start->constant_size();
+  const std::optional<int64_t> count = length->constant_size();
+  if (first && count && *first < 0 && *count > 0) {
+    Node* end = args->size(*first + *count < 0 ? *first + *count : INT64_MAX);
+    return args->slice(args.tensor(), args.axis(), start, end);
+  }
+  if (first.value_or(-1) < 0) {
     Node* wrap = args->arithmetic(SizeFunction::Mul,
                                   args->arithmetic(SizeFunction::Lt, start, args->size(0)),
                                   args->size_of(args.tensor(), args.axis()));
