@@ -5,6 +5,7 @@
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/Sequence.h>
 
+#include "compiler/ir/rounding.h"
 #include "passes/parameters.h"
 
 namespace qatc::passes {
@@ -160,14 +161,21 @@ class Flood {
   bool free_ = true;
 };
 
+/// Whether the op will run in float, and is no input of the model.
+bool stays_float(const Node& node) {
+  return !node.is(Op::Input) && (node.def().rule == ir::QuantRule::None ||
+                                 node.has(&attrs::KeptFloat::reason) || ir::rounds_tokens(node));
+}
+
 std::optional<ChannelGroup> group_of(Node& marker) {
   const int64_t rank = marker.type().rank();
   if (rank < 2) return std::nullopt;
   if (auto group = Flood(marker, 1, false).group()) return group;
   if (auto group = Flood(marker, rank - 1, false).group()) return group;
   // Before a rounding that is an op of its own anyway, a multiply does not split an int8 kernel.
-  if (!marker.input().is(Op::LayerNorm)) return std::nullopt;
-  return Flood(marker, rank - 1, true).group();
+  if (marker.input().is(Op::LayerNorm)) return Flood(marker, rank - 1, true).group();
+  const auto group = stays_float(marker.input()) ? Flood(marker, 1, true).group() : std::nullopt;
+  return group && group->is_depthwise() ? group : std::nullopt;
 }
 
 /// Multiplies a constant operand by `factor(row, column)`.
@@ -185,8 +193,11 @@ void scale(ir::Graph& graph, Node& node, size_t operand, const Factor& factor) {
   set_parameter(graph, node, operand, values);
 }
 
-Node* insert_multiply(ir::Graph& graph, Node& marker, int64_t channels) {
-  const Tensor ones = Tensor::of({channels}, std::vector(channels, 1.0F));
+Node* insert_multiply(ir::Graph& graph, ChannelGroup::Marker place, int64_t channels) {
+  Node& marker = *place.node;
+  Shape shape(marker.type().rank() - place.axis, 1);
+  shape.front() = channels;
+  const Tensor ones = Tensor::of(shape, std::vector(channels, 1.0F));
   Node* product = graph.insert_before(
       marker,
       {.op = Op::Binary,
@@ -200,12 +211,18 @@ Node* insert_multiply(ir::Graph& graph, Node& marker, int64_t channels) {
 
 }  // namespace
 
+bool ChannelGroup::is_depthwise() const {
+  return llvm::all_of(consumers, [](const Node* layer) {
+    return layer->is(Op::Conv2d) && layer->operand(1)->type().shape[1] == 1;
+  });
+}
+
 void ChannelGroup::rescale(ir::Graph& graph, std::span<const float> factors) const {
   const auto divide = [&](Node& producer) {
     for (const size_t operand : {1, 2})
       scale(graph, producer, operand, [&](int64_t row, int64_t) { return 1 / factors[row]; });
   };
-  if (producers.empty()) divide(*insert_multiply(graph, *markers.front().node, channels));
+  if (producers.empty()) divide(*insert_multiply(graph, markers.front(), channels));
   for (Node* producer : producers) divide(*producer);
   for (Node* consumer : consumers) {
     scale(graph, *consumer, 1, [&](int64_t row, int64_t column) {

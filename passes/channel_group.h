@@ -26,6 +26,10 @@ struct ChannelGroup {
   /// A ReLU6 stays at 6, so it is right only for channels that keep their scale or stay below it.
   bool has_ceiling = false;
 
+  /// Whether each row of the consumers' weights reads one channel. Their scales then take up any
+  /// factors without loss.
+  bool is_depthwise() const;
+
   /// Divides each channel by its factor, which must be positive. The ranges are left as they are.
   void rescale(ir::Graph& graph, std::span<const float> factors) const;
 };

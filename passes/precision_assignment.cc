@@ -41,12 +41,15 @@ bool is_wanted(const Node& node) {
          node.def().rule == QuantRule::Internal;
 }
 
-/// A convolution along one axis, which is a linear layer on its windows.
-bool slides_along_a_line(const Node& node) {
+/// A convolution that is a linear layer on a sequence of windows.
+bool has_token_windows(const Node& node) {
   if (!node.is(ir::Op::Conv2d)) return false;
   const auto conv = node.as<attrs::Conv>();
-  return !conv.transposed && conv.groups == 1 && conv.padding[0] == 0 &&
-         node.input().type().shape[2] == 1 && node.operand(1)->type().shape[2] == 1;
+  const Window window = conv.window(node.operand(1)->type().shape);
+  const bool slides_along_a_line =
+      node.input().type().shape[2] == 1 && window.kernel[0] == 1 && window.padding[0] == 0;
+  const bool cuts_patches = window.taps() > 1 && window.kernel == window.stride;
+  return !conv.transposed && conv.groups == 1 && (slides_along_a_line || cuts_patches);
 }
 
 /// A trace records a recurrent cell as two linear layers, which its weights' names give away.
@@ -148,7 +151,7 @@ void PrecisionAssignment::choose_tokens(Purpose purpose) {
     const bool suits = node.is(Op::Attention) || node.is(Op::Recurrent) ||
                        (node.is(Op::Linear) && rank > 1 &&
                         (is_asked || rank > 2 || follows_tokens || is_in_traced_cell(node))) ||
-                       (slides_along_a_line(node) && (is_asked || has_sequence));
+                       (has_token_windows(node) && (is_asked || has_sequence));
     // A recurrent layer has no static form, so only asking for that keeps it from its tokens.
     const bool is_allowed = node.is(Op::Recurrent)
                                 ? choice.config.activations != Activations::Static

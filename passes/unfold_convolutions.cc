@@ -24,16 +24,22 @@ void unfold(Node& conv, rewrite::Rewriter& rewriter) {
   const Tensor& weight = conv.operand(1)->value();
   const Window window = conv.as<attrs::Conv>().window(weight.shape());
 
-  // With the channels last, a window is one run of memory.
-  Node* x = create(Op::Flatten, {&conv.input()}, attrs::Flatten{2, 3});
-  x = create(Op::Permute, {x}, attrs::Permute{{0, 2, 1}});
-  if (const int64_t padding = window.padding[1])
-    x = create(Op::Pad, {x, size(padding), size(padding)}, attrs::Pad{1, ops::PadMode::Constant});
-  x = create(Op::Unfold, {x}, attrs::Unfold{1, window.reach(1), window.stride[1]});
-  if (window.dilation[1] > 1)
-    x = create(Op::Slice, {x, size(0), size(INT64_MAX)}, attrs::Slice{3, window.dilation[1]});
-  x = create(Op::Flatten, {create(Op::Permute, {x}, attrs::Permute{{0, 1, 3, 2}})},
-             attrs::Flatten{2, 3});
+  // With the channels last, each row of a window is one run of memory.
+  Node* x = create(Op::Permute, {&conv.input()}, attrs::Permute{{0, 2, 3, 1}});
+  for (const int side : {0, 1}) {
+    const int64_t axis = 1 + side;
+    if (const int64_t padding = window.padding[side]) {
+      x = create(Op::Pad, {x, size(padding), size(padding)},
+                 attrs::Pad{axis, ops::PadMode::Constant});
+    }
+  }
+  for (const int side : {0, 1}) {
+    x = create(Op::Unfold, {x}, attrs::Unfold{1 + side, window.reach(side), window.stride[side]});
+    if (const int64_t step = window.dilation[side]; step > 1)
+      x = create(Op::Slice, {x, size(0), size(INT64_MAX)}, attrs::Slice{4 + side, step});
+  }
+  x = create(Op::Flatten, {create(Op::Permute, {x}, attrs::Permute{{0, 1, 2, 4, 5, 3}})},
+             attrs::Flatten{3, 5});
 
   NodeSpec linear = conv.spec();
   linear.op = Op::Linear;
@@ -47,12 +53,8 @@ void unfold(Node& conv, rewrite::Rewriter& rewriter) {
   const std::vector<float> scales = weight_quantization(conv).scales;
   linear.attributes.set(&attrs::FittedScales::scales, Tensor::of({std::ssize(scales)}, scales));
 
-  Node* y = create(Op::Permute, {rewriter.create(std::move(linear))}, attrs::Permute{{0, 2, 1}});
-  const Shape& shape = conv.type().shape;
-  Node* batch =
-      shape[0] == kDynamic ? create(Op::SizeOf, {&conv.input()}, attrs::Axis{0}) : size(shape[0]);
-  Node* length = size(shape[3] == kDynamic ? -1 : shape[3]);
-  rewriter.replace(*create(Op::Reshape, {y, batch, size(shape[1]), size(1), length}));
+  rewriter.replace(
+      *create(Op::Permute, {rewriter.create(std::move(linear))}, attrs::Permute{{0, 3, 1, 2}}));
 }
 
 }  // namespace

@@ -159,14 +159,16 @@ def convolve_windows(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None,
-    stride: int,
-    padding: int,
-    dilation: int,
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
     top: int,
 ) -> Tensor:
-    """A convolution on an image of one row, which rounds each window as a token."""
-    reach = (weight.size(3) - 1) * dilation + 1
-    windows = torch.constant_pad_nd(x, [padding, padding]).unfold(3, reach, stride)[..., ::dilation]
+    """A convolution that rounds each window as a token."""
+    windows = torch.constant_pad_nd(x, [padding[1], padding[1], padding[0], padding[0]])
+    for side in range(2):
+        reach = (weight.size(2 + side) - 1) * dilation[side] + 1
+        windows = windows.unfold(2 + side, reach, stride[side])[..., :: dilation[side]]
     tokens = fake_quant_tokens(windows.movedim(1, 3).flatten(3), top)
     result = torch.matmul(tokens, weight.flatten(1).t())
     return (result if bias is None else result + bias).movedim(3, 1)

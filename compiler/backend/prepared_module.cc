@@ -19,6 +19,7 @@ constexpr std::string_view kFakeQuantSource =
     ;
 
 const char* python(bool value) { return value ? "True" : "False"; }
+std::string python(Pair values) { return sformat("[{}]", join(values, ", ")); }
 
 /// Writes `forward`. Its flags are read once, at the top:
 ///   _observe   ranges follow the data
@@ -201,10 +202,10 @@ class ForwardWriter {
       out_.line("if _simulate:");
       out_.line("    {0} = quantize_table({0}, {1})", weight, scheme);
       out_.line("    {} = {}", result,
-                node.is(Op::Linear)
-                    ? applied_to(sformat("fake_quant_tokens({}, {})", input, top))
-                    : sformat("convolve_windows({}, {}, {}, {}, {}, {}, {})", input, weight, bias,
-                              conv.stride[1], conv.padding[1], conv.dilation[1], top));
+                node.is(Op::Linear) ? applied_to(sformat("fake_quant_tokens({}, {})", input, top))
+                                    : sformat("convolve_windows({}, {}, {}, {}, {}, {}, {})", input,
+                                              weight, bias, python(conv.stride),
+                                              python(conv.padding), python(conv.dilation), top));
       out_.line("else:");
       out_.line("    {} = {}", result, apply);
       return activate(node);

@@ -266,8 +266,7 @@ class SiteWriter {
     Json windows;
     if (twin.is(Op::Conv2d) && ir::rounds_tokens(twin)) {
       const auto conv = twin.as<attrs::Conv>();
-      windows = {conv.stride[1], conv.padding[1], conv.dilation[1],
-                 twin.as<attrs::TokenScheme>().top()};
+      windows = {conv.stride, conv.padding, conv.dilation, twin.as<attrs::TokenScheme>().top()};
     }
     return {{"input", decisions_.observer_of_input(twin)},
             {"windows", std::move(windows)},

@@ -183,21 +183,22 @@ void rescale(GradientStatistics& gradients, const ChannelGroup& group, const Fac
   }
 }
 
-bool is_between_layers(const ChannelGroup& group) {
+/// Whether a group is for `equalize`, and not for `smooth`.
+bool is_equalized(const ChannelGroup& group) {
   const auto is_layer = [](const Node* node) { return node->def().rule != ir::QuantRule::None; };
-  return !group.producers.empty() && llvm::all_of(group.producers, is_layer);
+  return group.is_depthwise() ||
+         (!group.producers.empty() && llvm::all_of(group.producers, is_layer));
 }
 
 bool balance(ir::Graph& graph, GradientStatistics& gradients, Statistics& statistics,
-             Thresholds thresholds, bool between_layers) {
+             Thresholds thresholds, bool equalizes) {
   const double least_gain = thresholds.of_model * gradients.noise();
   bool changed = false;
   for (const ChannelGroup& group : passes::channel_groups(graph)) {
     const auto has_gradients = [&](const auto& marker) {
       return gradients.markers.contains(marker.node);
     };
-    if (is_between_layers(group) != between_layers || !llvm::all_of(group.markers, has_gradients))
-      continue;
+    if (is_equalized(group) != equalizes || !llvm::all_of(group.markers, has_gradients)) continue;
     const Balancer balancer(group, gradients, statistics);
     const double present = balancer.present_error(thresholds.is_searched_after);
     // Without a layer to fold the factors into, scaling costs a multiplication at run time, so it

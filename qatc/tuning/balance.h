@@ -17,7 +17,8 @@ struct Thresholds {
   bool is_searched_after;
 };
 
-/// Cross-layer equalization (Nagel et al., 2019), between convs and linears.
+/// Cross-layer equalization (Nagel et al., 2019), between convs and linears, and into depthwise
+/// convs.
 bool equalize(ir::Graph& graph, GradientStatistics& gradients, Statistics& statistics,
               Thresholds thresholds);
 

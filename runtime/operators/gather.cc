@@ -37,7 +37,7 @@ class Gather {
            outer_.back().from.extent < 1024) {
       widen_columns(take(outer_.end() - 1).from);
     }
-    rows_ = take(transposes_ ? runs_along : outer_.end() - (outer_.empty() ? 0 : 1));
+    rows_ = take(transposes_ ? runs_along : loop_for_rows());
 
     constexpr int64_t kBlockElements = (16 << 10) / sizeof(T);
     column_parts_ = {columns_.extent, ceil_div(columns_.extent, transposes_ ? 128 : kBlockElements),
@@ -77,6 +77,19 @@ class Gather {
     Loop taken = std::move(*loop);
     outer_.erase(loop);
     return taken;
+  }
+
+  /// Columns that are picked one by one would wait for each cache line, so their rows follow the
+  /// input where they can. Others follow the result.
+  std::vector<Loop>::iterator loop_for_rows() {
+    if (outer_.empty()) return outer_.end();
+    const auto step = [](const Loop& loop) {
+      return loop.from.stride > 0 ? loop.from.stride : INT64_MAX;
+    };
+    const auto nearest = std::ranges::min_element(outer_, {}, step);
+    return !is_run(columns_) && nearest->from.extent >= 8 && step(*nearest) < step(outer_.back())
+               ? nearest
+               : outer_.end() - 1;
   }
 
   /// A few columns are not worth a loop of their own.

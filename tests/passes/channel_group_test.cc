@@ -73,6 +73,21 @@ TEST_CASE("a norm takes the factors into its gain, or a multiply does if others 
   CHECK(groups_around(norm, "%z, %y") == ",");
 }
 
+TEST_CASE("a multiply scales a float value for depthwise convs alone") {
+  const auto groups_before = [](std::string_view input, int64_t groups) {
+    ir::Graph graph = folded(graph_of(sformat(R"(%x = input() {{name="x"}} : float32[?,4,?,?]
+        %s = softmax(%x) {{axis=3}}
+        %w = constant() : float32[8,{},3,3]
+        %y = conv2d({}, %w) {{groups={}}}
+        output(%y, %s))",
+                                              4 / groups, input, groups)));
+    return rescale_all(graph);
+  };
+  CHECK(groups_before("%s", 4) == ",");
+  CHECK(groups_before("%s", 2).empty());
+  CHECK(groups_before("%x", 4).empty());
+}
+
 TEST_CASE("the number of channels need not be in the types") {
   ir::Graph graph = folded(graph_of(R"(%x = input() {name="x"} : float32[?,?,?]
       %g = constant() : float32[9]

@@ -39,6 +39,14 @@ def test_training_simulates_each_token(package):
     assert errors.median() < rounding.median() / 3
 
 
+def test_training_simulates_each_patch(package):
+    model, images = nn.Sequential(nn.Conv2d(3, 8, (2, 3), (2, 3), (1, 0))), torch.randn(8, 3, 6, 7)
+    prepared = package.prepare_qat_fx(model, package.QConfig(activations="per-token"), images)
+    int8 = package.convert_fx(train(prepared, images).eval())
+    assert "per_token" in package.dump(int8)
+    assert sqnr(outputs(prepared, images)[0], int8(images)) > 60
+
+
 @pytest.mark.parametrize("has_example", [True, False])
 def test_a_state_with_static_ranges_loads_into_the_default(package, has_example):
     model, waves = Speech().eval(), torch.randn(8, 1, 6)

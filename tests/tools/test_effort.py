@@ -81,6 +81,16 @@ def test_channels_of_very_different_sizes_are_equalized(qatc, activation, flags)
     assert gain(qatc, model, *torch.randn(2, 40, 3, 8, 8), *flags, effort="normal")[0] > 10
 
 
+@pytest.mark.parametrize("effort", ["normal", "high"])
+def test_a_float_stream_is_equalized_on_its_way_into_a_depthwise_conv(qatc, effort):
+    sizes = torch.logspace(-2, 0, 16).view(-1, 1, 1)
+    model = Lambda(
+        lambda m, x: m.a(y := x.cumsum(3) * sizes) + y, a=nn.Conv2d(16, 16, 3, 1, 1, 1, 16)
+    )
+    model.a.weight.data /= sizes[:, None]
+    assert gain(qatc, model, *torch.randn(2, 40, 16, 8, 8), effort=effort)[0] > 10
+
+
 def test_normal_effort_leaves_the_ranges_of_a_chosen_observer(qatc):
     model = nn.Sequential(nn.Conv2d(3, 8, 1), nn.ReLU(), nn.Conv2d(8, 8, 1))
     model[0].weight.data[0] *= 100

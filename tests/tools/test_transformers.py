@@ -131,7 +131,9 @@ def test_each_spelling_of_attention_is_fused_and_exports(qatc):
 @pytest.mark.parametrize("token", [0, -1])
 def test_a_head_on_one_token_spares_the_last_block_the_others(qatc, token):
     block = nn.TransformerEncoderLayer(WIDTH, HEADS, 8 * WIDTH, batch_first=True)
-    whole, head = (Lambda(f, a=block).eval() for f in (lambda m, x: m.a(x), lambda m, x: m.a(x)[:, token]))
+    whole, head = (
+        Lambda(f, a=block).eval() for f in (lambda m, x: m.a(x), lambda m, x: m.a(x)[:, token])
+    )
     data, test, flags = tokens(), tokens(3), ["--effort", "low"]
     qatc.quantize(whole, data, flags=flags)
     expected = qatc.run("int8.qatc", test)[0][:, token]
@@ -212,18 +214,38 @@ def speech():
     )
 
 
-def test_training_simulates_each_token_and_window(qatc):
-    model, waves = speech().eval(), torch.randn(32, 1, 21)
-    qatc("prepare", trace(model, waves), "--qat", "--activations", "per-token", "-o", "prepared.pt")
+def vision():
+    return Lambda(
+        lambda m, x: m.head(m.norm(m.patches(x).flatten(2).mT)),
+        patches=nn.Conv2d(3, 16, (4, 2), (4, 2), (0, 1), bias=False),
+        norm=nn.LayerNorm(16),
+        head=nn.Linear(16, 4),
+    )
+
+
+def test_a_scale_for_each_patch_keeps_the_faint_ones(qatc):
+    model, images = vision().eval(), torch.randn(8, 3, 9, 10)
+    images[:, :, 4:] /= 100
+    qatc.quantize(model, images, flags=["--effort", "low"])
+    found = qatc.run("int8.qatc", images)
+    assert least_sqnr(outputs(model, images), found) > 35
+    for suffix in ("onnx", "pt"):
+        qatc("convert", "int8.qatc", "-o", f"int8.{suffix}")
+    assert least_sqnr(found, in_onnx_runtime(images)) > 45
+    assert least_sqnr(found, outputs(torch.jit.load("int8.pt"), images)) > 45
+
+
+@pytest.mark.parametrize(("build", "shape"), [(speech, (1, 21)), (vision, (3, 9, 10))])
+def test_training_simulates_each_token_and_window(qatc, build, shape):
+    model, x = build().eval(), torch.randn(32, *shape)
+    qatc("prepare", trace(model, x), "--qat", "--activations", "per-token", "-o", "prepared.pt")
     prepared = torch.jit.load("prepared.pt")
-    prepared(waves).sum().backward()
-    assert all(x.grad.any() for x in prepared.parameters())
+    prepared(x).square().sum().backward()
+    assert all(each.grad.any() for each in prepared.parameters())
     qatc("convert", "prepared.pt", "-o", "int8.qatc")
     assert "conv2d" not in qatc("dump", "int8.qatc")
-    (found,) = qatc.run("int8.qatc", waves)
-    assert (
-        sqnr(found, outputs(prepared.eval(), waves)[0]) > sqnr(found, outputs(model, waves)[0]) + 15
-    )
+    (found,) = qatc.run("int8.qatc", x)
+    assert sqnr(found, outputs(prepared.eval(), x)[0]) > sqnr(found, outputs(model, x)[0]) + 15
 
 
 def test_attention_runs_in_float_for_a_rule_and_for_the_comparison(qatc):
