@@ -65,9 +65,15 @@ std::optional<Choice> choose_repairs(const FloatRules& rules, const measure::Ref
   return taken;
 }
 
-std::optional<Checked> repaired(Quantizer& quantizer, const QConfigMapping& config,
-                                const Checked& ruined) {
-  const auto& [exact, fitted, steps] = ruined.model.tuned;
+Checked measured(Quantizer& quantizer, const QConfigMapping& config) {
+  Checked checked{quantizer.quantize(config)};
+  checked.look.comparison = quantizer.reference().compare(checked.model.int8);
+  return checked;
+}
+
+std::optional<Checked> with_float_layers(Quantizer& quantizer, const QConfigMapping& config,
+                                         const Quantized& model) {
+  const auto& [exact, fitted, steps] = model.tuned;
   const FloatRules rules(exact, fitted, quantizer.batches().spread(kRankedOn), config);
   // The search skips fitting: that is many times quicker, and mostly finds the same layers.
   std::optional<Choice> choice =
@@ -79,19 +85,40 @@ std::optional<Checked> repaired(Quantizer& quantizer, const QConfigMapping& conf
     });
   }
   if (!choice) return std::nullopt;
-  Checked mended{quantizer.quantize(rules.with(*choice))};
-  mended.look = {
-      quantizer.reference().compare(mended.model.int8), {}, ruined.look.comparison.worst()};
+  Checked mended = measured(quantizer, rules.with(*choice));
   if (mended.look.comparison.is_ruined()) return std::nullopt;
   for (const size_t rule : *choice) mended.look.repairs.push_back(rules.place(rule));
+  return mended;
+}
+
+/// No equalization passes a table such as SiLU's, so channels of very different sizes can spoil
+/// every block a little. In float, its input is not rounded, and its result can be equalized.
+std::optional<Checked> with_float_functions(Quantizer& quantizer, QConfigMapping config,
+                                            const Quantized& model) {
+  const auto is_table = [](const ir::Node& node) { return node.has(&attrs::Pointwise::table); };
+  if (llvm::none_of(model.int8, is_table)) return std::nullopt;
+  QConfig in_float = config.global();
+  in_float.keep_float = true;
+  config.add_rule({.op = std::string(ir::definition(ir::Op::Pointwise).name), .config = in_float});
+  std::optional<Checked> mended = measured(quantizer, config);
+  if (mended->look.comparison.margin() < kClearMargin)
+    mended = with_float_layers(quantizer, config, mended->model);
+  if (mended) mended->look.repairs.emplace_back("every pointwise function");
+  return mended;
+}
+
+std::optional<Checked> repaired(Quantizer& quantizer, const QConfigMapping& config,
+                                const Checked& ruined) {
+  std::optional<Checked> mended = with_float_layers(quantizer, config, ruined.model);
+  if (!mended) mended = with_float_functions(quantizer, config, ruined.model);
+  if (mended) mended->look.unrepaired = ruined.look.comparison.worst();
   return mended;
 }
 
 }  // namespace
 
 Checked quantize_and_check(Quantizer& quantizer, const QConfigMapping& config) {
-  Checked checked{quantizer.quantize(config)};
-  checked.look.comparison = quantizer.reference().compare(checked.model.int8);
+  Checked checked = measured(quantizer, config);
   if (!checked.look.comparison.is_ruined()) return checked;
 
   if (welcomes_float(config)) {

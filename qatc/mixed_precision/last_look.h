@@ -7,7 +7,7 @@ namespace qatc::mixed_precision {
 
 struct LastLook {
   measure::Comparison comparison;
-  std::vector<std::string> repairs;     ///< The layers that were kept in float to repair it.
+  std::vector<std::string> repairs;     ///< What was kept in float to repair it.
   measure::OutputCloseness unrepaired;  ///< The worst output without those.
 };
 
@@ -16,8 +16,8 @@ struct Checked {
   LastLook look;
 };
 
-/// Quantizes and measures. If the model is ruined, it keeps a few of the worst layers in float if
-/// that repairs it, and says so; otherwise it warns.
+/// Quantizes and measures. If the model is ruined, it keeps in float a few of the worst layers, the
+/// pointwise functions, or both, if that repairs it, and says so; otherwise it warns.
 Checked quantize_and_check(Quantizer& quantizer, const QConfigMapping& config);
 
 /// Measures a model whose float layers are settled, and warns if it is ruined.

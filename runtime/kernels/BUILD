@@ -3,6 +3,7 @@ INTERFACE = [
     "byte_shuffle.h",
     "epilogue.h",
     "fixed_point.h",
+    "float_depthwise.h",
     "float_loops.h",
     "functions.h",
     "kernels.h",

@@ -5,10 +5,10 @@ namespace qatc::runtime {
 
 std::vector<const ConvAlgorithm*> algorithms_for(const ConvLayer& layer, const Kernels& kernels) {
   if (kernels.lanes == 0) return {&kReferenceConv};
-  std::vector all = {&kDirectConv,          &kGroupedConv,          &kDepthwiseConv,
-                     &kDepthwise3x3Conv,    &kSlidingDepthwiseConv, &kFlatDepthwiseConv,
-                     &kWinograd2Conv,       &kWinograd3Conv,        &kWinograd4Conv,
-                     &kOnlineWinograd4Conv, &kWinogradStemConv};
+  std::vector all = {&kDirectConv,         &kGroupedConv,          &kDepthwiseConv,
+                     &kDepthwise3x3Conv,   &kSlidingDepthwiseConv, &kFlatDepthwiseConv,
+                     &kFloatDepthwiseConv, &kWinograd2Conv,        &kWinograd3Conv,
+                     &kWinograd4Conv,      &kOnlineWinograd4Conv,  &kWinogradStemConv};
   std::erase_if(all, [&](const ConvAlgorithm* each) { return !each->can_run(layer, kernels); });
   return all;
 }

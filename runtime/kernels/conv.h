@@ -77,6 +77,7 @@ extern const ConvAlgorithm kDepthwiseConv;
 extern const ConvAlgorithm kDepthwise3x3Conv;
 extern const ConvAlgorithm kSlidingDepthwiseConv;
 extern const ConvAlgorithm kFlatDepthwiseConv;
+extern const ConvAlgorithm kFloatDepthwiseConv;
 extern const ConvAlgorithm kWinograd2Conv;
 extern const ConvAlgorithm kWinograd3Conv;
 extern const ConvAlgorithm kWinograd4Conv;

@@ -103,6 +103,13 @@ int32_t Band::offset(int64_t tap_y, int64_t tap_x, int64_t within_pixel) const {
                               tap_x * window_.dilation[1] * pixel_bytes_ + within_pixel);
 }
 
+Split Band::split(const ConvProblem& problem) const {
+  constexpr int64_t kBytes = 96 << 10;
+  const int64_t rows = std::max<int64_t>(kBytes / (window_.stride[0] * row_bytes_), 4);
+  const Image& out = problem.out;
+  return {out.height, balance(ceil_div(out.height, rows), out.batch, problem.threads)};
+}
+
 void Band::copy(const std::byte* images, int64_t image, Range out_rows, std::byte* to) const {
   const int64_t margin = window_.padding[1] * pixel_bytes_;
   const int64_t inner = row_bytes_ - 2 * margin;

@@ -93,6 +93,9 @@ class Band {
   /// Where a tap is, from the start of its window.
   int32_t offset(int64_t tap_y, int64_t tap_x, int64_t within_pixel = 0) const;
 
+  /// Cuts the output's rows into bands that stay in the cache.
+  Split split(const ConvProblem& problem) const;
+
   void copy(const std::byte* images, int64_t image, Range out_rows, std::byte* to) const;
 
  private:

@@ -45,11 +45,7 @@ class DepthwiseConv final : public PackedConv {
     const Image out = problem.out;
     const Window& window = layer_.window;
     const Band band(layer_, problem.in);
-    constexpr int64_t kBandBytes = 96 << 10;
-    const int64_t band_rows =
-        std::max<int64_t>(kBandBytes / (window.stride[0] * band.row_bytes()), 4);
-    const Split rows(out.height,
-                     balance(ceil_div(out.height, band_rows), out.batch, problem.threads));
+    const Split rows = band.split(problem);
     std::vector<int32_t> offsets(4 * quads_);
     for (int64_t t = 0; t < window.taps(); ++t) {
       offsets[t] = band.offset(t / window.kernel[1], t % window.kernel[1]);

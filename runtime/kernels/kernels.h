@@ -11,6 +11,7 @@
 #include "runtime/kernels/attention_args.h"
 #include "runtime/kernels/byte_shuffle.h"
 #include "runtime/kernels/epilogue.h"
+#include "runtime/kernels/float_depthwise.h"
 #include "runtime/kernels/functions.h"
 
 namespace qatc::runtime {
@@ -277,7 +278,7 @@ struct Kernels {
   int32_t input_offset;   ///< What byte products subtract from each input, for the bias to undo.
   int32_t word_pairs;     ///< In every eight words of PairedShorts; 0 if it has no such product.
 
-  // The scalar reference has none of these eight: see reference_conv.cc and token_linear.cc.
+  // The scalar reference has none of these nine: see reference_conv.cc and token_linear.cc.
   void (*gemm)(const GemmArgs&);
   void (*winograd)(const WinogradArgs&);
   void (*winograd_stem)(const WinogradStemArgs&);
@@ -286,6 +287,7 @@ struct Kernels {
   void (*depthwise_3x3)(const Depthwise3x3Args&);
   void (*sliding_depthwise)(const SlidingDepthwiseArgs&);  ///< Needs the dot product.
   void (*flat_depthwise)(const FlatDepthwiseArgs&);        ///< Needs AVX-512 VNNI.
+  void (*float_depthwise)(const FloatDepthwiseArgs&);
 
   /// This and the next tell whether all that they read was finite.
   bool (*quantize)(const float* in, int64_t count, float inverse_scale, OutputStage, uint8_t* out);

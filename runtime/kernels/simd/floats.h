@@ -1,6 +1,7 @@
 // The plain loops, inlined whole into functions that may use this instruction set.
 #pragma once
 
+#include "runtime/kernels/float_depthwise.h"
 #include "runtime/kernels/float_loops.h"
 #include "runtime/kernels/simd/vector.h"
 
@@ -27,6 +28,8 @@ QATC_VECTORIZED void normalize(const float* in, int64_t rows, int64_t count, flo
                                const float* gamma, const float* beta, float* out) {
   loops::normalize(in, rows, count, eps, gamma, beta, out);
 }
+
+QATC_VECTORIZED void float_depthwise(const FloatDepthwiseArgs& args) { loops::depthwise(args); }
 
 }  // namespace qatc::runtime::QATC_ISA
 HWY_AFTER_NAMESPACE();

@@ -49,6 +49,7 @@ const Kernels& kernels() {
                                    .depthwise_3x3 = depthwise_3x3,
                                    .sliding_depthwise = sliding_depthwise,
                                    .flat_depthwise = flat_depthwise,
+                                   .float_depthwise = float_depthwise,
                                    .quantize = quantize,
                                    .quantize_rgb = quantize_rgb,
                                    .dequantize = dequantize,

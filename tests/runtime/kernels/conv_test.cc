@@ -16,6 +16,7 @@ TEST_CASE("direct convolution has the reference's bits") {
 
 TEST_CASE("float convolution has the reference's bits") {
   CHECK(sweep(Family::Any, 40, true).contains("direct_float"));
+  CHECK(sweep(Family::Depthwise, 30, true).contains("depthwise_float"));
 }
 
 TEST_CASE("depthwise convolution has the reference's bits") {
