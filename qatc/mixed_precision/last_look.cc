@@ -16,6 +16,8 @@ constexpr size_t kMostRepairs = 6;
 /// must reach the first margin to be made at all. It aims for the second.
 constexpr double kClearMargin = 5;
 constexpr double kGoodMargin = 10;
+/// Float functions can double the time, so they must win this many dB.
+constexpr double kLargeGain = 10;
 
 /// Those who ask for fewer bits, or for shifts, have hardware in mind that has no float.
 bool welcomes_float(const QConfigMapping& config) {
@@ -37,9 +39,10 @@ void warn_of_ruin(const ir::Graph& exact, const ir::Graph& fitted, const LastLoo
       has_culprit ? sformat("The worst layer is {}. ", ranked[0].layer->describe()) : ""));
 }
 
-/// The few layers that repair the model when kept in float, if there are such. `convert` makes the
-/// model for each try.
+/// The few layers in float that give the model at least the margin `least`, if there are such.
+/// `convert` makes the model for each try.
 std::optional<Choice> choose_repairs(const FloatRules& rules, const measure::Reference& reference,
+                                     double least,
                                      llvm::function_ref<ir::Graph(QConfigMapping)> convert) {
   // Nothing, for a choice that leaves no product in int8.
   const auto margin_with = [&](const Choice& choice) -> std::optional<double> {
@@ -54,9 +57,9 @@ std::optional<Choice> choose_repairs(const FloatRules& rules, const measure::Ref
     taken = Choice(worst.begin(), worst.end());
     most = margin_with(taken);
   }
-  if (!most || *most < kClearMargin) return std::nullopt;
+  if (!most || *most < least) return std::nullopt;
 
-  const double goal = std::clamp(*most - 1, kClearMargin, kGoodMargin);
+  const double goal = std::max(least, std::min(*most - 1, kGoodMargin));
   for (const size_t rule : llvm::reverse(llvm::seq(taken.size()))) {
     Choice fewer = taken;
     fewer.erase(rule);
@@ -71,16 +74,17 @@ Checked measured(Quantizer& quantizer, const QConfigMapping& config) {
   return checked;
 }
 
+/// Its candidates are the worst layers of `model`.
 std::optional<Checked> with_float_layers(Quantizer& quantizer, const QConfigMapping& config,
-                                         const Quantized& model) {
+                                         const Quantized& model, double least) {
   const auto& [exact, fitted, steps] = model.tuned;
   const FloatRules rules(exact, fitted, quantizer.batches().spread(kRankedOn), config);
   // The search skips fitting: that is many times quicker, and mostly finds the same layers.
   std::optional<Choice> choice =
-      choose_repairs(rules, quantizer.reference(),
+      choose_repairs(rules, quantizer.reference(), least,
                      [&](const QConfigMapping& tried) { return lower(quantizer.folded(tried)); });
   if (!choice) {
-    choice = choose_repairs(rules, quantizer.reference(), [&](QConfigMapping tried) {
+    choice = choose_repairs(rules, quantizer.reference(), least, [&](QConfigMapping tried) {
       return quantizer.quantize(tried.set_effort(Effort::Normal)).int8;
     });
   }
@@ -94,23 +98,26 @@ std::optional<Checked> with_float_layers(Quantizer& quantizer, const QConfigMapp
 /// No equalization passes a table such as SiLU's, so channels of very different sizes can spoil
 /// every block a little. In float, its input is not rounded, and its result can be equalized.
 std::optional<Checked> with_float_functions(Quantizer& quantizer, QConfigMapping config,
-                                            const Quantized& model) {
+                                            const Checked& ruined) {
   const auto is_table = [](const ir::Node& node) { return node.has(&attrs::Pointwise::table); };
-  if (llvm::none_of(model.int8, is_table)) return std::nullopt;
+  if (llvm::none_of(ruined.model.int8, is_table)) return std::nullopt;
   QConfig in_float = config.global();
   in_float.keep_float = true;
   config.add_rule({.op = std::string(ir::definition(ir::Op::Pointwise).name), .config = in_float});
+  const double least = std::max(0.0, ruined.look.comparison.margin() + kLargeGain);
   std::optional<Checked> mended = measured(quantizer, config);
-  if (mended->look.comparison.margin() < kClearMargin)
-    mended = with_float_layers(quantizer, config, mended->model);
+  if (mended->look.comparison.margin() < least)
+    mended = with_float_layers(quantizer, config, mended->model, least);
+  // A ranking is an estimate, and the first may name a culprit that the second misses.
+  if (!mended) mended = with_float_layers(quantizer, config, ruined.model, least);
   if (mended) mended->look.repairs.emplace_back("every pointwise function");
   return mended;
 }
 
 std::optional<Checked> repaired(Quantizer& quantizer, const QConfigMapping& config,
                                 const Checked& ruined) {
-  std::optional<Checked> mended = with_float_layers(quantizer, config, ruined.model);
-  if (!mended) mended = with_float_functions(quantizer, config, ruined.model);
+  std::optional<Checked> mended = with_float_layers(quantizer, config, ruined.model, kClearMargin);
+  if (!mended) mended = with_float_functions(quantizer, config, ruined);
   if (mended) mended->look.unrepaired = ruined.look.comparison.worst();
   return mended;
 }

@@ -204,8 +204,10 @@ bool balance(ir::Graph& graph, GradientStatistics& gradients, Statistics& statis
     // Without a layer to fold the factors into, scaling costs a multiplication at run time, so it
     // must halve the error.
     const double share = group.producers.empty() ? 0.5 : thresholds.of_group;
+    // From a float value into depthwise weights, the factors can harm no other rounding.
+    const bool is_safe = group.producers.empty() && group.is_depthwise();
     const std::optional<Factors> factors =
-        balancer.best(present - std::max(share * present, least_gain));
+        balancer.best(present - std::max(share * present, is_safe ? least_gain / 10 : least_gain));
     if (!factors) continue;
     log_debug(sformat("  scaled the channels of {} by {:.3g} to {:.3g}",
                       group.markers.front().node->input().describe(), std::ranges::min(*factors),

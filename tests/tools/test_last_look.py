@@ -72,6 +72,21 @@ def test_a_few_layers_in_float_repair_a_ruined_model(qatc):
     assert sqnr(outputs(model, test)[0], qatc.run("m.qatc", test)[0]) > 25
 
 
+def test_functions_in_float_repair_a_model_whose_every_block_is_spoiled(qatc):
+    def block():
+        wide, depthwise = nn.Conv2d(8, 8, 1, bias=False), nn.Conv2d(8, 8, 1, groups=8, bias=False)
+        nn.init.dirac_(wide.weight)[0].data *= 1000
+        nn.init.constant_(depthwise.weight, 1.2)[0].data /= 1000
+        return wide, nn.SiLU(), depthwise
+
+    model = nn.Sequential(*(layer for _ in range(8) for layer in block()))
+    x, test = torch.rand(2, 32, 8, 4, 4) * 4
+    done, report = quantize(qatc, model, x)
+    assert report["closeness"]["repairs"] == ["every pointwise function"]
+    assert report["int8_mac_fraction"] == 1 and "every pointwise function in float" in done.stderr
+    assert sqnr(outputs(model, test)[0], qatc.run("m.qatc", test)[0]) > 20
+
+
 @pytest.mark.parametrize("flags", [["--effort", "low"], ["--weight-bits", 7]], ids=str)
 def test_a_model_that_is_left_ruined_is_warned_of(qatc, flags):
     done, report = quantize(qatc, with_one_huge_channel(), torch.randn(64, 16), flags=flags)
