@@ -102,6 +102,7 @@ class Flood {
  public:
   /// With `multiply`, what comes before the marker is left as it is.
   Flood(Node& marker, int64_t axis, bool multiply) {
+    group_.needs_multiply = multiply;
     join(marker, axis);
     for (size_t next = 0; free_ && next < values_.size(); ++next) {
       const auto [value, along] = *(values_.begin() + static_cast<ptrdiff_t>(next));
@@ -222,7 +223,7 @@ void ChannelGroup::rescale(ir::Graph& graph, std::span<const float> factors) con
     for (const size_t operand : {1, 2})
       scale(graph, producer, operand, [&](int64_t row, int64_t) { return 1 / factors[row]; });
   };
-  if (producers.empty()) divide(*insert_multiply(graph, markers.front(), channels));
+  if (needs_multiply) divide(*insert_multiply(graph, markers.front(), channels));
   for (Node* producer : producers) divide(*producer);
   for (Node* consumer : consumers) {
     scale(graph, *consumer, 1, [&](int64_t row, int64_t column) {

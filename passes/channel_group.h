@@ -19,9 +19,12 @@ struct ChannelGroup {
   };
 
   int64_t channels = 0;
-  std::vector<ir::Node*> producers;  ///< Layers and gains. Without any, scaling costs a multiply.
+  std::vector<ir::Node*> producers;  ///< Layers and gains.
   std::vector<ir::Node*> consumers;
   std::vector<Marker> markers;  ///< Never empty.
+
+  /// Whether no producer reaches the first marker, so that scaling adds a multiply before it.
+  bool needs_multiply = false;
 
   /// A ReLU6 stays at 6, so it is right only for channels that keep their scale or stay below it.
   bool has_ceiling = false;

@@ -186,8 +186,7 @@ void rescale(GradientStatistics& gradients, const ChannelGroup& group, const Fac
 /// Whether a group is for `equalize`, and not for `smooth`.
 bool is_equalized(const ChannelGroup& group) {
   const auto is_layer = [](const Node* node) { return node->def().rule != ir::QuantRule::None; };
-  return group.is_depthwise() ||
-         (!group.producers.empty() && llvm::all_of(group.producers, is_layer));
+  return group.is_depthwise() || (!group.needs_multiply && llvm::all_of(group.producers, is_layer));
 }
 
 bool balance(ir::Graph& graph, GradientStatistics& gradients, Statistics& statistics,
@@ -201,9 +200,8 @@ bool balance(ir::Graph& graph, GradientStatistics& gradients, Statistics& statis
     if (is_equalized(group) != equalizes || !llvm::all_of(group.markers, has_gradients)) continue;
     const Balancer balancer(group, gradients, statistics);
     const double present = balancer.present_error(thresholds.is_searched_after);
-    // Without a layer to fold the factors into, scaling costs a multiplication at run time, so it
-    // must halve the error.
-    const double share = group.producers.empty() ? 0.5 : thresholds.of_group;
+    // A multiplication at run time must halve the error.
+    const double share = group.needs_multiply ? 0.5 : thresholds.of_group;
     // From a float value into depthwise weights, the factors can harm no other rounding.
     const bool is_safe = group.producers.empty() && group.is_depthwise();
     const std::optional<Factors> factors =

@@ -88,6 +88,18 @@ TEST_CASE("a multiply scales a float value for depthwise convs alone") {
   CHECK(groups_before("%x", 4).empty());
 }
 
+TEST_CASE("a float value that joins a residual stream gets its multiply beside the producers") {
+  ir::Graph graph = folded(graph_of(R"(%x = input() {name="x"} : float32[?,4,?,?]
+      %s = softmax(%x) {axis=3}
+      %w = constant() : float32[4,1,1,1]
+      %v = constant() : float32[4,1,3,3]
+      %a = conv2d(%s, %w) {groups=4}
+      %r = add(%a, %s)
+      %y = conv2d(%r, %v) {groups=4}
+      output(%y))"));
+  CHECK(rescale_all(graph) == "conv2d,");
+}
+
 TEST_CASE("the number of channels need not be in the types") {
   ir::Graph graph = folded(graph_of(R"(%x = input() {name="x"} : float32[?,?,?]
       %g = constant() : float32[9]
