@@ -305,25 +305,25 @@ TEST_CASE("a convolution along a line becomes a linear layer on its windows") {
 }
 
 TEST_CASE("a convolution that cuts patches becomes a linear layer on them") {
-  const auto [window, has_tokens] = GENERATE(table<std::string, bool>({
-      {"stride=[2,3]", true},
-      {"stride=[2,3], padding=[1,2]", true},
-      {"stride=[2,3], dilation=[3,2], padding=[2,0]", true},
-      {"stride=[2,2]", false},
-      {"stride=[2,3], transposed=1", false},
-  }));
-  INFO(window);
-  const ir::Graph graph = graph_of(sformat(R"(%x = input() {{name="x"}} : float32[?,3,?,?]
-                                              %w = constant() : float32[3,3,2,3]
-                                              %b = constant() : float32[3]
-                                              %y = conv2d(%x, %w, %b) {{{}}}
-                                              output(%y))",
-                                           window));
-  const ir::Graph int8 = converted(graph, QConfig{.activations = Activations::PerToken});
-  CHECK((count(int8, Op::Conv2d) == 0) == has_tokens);
-  CHECK(closeness(graph, int8) > 38);
-  CHECK(run(int8, inputs_for(int8)) == eval::evaluate(int8, inputs_for(int8)));
-  CHECK(count(converted(graph), Op::Linear) == 0);
+  for (const auto& [window, has_tokens] :
+       {std::pair{"stride=[2,3]", true},
+        {"stride=[2,3], padding=[1,2]", true},
+        {"stride=[2,3], dilation=[3,2], padding=[2,0]", true},
+        {"stride=[2,2]", false},
+        {"stride=[2,3], transposed=1, output_padding=[0,0]", false}}) {
+    INFO(window);
+    const ir::Graph graph = graph_of(sformat(R"(%x = input() {{name="x"}} : float32[?,3,?,?]
+                                                %w = constant() : float32[3,3,2,3]
+                                                %b = constant() : float32[3]
+                                                %y = conv2d(%x, %w, %b) {{{}}}
+                                                output(%y))",
+                                             window));
+    const ir::Graph int8 = converted(graph, QConfig{.activations = Activations::PerToken});
+    CHECK((count(int8, Op::Conv2d) == 0) == has_tokens);
+    CHECK(closeness(graph, int8) > 38);
+    CHECK(run(int8, inputs_for(int8)) == eval::evaluate(int8, inputs_for(int8)));
+    CHECK(count(converted(graph), Op::Linear) == 0);
+  }
 }
 
 TEST_CASE("a convolution before a sequence has tokens, though the rest is kept in float") {
