@@ -53,8 +53,8 @@ class ChannelTerms {
   int64_t channels_, stride_;
   bool has_residual_;
   bool shrinks_;
-  std::vector<int32_t> bias_;
-  std::vector<float> multipliers_;
+  AlignedVector<int32_t> bias_;
+  AlignedVector<float> multipliers_;
 };
 
 /// A table that ends an epilogue, looked up in a pass of its own over what a task has just written.

@@ -209,7 +209,7 @@ class DirectConv final : public PackedConv {
     bool is_pointwise;
     bool copies = false;
     std::vector<Area> areas;
-    std::vector<int32_t> bias;  ///< If the padding is skipped: ChannelTerms' bias for each area.
+    AlignedVector<int32_t> bias;  ///< If the padding is skipped: ChannelTerms' bias for each area.
 
     int64_t band_bytes() const { return copies ? band.bytes(rows.largest()) : 0; }
   };
@@ -334,7 +334,7 @@ class DirectConv final : public PackedConv {
     return true;
   }
 
-  void append_bias(Range taps_y, Range taps_x, std::vector<int32_t>& all) const {
+  void append_bias(Range taps_y, Range taps_x, AlignedVector<int32_t>& all) const {
     const Window& window = layer_.window;
     const size_t slots = terms_.bias().size();
     int32_t* bias = &*all.insert(all.end(), terms_.bias().begin(), terms_.bias().end());

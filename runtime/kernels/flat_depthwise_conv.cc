@@ -21,6 +21,11 @@ Ints first_channels_of(const ConvLayer& layer) {
   return firsts;
 }
 
+/// A mask of the first `count` bytes of a vector.
+uint64_t first_bits(int64_t count) {
+  return count >= kVectorBytes ? UINT64_MAX : (uint64_t{1} << std::max<int64_t>(count, 0)) - 1;
+}
+
 class FlatDepthwiseConv final : public PackedConv {
  public:
   FlatDepthwiseConv(const ConvLayer& layer, const Kernels& kernels, WeightPool& pool)
@@ -43,7 +48,7 @@ class FlatDepthwiseConv final : public PackedConv {
                                .height = in.height,
                                .row_bytes = in.row(),
                                .channels = in.channels,
-                               .padding = static_cast<uint8_t>(layer_.input_zero_point),
+                               .padding = 0x01010101U * layer_.input_zero_point,
                                .stride = stride(),
                                .top = range.begin * stride() - layer_.window.padding[0],
                                .out_rows = range.size(),
@@ -79,10 +84,9 @@ class FlatDepthwiseConv final : public PackedConv {
     const auto block = std::ranges::lower_bound(first_channels_, channel) - first_channels_.begin();
     FlatColumn column{
         .left = x * in.channels + channel, .output = output, .slot = block * kVectorBytes};
-    for (int64_t tap = column.left; Pair& inside : column.inside) {
-      inside = {std::clamp<int64_t>(-tap, 0, kVectorBytes),
-                std::clamp<int64_t>(in.row() - tap, 0, kVectorBytes)};
-      column.is_at_edge |= inside != Pair{0, kVectorBytes};
+    for (int64_t tap = column.left; uint64_t& inside : column.inside) {
+      inside = first_bits(in.row() - tap) & ~first_bits(-tap);
+      column.is_at_edge |= inside != UINT64_MAX;
       tap += in.channels;
     }
     return column;

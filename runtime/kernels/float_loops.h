@@ -8,6 +8,11 @@
 
 namespace qatc::runtime::loops {
 
+inline void dequantize_weights(const int8_t* __restrict in, int64_t count, float scale,
+                               float* __restrict out) {
+  for (int64_t i = 0; i < count; ++i) out[i] = static_cast<float>(in[i]) * scale;
+}
+
 /// `in` may be `out`.
 inline void map(Unary function, const float* in, int64_t count, float* out) {
   const auto [kind, first, second] = function;

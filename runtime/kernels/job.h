@@ -4,6 +4,7 @@
 #include <string>
 
 #include "runtime/base/tensor.h"
+#include "runtime/kernels/aligned_vector.h"
 #include "runtime/kernels/kernels.h"
 
 namespace qatc::runtime {

@@ -227,18 +227,18 @@ struct Depthwise3x3Args {
 struct FlatColumn {
   int64_t left;  ///< Of the left taps. They may start before the row.
   int64_t output;
-  int64_t slot;     ///< Of its first channel, among the weights and terms.
-  Pair inside[3];   ///< For each tap, the first and the end of the bytes that are in the row.
-  bool is_at_edge;  ///< Whether any byte is not.
+  int64_t slot;        ///< Of its first channel, among the weights and terms.
+  uint64_t inside[3];  ///< For each tap, a bit for each byte that is in the row.
+  bool is_at_edge;     ///< Whether any byte is not.
 };
 
 /// Some output rows of one image of a 3x3 depthwise convolution; see simd/flat_depthwise.h.
 struct FlatDepthwiseArgs {
   const uint8_t* input;
   int64_t height, row_bytes, channels;
-  uint8_t padding;
-  int64_t stride;  ///< 1 or 2.
-  int64_t top;     ///< The input row at which the first windows start.
+  uint32_t padding;  ///< Its byte, four times.
+  int64_t stride;    ///< 1 or 2.
+  int64_t top;       ///< The input row at which the first windows start.
   int64_t out_rows;
   std::span<const FlatColumn> columns;
   const std::byte* weights;  ///< [block][row][channel][4]
@@ -330,6 +330,7 @@ struct Kernels {
   void (*shuffle_bytes)(const uint8_t* in, const ByteShuffle&, uint8_t* out);
 
   // See float_loops.h.
+  void (*dequantize_weights)(const int8_t* in, int64_t count, float scale, float* out);
   void (*map)(Unary, const float* in, int64_t count, float* out);
   void (*combine)(const Binary&, Strided<float> x, Strided<float> y, int64_t count, float* out);
   void (*softmax)(const float* in, int64_t count, bool logarithm, bool safe, float* out);

@@ -113,8 +113,8 @@ class Multiplier {
   const Kernels& kernels_;
   int64_t words_, slots_;
   Split rows_;
-  std::vector<int32_t> bias_;
-  std::vector<float> multipliers_;
+  AlignedVector<int32_t> bias_;
+  AlignedVector<float> multipliers_;
 };
 
 template <class Kind>

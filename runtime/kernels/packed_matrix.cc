@@ -36,8 +36,8 @@ PackedMatrix::PackedMatrix(const Tensor& weight, std::span<const float> scales,
   }
 }
 
-std::vector<float> PackedMatrix::padded(std::span<const float> values) {
-  std::vector<float> copy(values.size() + kChannelUnit);
+AlignedVector<float> PackedMatrix::padded(std::span<const float> values) {
+  AlignedVector<float> copy(values.size() + kChannelUnit);
   std::ranges::copy(values, copy.begin());
   return copy;
 }

@@ -32,7 +32,7 @@ class PackedMatrix {
                WeightPool& pool);
 
   /// A value for each channel, and room for a kernel to read whole vectors.
-  static std::vector<float> padded(std::span<const float> values);
+  static AlignedVector<float> padded(std::span<const float> values);
 
   int64_t outputs() const { return outputs_; }
   int64_t inputs() const { return inputs_; }
@@ -56,8 +56,8 @@ class PackedMatrix {
   Bundles bundles_;
   Product product_ = Product::Floats;
   // For each channel, and padded.
-  std::vector<float> scales_;
-  std::vector<int32_t> weight_sums_, starts_;
+  AlignedVector<float> scales_;
+  AlignedVector<int32_t> weight_sums_, starts_;
 };
 
 }  // namespace qatc::runtime

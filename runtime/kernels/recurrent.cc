@@ -215,7 +215,7 @@ class Recurrence {
   int64_t steps_, batch_, gates_, inputs_, units_, outputs_, threads_;
   Split unit_split_, output_split_, sample_split_;
   int64_t stretch_;  // Steps.
-  std::vector<float> no_bias_;
+  AlignedVector<float> no_bias_;
 };
 
 }  // namespace

@@ -105,6 +105,7 @@ const Kernels& scalar_kernels() {
                                        .blend_rows = blend_rows,
                                        .transpose = reference::transpose<float>,
                                        .transpose_bytes = reference::transpose<uint8_t>,
+                                       .dequantize_weights = loops::dequantize_weights,
                                        .map = loops::map,
                                        .combine = loops::combine,
                                        .softmax = loops::softmax,

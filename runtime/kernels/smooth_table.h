@@ -5,9 +5,12 @@
 #include <cstdint>
 #include <optional>
 
+#include "runtime/base/memory.h"
+
 namespace qatc::runtime {
 
-using Table = std::array<uint8_t, 256>;
+/// Each quarter is one load with AVX-512.
+struct alignas(kCacheLine) Table : std::array<uint8_t, 256> {};
 
 /// A table that keeps close to a bent line, as those of SiLU, GELU and hardswish do. An entry is
 /// the line, plus a base for its row of 16, plus a remainder of four bits. A byte shuffle reads 16

@@ -7,7 +7,7 @@ namespace qatc::runtime {
 
 /// What follows the product, in this order.
 struct TokenLayer {
-  std::vector<float> bias;  ///< From PackedMatrix::padded.
+  AlignedVector<float> bias;  ///< From PackedMatrix::padded.
   Interval interval;
   std::optional<Unary> function;
   bool has_residual = false;

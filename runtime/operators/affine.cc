@@ -9,8 +9,8 @@ namespace {
 Planner affine_bytes(Binder& op, std::span<const float> gains, std::span<const float> shifts) {
   const Quantization& from = op.type(0).quant();
   const Quantization& to = op.result().quant();
-  std::vector<float> multipliers;
-  std::vector<float> offsets;
+  AlignedVector<float> multipliers;
+  AlignedVector<float> offsets;
   for (size_t c = 0; c < gains.size(); ++c) {
     multipliers.push_back(multiplier(double{gains[c]} * from.scale(), to.scale()));
     offsets.push_back(multiplier(shifts[c], to.scale()));
@@ -31,8 +31,8 @@ Planner affine_bytes(Binder& op, std::span<const float> gains, std::span<const f
 }
 
 /// A row in memory is all channels of one place, or all places of one channel.
-Planner affine_floats(Binder& op, const std::vector<float>& gains,
-                      const std::vector<float>& shifts) {
+Planner affine_floats(Binder& op, const AlignedVector<float>& gains,
+                      const AlignedVector<float>& shifts) {
   const Layout layout = op.read_as_is(0);
   const Binary scale{Binary::Kind::Mul};
   const Binary shift{Binary::Kind::Add, 1, interval_of(op.instruction().activation)};
@@ -59,10 +59,10 @@ Planner affine_floats(Binder& op, const std::vector<float>& gains,
 Planner bind_affine(Binder& op) {
   const auto floats = [&](size_t operand) {
     const auto values = op.constant(operand, DType::F32).values<float>();
-    return std::vector(values.begin(), values.end());
+    return AlignedVector<float>(values.begin(), values.end());
   };
-  const std::vector<float> gains = floats(1);
-  const std::vector<float> shifts = floats(2);
+  const AlignedVector<float> gains = floats(1);
+  const AlignedVector<float> shifts = floats(2);
   const auto finite = [](float x) { return std::isfinite(x); };
   if (op.type(0).rank() < 2 || gains.size() != shifts.size() ||
       !std::ranges::all_of(gains, finite) || !std::ranges::all_of(shifts, finite)) {

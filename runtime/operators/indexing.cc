@@ -65,19 +65,27 @@ Planner bind_embedding(Binder& op) {
   if (table.shape().size() != 2 || !op.result().is_float())
     fail("it needs a matrix, and gives float");
   const auto q = op.is_quantized() ? std::optional(op.type(1).quant()) : std::nullopt;
-  return [=](std::span<const Planned> in, int64_t) -> StagePlan {
+  return [=, &kernels = op.kernels()](std::span<const Planned> in, int64_t) -> StagePlan {
     const int64_t width = table.shape()[1];
-    const auto run = [=, count = element_count(in[0].shape)](const Task& task) {
+    const int64_t row_bytes = width * size_of(table.dtype());
+    const auto run = [=, &kernels, count = element_count(in[0].shape)](const Task& task) {
+      const auto row_of = [&](int64_t i) {
+        return checked(task.in<int64_t>()[i], 0, table.shape()[0]);
+      };
       for (int64_t i = 0; i < count; ++i) {
-        const int64_t row = checked(task.in<int64_t>()[i], 0, table.shape()[0]);
+        const int64_t row = row_of(i);
+        // The CPU cannot foresee the rows, and a large table is not in its caches.
+        constexpr int64_t kRowsAhead = 4;
+        const std::byte* later =
+            table.data() + row_of(std::min(i + kRowsAhead, count - 1)) * row_bytes;
+        for (int64_t at = 0; at < row_bytes; at += kCacheLine) __builtin_prefetch(later + at);
         float* out = task.out<float>() + i * width;
         if (!q) {
           std::copy_n(as<float>(table.data()) + row * width, width, out);
           continue;
         }
-        const int8_t* from = as<int8_t>(table.data()) + row * width;
-        std::transform(from, from + width, out,
-                       [scale = q->scale(row)](int8_t w) { return static_cast<float>(w) * scale; });
+        kernels.dequantize_weights(as<int8_t>(table.data()) + row * width, width, q->scale(row),
+                                   out);
       }
     };
     Shape shape = in[0].shape;

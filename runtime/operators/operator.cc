@@ -40,7 +40,7 @@ std::shared_ptr<SharedMatrix> Binder::matrix(size_t operand, int64_t parts) {
   return found;
 }
 
-std::vector<float> Binder::padded_bias(size_t operand, int64_t channels) const {
+AlignedVector<float> Binder::padded_bias(size_t operand, int64_t channels) const {
   const Tensor bias = floats(instruction(), operand).value_or(Tensor(DType::F32, {channels}));
   if (bias.shape() != Shape{channels}) fail("its bias does not fit its weight");
   return PackedMatrix::padded(bias.values<float>());

@@ -90,7 +90,7 @@ class Binder {
   /// A constant weight, which is int8 if the op is quantized, and else float.
   std::shared_ptr<SharedMatrix> matrix(size_t operand, int64_t parts = 1);
   /// A float bias for so many channels, which may have been left out, as a PackedMatrix takes it.
-  std::vector<float> padded_bias(size_t operand, int64_t channels) const;
+  AlignedVector<float> padded_bias(size_t operand, int64_t channels) const;
 
   /// Whether the op computes on uint8 activations. Operands below `count` must be of that kind,
   /// or else float32; so must the result, unless `any_result`.

@@ -174,9 +174,9 @@ inline Operator bind(Op op, Binder& binder) {
 
 /// A job that calls `work(task, range)` on ranges that cover [0, total).
 template <class Work>
-Job ranged_job(std::string kernel, Split split, Work work, int64_t scratch = 0) {
+Job ranged_job(std::string kernel, Split split, const Work& work, int64_t scratch = 0) {
   return {std::move(kernel), split.parts(), scratch,
-          [split, work = std::move(work)](const Task& task) { work(task, split[task.index]); }};
+          [split, work](const Task& task) { work(task, split[task.index]); }};
 }
 
 /// Plans `work(task, first, count)` over the elements of inputs that have one shape.

@@ -10,7 +10,7 @@ using enum attrs::Recurrent::Operand;
 /// What the jobs of one instruction refer to.
 struct Parameters {
   std::shared_ptr<SharedMatrix> input, hidden, projection;
-  std::vector<float> input_bias, hidden_bias;
+  AlignedVector<float> input_bias, hidden_bias;
 
   RecurrentLayer packed(ops::Cell cell) const {
     return {cell,

@@ -161,8 +161,10 @@ Planner bind_layer_norm(Binder& op) {
   if (axis == 0) op.mix_samples();
   const Tensor eps = Tensor::of<double>({}, {op.as<attrs::LayerNorm>().eps}).cast(DType::F32);
   const bool scaled = op.has(1);
-  const Tensor gamma = scaled ? op.constant(1, DType::F32) : Tensor();
-  const Tensor beta = op.has(2) ? op.constant(2, DType::F32) : Tensor(DType::F32, gamma.shape());
+  // A copy starts on a cache line, and the file's constant may not.
+  const Tensor gamma = scaled ? op.constant(1, DType::F32).clone() : Tensor();
+  const Tensor beta =
+      op.has(2) ? op.constant(2, DType::F32).clone() : Tensor(DType::F32, gamma.shape());
   if (gamma.shape() != beta.shape()) fail("its gamma and beta differ in shape");
   const auto normalize = [=, &kernels = op.kernels()](const float* in, int64_t rows, int64_t width,
                                                       float* out) {

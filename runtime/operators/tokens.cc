@@ -8,7 +8,9 @@ namespace qatc::runtime {
 TokenQuantizer::TokenQuantizer(const Binder& op, const Instruction& quantize)
     : kernels_(op.kernels()),
       top_((1 << quantize.type.quantization.value_or(Quantization()).bits) - 1),
-      centre_(op.floats(quantize, 1)) {}
+      centre_(op.floats(quantize, 1)) {
+  if (centre_) centre_ = centre_->clone();  // A copy starts on a cache line.
+}
 
 void TokenQuantizer::check(const Shape& shape) const {
   if (shape.size() < 2) fail("its input {} has no tokens", to_string(shape));

@@ -122,29 +122,14 @@ class ChannelBlock {
 };
 
 /// Calls `write` with the scaled sums of `count` outputs, from the top down.
-template <int Stride, class Reader, class Write>
-HWY_INLINE void depthwise_column(Reader rows, ChannelBlock block, int64_t count,
+template <int Stride, class Write>
+HWY_INLINE void depthwise_column(WindowRows rows, ChannelBlock block, int64_t count,
                                  const Write& write) {
   // `sums` has two rows of the present window. With stride 1, `next` has one row of the next.
   BlockWords sums = block.first_row(rows.next());
   BlockWords words = rows.next();
   sums = block.add_row(1, sums, words);
   BlockWords next = Stride == 1 ? block.first_row(words) : BlockWords{};
-  if constexpr (Stride == 1 && kHasWideDotProduct) {
-    // `sums` and `next` trade places with each output. Two outputs a turn save moving them.
-    const auto advance = [&](BlockWords& older, BlockWords& newer) HWY_ATTR {
-      block.forget_addresses();
-      words = rows.next();
-      const Floats scaled = block.scale(block.add_row(2, older, words));
-      newer = block.add_row(1, newer, words);
-      write(scaled);
-      older = block.first_row(words);
-    };
-    for (; count > 2; count -= 2) {
-      advance(sums, next);
-      advance(next, sums);
-    }
-  }
   while (--count != 0) {
     block.forget_addresses();
     words = rows.next();

@@ -10,6 +10,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
 
+QATC_VECTORIZED void dequantize_weights(const int8_t* in, int64_t count, float scale, float* out) {
+  loops::dequantize_weights(in, count, scale, out);
+}
+
 QATC_VECTORIZED void map(Unary function, const float* in, int64_t count, float* out) {
   loops::map(function, in, count, out);
 }

@@ -67,6 +67,7 @@ const Kernels& kernels() {
                                    .transpose = transpose,
                                    .transpose_bytes = transpose_bytes,
                                    .shuffle_bytes = shuffle_bytes,
+                                   .dequantize_weights = dequantize_weights,
                                    .map = map,
                                    .combine = combine,
                                    .softmax = softmax,
