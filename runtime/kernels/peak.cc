@@ -9,17 +9,25 @@ namespace qatc::runtime {
 
 double measured_peak(const Kernels& kernels, Product product) {
   if (!kernels.peak) return HUGE_VAL;
+  using Clock = std::chrono::steady_clock;
+  struct Peak {
+    double rate = 0;
+    Clock::time_point due;
+  };
   static ForkSafeMutex mutex;
-  static std::map<std::pair<const Kernels*, Product>, double> peaks;
+  static std::map<std::pair<const Kernels*, Product>, Peak> peaks;
   const std::scoped_lock lock(mutex);
-  const auto [peak, is_new] = peaks.try_emplace({&kernels, product});
-  for (int attempt = 0; is_new && attempt < 100; ++attempt) {
-    const auto start = std::chrono::steady_clock::now();
+  Peak& peak = peaks[{&kernels, product}];
+  const auto asked = Clock::now();
+  if (asked < peak.due) return peak.rate;
+  for (int attempt = 0; attempt < 20; ++attempt) {
+    const auto start = Clock::now();
     const int64_t products = kernels.peak(product, 10'000);
-    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    peak->second = std::max(peak->second, static_cast<double>(products) / elapsed.count());
+    const std::chrono::duration<double> elapsed = Clock::now() - start;
+    peak.rate = std::max(peak.rate, static_cast<double>(products) / elapsed.count());
   }
-  return peak->second;
+  peak.due = asked + 20 * (Clock::now() - asked);
+  return peak.rate;
 }
 
 }  // namespace qatc::runtime
