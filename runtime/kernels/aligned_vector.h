@@ -23,8 +23,8 @@ struct CacheLineAllocator {
   bool operator==(const CacheLineAllocator&) const = default;
 };
 
-/// For what kernels load in whole vectors. A load that spans two cache lines counts as two, and at
-/// the heap's own alignment three of four such arrays would have no other kind with AVX-512.
+/// For what kernels load in whole vectors. A load that spans two cache lines takes twice the time,
+/// and with AVX-512 every load does unless the array starts on a line.
 template <class T>
 using AlignedVector = std::vector<T, CacheLineAllocator<T>>;
 

@@ -20,12 +20,13 @@ Product product_for(std::span<const int8_t> packed, const Kernels& kernels) {
 }
 
 double cost_of_reading(double bytes, const Kernels& kernels) {
-  constexpr double kByteFromMemory = 0.75;  // For each lane, at the speed without a dot product.
-  // Costs are in multiplications, of which Zen 5 fits more than Zen 4 in the time of a byte.
-  if (kernels.has_wide_dot_product() && kernels.has_spare_adders)
-    return bytes * (kernels.halves_vectors ? 12 : 17);
-  return bytes * kByteFromMemory * static_cast<double>(kernels.lanes) *
-         (kernels.has_dot_product ? 2 : 1);
+  // For each lane, at the speed without a dot product. Zen 5 was measured to need less.
+  const bool is_zen5 =
+      kernels.has_wide_dot_product() && kernels.has_spare_adders && !kernels.halves_vectors;
+  const double byte_from_memory = is_zen5 ? 0.53 : 0.75;
+  // Costs are in multiplications, and fewer of those fit in the time if a vector takes two steps.
+  const int64_t lanes = kernels.halves_vectors ? kernels.lanes / 2 : kernels.lanes;
+  return bytes * byte_from_memory * static_cast<double>(lanes) * (kernels.has_dot_product ? 2 : 1);
 }
 
 ChannelTerms::ChannelTerms(const ConvLayer& layer, int32_t input_offset, int64_t slots,

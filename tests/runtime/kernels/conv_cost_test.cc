@@ -20,7 +20,8 @@ TEST_CASE("the cost model gives typical layers the algorithm that is fastest on 
     CHECK(chosen(kernels, {64, 64, 3, 3}, 1, 56) == (kernels.has_tiles ? "direct" : "winograd4"));
     CHECK(chosen(kernels, {128, 128, 3, 3}, 1, 28) == (kernels.has_tiles ? "direct" : "winograd4"));
     if (kernels.lanes == 16 && !kernels.has_tiles)
-      CHECK(chosen(kernels, {256, 256, 3, 3}, 1, 14) == (is_zen4 ? "winograd4" : "winograd3"));
+      CHECK(chosen(kernels, {256, 256, 3, 3}, 1, 14) ==
+            (kernels.halves_vectors ? "winograd4" : "winograd3"));
     if (is_zen && !kernels.has_tiles)
       CHECK(chosen(kernels, {256, 256, 3, 3}, 1, 16) == "winograd4");
     if (kernels.isa == "avx2") CHECK(chosen(kernels, {256, 256, 3, 3}, 1, 14) == "winograd4");

@@ -51,10 +51,14 @@ inline void copy_lanes(void* to, const void* from, uint64_t mask, size_t bytes) 
 }
 
 template <size_t kLane, class Vector>
-inline Vector load_lanes(uint64_t mask, const void* from) {
-  Vector v{};
+inline Vector merge_lanes(Vector v, uint64_t mask, const void* from) {
   copy_lanes<kLane>(&v, from, mask, sizeof v);
   return v;
+}
+
+template <size_t kLane, class Vector>
+inline Vector load_lanes(uint64_t mask, const void* from) {
+  return merge_lanes<kLane>(Vector{}, mask, from);
 }
 
 template <size_t kLane, class Vector>
@@ -120,6 +124,7 @@ inline __mmask16 nan_lanes(__m512 v, int /*classes*/) {
 #define _mm_maskz_loadu_ps (load_lanes<4, __m128>)
 #define _mm_maskz_loadu_epi8 (load_lanes<1, __m128i>)
 #define _mm512_maskz_loadu_epi8 (load_lanes<1, __m512i>)
+#define _mm512_mask_loadu_epi8 merge_lanes<1>
 #define _mm_mask_storeu_ps store_lanes<4>
 #define _mm_mask_storeu_epi32 store_lanes<4>
 #define _mm_mask_storeu_epi8 store_lanes<1>

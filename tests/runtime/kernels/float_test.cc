@@ -20,6 +20,17 @@ Tensor with_extremes(Random& random, int64_t count) {
   return values;
 }
 
+TEST_CASE("a row of int8 weights becomes the reference's floats") {
+  check_all([](const Kernels& kernels, Random& random, int64_t n) {
+    const Tensor weights = blank(DType::I8, n);
+    for (int8_t& weight : weights.values<int8_t>())
+      weight = static_cast<int8_t>(random.integer(-128, 127));
+    const Tensor out = blank(DType::F32, n);
+    kernels.dequantize_weights(weights.values<int8_t>().data(), n, 0.3F, f32(out));
+    return out;
+  });
+}
+
 TEST_CASE("functions of one number have the reference's bits") {
   for (size_t kind = 0; kind < names_of(Unary::Kind{}).size(); ++kind) {
     INFO(names_of(Unary::Kind{})[kind]);
