@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "runtime/kernels/functions.h"
+#include "runtime/kernels/rows.h"
 
 namespace qatc::runtime::loops {
 
@@ -71,22 +72,26 @@ inline void map(Unary function, const float* in, int64_t count, float* out) {
   // clang-format on
 }
 
-/// `x` may be `out`.
-inline void combine(const Binary& function, Strided<float> x, Strided<float> y, int64_t count,
-                    float* out) {
+inline void combine_unclamped(const Binary& function, Strided<float> x, Strided<float> y,
+                              int64_t rows, int64_t count, float* out) {
   const float alpha = function.alpha;
-  const Interval interval = function.interval;
   const auto each = [&](auto f) {
-    const auto with = [&](auto left, auto right) {
-      for (int64_t i = 0; i < count; ++i) out[i] = interval.clamp(f(left[i], right[i]));
+    const auto with = [&](auto left_of, auto right_of) {
+      for (int64_t r = 0; r < rows; ++r, out += count) {
+        const auto left = left_of(x.row(r));
+        const auto right = right_of(y.row(r));
+        for (int64_t i = 0; i < count; ++i) out[i] = f(left[i], right[i]);
+      }
     };
     struct Lone {
       float value;
       float operator[](int64_t /*index*/) const { return value; }
     };
-    if (x.step == 1 && y.step == 1) return with(x.first, y.first);
-    if (x.step == 1 && y.step == 0) return with(x.first, Lone{y[0]});
-    with(x, y);
+    const auto dense = [](Strided<float> row) { return row.first; };
+    const auto lone = [](Strided<float> row) { return Lone{row[0]}; };
+    if (x.step == 1 && y.step == 1) return with(dense, dense);
+    if (x.step == 1 && y.step == 0) return with(dense, lone);
+    with(std::identity(), std::identity());
   };
   using enum Binary::Kind;
   // clang-format off
@@ -102,6 +107,28 @@ inline void combine(const Binary& function, Strided<float> x, Strided<float> y, 
     case Remainder: return each(formula::remainder);
   }
   // clang-format on
+}
+
+/// Writes dense rows, and `x` may be those. A clamp costs more than most of the functions, and few
+/// have one, so it is a pass of its own.
+inline void combine(const Binary& function, Strided<float> x, Strided<float> y, int64_t rows,
+                    int64_t count, float* out) {
+  const Interval interval = function.interval;
+  combine_unclamped(function, x, y, rows, count, out);
+  if (std::isinf(interval.low) && std::isinf(interval.high)) return;
+  for (int64_t i = 0; i < rows * count; ++i) out[i] = interval.clamp(out[i]);
+}
+
+/// Adds `rows` rows to `sums`, in order. Four at a time share one load and store of each sum.
+inline void add_rows(Rows<const float> in, int64_t rows, int64_t count, double* __restrict sums) {
+  int64_t r = 0;
+  for (; r + 4 <= rows; r += 4) {
+    for (int64_t i = 0; i < count; ++i)
+      sums[i] = sums[i] + in[r][i] + in[r + 1][i] + in[r + 2][i] + in[r + 3][i];
+  }
+  for (; r < rows; ++r) {
+    for (int64_t i = 0; i < count; ++i) sums[i] += in[r][i];
+  }
 }
 
 /// Folds `step(total, x, row)` over each of `Rows` rows in 16 strands, as many as the widest vector

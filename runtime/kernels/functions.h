@@ -3,6 +3,7 @@
 // them vectorizes.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bit>
 
@@ -34,8 +35,10 @@ template <class T>
 struct Strided {
   const T* first;
   int64_t step;
+  int64_t row_step = 0;  ///< If there are several rows of them.
 
   T operator[](int64_t index) const { return first[index * step]; }
+  Strided row(int64_t index) const { return {first + index * row_step, step}; }
 };
 
 /// The rows that a layer norm takes at a time.
@@ -46,8 +49,8 @@ namespace formula {
 /// To a relative 3e-7. Results below 3e-38 are 0, which spares the CPU its subnormal numbers.
 inline float exp(float x) {
   constexpr float kLeast = -86.5F;
-  constexpr float kRounder = 0x1.8p23F;  // Adding it leaves an integer in the low bits.
-  const float bounded = Interval{kLeast, 89}.clamp(x);
+  constexpr float kRounder = 0x1.8p23F;      // Adding it leaves an integer in the low bits.
+  const float bounded = std::min(x, 89.0F);  // What comes of x below kLeast is not used.
   const float shifted = bounded * 1.44269504F + kRounder;
   const float n = shifted - kRounder;
   const float r = (bounded - n * 0.693359375F) + n * 2.12194440e-4F;  // x - n ln 2, in two parts.

@@ -2,6 +2,7 @@ cc_library(
     name = "operators",
     srcs = glob(["*.cc"]) + [
         "broadcast.h",
+        "float_post_ops.h",
         "operators.h",
     ],
     hdrs = [

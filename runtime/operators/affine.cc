@@ -44,9 +44,9 @@ Planner affine_floats(Binder& op, const AlignedVector<float>& gains,
       for (int64_t row = range.begin; row < range.end; ++row) {
         const int64_t c = step ? 0 : row % around.extent;
         float* out = task.out<float>() + row * length;
-        kernels.combine(scale, {task.in<float>() + row * length, 1}, {&gains[c], step}, length,
+        kernels.combine(scale, {task.in<float>() + row * length, 1}, {&gains[c], step}, 1, length,
                         out);
-        kernels.combine(shift, {out, 1}, {&shifts[c], step}, length, out);
+        kernels.combine(shift, {out, 1}, {&shifts[c], step}, 1, length, out);
       }
     };
     const Split split = Split::among(threads, element_count(in[0].shape) / length, 4 * length);

@@ -2,6 +2,7 @@
 
 #include "runtime/base/geometry.h"
 #include "runtime/operators/broadcast.h"
+#include "runtime/operators/float_post_ops.h"
 #include "runtime/operators/operators.h"
 
 namespace qatc::runtime {
@@ -75,24 +76,37 @@ To convert(From value) {
 
 }  // namespace
 
-Planner bind_float_binary(Binder& op, Binary::Kind kind) {
+Binary binary_of(const Instruction& arithmetic) {
+  const Attributes& attributes = arithmetic.attributes;
+  const Interval interval = interval_of(arithmetic.activation);
+  if (arithmetic.op == Op::Mul) return {.kind = Binary::Kind::Mul, .interval = interval};
+  if (arithmetic.op == Op::Binary)
+    return {.kind = attributes.get(&attrs::Binary::function), .interval = interval};
+  const Tensor alpha = Tensor::of<double>({}, {attributes.get(&attrs::Add::alpha)});
+  return {Binary::Kind::Add, alpha.cast(DType::F32).values<float>()[0], interval};
+}
+
+Planner bind_float_binary(Binder& op) {
   op.on_quantized(2);
-  const Tensor alpha = Tensor::of<double>({}, {op.as<attrs::Add>().alpha});
-  const Binary function{kind, alpha.cast(DType::F32).values<float>()[0],
-                        interval_of(op.instruction().activation)};
-  return over_runs(op, 2, "binary_float",
-                   [function, &kernels = op.kernels()](const Task& task, int64_t at, int64_t count,
-                                                       const auto& operand) {
-                     kernels.combine(function, operand(0.0F, 0), operand(0.0F, 1), count,
-                                     task.out<float>() + at);
-                   });
+  const Layout layout = op.read_alike(2);
+  return [layout, function = binary_of(op.instruction()), post_ops = FloatPostOps(op),
+          &kernels = op.kernels()](std::span<const Planned> in, int64_t threads) {
+    const Broadcast walk(shapes_of(in), layout);
+    const auto head = [=, &kernels](const Task& task, Range range, float* out) {
+      walk.for_all_runs(range, [&](const Broadcast::Runs& runs) {
+        kernels.combine(function, walk.strided(0, task.in<float>(0), runs),
+                        walk.strided(1, task.in<float>(1), runs), runs.rows, runs.count,
+                        out + (runs.first - range.begin));
+      });
+    };
+    return post_ops.plan("binary_float", walk.shape(), threads, head);
+  };
 }
 
 Planner bind_binary(Binder& op) {
-  const auto kind = op.as<attrs::Binary>().function;
-  if (op.result().is_float()) return bind_float_binary(op, kind);
+  if (op.result().is_float()) return bind_float_binary(op);
   require_types(op, {DType::I64, DType::I64}, DType::I64);
-  return bind_integers(op, kind);
+  return bind_integers(op, op.as<attrs::Binary>().function);
 }
 
 Planner bind_compare(Binder& op) {

@@ -28,7 +28,22 @@ Broadcast::Broadcast(std::span<const Shape> operands, Layout layout) : operands_
     }
     loops_.push_back(next);
   }
-  if (loops_.empty()) loops_.emplace_back();
+  while (loops_.size() < 2) loops_.emplace(loops_.begin());
+}
+
+Broadcast::Runs Broadcast::first_runs(Range elements) const {
+  const int64_t width = loops_.back().extent;
+  Runs runs{elements.begin, 1, std::min(width - elements.begin % width, elements.size())};
+  if (runs.count == width) {
+    const int64_t row = elements.begin / width % rows().extent;
+    runs.rows = std::min(rows().extent - row, elements.size() / width);
+  }
+  int64_t rest = elements.begin;
+  for (auto loop = loops_.rbegin(); loop != loops_.rend(); rest /= loop++->extent) {
+    for (size_t i = 0; i < operands_; ++i)
+      runs.offsets[i] += rest % loop->extent * loop->strides[i];
+  }
+  return runs;
 }
 
 }  // namespace qatc::runtime

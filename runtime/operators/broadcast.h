@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/base/indexing.h"
+#include "runtime/kernels/functions.h"
 #include "runtime/kernels/job.h"
 #include "runtime/operators/layout.h"
 
@@ -20,18 +21,38 @@ class Broadcast {
   /// From one element of a run to the next.
   int64_t step(size_t operand) const { return loops_.back().strides[operand]; }
 
-  /// Calls `work(at, count, offsets)` for runs that cover `elements` of the result.
+  /// Runs that follow each other in the result, and lie evenly apart in each operand.
+  struct Runs {
+    int64_t first;  ///< Element of the result.
+    int64_t rows, count;
+    Offsets offsets;
+  };
+
+  /// An operand's elements for some runs.
+  template <class T>
+  Strided<T> strided(size_t operand, const T* elements, const Runs& runs) const {
+    return {elements + runs.offsets[operand], step(operand), rows().strides[operand]};
+  }
+
+  /// Calls `work(runs)` until `elements` of the result are covered.
+  template <class Work>
+  void for_all_runs(Range elements, const Work& work) const {
+    while (elements.size() > 0) {
+      const Runs runs = first_runs(elements);
+      work(runs);
+      elements.begin += runs.rows * runs.count;
+    }
+  }
+
+  /// The same, with `work(at, count, offsets)` for one run at a time.
   template <class Work>
   void for_each_run(Range elements, const Work& work) const {
-    for (int64_t at = elements.begin, count = 0; at < elements.end; at += count) {
-      Offsets offsets{};
-      int64_t rest = at;
-      for (auto loop = loops_.rbegin(); loop != loops_.rend(); rest /= loop++->extent) {
-        for (size_t i = 0; i < operands_; ++i) offsets[i] += rest % loop->extent * loop->strides[i];
+    for_all_runs(elements, [&](Runs runs) {
+      for (int64_t row = 0; row < runs.rows; ++row) {
+        work(runs.first + row * runs.count, runs.count, runs.offsets);
+        for (size_t i = 0; i < operands_; ++i) runs.offsets[i] += rows().strides[i];
       }
-      count = std::min(loops_.back().extent - at % loops_.back().extent, elements.end - at);
-      work(at, count, offsets);
-    }
+    });
   }
 
  private:
@@ -40,10 +61,13 @@ class Broadcast {
     Offsets strides{};
   };
 
+  const Loop& rows() const { return loops_[loops_.size() - 2]; }
+  Runs first_runs(Range elements) const;
+
   size_t operands_;
   Shape shape_;
   int64_t size_;
-  std::vector<Loop> loops_;
+  std::vector<Loop> loops_;  // At least two; the innermost is last.
 };
 
 }  // namespace qatc::runtime

@@ -1,16 +1,9 @@
 #include "runtime/base/geometry.h"
+#include "runtime/operators/float_post_ops.h"
 #include "runtime/operators/operators.h"
 
 namespace qatc::runtime {
 namespace {
-
-/// No byte stands for such a value, and any that took its place would give a plausible result.
-void require_finite(bool was_finite) {
-  if (was_finite) return;
-  fail(
-      "it meets NaN or infinity, which int8 cannot hold; mend the input, or replace such values "
-      "in the model before this place, as torch.nan_to_num does");
-}
 
 /// Quantizes an NCHW image into a channels-last one, row by row.
 Planner quantize_planes(const Kernels& kernels, float inverse, OutputStage stage) {
@@ -42,14 +35,22 @@ Planner quantize_planes(const Kernels& kernels, float inverse, OutputStage stage
   };
 }
 
-Planner map_floats(const Kernels& kernels, Unary function) {
-  return over_elements(
-      "pointwise_float", [=, &kernels](const Task& task, int64_t first, int64_t count) {
-        kernels.map(function, task.in<float>() + first, count, task.out<float>() + first);
-      });
+/// Plans an op that gives a float for each element of its one input, with its post-ops.
+Planner over_floats(const Binder& op, const char* kernel, const FloatPostOps::Head& head) {
+  return [=, post_ops = FloatPostOps(op)](std::span<const Planned> in, int64_t threads) {
+    return post_ops.plan(kernel, in[0].shape, threads, head);
+  };
 }
 
 }  // namespace
+
+/// No byte stands for such a value, and any that took its place would give a plausible result.
+void require_finite(bool was_finite) {
+  if (was_finite) return;
+  fail(
+      "it meets NaN or infinity, which int8 cannot hold; mend the input, or replace such values "
+      "in the model before this place, as torch.nan_to_num does");
+}
 
 Planner bind_quantize(Binder& op) {
   if (op.result().is_per_token()) return bind_quantize_tokens(op);
@@ -74,9 +75,9 @@ Planner bind_dequantize(Binder& op) {
   if (!op.type(0).is_quantized_activation() || !op.result().is_float()) fail("it has wrong types");
   const Quantization q = op.type(0).quant();
   const Kernels& kernels = op.kernels();
-  return over_elements("dequantize", [=, &kernels](const Task& task, int64_t first, int64_t count) {
-    kernels.dequantize(task.in<uint8_t>() + first, count, q.scale(), q.zero_point,
-                       task.out<float>() + first);
+  return over_floats(op, "dequantize", [=, &kernels](const Task& task, Range range, float* out) {
+    kernels.dequantize(task.in<uint8_t>() + range.begin, range.size(), q.scale(), q.zero_point,
+                       out);
   });
 }
 
@@ -90,7 +91,7 @@ Addition addition_of(const Type& a, const Type& b, const Instruction& sum) {
 }
 
 Planner bind_add(Binder& op) {
-  if (!op.on_quantized(2)) return bind_float_binary(op, Binary::Kind::Add);
+  if (!op.on_quantized(2)) return bind_float_binary(op);
   op.read_alike(2);
   const Addition sum = addition_of(op.type(0), op.type(1), op.instruction());
   const Kernels& kernels = op.kernels();
@@ -113,9 +114,13 @@ PostOp activation_of(const Type& input, const Instruction& activation) {
   return table;
 }
 
-Unary function_of(const Instruction& pointwise) {
-  const auto terms = pointwise.attributes.as<attrs::Pointwise>();
-  return {pointwise.attributes.get(&attrs::Pointwise::function), static_cast<float>(terms.a),
+Unary function_of(const Instruction& activation) {
+  if (activation.op != Op::Pointwise) {
+    const auto [low, high] = interval_of(ops::definition(activation.op).is_activation);
+    return {Unary::Kind::Clamp, low, high};
+  }
+  const auto terms = activation.attributes.as<attrs::Pointwise>();
+  return {activation.attributes.get(&attrs::Pointwise::function), static_cast<float>(terms.a),
           static_cast<float>(terms.b)};
 }
 
@@ -149,11 +154,11 @@ Planner bind_activation(Binder& op) {
                                      task.out<uint8_t>() + first, 0);
                          });
   }
-  if (op.instruction().op != Op::Pointwise) {
-    const auto [low, high] = interval_of(ops::definition(op.instruction().op).is_activation);
-    return map_floats(kernels, {Unary::Kind::Clamp, low, high});
-  }
-  return map_floats(kernels, function_of(op.instruction()));
+  const Unary function = function_of(op.instruction());
+  return over_floats(op, "pointwise_float",
+                     [=, &kernels](const Task& task, Range range, float* out) {
+                       kernels.map(function, task.in<float>() + range.begin, range.size(), out);
+                     });
 }
 
 }  // namespace qatc::runtime

@@ -6,7 +6,7 @@
 namespace qatc::runtime {
 
 Planner bind_mul(Binder& op) {
-  if (!op.on_quantized(2)) return bind_float_binary(op, Binary::Kind::Mul);
+  if (!op.on_quantized(2)) return bind_float_binary(op);
   op.read_channels_last(0);
   op.read_channels_last(1);
   const Multiplication product = multiplication(op.type(0).quant(), op.type(1).quant(),

@@ -132,9 +132,16 @@ const Type& Binder::read_shape(size_t operand) {
   return type(operand);
 }
 
+std::vector<const Instruction*> Binder::post_ops() const {
+  std::vector<const Instruction*> rest;
+  for (const int32_t index : std::span(chain_.instructions).subspan(1))
+    rest.push_back(&program_[index]);
+  return rest;
+}
+
 const Instruction* Binder::post_op(Op op) const {
-  for (const int32_t index : std::span(chain_.instructions).subspan(1)) {
-    if (program_[index].op == op) return &program_[index];
+  for (const Instruction* next : post_ops()) {
+    if (next->op == op) return next;
   }
   return nullptr;
 }

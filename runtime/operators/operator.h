@@ -115,6 +115,8 @@ class Binder {
 
   /// The rest of the chain. If it has an add, this reads the residual, in the result's layout.
   std::vector<PostOp> read_post_ops();
+  /// The instructions of the rest of the chain.
+  std::vector<const Instruction*> post_ops() const;
   /// The instruction of this op in the rest of the chain, or null.
   const Instruction* post_op(Op op) const;
   /// If the rest of the chain has an add, this reads the residual, in the result's layout.

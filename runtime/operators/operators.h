@@ -41,8 +41,10 @@ Planner bind_activation(Binder& op);
 Addition addition_of(const Type& a, const Type& b, const Instruction& sum);
 /// Of an int8 pointwise op or ReLU.
 PostOp activation_of(const Type& input, const Instruction& activation);
-/// Of a float pointwise op.
-Unary function_of(const Instruction& pointwise);
+/// Of a float pointwise op or ReLU.
+Unary function_of(const Instruction& activation);
+/// Throws Error unless a kernel that quantizes has met finite numbers alone.
+void require_finite(bool was_finite);
 /// The formula, its table, or its form in fixed point. The scalar reference keeps the formula.
 PostOp fastest_form(const Rescale& formula, const Kernels& kernels);
 /// Applies any PostOp but an Addition to dense rows, and writes them `out_stride` apart.
@@ -54,7 +56,9 @@ Planner bind_affine(Binder& op);
 
 // arithmetic.cc
 Planner bind_binary(Binder& op);
-Planner bind_float_binary(Binder& op, Binary::Kind kind);
+Planner bind_float_binary(Binder& op);
+/// Of a float add, mul or binary op.
+Binary binary_of(const Instruction& arithmetic);
 Planner bind_compare(Binder& op);
 Planner bind_where(Binder& op);
 Planner bind_cast(Binder& op);

@@ -83,7 +83,7 @@ void fold_floats(const Kernels& kernels, Binary::Kind kind, const Patch<float>& 
   for (int64_t y = 0; y < patch.rows; ++y) {
     for (int64_t x = y == 0 ? 1 : 0; x < patch.columns; ++x) {
       const float* pixel = patch.first + y * patch.row_step + x * patch.column_step;
-      kernels.combine({kind}, {out, 1}, {pixel, 1}, patch.channels, out);
+      kernels.combine({kind}, {out, 1}, {pixel, 1}, 1, patch.channels, out);
     }
   }
 }
@@ -96,14 +96,13 @@ void average_floats(const Kernels& kernels, const Patch<float>& patch, int64_t d
     return kernels.map({Unary::Kind::Divide, static_cast<float>(divisor)}, out, patch.channels,
                        out);
   }
-  for (int64_t first = 0; first < patch.channels; first += kShortSum) {
-    const int64_t count = std::min(kShortSum, patch.channels - first);
-    double sums[kShortSum] = {};
+  constexpr int64_t kChannelsAtOnce = 256;
+  for (int64_t first = 0; first < patch.channels; first += kChannelsAtOnce) {
+    const int64_t count = std::min(kChannelsAtOnce, patch.channels - first);
+    alignas(kCacheLine) double sums[kChannelsAtOnce] = {};
     for (int64_t y = 0; y < patch.rows; ++y) {
-      const float* pixel = patch.first + y * patch.row_step + first;
-      for (int64_t x = 0; x < patch.columns; ++x, pixel += patch.column_step) {
-        for (int64_t c = 0; c < count; ++c) sums[c] += pixel[c];
-      }
+      kernels.add_rows({patch.first + y * patch.row_step + first, patch.column_step}, patch.columns,
+                       count, sums);
     }
     for (int64_t c = 0; c < count; ++c)
       out[first + c] = static_cast<float>(sums[c] / static_cast<double>(divisor));

@@ -15,13 +15,12 @@ Draft::Draft(const Program& program) : program_(program), uses_(program.size()) 
 
 std::vector<int32_t> Draft::lone(Op op, size_t operands, bool quantized) const {
   std::vector<int32_t> found;
-  for (const Chain& chain : chains_) {
-    if (chain.instructions.size() != 1) continue;
-    const Instruction& instruction = program_[chain.head()];
-    if (instruction.op == op && instruction.quantized == quantized &&
+  for (int32_t index = 0; index < std::ssize(program_); ++index) {
+    const Instruction& instruction = program_[index];
+    if (is_lone(index) && instruction.op == op && instruction.quantized == quantized &&
         instruction.operands.size() >= operands &&
         std::ranges::count(std::span(instruction.operands).first(operands), kNoOperand) == 0) {
-      found.push_back(chain.head());
+      found.push_back(index);
     }
   }
   return found;

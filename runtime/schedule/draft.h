@@ -17,7 +17,10 @@ class Draft {
     return chains_[value].instructions.empty() ? nullptr : &chains_[value];
   }
 
-  /// The instructions of this op, in this form, that are still chains of their own.
+  /// Whether the instruction is still a chain of its own.
+  bool is_lone(int32_t index) const { return chains_[index].instructions.size() == 1; }
+
+  /// The lone instructions of this op, in this form.
   std::vector<int32_t> lone(Op op, size_t operands, bool quantized = true) const;
 
   /// The first instruction of the chain that gives a private value; null for any other value.

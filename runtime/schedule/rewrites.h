@@ -21,6 +21,10 @@ bool fuse_token_epilogues(Draft& draft);
 /// layer_norm, quantize -> layer_norm+quantize: a token is rounded while it is in the cache.
 bool quantize_in_norm(Draft& draft);
 
+/// pointwise, mul, quantize -> pointwise+mul+quantize: elementwise ops on floats make one pass over
+/// memory. The other operand of any but the first is a constant.
+bool fuse_float_elementwise(Draft& draft);
+
 struct Rewrite {
   std::string_view name;
   bool (*apply)(Draft&);
@@ -30,6 +34,7 @@ inline constexpr Rewrite kRewrites[] = {{"fuse-activations", fuse_activations},
                                         {"fuse-residual-adds", fuse_residual_adds},
                                         {"concatenate-in-place", concatenate_in_place},
                                         {"fuse-token-epilogues", fuse_token_epilogues},
-                                        {"quantize-in-norm", quantize_in_norm}};
+                                        {"quantize-in-norm", quantize_in_norm},
+                                        {"fuse-float-elementwise", fuse_float_elementwise}};
 
 }  // namespace qatc::runtime

@@ -79,8 +79,8 @@ class Scheduler {
       stage.inputs.push_back(stage_of(value, layout.value_or(around_.layouts[value])));
       if (layout) stage.reads.push_back(stage.inputs.back());
     }
-    for (const int32_t index : std::span(chain.instructions).subspan(1))
-      stage.post_ops.emplace_back(ops::definition(program_[index].op).name);
+    for (const Instruction* next : binder.post_ops())
+      stage.post_ops.emplace_back(ops::definition(next->op).name);
     if (chain.part) stage.post_ops.emplace_back(ops::definition(Op::Cat).name);
     return binder.storage();
   }

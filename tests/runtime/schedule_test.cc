@@ -4,15 +4,16 @@
 namespace qatc::runtime {
 namespace {
 
-/// Writes a program of int8 images, each with a range of its own.
+/// Writes a program of images. Each int8 one has a range of its own.
 class Images {
  public:
-  explicit Images(uint64_t seed = 1) : random_(seed) {
-    program_.push_back(
-        {Op::Input, {}, {}, {{"name", "x"}}, {DType::F32, {kDynamic, 8, kDynamic, kDynamic}}});
+  explicit Images(uint64_t seed = 1, Pair size = {kDynamic, kDynamic})
+      : random_(seed), size_(size) {
+    program_.push_back({Op::Input, {}, {}, {{"name", "x"}}, {DType::F32, shape_with(8)}});
     program_.push_back({Op::Quantize, {}, {0}, {}, bytes(8)});
   }
 
+  static constexpr int32_t kFloatInput = 0;
   static constexpr int32_t kInput = 1;
 
   int64_t channels(int32_t x) const { return program_[x].type.shape[1]; }
@@ -43,12 +44,33 @@ class Images {
     return append(Op::Cat, {a, b}, {{"axis", axis}}, channels(a) + (axis == 1 ? channels(b) : 0));
   }
 
+  int32_t constant(const Shape& shape) {
+    program_.push_back(
+        {Op::Constant, {}, {}, {{"value", random_.normal(shape)}}, {DType::F32, shape}});
+    return last();
+  }
+
+  /// An op that gives floats in the shape of its first operand.
+  int32_t floats(Op op, const std::vector<int32_t>& operands, const Attributes& attributes = {},
+                 Activation activation = Activation::None) {
+    const Type type{DType::F32, program_[operands[0]].type.shape};
+    program_.push_back({op, activation, operands, attributes, type});
+    return last();
+  }
+
+  int32_t silu(int32_t x) { return floats(Op::Pointwise, {x}, {{"function", "silu"}}); }
+
+  int32_t quantize(int32_t x) {
+    program_.push_back({Op::Quantize, {}, {x}, {}, bytes(channels(x))});
+    return last();
+  }
+
   /// What each step fused, for the steps that did. It also holds the results, with all rewrites and
   /// without each, to those of one instruction at a time.
-  std::string fused(const std::vector<int32_t>& outputs) {
+  std::string fused(const std::vector<int32_t>& outputs, const Shape& shape = {2, 8, 7, 9}) {
     Program program = program_;
     program.push_back({Op::Output, {}, outputs});
-    const std::vector inputs = {random_.normal({2, 8, 7, 9})};
+    const std::vector inputs = {random_.normal(shape)};
     Options apart{.threads = 1, .isa = "scalar"};
     for (const Rewrite& rewrite : kRewrites) apart.skipped_rewrites.emplace_back(rewrite.name);
     const std::vector expected = Model(program, apart).run(inputs);
@@ -68,10 +90,12 @@ class Images {
  private:
   int32_t last() const { return static_cast<int32_t>(program_.size()) - 1; }
 
+  Shape shape_with(int64_t count) const { return {kDynamic, count, size_[0], size_[1]}; }
+
   Type bytes(int64_t count) {
     const Quantization range{{random_.real(0.03F, 0.08F)},
                              static_cast<int32_t>(random_.integer(90, 160))};
-    return {DType::U8, {kDynamic, count, kDynamic, kDynamic}, range};
+    return {DType::U8, shape_with(count), range};
   }
 
   int32_t append(Op op, const std::vector<int32_t>& operands, const Attributes& attributes,
@@ -81,9 +105,11 @@ class Images {
   }
 
   test::Random random_;
+  Pair size_;
   Program program_;
 };
 
+constexpr int32_t kFloatInput = Images::kFloatInput;
 constexpr int32_t kInput = Images::kInput;
 
 TEST_CASE("fuse-activations puts tables and ReLUs behind a conv") {
@@ -132,6 +158,63 @@ TEST_CASE("concatenate-in-place leaves other axes, and parts that have another r
   const int32_t x = p.conv(kInput);
   const int32_t y = p.conv(kInput);
   CHECK(p.fused({p.cat(p.conv(kInput), kInput, 2), p.cat(x, x), p.cat(y, kInput), y}).empty());
+}
+
+TEST_CASE("fuse-float-elementwise takes functions, constants and a quantize, in either layout") {
+  Images p;
+  const int32_t channels_last = p.floats(Op::Dequantize, {p.conv(kInput, 5)});
+  std::vector<int32_t> outputs;
+  for (int32_t x : {kFloatInput, channels_last}) {
+    x = p.floats(Op::Mul, {p.silu(x), p.constant({p.channels(x), 1, 1})});
+    x = p.floats(Op::Add, {x, p.constant({})}, {{"alpha", -0.5}}, Activation::Relu);
+    x = p.floats(Op::Binary, {x, p.constant({1, p.channels(x), 1, 1})}, {{"function", "div"}});
+    outputs.push_back(p.quantize(p.floats(Op::Relu6, {x})));
+  }
+  // In the larger images, blocks and threads start in the middle of a row and of a pixel.
+  for (const Shape& shape : {Shape{2, 8, 7, 9}, Shape{1, 8, 47, 53}}) {
+    CHECK(p.fused(outputs, shape) ==
+          "mul+add+binary+relu6+quantize, pointwise+mul+add+binary+relu6+quantize");
+  }
+}
+
+TEST_CASE("fuse-float-elementwise starts at an op on two values, and may end in float") {
+  Images p;
+  const int32_t gated = p.floats(Op::Mul, {kFloatInput, p.silu(kFloatInput)});
+  CHECK(p.fused({p.silu(gated)}, {1, 8, 47, 53}) == "pointwise");
+}
+
+TEST_CASE("fuse-float-elementwise leaves a value with another reader, and RGB") {
+  Images p;
+  const int32_t x = p.silu(kFloatInput);
+  const int32_t rgb = p.floats(Op::Dequantize, {p.conv(kInput, 3)});
+  CHECK(p.fused({p.quantize(x), x, p.quantize(rgb)}).empty());
+}
+
+TEST_CASE("fuse-float-elementwise leaves an operand that is computed, or may enlarge the value") {
+  Images p;
+  const int32_t computed = p.floats(Op::Mul, {p.silu(kFloatInput), kFloatInput});
+  const int32_t by_column = p.floats(Op::Mul, {p.silu(kFloatInput), p.constant({9})});
+  CHECK(p.fused({computed, by_column}).empty());
+  CHECK(p.fused({by_column}, {2, 8, 7, 1}).empty());
+}
+
+TEST_CASE("fuse-float-elementwise leaves a constant whose order depends on the layout") {
+  Images p(1, {7, 9});
+  const int32_t channels_last = p.floats(Op::Dequantize, {p.conv(kInput)});
+  CHECK(p.fused({p.floats(Op::Mul, {channels_last, p.constant({1, 8, 7, 1})})}).empty());
+}
+
+TEST_CASE("a quantize that is a post-op refuses NaN, and names its own place") {
+  const Type floats{DType::F32, {kDynamic}};
+  const Type bytes{DType::U8, {kDynamic}, Quantization{{0.1F}}};
+  const Model model({{Op::Input, {}, {}, {{"name", "x"}}, floats},
+                     {Op::Pointwise, {}, {0}, {{"function", "sqrt"}}, floats},
+                     {Op::Quantize, {}, {1}, {}, bytes, {{"head.fc"}}},
+                     {Op::Output, {}, {2}}},
+                    {});
+  const auto run = [&](float x) { return model.run({{Tensor::of<float>({1}, {x})}}); };
+  CHECK(run(4)[0].values<uint8_t>()[0] == 20);
+  CHECK_ERROR(run(-4), "head.fc (quantize): it meets NaN");
 }
 
 TEST_CASE("no rewrite changes a bit of a random program") {

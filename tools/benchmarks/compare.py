@@ -85,7 +85,7 @@ class Subject:
             self.folder / "model.pt",
             "--calib",
             self.folder / "images.npy",
-            "--effort=low",  # What the peers do. The kernels are the same at any effort.
+            "--effort=low",  # What the peers do. It keeps no layer in float for accuracy.
             "-o",
             self.file,
         ]

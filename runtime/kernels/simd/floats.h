@@ -19,8 +19,12 @@ QATC_VECTORIZED void map(Unary function, const float* in, int64_t count, float* 
 }
 
 QATC_VECTORIZED void combine(const Binary& function, Strided<float> x, Strided<float> y,
-                             int64_t count, float* out) {
-  loops::combine(function, x, y, count, out);
+                             int64_t rows, int64_t count, float* out) {
+  loops::combine(function, x, y, rows, count, out);
+}
+
+QATC_VECTORIZED void add_rows(Rows<const float> in, int64_t rows, int64_t count, double* sums) {
+  loops::add_rows(in, rows, count, sums);
 }
 
 QATC_VECTORIZED void softmax(const float* in, int64_t count, bool logarithm, bool safe,

@@ -47,15 +47,33 @@ TEST_CASE("functions of two numbers have the reference's bits") {
   for (size_t kind = 0; kind < names_of(Binary::Kind{}).size(); ++kind) {
     INFO(names_of(Binary::Kind{})[kind]);
     check_all([&](const Kernels& kernels, Random& random, int64_t n) {
-      const Tensor out = blank(DType::F32, n);
+      const int64_t rows = random.integer(1, 3);
+      const Tensor out = blank(DType::F32, rows * n);
       const int64_t step = random.integer(0, 2);
-      const Tensor x = with_extremes(random, n);
-      const Tensor y = with_extremes(random, (n - 1) * step + 1);
-      kernels.combine({static_cast<Binary::Kind>(kind), -1.5F, {-9, 9}}, {f32(x), 1},
-                      {f32(y), step}, n, f32(out));
+      const int64_t row_step = random.integer(0, 2);
+      const Tensor x = with_extremes(random, rows * n);
+      const Tensor y = with_extremes(random, (rows - 1) * row_step + (n - 1) * step + 1);
+      const Interval interval = random.chance(0.5F) ? Interval{-9, 9} : Interval{};
+      kernels.combine({static_cast<Binary::Kind>(kind), -1.5F, interval}, {f32(x), 1, n},
+                      {f32(y), step, row_step}, rows, n, f32(out));
       return canonical(out);
     });
   }
+}
+
+TEST_CASE("rows are added in double, one after the other") {
+  check_all([](const Kernels& kernels, Random& random, int64_t n) {
+    const int64_t rows = random.integer(1, 11);
+    const int64_t stride = n + 3;
+    const Tensor in = fenced(random.normal({(rows - 1) * stride + n}));
+    for (float& x : in.values<float>()) x *= random.pick({1e-9F, 1.0F, 1e9F});  // So order shows.
+    std::vector<double> sums(n, 0.1);
+    std::vector<double> expected = sums;
+    for (int64_t i = 0; i < rows * n; ++i) expected[i % n] += f32(in)[i / n * stride + i % n];
+    kernels.add_rows({f32(in), stride}, rows, n, sums.data());
+    CHECK(sums == expected);
+    return Tensor::of<double>({n}, sums);
+  });
 }
 
 TEST_CASE("softmax and layer norm have the reference's bits") {
@@ -75,7 +93,7 @@ TEST_CASE("the exponential and the error function are as close as their comments
     REQUIRE(std::abs(formula::exp(x) / std::exp(double{x}) - 1) < 3e-7);
     REQUIRE(std::abs(formula::erf_tail(x / 16) - std::erfc(std::abs(x / 16.0))) < 6e-7);
   }
-  CHECK(formula::exp(-INFINITY) == 0);
+  for (const float x : {-87.0F, -300.0F, -1e9F, -3e38F, -INFINITY}) CHECK(formula::exp(x) == 0);
   CHECK(formula::exp(89) == INFINITY);
   CHECK(std::isnan(formula::exp(NAN)));
 }
