@@ -72,15 +72,17 @@ inline void map(Unary function, const float* in, int64_t count, float* out) {
   // clang-format on
 }
 
-inline void combine_unclamped(const Binary& function, Strided<float> x, Strided<float> y,
-                              int64_t rows, int64_t count, float* out) {
+inline void combine_unclamped(const Binary& function, const Strided<float>& x,
+                              const Strided<float>& y, int64_t rows, int64_t count,
+                              Rows<float> out) {
   const float alpha = function.alpha;
   const auto each = [&](auto f) {
     const auto with = [&](auto left_of, auto right_of) {
-      for (int64_t r = 0; r < rows; ++r, out += count) {
+      for (int64_t r = 0; r < rows; ++r) {
         const auto left = left_of(x.row(r));
         const auto right = right_of(y.row(r));
-        for (int64_t i = 0; i < count; ++i) out[i] = f(left[i], right[i]);
+        float* to = out[r];
+        for (int64_t i = 0; i < count; ++i) to[i] = f(left[i], right[i]);
       }
     };
     struct Lone {
@@ -109,14 +111,22 @@ inline void combine_unclamped(const Binary& function, Strided<float> x, Strided<
   // clang-format on
 }
 
-/// Writes dense rows, and `x` may be those. A clamp costs more than most of the functions, and few
-/// have one, so it is a pass of its own.
-inline void combine(const Binary& function, Strided<float> x, Strided<float> y, int64_t rows,
-                    int64_t count, float* out) {
+/// `x` may be `out`. The rows are taken in order, so where those two have no step from one row to
+/// the next, it folds the rows of `y`. A clamp costs more than most of the functions, and few have
+/// one, so it is a pass of its own.
+inline void combine(const Binary& function, const Strided<float>& x, const Strided<float>& y,
+                    int64_t rows, int64_t count, Rows<float> out) {
   const Interval interval = function.interval;
   combine_unclamped(function, x, y, rows, count, out);
   if (std::isinf(interval.low) && std::isinf(interval.high)) return;
-  for (int64_t i = 0; i < rows * count; ++i) out[i] = interval.clamp(out[i]);
+  for (int64_t r = 0; r < rows; ++r) {
+    for (int64_t i = 0; i < count; ++i) out[r][i] = interval.clamp(out[r][i]);
+  }
+}
+
+inline void add_scaled(const float* __restrict in, float weight, int64_t count,
+                       float* __restrict sums) {
+  for (int64_t i = 0; i < count; ++i) sums[i] += weight * in[i];
 }
 
 /// Adds `rows` rows to `sums`, in order. Four at a time share one load and store of each sum.

@@ -332,8 +332,9 @@ struct Kernels {
   // See float_loops.h.
   void (*dequantize_weights)(const int8_t* in, int64_t count, float scale, float* out);
   void (*map)(Unary, const float* in, int64_t count, float* out);
-  void (*combine)(const Binary&, Strided<float> x, Strided<float> y, int64_t rows, int64_t count,
-                  float* out);
+  void (*combine)(const Binary&, const Strided<float>& x, const Strided<float>& y, int64_t rows,
+                  int64_t count, Rows<float> out);
+  void (*add_scaled)(const float* in, float weight, int64_t count, float* sums);
   void (*add_rows)(Rows<const float> in, int64_t rows, int64_t count, double* sums);
   void (*softmax)(const float* in, int64_t count, bool logarithm, bool safe, float* out);
   void (*normalize)(const float* in, int64_t rows, int64_t count, float eps, const float* gamma,

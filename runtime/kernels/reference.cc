@@ -108,6 +108,7 @@ const Kernels& scalar_kernels() {
                                        .dequantize_weights = loops::dequantize_weights,
                                        .map = loops::map,
                                        .combine = loops::combine,
+                                       .add_scaled = loops::add_scaled,
                                        .add_rows = loops::add_rows,
                                        .softmax = loops::softmax,
                                        .normalize = loops::normalize,

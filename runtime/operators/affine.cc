@@ -1,5 +1,7 @@
 // input * gain[c] + shift[c]
 
+#include "runtime/operators/broadcast.h"
+#include "runtime/operators/float_post_ops.h"
 #include "runtime/operators/operators.h"
 
 namespace qatc::runtime {
@@ -30,27 +32,27 @@ Planner affine_bytes(Binder& op, std::span<const float> gains, std::span<const f
   };
 }
 
-/// A row in memory is all channels of one place, or all places of one channel.
 Planner affine_floats(Binder& op, const AlignedVector<float>& gains,
                       const AlignedVector<float>& shifts) {
   const Layout layout = op.read_as_is(0);
   const Binary scale{Binary::Kind::Mul};
   const Binary shift{Binary::Kind::Add, 1, interval_of(op.instruction().activation)};
-  return [=, &kernels = op.kernels()](std::span<const Planned> in, int64_t threads) -> StagePlan {
-    const Around around = Around::axes(in[0].shape, layout, 1, 1);
-    const int64_t step = around.inner == 1 ? 1 : 0;
-    const int64_t length = step ? around.extent : around.inner;
-    const auto rows = [=, &kernels](const Task& task, Range range) {
-      for (int64_t row = range.begin; row < range.end; ++row) {
-        const int64_t c = step ? 0 : row % around.extent;
-        float* out = task.out<float>() + row * length;
-        kernels.combine(scale, {task.in<float>() + row * length, 1}, {&gains[c], step}, 1, length,
-                        out);
-        kernels.combine(shift, {out, 1}, {&shifts[c], step}, 1, length, out);
-      }
+  return [=, post_ops = FloatPostOps(op), &kernels = op.kernels()](std::span<const Planned> in,
+                                                                   int64_t threads) {
+    Shape per_channel(in[0].shape.size(), 1);
+    per_channel[1] = std::ssize(gains);
+    const Broadcast walk({{in[0].shape, per_channel}}, layout);
+    const auto head = [=, &kernels](const Task& task, Range range, float* out) {
+      walk.for_all_runs(range, [&](const Broadcast::Runs& runs) {
+        float* own = out + (runs.first - range.begin);
+        kernels.combine(scale, walk.strided(0, task.in<float>(), runs),
+                        walk.strided(1, gains.data(), runs), runs.rows, runs.count,
+                        {own, runs.count});
+        kernels.combine(shift, {own, 1, runs.count}, walk.strided(1, shifts.data(), runs),
+                        runs.rows, runs.count, {own, runs.count});
+      });
     };
-    const Split split = Split::among(threads, element_count(in[0].shape) / length, 4 * length);
-    return {in[0], ranged_job("affine_float", split, rows)};
+    return post_ops.plan("affine_float", in[0].shape, threads, head);
   };
 }
 

@@ -96,7 +96,7 @@ Planner bind_float_binary(Binder& op) {
       walk.for_all_runs(range, [&](const Broadcast::Runs& runs) {
         kernels.combine(function, walk.strided(0, task.in<float>(0), runs),
                         walk.strided(1, task.in<float>(1), runs), runs.rows, runs.count,
-                        out + (runs.first - range.begin));
+                        {out + (runs.first - range.begin), runs.count});
       });
     };
     return post_ops.plan("binary_float", walk.shape(), threads, head);

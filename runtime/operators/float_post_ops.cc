@@ -42,7 +42,7 @@ FloatPostOps::Step FloatPostOps::step_for(const WithConstant& arithmetic,
     walk.for_all_runs(elements, [&](const Broadcast::Runs& runs) {
       float* own = values + (runs.first - elements.begin);
       kernels.combine(arithmetic.function, {own, 1, runs.count}, walk.strided(1, constant, runs),
-                      runs.rows, runs.count, own);
+                      runs.rows, runs.count, {own, runs.count});
     });
   };
 }

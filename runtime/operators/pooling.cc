@@ -81,10 +81,11 @@ StagePlan plan_pooling(const char* kernel, const Pooling& pooling, int64_t threa
 void fold_floats(const Kernels& kernels, Binary::Kind kind, const Patch<float>& patch, float* out) {
   std::copy_n(patch.first, patch.channels, out);
   for (int64_t y = 0; y < patch.rows; ++y) {
-    for (int64_t x = y == 0 ? 1 : 0; x < patch.columns; ++x) {
-      const float* pixel = patch.first + y * patch.row_step + x * patch.column_step;
-      kernels.combine({kind}, {out, 1}, {pixel, 1}, 1, patch.channels, out);
-    }
+    const int64_t done = y == 0 ? 1 : 0;
+    if (done == patch.columns) continue;
+    const float* pixel = patch.first + y * patch.row_step + done * patch.column_step;
+    kernels.combine({kind}, {out, 1}, {pixel, 1, patch.column_step}, patch.columns - done,
+                    patch.channels, {out, 0});
   }
 }
 

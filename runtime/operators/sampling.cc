@@ -29,7 +29,7 @@ void sample(const Kernels& kernels, const float* image, const Image& in, float y
       if (!is_inside || weight == 0) continue;
       const float* pixel =
           image + static_cast<int64_t>(row) * in.row() + static_cast<int64_t>(column) * in.channels;
-      kernels.combine({Binary::Kind::Add, weight}, {out, 1}, {pixel, 1}, 1, in.channels, out);
+      kernels.add_scaled(pixel, weight, in.channels, out);
     }
   }
 }

@@ -129,7 +129,7 @@ void filter(const Kernels& kernels, std::span<const Tap> taps, const float* in, 
             float* out) {
   std::fill_n(out, count, 0.0F);
   for (const auto [index, weight] : taps) {
-    kernels.combine({Binary::Kind::Add, weight}, {out, 1}, {in + index * count, 1}, 1, count, out);
+    kernels.add_scaled(in + index * count, weight, count, out);
   }
 }
 

@@ -9,7 +9,8 @@ bool is_arithmetic(Op op) { return op == Op::Add || op == Op::Mul || op == Op::B
 bool takes_float_post_op(const Draft& draft, int32_t value) {
   const Instruction* head = draft.private_maker(value);
   return head && draft.program()[value].type.is_float() &&
-         (head->op == Op::Dequantize || is_function(head->op) || is_arithmetic(head->op));
+         (head->op == Op::Dequantize || head->op == Op::Affine || is_function(head->op) ||
+          is_arithmetic(head->op));
 }
 
 /// Whether it is one number, or one for each place along one axis that `shape` is known to have.

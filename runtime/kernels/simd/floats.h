@@ -18,9 +18,14 @@ QATC_VECTORIZED void map(Unary function, const float* in, int64_t count, float* 
   loops::map(function, in, count, out);
 }
 
-QATC_VECTORIZED void combine(const Binary& function, Strided<float> x, Strided<float> y,
-                             int64_t rows, int64_t count, float* out) {
+QATC_VECTORIZED void combine(const Binary& function, const Strided<float>& x,
+                             const Strided<float>& y, int64_t rows, int64_t count,
+                             Rows<float> out) {
   loops::combine(function, x, y, rows, count, out);
+}
+
+QATC_VECTORIZED void add_scaled(const float* in, float weight, int64_t count, float* sums) {
+  loops::add_scaled(in, weight, count, sums);
 }
 
 QATC_VECTORIZED void add_rows(Rows<const float> in, int64_t rows, int64_t count, double* sums) {

@@ -70,6 +70,7 @@ const Kernels& kernels() {
                                    .dequantize_weights = dequantize_weights,
                                    .map = map,
                                    .combine = combine,
+                                   .add_scaled = add_scaled,
                                    .add_rows = add_rows,
                                    .softmax = softmax,
                                    .normalize = normalize,

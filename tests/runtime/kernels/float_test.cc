@@ -55,10 +55,21 @@ TEST_CASE("functions of two numbers have the reference's bits") {
       const Tensor y = with_extremes(random, (rows - 1) * row_step + (n - 1) * step + 1);
       const Interval interval = random.chance(0.5F) ? Interval{-9, 9} : Interval{};
       kernels.combine({static_cast<Binary::Kind>(kind), -1.5F, interval}, {f32(x), 1, n},
-                      {f32(y), step, row_step}, rows, n, f32(out));
+                      {f32(y), step, row_step}, rows, n, {f32(out), n});
       return canonical(out);
     });
   }
+}
+
+TEST_CASE("rows that are folded, or scaled and added, have the reference's bits") {
+  check_all([](const Kernels& kernels, Random& random, int64_t n) {
+    const int64_t rows = random.integer(1, 5);
+    const Tensor in = fenced(random.normal({rows * n}));
+    const Tensor out = fenced(random.normal({n}));
+    kernels.combine({Binary::Kind::Add}, {f32(out), 1}, {f32(in), 1, n}, rows, n, {f32(out), 0});
+    kernels.add_scaled(f32(in), 0.3F, n, f32(out));
+    return out;
+  });
 }
 
 TEST_CASE("rows are added in double, one after the other") {
