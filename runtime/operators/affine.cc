@@ -43,14 +43,8 @@ Planner affine_floats(Binder& op, const AlignedVector<float>& gains,
     per_channel[1] = std::ssize(gains);
     const Broadcast walk({{in[0].shape, per_channel}}, layout);
     const auto head = [=, &kernels](const Task& task, Range range, float* out) {
-      walk.for_all_runs(range, [&](const Broadcast::Runs& runs) {
-        float* own = out + (runs.first - range.begin);
-        kernels.combine(scale, walk.strided(0, task.in<float>(), runs),
-                        walk.strided(1, gains.data(), runs), runs.rows, runs.count,
-                        {own, runs.count});
-        kernels.combine(shift, {own, 1, runs.count}, walk.strided(1, shifts.data(), runs),
-                        runs.rows, runs.count, {own, runs.count});
-      });
+      combine(kernels, scale, walk, task.in<float>(), gains.data(), range, out);
+      combine_in_place(kernels, shift, walk, shifts.data(), range, out);
     };
     return post_ops.plan("affine_float", in[0].shape, threads, head);
   };

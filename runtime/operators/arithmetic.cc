@@ -93,11 +93,7 @@ Planner bind_float_binary(Binder& op) {
           &kernels = op.kernels()](std::span<const Planned> in, int64_t threads) {
     const Broadcast walk(shapes_of(in), layout);
     const auto head = [=, &kernels](const Task& task, Range range, float* out) {
-      walk.for_all_runs(range, [&](const Broadcast::Runs& runs) {
-        kernels.combine(function, walk.strided(0, task.in<float>(0), runs),
-                        walk.strided(1, task.in<float>(1), runs), runs.rows, runs.count,
-                        {out + (runs.first - range.begin), runs.count});
-      });
+      combine(kernels, function, walk, task.in<float>(0), task.in<float>(1), range, out);
     };
     return post_ops.plan("binary_float", walk.shape(), threads, head);
   };

@@ -46,4 +46,21 @@ Broadcast::Runs Broadcast::first_runs(Range elements) const {
   return runs;
 }
 
+void combine(const Kernels& kernels, const Binary& function, const Broadcast& walk, const float* x,
+             const float* y, Range elements, float* out) {
+  walk.for_all_runs(elements, [&](const Broadcast::Runs& runs) {
+    kernels.combine(function, walk.strided(0, x, runs), walk.strided(1, y, runs), runs.rows,
+                    runs.count, {out + (runs.first - elements.begin), runs.count});
+  });
+}
+
+void combine_in_place(const Kernels& kernels, const Binary& function, const Broadcast& walk,
+                      const float* y, Range elements, float* values) {
+  walk.for_all_runs(elements, [&](const Broadcast::Runs& runs) {
+    float* own = values + (runs.first - elements.begin);
+    kernels.combine(function, {own, 1, runs.count}, walk.strided(1, y, runs), runs.rows, runs.count,
+                    {own, runs.count});
+  });
+}
+
 }  // namespace qatc::runtime

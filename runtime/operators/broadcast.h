@@ -1,8 +1,8 @@
 #pragma once
 
 #include "runtime/base/indexing.h"
-#include "runtime/kernels/functions.h"
 #include "runtime/kernels/job.h"
+#include "runtime/kernels/kernels.h"
 #include "runtime/operators/layout.h"
 
 namespace qatc::runtime {
@@ -69,5 +69,13 @@ class Broadcast {
   int64_t size_;
   std::vector<Loop> loops_;  // At least two; the innermost is last.
 };
+
+/// Applies `function` to the two operands of `walk`, and writes those `elements` from `out` on.
+void combine(const Kernels& kernels, const Binary& function, const Broadcast& walk, const float* x,
+             const float* y, Range elements, float* out);
+
+/// The same, where `values` has those elements of the first operand, and takes the results.
+void combine_in_place(const Kernels& kernels, const Binary& function, const Broadcast& walk,
+                      const float* y, Range elements, float* values);
 
 }  // namespace qatc::runtime

@@ -39,11 +39,7 @@ FloatPostOps::Step FloatPostOps::step_for(const WithConstant& arithmetic,
   common_shape(shape, walk.shape());
   return [walk, arithmetic, &kernels = kernels_](Range elements, float* values) {
     const float* constant = as<float>(arithmetic.constant.data());
-    walk.for_all_runs(elements, [&](const Broadcast::Runs& runs) {
-      float* own = values + (runs.first - elements.begin);
-      kernels.combine(arithmetic.function, {own, 1, runs.count}, walk.strided(1, constant, runs),
-                      runs.rows, runs.count, {own, runs.count});
-    });
+    combine_in_place(kernels, arithmetic.function, walk, constant, elements, values);
   };
 }
 

@@ -185,10 +185,12 @@ TEST_CASE("fuse-float-elementwise starts at an op on two values, and may end in 
 
 TEST_CASE("fuse-float-elementwise starts at an affine op, in either layout") {
   Images p;
+  std::vector<int32_t> outputs;
   for (const int32_t x : {kFloatInput, p.floats(Op::Dequantize, {p.conv(kInput)})}) {
     const int32_t affine = p.floats(Op::Affine, {x, p.constant({8}), p.constant({8})});
-    CHECK(p.fused({p.quantize(p.silu(affine))}, {1, 8, 47, 53}).ends_with("pointwise+quantize"));
+    outputs.push_back(p.quantize(p.silu(affine)));
   }
+  CHECK(p.fused(outputs, {1, 8, 47, 53}) == "pointwise+quantize, pointwise+quantize");
 }
 
 TEST_CASE("fuse-float-elementwise leaves a value with another reader, and RGB") {
