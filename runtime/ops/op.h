@@ -152,6 +152,9 @@ struct OpDef {
   std::optional<Op> with_batch_norm;            ///< The op that is this one and a batch norm.
   bool has_effect = false;                      ///< Stays even without users.
   bool takes_images = false;                    ///< It is fastest on channels-last operands.
+  /// If it is a `Unary` or a `Binary` function of numbers, how many it takes. Those can be
+  /// post-ops.
+  size_t arity = 0;
 
   const OperandDef& operand(size_t index) const {
     return operands.at(std::min(index, operands.size() - 1));

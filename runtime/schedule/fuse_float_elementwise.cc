@@ -3,14 +3,12 @@
 namespace qatc::runtime {
 namespace {
 
-bool is_function(Op op) { return op == Op::Pointwise || op == Op::Relu || op == Op::Relu6; }
-bool is_arithmetic(Op op) { return op == Op::Add || op == Op::Mul || op == Op::Binary; }
+size_t arity(const Instruction& instruction) { return ops::definition(instruction.op).arity; }
 
 bool takes_float_post_op(const Draft& draft, int32_t value) {
   const Instruction* head = draft.private_maker(value);
   return head && draft.program()[value].type.is_float() &&
-         (head->op == Op::Dequantize || head->op == Op::Affine || is_function(head->op) ||
-          is_arithmetic(head->op));
+         (head->op == Op::Dequantize || head->op == Op::Affine || arity(*head) > 0);
 }
 
 /// Whether it is one number, or one for each place along one axis that `shape` is known to have.
@@ -27,13 +25,13 @@ bool is_rgb(const Type& type) { return type.rank() == 4 && type.shape[1] == 3; }
 
 bool can_be_float_post_op(const Program& program, const Instruction& next) {
   const auto& operands = next.operands;
-  if (next.quantized || operands.size() != (is_arithmetic(next.op) ? 2 : 1) ||
+  if (next.quantized || operands.size() != std::max<size_t>(arity(next), 1) ||
       std::ranges::count(operands, kNoOperand) > 0) {
     return false;
   }
   if (next.op == Op::Quantize) return next.type.is_quantized_activation() && !is_rgb(next.type);
   if (!next.type.is_float()) return false;
-  if (!is_arithmetic(next.op)) return is_function(next.op);
+  if (arity(next) < 2) return arity(next) == 1;
   return is_constant_within(program[operands[1]], program[operands[0]].type.shape);
 }
 

@@ -25,9 +25,8 @@ Node* at_every_place(const Arguments& args, Node* value, const ir::Expr& selecti
       value->input().type().rank() == args.rank() && are_the_same(value->operand(1), mask)) {
     return &value->input();
   }
-  Arguments::require(llvm::is_contained({Op::Pointwise, Op::Relu, Op::Relu6, Op::Add, Op::Mul,
-                                         Op::Binary, Op::Compare, Op::Where, Op::Cast},
-                                        value->op()),
+  const ops::Access access = value->def().access;
+  Arguments::require(access == ops::Access::Elementwise || access == ops::Access::Aligned,
                      "it has a kernel for values that are alike for all that the mask picks, or "
                      "picked by the same mask");
   NodeSpec spec = value->spec();
