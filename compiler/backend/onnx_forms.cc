@@ -233,7 +233,7 @@ class Form : public OnnxSpelling {
     if (name == Log1p) return op("Log", {plus(x, 1)});
     if (name == Power) return op("Pow", {x, out_.real(a)});
     if (name == Rsqrt) return op("Reciprocal", {op("Sqrt", in_)});
-    if (name == Silu) return op("Mul", {x, op("Sigmoid", in_)});
+    if (name == Silu || name == SiluPolynomial) return op("Mul", {x, op("Sigmoid", in_)});
     if (name == Square) return op("Mul", {x, x});
     if (name == Trunc) return op("Mul", {op("Sign", in_), op("Floor", {op("Abs", in_)})});
     QATC_ASSERT(name == Softplus);

@@ -60,6 +60,7 @@ inline void map(Unary function, const float* in, int64_t count, float* out) {
     case Sigmoid:     return each([](float x) { return formula::sigmoid(x); });
     case Sign:        return each([](float x) { return (x > 0 ? 1.0F : 0) - (x < 0 ? 1.0F : 0); });
     case Silu:        return each([](float x) { return x * formula::sigmoid(x); });
+    case SiluPolynomial:     return each([](float x) { return formula::silu(x); });
     case Sin:         return each_wide([](double x) { return std::sin(x); });
     case Softplus:    return each_wide([=](double x) {
                         return a * x > b ? x : std::log1p(std::exp(a * x)) / a;

@@ -104,6 +104,16 @@ constexpr GeluPolynomial<7> kGeluTanh = {
 
 inline float sigmoid(float x) { return 1 / (1 + exp(-x)); }
 
+/// x / (1 + exp(-x)), to 4e-6. The exponential is the 64th power of a cubic, which is a minimax fit
+/// for the error of the result. Where the fit is loose, the result is next to x or to 0 anyway.
+inline float silu(float x) {
+  const float bounded = x < 20 ? x : 20;
+  float power =
+      ((-6.34983564e-07F * bounded + 0.000122110025F) * bounded - 0.0156250075F) * bounded + 1;
+  _Pragma("GCC unroll 6") for (int i = 0; i < 6; ++i) power *= power;
+  return x / (1 + power);
+}
+
 inline float tanh(float x) {
   const float x2 = x * x;
   const float series = x * (1 + x2 * (-1.0F / 3 + x2 * (2.0F / 15 - x2 * (17.0F / 315))));

@@ -101,9 +101,9 @@ Importers function_importers() {
   using Args = const Arguments&;
   return {
       {{"abs"}, absolute},
-      {{"ceil",  "cos",   "erf",  "exp",  "floor",      "hardsigmoid", "hardswish", "log",
-        "log10", "log1p", "log2", "mish", "reciprocal", "round",       "rsqrt",     "sigmoid",
-        "sign",  "silu",  "sin",  "sqrt", "square",     "tanh",        "trunc"},
+      {{"ceil",  "cos",   "erf",  "exp",    "floor",      "hardsigmoid", "hardswish", "log",
+        "log10", "log1p", "log2", "mish",   "reciprocal", "round",       "rsqrt",     "sigmoid",
+        "sign",  "sin",   "sqrt", "square", "tanh",       "trunc"},
        of_the_same_name},
       {{"clamp", "clamp_max", "clamp_min", "clip", "hardtanh"}, clamp},
       {{"celu", "elu", "selu"}, elu},
@@ -119,6 +119,7 @@ Importers function_importers() {
       {{"prelu"}, prelu},
       {{"relu"}, [](Args args) { return activation(args, Op::Relu); }},
       {{"relu6"}, [](Args args) { return activation(args, Op::Relu6); }},
+      {{"silu"}, [](Args args) { return as_function(args, Unary::SiluPolynomial); }},
       {{"softplus"},
        [](Args args) {
          return as_function(args, Unary::Softplus, args.real("beta"), args.real("threshold"));

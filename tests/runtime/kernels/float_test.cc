@@ -122,5 +122,17 @@ TEST_CASE("the polynomials are as close to the two GELUs as their comment says")
   CHECK(std::isnan(formula::kGelu(NAN)));
 }
 
+TEST_CASE("the polynomial is as close to SiLU as its comment says") {
+  for (int i = -120'000; i < 120'000; ++i) {
+    const float x = static_cast<float>(i) / 1000;
+    REQUIRE(std::abs(formula::silu(x) - x / (1 + std::exp(-double{x}))) < 4e-6);
+  }
+  CHECK(formula::silu(0) == 0);
+  CHECK(formula::silu(3e38F) == 3e38F);
+  CHECK(formula::silu(-3e38F) == 0);
+  CHECK(formula::silu(INFINITY) == INFINITY);
+  CHECK(std::isnan(formula::silu(NAN)));
+}
+
 }  // namespace
 }  // namespace qatc::runtime
