@@ -39,7 +39,7 @@ bool is_depthwise_3x3(const ConvLayer& layer) {
   const Window& window = layer.window;
   return is_depthwise(layer) && window.kernel == Pair{3, 3} && window.dilation == Pair{1, 1} &&
          (window.stride == Pair{1, 1} || window.stride == Pair{2, 2}) &&
-         layer.epilogue.kind == Epilogue::Kind::Quantized && layer.shrinks();
+         (layer.epilogue.kind == Epilogue::Kind::Float || layer.shrinks());
 }
 
 Split depthwise_3x3_bands(const ConvProblem& problem) {

@@ -19,7 +19,7 @@ struct Depthwise3x3Weights {
   ChannelTerms terms;
 };
 
-/// Whether the layer is depthwise and 3x3, of stride 1 or 2, with uint8 results and multipliers
+/// Whether the layer is depthwise and 3x3, of stride 1 or 2, with float results or multipliers
 /// below 1.
 bool is_depthwise_3x3(const ConvLayer& layer);
 

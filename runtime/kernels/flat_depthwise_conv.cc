@@ -100,6 +100,7 @@ class FlatDepthwiseConv final : public PackedConv {
 
 bool fits_flat(const ConvLayer& layer, const Kernels& kernels) {
   if (!kernels.has_wide_dot_product() || !is_depthwise_3x3(layer)) return false;
+  if (layer.epilogue.kind == Epilogue::Kind::Float) return false;
   const std::vector<PostOp>& ops = layer.epilogue.post_ops;
   const bool has_one_table =
       ops.size() == 1 && std::holds_alternative<Table>(ops[0]) && kernels.has_byte_permute;

@@ -2,8 +2,8 @@
 // same steps serve as in the matrix products.
 #pragma once
 
-#include "runtime/kernels/simd/interleaved_writer.h"
 #include "runtime/kernels/simd/products.h"
+#include "runtime/kernels/simd/writer.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
@@ -87,10 +87,10 @@ class DepthwiseBlock {
 };
 
 template <Shortcut Ops>
-HWY_INLINE void write_block(const Writer& writer, const Destination& out, const I32 (&sums)[4],
-                            int64_t pixel, int64_t channel) {
-  write_interleaved<1, Ops>(writer, out, sums, writer.multipliers<4, Order::Interleaved>(channel),
-                            &pixel, channel);
+HWY_INLINE void write_block(const Writer& writer, const I32 (&sums)[4], int64_t pixel,
+                            int64_t channel) {
+  writer.write_vector<4, Order::Interleaved, Ops>(
+      sums, writer.multipliers<4, Order::Interleaved>(channel), &pixel, channel);
 }
 
 template <class Mac, int Side, Shortcut Ops>
@@ -110,7 +110,7 @@ HWY_NOINLINE void depthwise_with(const DepthwiseArgs& arguments, const Writer& s
       for (; pixel <= last; ++pixel) {
         const I32 done[4] = {sums[0], sums[1], sums[2], sums[3]};
         if (HWY_LIKELY(pixel != last)) block.multiply(window += args.column_step, sums);
-        write_block<Ops>(writer, args.out, done, pixel, c);
+        write_block<Ops>(writer, done, pixel, c);
       }
     }
   }
@@ -120,7 +120,8 @@ template <Shortcut Ops>
 void depthwise_by_size(const DepthwiseArgs& args, const Writer& writer) {
   if (!kHasDotProduct && args.product == Product::AnyBytes)
     return depthwise_with<AnyBytes, 0, Ops>(args, writer);
-  if constexpr (Ops != Shortcut::Float) {
+  // With a dot product, the sliding kernel is faster at these sizes.
+  if constexpr (!kHasDotProduct) {
     if (args.side == 3) return depthwise_with<PairSafeBytes, 3, Ops>(args, writer);
     if (args.side == 5) return depthwise_with<PairSafeBytes, 5, Ops>(args, writer);
   }

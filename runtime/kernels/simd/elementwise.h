@@ -37,8 +37,7 @@ struct QuantizeFormula {
   HWY_INLINE F32 operator()(int64_t at, int64_t left) const {
     const F32 plain = load_some(kF32, in + at, left);
     flaws = hn::Or(flaws, hn::Sub(plain, plain));
-    const F32 x = hn::Mul(plain, inverse_scale);
-    return hn::IfThenElse(hn::IsNaN(x), hn::Set(kF32, -256.0F), x);
+    return larger(hn::Mul(plain, inverse_scale), hn::Set(kF32, -256.0F));  // NaN becomes the least.
   }
   HWY_INLINE bool were_finite() const { return hn::AllFalse(kF32, hn::IsNaN(flaws)); }
 };

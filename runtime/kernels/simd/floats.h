@@ -1,48 +1,24 @@
-// The plain loops, inlined whole into functions that may use this instruction set.
+// The kernels of float_loops.h and float_depthwise.h. A dot product does nothing for them, so
+// instruction sets that differ in no more than that share one build, which QATC_FLOATS names.
 #pragma once
 
-#include "runtime/kernels/float_depthwise.h"
-#include "runtime/kernels/float_loops.h"
-#include "runtime/kernels/simd/vector.h"
+#include "runtime/kernels/kernels.h"
 
-#define QATC_VECTORIZED __attribute__((flatten, noinline)) inline
+namespace qatc::runtime::QATC_FLOATS {
 
-HWY_BEFORE_NAMESPACE();
-namespace qatc::runtime::QATC_ISA {
+void dequantize_weights(const int8_t* in, int64_t count, float scale, float* out);
+void map(Unary function, const float* in, int64_t count, float* out);
+void combine(const Binary& function, const Strided<float>& x, const Strided<float>& y, int64_t rows,
+             int64_t count, Rows<float> out);
+void add_scaled(const float* in, float weight, int64_t count, float* sums);
+void add_rows(Rows<const float> in, int64_t rows, int64_t count, double* sums);
+void softmax(const float* in, int64_t count, bool logarithm, bool safe, float* out);
+void normalize(const float* in, int64_t rows, int64_t count, float eps, const float* gamma,
+               const float* beta, float* out);
+void float_depthwise(const FloatDepthwiseArgs& args);
 
-QATC_VECTORIZED void dequantize_weights(const int8_t* in, int64_t count, float scale, float* out) {
-  loops::dequantize_weights(in, count, scale, out);
+}  // namespace qatc::runtime::QATC_FLOATS
+
+namespace qatc::runtime {
+namespace floats = QATC_FLOATS;
 }
-
-QATC_VECTORIZED void map(Unary function, const float* in, int64_t count, float* out) {
-  loops::map(function, in, count, out);
-}
-
-QATC_VECTORIZED void combine(const Binary& function, const Strided<float>& x,
-                             const Strided<float>& y, int64_t rows, int64_t count,
-                             Rows<float> out) {
-  loops::combine(function, x, y, rows, count, out);
-}
-
-QATC_VECTORIZED void add_scaled(const float* in, float weight, int64_t count, float* sums) {
-  loops::add_scaled(in, weight, count, sums);
-}
-
-QATC_VECTORIZED void add_rows(Rows<const float> in, int64_t rows, int64_t count, double* sums) {
-  loops::add_rows(in, rows, count, sums);
-}
-
-QATC_VECTORIZED void softmax(const float* in, int64_t count, bool logarithm, bool safe,
-                             float* out) {
-  loops::softmax(in, count, logarithm, safe, out);
-}
-
-QATC_VECTORIZED void normalize(const float* in, int64_t rows, int64_t count, float eps,
-                               const float* gamma, const float* beta, float* out) {
-  loops::normalize(in, rows, count, eps, gamma, beta, out);
-}
-
-QATC_VECTORIZED void float_depthwise(const FloatDepthwiseArgs& args) { loops::depthwise(args); }
-
-}  // namespace qatc::runtime::QATC_ISA
-HWY_AFTER_NAMESPACE();

@@ -37,6 +37,7 @@ struct GemmPanel {
       using enum Shortcut;
       if (writer.shortcut() == Nothing) return multiply_and_write<Nothing>(inputs, pixels);
       if (writer.shortcut() == OneAddition) return multiply_and_write<OneAddition>(inputs, pixels);
+      if (writer.shortcut() == Float) return multiply_and_write<Float>(inputs, pixels);
       if constexpr (kMayPermuteBytes) {
         if (writer.shortcut() == OneTable) return multiply_and_write<OneTable>(inputs, pixels);
       }

@@ -82,7 +82,7 @@ HWY_NOINLINE void grouped_with(const GroupedArgs& arguments, const Writer& share
         QATC_UNROLL
         for (int i = 0; i < 4; ++i)
           sums[p][i] = hn::Add(sums[p][i], load_words(args.out.bias + c + i * kLanes));
-        write_block<Ops>(writer, args.out, sums[p], first + p, c);
+        write_block<Ops>(writer, sums[p], first + p, c);
       }
     }
   }

@@ -1,32 +1,16 @@
 """Builds the Highway kernels once for each instruction set."""
 
-def isa_kernels(name, target, defines = [], without_tiles = None, **kwargs):
-    """Defines `qatc::runtime::<name>::kernels()`.
-
-    Args:
-      name: the instruction set, as `--isa` spells it.
-      target: Highway's target.
-      defines: more macros for this build.
-      without_tiles: for AMX, the name of the AVX-512 build that it adds tiles to.
-      **kwargs: passed to cc_library.
-    """
-    deps = kwargs.pop("deps", [])
-    source = "//runtime/kernels/simd:table.cc"
-    if without_tiles:
-        source = "//runtime/kernels/simd:amx.cc"
-        defines = defines + ["QATC_WITHOUT_TILES=" + without_tiles]
-        deps = deps + [":" + without_tiles]
+def _for_target(name, target, source, defines, copts = [], deps = [], **kwargs):
     native.cc_library(
         name = name,
-        srcs = [source, "//runtime/kernels/simd:headers"],
-        # So that GCC vectorizes float_loops.h. None of these changes a result.
+        srcs = ["//runtime/kernels/simd:" + source, "//runtime/kernels/simd:headers"],
+        # So that GCC vectorizes plain loops. None of these changes a result.
         copts = [
             "-fno-math-errno",
             "-fno-trapping-math",
             "-fvect-cost-model=dynamic",
-        ] + kwargs.pop("copts", []),
+        ] + copts,
         local_defines = [
-            "QATC_ISA=" + name,
             "HWY_BASELINE_TARGETS=" + target,
             "HWY_COMPILE_ONLY_STATIC",
             # The kernels use neither, so a CPU need not have them.
@@ -39,3 +23,27 @@ def isa_kernels(name, target, defines = [], without_tiles = None, **kwargs):
         target_compatible_with = ["@platforms//cpu:" + ("aarch64" if "NEON" in target else "x86_64")],
         **kwargs
     )
+
+def float_kernels(name, target):
+    """Defines the functions of floats.h in `qatc::runtime::<name>`, for one of Highway's targets."""
+    _for_target(name, target, "floats.cc", ["QATC_FLOATS=" + name])
+
+def isa_kernels(name, target, floats, defines = [], deps = [], without_tiles = None, **kwargs):
+    """Defines `qatc::runtime::<name>::kernels()`.
+
+    Args:
+      name: the instruction set, as `--isa` spells it.
+      target: Highway's target.
+      floats: the name of the `float_kernels` that it uses.
+      defines: more macros for this build.
+      deps: more libraries.
+      without_tiles: for AMX, the name of the AVX-512 build that it adds tiles to.
+      **kwargs: passed to cc_library.
+    """
+    defines = defines + ["QATC_ISA=" + name, "QATC_FLOATS=" + floats]
+    deps = deps + ["//runtime/kernels/simd:" + floats]
+    if without_tiles:
+        defines.append("QATC_WITHOUT_TILES=" + without_tiles)
+        deps.append(":" + without_tiles)
+    source = "amx.cc" if without_tiles else "table.cc"
+    _for_target(name, target, source, defines, deps = deps, **kwargs)

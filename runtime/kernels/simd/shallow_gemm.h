@@ -124,27 +124,28 @@ using ShallowKernel = void (*)(const GemmArgs&, const Writer&, ShallowRun);
 
 /// `neighbours` is the number of a pixel's words if they are neighbours, or else 0.
 template <int Vectors, int Words = kMostUnrolledWords>
-HWY_INLINE ShallowKernel shallow_kernel(bool adds, int64_t neighbours) {
+HWY_INLINE ShallowKernel shallow_kernel(Shortcut ops, int64_t neighbours) {
+  using enum Shortcut;
   if constexpr (Words < 4) {
-    return adds ? shallow_run<Shortcut::OneAddition, Vectors>
-                : shallow_run<Shortcut::Nothing, Vectors>;
+    if (ops == Float) return shallow_run<Float, Vectors>;
+    return ops == OneAddition ? shallow_run<OneAddition, Vectors> : shallow_run<Nothing, Vectors>;
   } else {
-    if (!adds && neighbours == Words) return shallow_run<Shortcut::Nothing, Vectors, Words>;
-    return shallow_kernel<Vectors, Words - 2>(adds, neighbours);
+    if (ops == Nothing && neighbours == Words) return shallow_run<Nothing, Vectors, Words>;
+    return shallow_kernel<Vectors, Words - 2>(ops, neighbours);
   }
 }
 
 /// Computes the whole blocks, if the layer suits it. Returns how many channels that is.
 inline int64_t shallow_gemm(const GemmArgs& args, const Writer& writer) {
-  const bool adds = writer.shortcut() == Shortcut::OneAddition;
-  if (!adds && writer.shortcut() != Shortcut::Nothing) return 0;
+  const Shortcut ops = writer.shortcut();
+  if (ops != Shortcut::Nothing && ops != Shortcut::OneAddition && ops != Shortcut::Float) return 0;
   if (args.words < 2 || args.words > kMostShallowWords) return 0;
   int32_t offsets[kMostShallowWords];
   if (!find_word_offsets(args, offsets)) return 0;
   const Region& region = args.regions[0];
   const int64_t neighbours = region.segments.size() == 1 ? args.words : 0;
-  const ShallowKernel two_blocks = shallow_kernel<4>(adds, neighbours);
-  const ShallowKernel one_block = shallow_kernel<2>(adds, neighbours);
+  const ShallowKernel two_blocks = shallow_kernel<4>(ops, neighbours);
+  const ShallowKernel one_block = shallow_kernel<2>(ops, neighbours);
   const int64_t unit = region.columns > 1 ? kBlock : 2 * kBlock;
   const int64_t channels = args.out.channels / unit * unit;
   // The pixels of a run stay in the first-level cache while all the weights pass by.

@@ -3,8 +3,8 @@
 // width, and two output rows. The packer is in sliding_depthwise_conv.cc.
 #pragma once
 
-#include "runtime/kernels/simd/interleaved_writer.h"
 #include "runtime/kernels/simd/products.h"
+#include "runtime/kernels/simd/writer.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
@@ -148,7 +148,8 @@ HWY_NOINLINE void slide_block(const SlidingDepthwiseArgs& args, const Writer& wr
       int64_t pixels[Halves];
       QATC_UNROLL
       for (int h = 0; h < Halves; ++h) pixels[h] = corners[h] + r * out_width + first + column;
-      write_interleaved<Halves, Ops>(own, args.out, sums[column][r], multipliers, pixels, channel);
+      own.write_vector<4 / Halves, Order::Interleaved, Ops>(sums[column][r], multipliers, pixels,
+                                                            channel);
     }
   }
 }

@@ -16,15 +16,6 @@ HWY_INLINE F32 token_result(I32 sums, const float* weight_scales, F32 scale, con
 /// Keeps the compiler from putting the steps on one vector back to back.
 HWY_INLINE F32 in_turn(F32 x) { return hn::BitCast(kF32, finished(hn::BitCast(kI32, x))); }
 
-/// x < 0 ? 0 : x, which lets NaN through.
-HWY_INLINE F32 positive_part(F32 x) {
-#if HWY_ARCH_X86
-  return hn::Max(hn::Zero(kF32), x);  // It gives its second operand unless the first is larger.
-#else
-  return hn::IfThenZeroElse(hn::Lt(x, hn::Zero(kF32)), x);
-#endif
-}
-
 /// GeluPolynomial, in place, on one block of channels. Each step waits for the one before it, so
 /// the vectors of two rows take turns.
 template <size_t Terms>
@@ -54,7 +45,7 @@ HWY_INLINE void gelu_of_block(const formula::GeluPolynomial<Terms>& gelu, Rows<f
     for (int squaring = 0; squaring < 3; ++squaring)
       each([&](int i) HWY_ATTR { y[i] = in_turn(hn::Mul(y[i], y[i])); });
     each([&](int i) HWY_ATTR {
-      y[i] = hn::Sub(positive_part(hn::LoadU(kF32, place(i))), hn::Mul(y[i], distance[i]));
+      y[i] = hn::Sub(larger(hn::Zero(kF32), hn::LoadU(kF32, place(i))), hn::Mul(y[i], distance[i]));
     });
     each([&](int i) HWY_ATTR { hn::StoreU(y[i], kF32, place(i)); });
   }
@@ -72,7 +63,7 @@ HWY_FLATTEN HWY_NOINLINE inline void finish_tokens(const Destination& out, int64
   const int64_t at = first * out.stride + channel;
   const Rows<float> rows{as<float>(out.data) + at, out.stride};
   const auto apply = [&](Unary function) {
-    for (int64_t r = 0; r < count; ++r) map(function, rows[r], width, rows[r]);
+    for (int64_t r = 0; r < count; ++r) floats::map(function, rows[r], width, rows[r]);
   };
   if (const auto [low, high] = out.epilogue->interval; std::isfinite(low))
     apply({Unary::Kind::Clamp, low, high});

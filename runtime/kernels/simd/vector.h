@@ -105,12 +105,18 @@ HWY_INLINE F32 load_centred(const uint8_t* from, int64_t count, I32 zero_point) 
   return hn::ConvertTo(kF32, hn::Sub(load_widened(from, count), zero_point));
 }
 
-/// Interval::clamp, which lets NaN and -0 through.
-HWY_INLINE F32 clamp(F32 x, const Interval& interval) {
-  const F32 low = hn::Set(kF32, interval.low);
-  const F32 high = hn::Set(kF32, interval.high);
-  return hn::IfThenElse(hn::Lt(x, low), low, hn::IfThenElse(hn::Gt(x, high), high, x));
+/// a > b ? a : b, which is `b` if either is NaN. That is x86's own maximum.
+HWY_INLINE F32 larger(F32 a, F32 b) {
+  return HWY_ARCH_X86 ? hn::Max(a, b) : hn::IfThenElse(hn::Gt(a, b), a, b);
 }
+
+/// a < b ? a : b
+HWY_INLINE F32 smaller(F32 a, F32 b) {
+  return HWY_ARCH_X86 ? hn::Min(a, b) : hn::IfThenElse(hn::Lt(a, b), a, b);
+}
+
+/// Interval::clamp, which lets NaN and -0 through.
+HWY_INLINE F32 clamp(F32 x, F32 low, F32 high) { return smaller(high, larger(low, x)); }
 
 /// Rounds half to even. `x` is below 2^31, and gives the least int32 if it is below that.
 HWY_INLINE I32 round_to_int(F32 x) {

@@ -10,6 +10,18 @@ namespace qatc::runtime::QATC_ISA {
 /// How the channels of four vectors of sums lie: one vector after another, or by `depthwise_slot`.
 enum class Order : uint8_t { Plain, Interleaved };
 
+/// Undoes `depthwise_slot`, which leaves each 16 channels in one 128-bit lane of all four vectors.
+HWY_INLINE Floats in_channel_order(const Floats& x) {
+  if constexpr (kLanes == 4) return x;
+  const F32 even01 = hn::InterleaveEvenBlocks(kF32, x.part[0], x.part[1]);
+  const F32 even23 = hn::InterleaveEvenBlocks(kF32, x.part[2], x.part[3]);
+  const F32 odd01 = hn::InterleaveOddBlocks(kF32, x.part[0], x.part[1]);
+  const F32 odd23 = hn::InterleaveOddBlocks(kF32, x.part[2], x.part[3]);
+  if constexpr (kLanes == 8) return {{even01, even23, odd01, odd23}};
+  return {{hn::ConcatLowerLower(kF32, even23, even01), hn::ConcatLowerLower(kF32, odd23, odd01),
+           hn::ConcatUpperUpper(kF32, even23, even01), hn::ConcatUpperUpper(kF32, odd23, odd01)}};
+}
+
 /// One vector of bytes is `Vectors` vectors' worth of channels of each of 4 / `Vectors` pixels.
 template <int Vectors>
 struct PixelBytes {
@@ -75,10 +87,19 @@ HWY_INLINE U8 apply_post_ops(const Epilogue& epilogue, U8 bytes,
 
 /// The epilogues that have code of their own. The first four need sums that still fit int32 when
 /// they are scaled.
-enum class Shortcut : uint8_t { Nothing, OneTable, OneRescale, OneAddition, AnyPostOps, Float };
+enum class Shortcut : uint8_t {
+  Nothing,
+  OneTable,
+  OneRescale,
+  OneAddition,
+  AnyPostOps,
+  Float,
+  Tokens
+};
 
 inline Shortcut shortcut_for(const Destination& out, Order order) {
-  if (out.epilogue->kind == Epilogue::Kind::Float) return Shortcut::Float;
+  if (out.epilogue->kind == Epilogue::Kind::Float)
+    return out.tokens ? Shortcut::Tokens : Shortcut::Float;
   const std::vector<PostOp>& ops = out.epilogue->post_ops;
   if (!out.shrinks || ops.size() > 1) return Shortcut::AnyPostOps;
   if (ops.empty()) return Shortcut::Nothing;
@@ -102,6 +123,10 @@ class Writer {
     if (shortcut_ == Shortcut::OneTable) table_ = std::get_if<Table>(post_ops.data())->data();
     if (shortcut_ == Shortcut::OneRescale)
       rescaler_ = FixedPointRescaler(*std::get_if<FixedPointRescale>(post_ops.data()));
+    if (shortcut_ == Shortcut::Float) {
+      floor_ = hn::Set(kF32, interval.low);
+      ceiling_ = hn::Set(kF32, interval.high);
+    }
     if (shortcut_ != Shortcut::OneAddition) return;
     const Addition& sum = *std::get_if<Addition>(post_ops.data());
     narrow_ = Narrower(sum.stage);
@@ -125,8 +150,8 @@ class Writer {
     return all;
   }
 
-  /// Writes one vector of bytes: the channels from `channel` on of one, two or four pixels.
-  /// `IsWhole` says that the Destination has that many channels left.
+  /// Writes one vector of bytes, or four of floats: the channels from `channel` on of one, two or
+  /// four pixels. `IsWhole` says that the Destination has that many channels left.
   template <int Vectors, Order Channels, Shortcut Ops, bool IsWhole = false>
   HWY_INLINE void write_vector(const I32 (&sums)[4], const Floats& multipliers,
                                const int64_t* pixels, int64_t channel) const {
@@ -136,7 +161,12 @@ class Writer {
       x.part[i] = scale<Ops, IsWhole>(sums[i], multipliers.part[i], pixels[i / Vectors],
                                       channel + i % Vectors * kLanes);
     }
-    write_scaled<Vectors, Channels, Ops, IsWhole>(x, pixels, channel);
+    if constexpr (Ops == Shortcut::Float) {
+      store_floats<Vectors, IsWhole>(Channels == Order::Plain ? x : in_channel_order(x), pixels,
+                                     channel);
+    } else {
+      write_scaled<Vectors, Channels, Ops, IsWhole>(x, pixels, channel);
+    }
   }
 
   /// The first half of `write_vector`, for the sums of one pixel from `channel` on.
@@ -179,7 +209,8 @@ class Writer {
   HWY_INLINE void write(const I32* sums, const int64_t* pixels, int64_t count,
                         int64_t channel) const {
     using enum Shortcut;
-    if (!OfFloats && out_.tokens) return write_tokens<Vectors>(sums, pixels[0], count, channel);
+    if (!OfFloats && shortcut_ == Tokens)
+      return write_tokens<Vectors>(sums, pixels[0], count, channel);
     if (OfFloats || shortcut_ == Float)
       return write_floats<Vectors, OfFloats>(sums, pixels, count, channel);
     if (shortcut_ == Nothing) return write_bytes<Vectors, Nothing>(sums, pixels, count, channel);
@@ -197,6 +228,17 @@ class Writer {
   }
 
  private:
+  template <int Vectors, bool IsWhole>
+  HWY_INLINE void store_floats(const Floats& x, const int64_t* pixels, int64_t channel) const {
+    QATC_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const int64_t c = channel + i % Vectors * kLanes;
+      store_some(clamp(x.part[i], floor_, ceiling_), kF32,
+                 as<float>(out_.data) + pixels[i / Vectors] * out_.stride + c,
+                 IsWhole ? kLanes : out_.channels - c);
+    }
+  }
+
   template <int Vectors, Shortcut Ops>
   HWY_NOINLINE void write_bytes(const I32* sums, const int64_t* pixels, int64_t count,
                                 int64_t channel) const {
@@ -223,7 +265,8 @@ class Writer {
   HWY_NOINLINE void write_floats(const I32* sums, const int64_t* pixels, int64_t count,
                                  int64_t channel) const {
     const Destination out = out_;
-    const Interval interval = out.epilogue->interval;
+    const F32 low = hn::Set(kF32, out.epilogue->interval.low);
+    const F32 high = hn::Set(kF32, out.epilogue->interval.high);
     for (int64_t p = 0; p < count; ++p, sums += Vectors) {
       QATC_UNROLL
       for (int v = 0; v < Vectors; ++v) {
@@ -232,7 +275,7 @@ class Writer {
             OfFloats ? hn::BitCast(kF32, sums[v])
                      : hn::Mul(hn::ConvertTo(kF32, sums[v]), hn::LoadU(kF32, out.multipliers + c));
         if (c < out.channels)
-          store_some(clamp(x, interval), kF32, as<float>(out.data) + pixels[p] * out.stride + c,
+          store_some(clamp(x, low, high), kF32, as<float>(out.data) + pixels[p] * out.stride + c,
                      out.channels - c);
       }
     }

@@ -63,6 +63,7 @@ cc_library(
             "-include",
             "tests/runtime/kernels/emulate_x86.h",
         ],
+        floats = "avx2_floats",
         target = target,
         without_tiles = "emulated_avx512_vnni" if name == "emulated_amx" else None,
         deps = [":emulate_x86"],

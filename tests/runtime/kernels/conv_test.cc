@@ -5,6 +5,13 @@ namespace {
 
 using test::Random;
 
+void give_floats(Case& each, Random& random) {
+  const Activation activation =
+      random.pick({Activation::None, Activation::Relu, Activation::Relu6});
+  each.layer.epilogue = {.kind = Epilogue::Kind::Float, .interval = interval_of(activation)};
+  each.layer.output_stride = 0;
+}
+
 bool any_kernels(bool with_dot_product) {
   return std::ranges::count(kernels_under_test(), with_dot_product, &Kernels::has_dot_product) > 0;
 }
@@ -39,8 +46,9 @@ TEST_CASE("3x3 depthwise convolution has the reference's bits, also where its bl
                         .stride = {1 + i % 2, 1 + i % 2},
                         .padding = {random.integer(0, 4), random.integer(0, 4)}};
     const auto channels = random.pick<int64_t>({64, 65, 96, 127, 144});
-    const Case each = plain_case(random, images_for(random, window, channels, {32, 4}), channels,
-                                 window, channels);
+    Case each = plain_case(random, images_for(random, window, channels, {32, 4}), channels, window,
+                           channels);
+    if (i % 3 == 0) give_floats(each, random);
     CHECK(check_all(each, kernels_under_test()).contains("depthwise_3x3"));
   }
 }
@@ -83,16 +91,18 @@ TEST_CASE("3x3 depthwise convolution saturates on no weights that it accepts") {
   }
 }
 
-TEST_CASE("layers of few words have the reference's bits, with and without a residual") {
+TEST_CASE(
+    "layers of few words have the reference's bits, in bytes, with a residual, and in float") {
   Random random(13);
-  for (int i = 0; i < 80; ++i) {
+  for (int i = 0; i < 120; ++i) {
     const Window window =
         i % 4 == 0 ? Window{.kernel = {3, 3}, .stride = {2, 2}, .padding = {1, 1}} : Window{};
     const int64_t inputs =
         i % 4 == 0 ? 3 : random.pick({4, 8, 12, 16, 22, 24, 32, 40, 48, 56, 64, 256, 260});
     Case each = plain_case(random, images_for(random, window, inputs, {3, 70}),
                            random.pick({16, 24, 32, 48, 75}), window);
-    if (random.chance(0.5F)) {
+    if (i % 3 == 0) give_floats(each, random);
+    if (i % 3 == 1) {
       each.layer.epilogue.post_ops = {
           Addition{each.layer.epilogue.stage.zero_point, 100, 0.6F, 0.4F, random_stage(random)}};
     }
