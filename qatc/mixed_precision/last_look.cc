@@ -16,7 +16,7 @@ constexpr size_t kMostRepairs = 6;
 /// must reach the first margin to be made at all. It aims for the second.
 constexpr double kClearMargin = 5;
 constexpr double kGoodMargin = 10;
-/// Float functions can triple the time, so they must win this many dB.
+/// Float functions are much slower than tables, so they must win this many dB.
 constexpr double kLargeGain = 10;
 
 /// Those who ask for fewer bits, or for shifts, have hardware in mind that has no float.
