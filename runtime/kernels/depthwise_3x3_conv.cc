@@ -61,10 +61,11 @@ bool has_safe_pairs(const ConvLayer& layer) {
   return true;
 }
 
-/// The kernel has no code for post-ops.
+/// The kernel has no code for post-ops. With a dot product, the sliding one is always faster.
 bool fits_3x3(const ConvLayer& layer, const Kernels& kernels) {
   const size_t done_apart = FinalTable::takes_from(layer.epilogue, kernels) ? 1 : 0;
-  return is_depthwise_3x3(layer) && layer.outputs() >= block_of(kernels) &&
+  return !kernels.has_dot_product && is_depthwise_3x3(layer) &&
+         layer.outputs() >= block_of(kernels) &&
          layer.epilogue.post_ops.size() == done_apart && has_safe_pairs(layer);
 }
 

@@ -148,27 +148,18 @@ HWY_INLINE void depthwise_column(WindowRows rows, ChannelBlock block, int64_t co
 }
 
 template <int Stride, Shortcut Ops>
-HWY_FLATTEN HWY_NOINLINE void depthwise_3x3_with(const Depthwise3x3Args& args) {
+HWY_FLATTEN HWY_NOINLINE void depthwise_3x3_with(const Depthwise3x3Args& args,
+                                                 const Writer& shared) {
   const Destination& out = args.out;
-  const Narrower narrow(out.epilogue->stage);
-  const F32 low = hn::Set(kF32, out.epilogue->interval.low);
-  const F32 high = hn::Set(kF32, out.epilogue->interval.high);
+  const Writer writer = shared;
   for (int64_t x = 0; x < args.out_width; ++x) {
     const WindowRows rows(args, x);
     for (int64_t slot = 0; slot < out.channels; slot += kBytes) {
       const int64_t channel = std::min(slot, out.channels - kBytes);
-      int64_t at = x * out.stride + channel;
-      const auto write = [&, to = out.data,
-                          step = args.out_width * out.stride](const Floats& scaled) HWY_ATTR {
-        if constexpr (Ops == Shortcut::Float) {
-          const Floats ordered = in_channel_order(scaled);
-          QATC_UNROLL
-          for (int i = 0; i < 4; ++i)
-            hn::StoreU(clamp(ordered.part[i], low, high), kF32, as<float>(to) + at + i * kLanes);
-        } else {
-          hn::StoreU(narrow.small_within_lanes(scaled), kU8, as<uint8_t>(to) + at);
-        }
-        at += step;
+      int64_t pixel = x;
+      const auto write = [&, step = args.out_width](const Floats& scaled) HWY_ATTR {
+        writer.write_scaled<4, Order::Interleaved, Ops, true>(scaled, &pixel, channel);
+        pixel += step;
       };
       depthwise_column<Stride>(rows.from_channel(channel), ChannelBlock(args.weights, out, slot),
                                args.end_row - args.first_row, write);
@@ -178,13 +169,17 @@ HWY_FLATTEN HWY_NOINLINE void depthwise_3x3_with(const Depthwise3x3Args& args) {
 
 template <Shortcut Ops>
 void depthwise_3x3_by_stride(const Depthwise3x3Args& args) {
-  args.stride == 1 ? depthwise_3x3_with<1, Ops>(args) : depthwise_3x3_with<2, Ops>(args);
+  const Writer writer(args.out, Order::Interleaved);
+  args.stride == 1 ? depthwise_3x3_with<1, Ops>(args, writer)
+                   : depthwise_3x3_with<2, Ops>(args, writer);
 }
 
 inline void depthwise_3x3(const Depthwise3x3Args& args) {
-  args.out.epilogue->kind == Epilogue::Kind::Float
-      ? depthwise_3x3_by_stride<Shortcut::Float>(args)
-      : depthwise_3x3_by_stride<Shortcut::Nothing>(args);
+  if constexpr (!kHasDotProduct) {
+    args.out.epilogue->kind == Epilogue::Kind::Float
+        ? depthwise_3x3_by_stride<Shortcut::Float>(args)
+        : depthwise_3x3_by_stride<Shortcut::Nothing>(args);
+  }
 }
 
 }  // namespace qatc::runtime::QATC_ISA

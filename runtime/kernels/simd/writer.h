@@ -123,7 +123,7 @@ class Writer {
     if (shortcut_ == Shortcut::OneTable) table_ = std::get_if<Table>(post_ops.data())->data();
     if (shortcut_ == Shortcut::OneRescale)
       rescaler_ = FixedPointRescaler(*std::get_if<FixedPointRescale>(post_ops.data()));
-    if (shortcut_ == Shortcut::Float) {
+    if (kind == Epilogue::Kind::Float) {
       floor_ = hn::Set(kF32, interval.low);
       ceiling_ = hn::Set(kF32, interval.high);
     }
@@ -161,12 +161,7 @@ class Writer {
       x.part[i] = scale<Ops, IsWhole>(sums[i], multipliers.part[i], pixels[i / Vectors],
                                       channel + i % Vectors * kLanes);
     }
-    if constexpr (Ops == Shortcut::Float) {
-      store_floats<Vectors, IsWhole>(Channels == Order::Plain ? x : in_channel_order(x), pixels,
-                                     channel);
-    } else {
-      write_scaled<Vectors, Channels, Ops, IsWhole>(x, pixels, channel);
-    }
+    write_scaled<Vectors, Channels, Ops, IsWhole>(x, pixels, channel);
   }
 
   /// The first half of `write_vector`, for the sums of one pixel from `channel` on.
@@ -184,24 +179,14 @@ class Writer {
   /// The second half.
   template <int Vectors, Order Channels, Shortcut Ops, bool IsWhole = false>
   HWY_INLINE void write_scaled(const Floats& x, const int64_t* pixels, int64_t channel) const {
-    constexpr int kPixels = 4 / Vectors;
-    const int64_t channels = IsWhole ? Vectors * kLanes : out_.channels - channel;
-    uint8_t* to[kPixels];
-    const uint8_t* residuals[kPixels] = {};
-    QATC_UNROLL
-    for (int p = 0; p < kPixels; ++p) {
-      to[p] = as<uint8_t>(out_.data) + pixels[p] * out_.stride + channel;
-      if (Ops == Shortcut::AnyPostOps && out_.residual)
-        residuals[p] = out_.residual + pixels[p] * out_.residual_stride + channel;
+    if constexpr (Ops == Shortcut::Float) {
+      const Floats ordered = Channels == Order::Plain ? x : in_channel_order(x);
+      QATC_UNROLL
+      for (int i = 0; i < 4; ++i)
+        store_floats<IsWhole>(ordered.part[i], pixels[i / Vectors], channel + i % Vectors * kLanes);
+    } else {
+      store_bytes<Vectors, Channels, Ops, IsWhole>(x, pixels, channel);
     }
-    U8 bytes =
-        Ops == Shortcut::AnyPostOps ? narrow_.within_lanes(x) : narrow_.small_within_lanes(x);
-    if constexpr (Channels == Order::Plain) bytes = Narrower::in_order(bytes);
-    if constexpr (Ops == Shortcut::OneTable) bytes = fastest_look_up(table_, bytes);
-    if constexpr (Ops == Shortcut::OneRescale) bytes = rescaler_(bytes);
-    if constexpr (Ops == Shortcut::AnyPostOps)
-      bytes = apply_post_ops<Vectors>(*out_.epilogue, bytes, residuals, channels);
-    PixelBytes<Vectors>::store(bytes, to, channels);
   }
 
   /// Writes the block at `channel` of `count` pixels, from memory. `sums` is [pixel][Vectors].
@@ -228,15 +213,33 @@ class Writer {
   }
 
  private:
-  template <int Vectors, bool IsWhole>
-  HWY_INLINE void store_floats(const Floats& x, const int64_t* pixels, int64_t channel) const {
+  template <bool IsWhole = false>
+  HWY_INLINE void store_floats(F32 x, int64_t pixel, int64_t channel) const {
+    store_some(clamp(x, floor_, ceiling_), kF32,
+               as<float>(out_.data) + pixel * out_.stride + channel,
+               IsWhole ? kLanes : out_.channels - channel);
+  }
+
+  template <int Vectors, Order Channels, Shortcut Ops, bool IsWhole>
+  HWY_INLINE void store_bytes(const Floats& x, const int64_t* pixels, int64_t channel) const {
+    constexpr int kPixels = 4 / Vectors;
+    const int64_t channels = IsWhole ? Vectors * kLanes : out_.channels - channel;
+    uint8_t* to[kPixels];
+    const uint8_t* residuals[kPixels] = {};
     QATC_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      const int64_t c = channel + i % Vectors * kLanes;
-      store_some(clamp(x.part[i], floor_, ceiling_), kF32,
-                 as<float>(out_.data) + pixels[i / Vectors] * out_.stride + c,
-                 IsWhole ? kLanes : out_.channels - c);
+    for (int p = 0; p < kPixels; ++p) {
+      to[p] = as<uint8_t>(out_.data) + pixels[p] * out_.stride + channel;
+      if (Ops == Shortcut::AnyPostOps && out_.residual)
+        residuals[p] = out_.residual + pixels[p] * out_.residual_stride + channel;
     }
+    U8 bytes =
+        Ops == Shortcut::AnyPostOps ? narrow_.within_lanes(x) : narrow_.small_within_lanes(x);
+    if constexpr (Channels == Order::Plain) bytes = Narrower::in_order(bytes);
+    if constexpr (Ops == Shortcut::OneTable) bytes = fastest_look_up(table_, bytes);
+    if constexpr (Ops == Shortcut::OneRescale) bytes = rescaler_(bytes);
+    if constexpr (Ops == Shortcut::AnyPostOps)
+      bytes = apply_post_ops<Vectors>(*out_.epilogue, bytes, residuals, channels);
+    PixelBytes<Vectors>::store(bytes, to, channels);
   }
 
   template <int Vectors, Shortcut Ops>
@@ -264,19 +267,14 @@ class Writer {
   template <int Vectors, bool OfFloats>
   HWY_NOINLINE void write_floats(const I32* sums, const int64_t* pixels, int64_t count,
                                  int64_t channel) const {
-    const Destination out = out_;
-    const F32 low = hn::Set(kF32, out.epilogue->interval.low);
-    const F32 high = hn::Set(kF32, out.epilogue->interval.high);
+    const Writer writer = *this;
+    const Floats scales = multipliers<Vectors>(channel);
     for (int64_t p = 0; p < count; ++p, sums += Vectors) {
       QATC_UNROLL
       for (int v = 0; v < Vectors; ++v) {
-        const int64_t c = channel + v * kLanes;
-        const F32 x =
-            OfFloats ? hn::BitCast(kF32, sums[v])
-                     : hn::Mul(hn::ConvertTo(kF32, sums[v]), hn::LoadU(kF32, out.multipliers + c));
-        if (c < out.channels)
-          store_some(clamp(x, low, high), kF32, as<float>(out.data) + pixels[p] * out.stride + c,
-                     out.channels - c);
+        const F32 x = OfFloats ? hn::BitCast(kF32, sums[v])
+                               : hn::Mul(hn::ConvertTo(kF32, sums[v]), scales.part[v]);
+        writer.store_floats(x, pixels[p], channel + v * kLanes);
       }
     }
   }

@@ -49,7 +49,7 @@ TEST_CASE("3x3 depthwise convolution has the reference's bits, also where its bl
     Case each = plain_case(random, images_for(random, window, channels, {32, 4}), channels, window,
                            channels);
     if (i % 3 == 0) give_floats(each, random);
-    CHECK(check_all(each, kernels_under_test()).contains("depthwise_3x3"));
+    CHECK(check_all(each, kernels_under_test()).contains("depthwise_3x3") == any_kernels(false));
   }
 }
 
@@ -87,7 +87,8 @@ TEST_CASE("3x3 depthwise convolution saturates on no weights that it accepts") {
     std::ranges::fill(each.layer.weight.values<int8_t>().subspan(9 * 63 + tap, 2), 127);
     INFO(tap);
     // Only taps 2i and 2i + 1 are a pair.
-    CHECK(check_all(each, kernels_under_test()).contains("depthwise_3x3") == (tap % 2 == 1));
+    CHECK(check_all(each, kernels_under_test()).contains("depthwise_3x3") ==
+          (tap % 2 == 1 && any_kernels(false)));
   }
 }
 
