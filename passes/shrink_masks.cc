@@ -1,5 +1,6 @@
 #include "passes/shrink_masks.h"
 
+#include "compiler/ir/verifier.h"
 #include "compiler/rewrite/rewriter.h"
 #include "passes/attention_chain.h"
 #include "passes/fixed_number.h"
@@ -54,9 +55,25 @@ class Shrinker {
         fixed_number(unseen) == -INFINITY || (is_very_low(unseen) && fixed_number(seen) == 0);
     if (is_causal) graph_.set_attribute(attention, &attrs::Attention::causal, true);
     graph_.set_operand(attention, kBias, is_causal ? seen : bias_for(Keys::All));
+    keep_known_extents(attention);
   }
 
  private:
+  /// An extent of the result may have been known from the whole bias alone, as T5's number of heads
+  /// is. The types of later nodes rest on it, so the bias gets it back from zeros.
+  void keep_known_extents(Node& attention) {
+    const Shape& known = attention.type().shape;
+    const Shape inferred = ir::infer_type(attention.spec()).shape;
+    if (attention.type().admits(inferred)) return;
+    Shape lost(known.size(), 1);
+    for (size_t axis = 0; axis < known.size(); ++axis) {
+      if (known[axis] != kDynamic && inferred[axis] == kDynamic) lost[axis] = known[axis];
+    }
+    Node* zeros = graph_.insert_before(attention, NodeSpec::constant(Tensor(DType::F32, lost)));
+    const NodeSpec sum{Op::Binary, {attention.operand(kBias), zeros}, attrs::Binary{ops::Binary::Add}};
+    graph_.set_operand(attention, kBias, *graph_.insert_before(attention, sum));
+  }
+
   /// A value that broadcasts to `node` in the region. Layers that share a mask share this too.
   Node& shrunk(Node& node, const ScoreRegion& region) {
     Node*& known = shrunk_[{&node, region}];

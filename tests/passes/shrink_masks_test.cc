@@ -53,6 +53,26 @@ TEST_CASE("shrink-masks expands nothing") {
                                         %bias = where(%hidden, %low, %rows))")) == "[?,1,?,?]");
 }
 
+TEST_CASE("shrink-masks keeps the number of heads where only the bias tells it") {
+  for (const auto& [row, expected] : {std::pair{"%padding", "[?,3,1,?]"}, {"%zero", "[1,3,1,1]"}}) {
+    const ir::Graph graph = graph_of(sformat(R"(%x = input() {{name="x"}} : float32[?,3,?,4]
+        %padding = input() {{name="padding"}} : float32[?,1,1,?]
+        %zero = constant() {{value=float32[](0)}}
+        %half = constant() {{value=float32[](0.5)}}
+        %rest = size::constant() {{value=-1}}
+        %3 = size::constant() {{value=3}}
+        %4 = size::constant() {{value=4}}
+        %batch = size::of(%x) {{axis=0}}
+        %n = size::of(%x) {{axis=2}}
+        %heads = reshape(%x, %batch, %rest, %n, %4)
+        %bias = expand({}, %batch, %3, %n, %n)
+        %y = attention(%heads, %heads, %heads, %half, %bias)
+        output(%y))",
+                                             row));
+    CHECK(mask_of(graph) == expected);
+  }
+}
+
 TEST_CASE("shrink-masks drops a condition on the queries only if it always holds") {
   const auto with_condition = [](const std::string& function, int first) {
     return with_bias("%origin = constant() {value=int64[](0)}\n" +
