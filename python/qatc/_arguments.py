@@ -21,6 +21,15 @@ PLAIN = (type(None), bool, int, float, str)
 FOR_THE_LOSS = ("label", "labels", "num_items_in_batch")
 
 
+def tensors_by_name(batch: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+    """The entries of a batch that could be inputs of an int8 model."""
+    return {
+        name: x
+        for name, x in batch.items()
+        if isinstance(x, torch.Tensor) and name not in FOR_THE_LOSS
+    }
+
+
 @dataclass
 class Signature:
     names: list[str]
@@ -80,6 +89,8 @@ class Signature:
         """What the model takes of a loader's batch. The rest, such as labels, is left out."""
         if isinstance(batch, Mapping):
             named = {n: batch[n] for n in self.names if n in batch and n not in FOR_THE_LOSS}
+            if not named and self.required == 0 and self.takes_any_keyword:
+                named = tensors_by_name(batch)
             if not named and self.required != 1:
                 keys = ", ".join(map(str, batch))
                 raise Error(f"a batch has {keys}, but forward takes {', '.join(self.names)}")

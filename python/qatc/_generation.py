@@ -55,9 +55,15 @@ def without_cache(model: nn.Module) -> Iterator[None]:
             config.use_cache = True
 
 
+def _special_token(model: nn.Module, name: str) -> int | None:
+    configs = (model.generation_config, model.config)
+    return next((x for each in configs if (x := getattr(each, name, None)) is not None), None)
+
+
 def with_decoder_inputs(model: nn.Module, batch: Any) -> Any:
     """A decoder calibrates on the batch's labels, or else on the model's own text."""
-    if not _is_encoder_decoder(model):
+    # One that generates no text makes its own inputs, as in DETR and in BART's classifier.
+    if not (_is_encoder_decoder(model) and can_generate(model)):
         return batch
     if not isinstance(batch, Mapping):
         if isinstance(batch, (list, tuple)) and len(batch) > 1:
@@ -70,21 +76,21 @@ def with_decoder_inputs(model: nn.Module, batch: Any) -> Any:
         for name in (model.main_input_name, "attention_mask")
         if name in batch
     }
-    start = torch.full(
-        (len(source[model.main_input_name]), 1),
-        model.generation_config.decoder_start_token_id
-        if can_generate(model)
-        else model.config.decoder_start_token_id,
-    )
+    first = _special_token(model, "decoder_start_token_id")
+    if first is None:
+        raise Error(
+            "the model's config has no decoder_start_token_id; set it, or put decoder_input_ids "
+            "in each batch"
+        )
+    start = torch.full((len(source[model.main_input_name]), 1), first)
     if "labels" in batch:
         labels = torch.as_tensor(batch["labels"]).cpu()[:, :-1]
-        text = labels.masked_fill(labels < 0, model.config.pad_token_id)
-    elif can_generate(model):
+        padding = _special_token(model, "pad_token_id")
+        text = labels.masked_fill(labels < 0, first if padding is None else padding)
+    else:
         text = model.generate(
             **source, max_new_tokens=CALIBRATION_TOKENS, num_beams=1, do_sample=False
         ).cpu()
-    else:
-        text = start
     return {**batch, "decoder_input_ids": torch.cat([start, text if text.size(1) else start], 1)}
 
 

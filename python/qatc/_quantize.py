@@ -26,13 +26,20 @@ from qatc._state import device_of
 from qatc._structure import tensors_in
 
 
-def _batches(model: nn.Module, loader: Iterable[Any]) -> Iterator[Arguments]:
-    signature, is_empty = Signature.of(model), True
-    for batch in loader:
-        is_empty = False
-        yield signature.bind_batch(with_decoder_inputs(model, batch))
-    if is_empty:
+def _batches(model: nn.Module, loader: Iterable[Any]) -> tuple[Iterator[Arguments], frozenset[str]]:
+    """What the model takes of each batch, and the keywords in them that it would ignore."""
+    batches = (with_decoder_inputs(model, batch) for batch in loader)
+    first = next(batches, None)
+    if first is None:
         raise Error("the loader has no batches to calibrate on")
+    arguments = map(Signature.of(model).bind_batch, itertools.chain([first], batches))
+    if _traced.is_needed_for(model):
+        return arguments, frozenset()
+
+    from qatc._keywords import unread_keywords  # An older PyTorch lacks what this imports.
+
+    with without_cache(model):
+        return arguments, unread_keywords(model, first)
 
 
 def _save_float(
@@ -79,7 +86,7 @@ def _keep_inputs(prepared: PreparedModule, stack: ExitStack) -> dict[str, KeptSa
 
 def _calibrate_here(model: nn.Module, loader: Iterable[Any], config: dict[str, Any]) -> nn.Module:
     """In the user's PyTorch, which may have a GPU, and one batch at a time."""
-    batches, device = _batches(model, loader), device_of(model)
+    (batches, unread), device = _batches(model, loader), device_of(model)
     first = next(batches)
     with without_cache(model):
         prepared = _steps.prepare(
@@ -90,7 +97,10 @@ def _calibrate_here(model: nn.Module, loader: Iterable[Any], config: dict[str, A
         for batch in itertools.chain([first], batches):
             with torch.no_grad():
                 batch.with_each(lambda x: x.to(device, copy=True)).apply(prepared)
-    return _steps.convert(prepared, False, kept, config)
+    int8 = _steps.convert(prepared, False, kept, config)
+    if isinstance(int8, QuantizedModule):
+        int8._unread = unread
+    return int8
 
 
 def _save_batches(batches: list[Arguments], interface: Interface | None, folder: Path) -> list[str]:
@@ -139,14 +149,14 @@ def quantize(
     if flags in ([], ["--effort=low"], ["--effort=normal"]) and not is_file:
         return _calibrate_here(model, loader, config)
 
-    batches = [
-        batch.with_each(lambda x: x.detach().cpu().clone()) for batch in _batches(model, loader)
-    ]
+    arguments, unread = _batches(model, loader)
+    batches = [batch.with_each(lambda x: x.detach().cpu().clone()) for batch in arguments]
     with _compiler.scratch() as folder:
         (file, *_), interface = _save_float(model, batches[0], config, folder)
 
         def load(name: str) -> QuantizedModule:
             int8 = QuantizedModule((folder / name).read_bytes())
+            int8._unread = unread
             return (
                 _steps.with_generate(int8._stand_in_for(model, interface), model)
                 if interface

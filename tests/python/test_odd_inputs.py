@@ -104,3 +104,39 @@ def test_bags_tables_and_masks_train_as_they_run(package):
     int8 = package.convert_fx(prepared)
     assert package.dump(int8).count("quantized::embedding") == 2
     assert share_of_equal_rows(prepared.eval(), int8, ids) > 0.8
+
+
+class TakesAnyKeyword(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(4, 4)
+
+    def forward(self, x, **more):
+        y = self.layer(x) + more.get("shift", 0)
+        return -y if "negate" in more else y
+
+
+def test_a_keyword_that_the_model_ignores_is_ignored(package):
+    model, batch = TakesAnyKeyword(), {"x": torch.randn(8, 4), "ids": torch.arange(8)}
+    int8 = package.quantize(model, [batch])
+    assert sqnr(model(**batch), int8(**batch)) > 30
+    assert torch.equal(int8(**batch), int8(batch["x"]))
+
+
+@pytest.mark.parametrize("name", ["shift", "negate"])
+def test_a_keyword_that_makes_a_difference_is_not_ignored(package, name):
+    batch = {"x": torch.randn(8, 4), name: torch.zeros(4)}
+    with pytest.warns(UserWarning, match=f"will not take {name}"):
+        int8 = package.quantize(TakesAnyKeyword(), [batch])
+    with pytest.raises(package.Error, match=f"got x, {name}"):
+        int8(**batch)
+
+
+def test_a_forward_of_keywords_alone_gets_the_tensors_of_a_batch(package):
+    class Wrapper(TakesAnyKeyword):
+        def forward(self, **inputs):
+            return super().forward(**inputs)
+
+    model, batch = Wrapper(), {"x": torch.randn(8, 4), "shift": torch.randn(8, 4)}
+    int8 = package.quantize(model, [{**batch, "labels": torch.arange(8), "path": "a.png"}])
+    assert sqnr(model(**batch), int8(**batch)) > 30

@@ -145,6 +145,35 @@ def test_an_encoder_and_decoder_generate(package, transformers):
         assert len(expected.unique(dim=0)) > 3 and agreement(found, expected) > 0.6
 
 
+def small_t5(transformers, **more):
+    sizes = {"d_model": 16, "d_kv": 4, "d_ff": 16, "num_layers": 1, "num_heads": 3}
+    config = transformers.T5Config(vocab_size=50, **sizes, **more)
+    return transformers.T5ForConditionalGeneration(config).eval()
+
+
+def test_a_position_bias_joins_a_padding_mask(package, transformers):
+    model, ids = small_t5(transformers, decoder_start_token_id=0), torch.randint(1, 50, (8, 6))
+    batch = {"input_ids": ids, "attention_mask": (ids > 15).long(), "decoder_input_ids": ids[:, :4]}
+    int8 = package.quantize(model, [batch])
+    assert package.dump(int8).count("quantized::attention") == 3
+    assert sqnr(model(**batch).logits, int8(**batch).logits) > 30
+
+
+def test_a_decoder_with_no_first_token_is_refused(package, transformers):
+    model = small_t5(transformers, decoder_start_token_id=None)
+    with pytest.raises(package.Error, match="no decoder_start_token_id"):
+        package.quantize(model, [torch.randint(1, 50, (8, 6))])
+
+
+def test_a_decoder_that_generates_no_text_is_given_none(package, transformers):
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 16}
+    sizes = {f"{half}_{name}": n for half in ("encoder", "decoder") for name, n in sizes.items()}
+    config = transformers.BartConfig(vocab_size=50, d_model=16, **sizes)
+    model, ids = transformers.BartModel(config).eval(), torch.randint(3, 50, (8, 6))
+    int8 = package.quantize(model, [{"input_ids": ids, "labels": torch.arange(8)}])
+    assert sqnr(model(ids)[0], int8(ids)[0]) > 30
+
+
 def test_a_generate_that_calls_a_layer_by_itself_is_refused(package):
     class Writer(nn.Sequential):
         def generate(self, x, whole):
