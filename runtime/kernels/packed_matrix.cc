@@ -77,7 +77,8 @@ void PackedMatrix::multiply(const RowProduct& use) const {
                         .data = reinterpret_cast<std::byte*>(use.out.first),
                         .stride = use.out.stride},
                 .panel = use.scratch,
-                .bundles = bundles_.index_from(first / kernels_.block)};
+                .bundles = bundles_.index_from(first / kernels_.block),
+                .may_pipeline = kernels_.has_spare_adders};
   if (is_float()) return kernels_.gemm(args);
   const TokenTerms terms{.scales = {use.rows + token_scale_offset(inputs_), row_bytes()},
                          .weight_sums = &weight_sums_[first],

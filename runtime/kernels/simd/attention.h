@@ -7,25 +7,42 @@
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
 
-/// AttentionWeight::of, for two vectors of scores, in the order of `key_of_word`.
-HWY_INLINE I16 weights_of(F32 first, F32 second, F32 most) {
+/// AttentionWeight::of, for a pair of vectors of scores of each of `Count` queries. The weights are
+/// in the order of `key_of_word`.
+template <int Count>
+HWY_INLINE void weights_of(const float* scores, const float* most, I16 (&weights)[Count]) {
   constexpr hn::ScalableTag<uint16_t> kU16;
   constexpr auto kPolynomial = AttentionWeight::kPolynomial;
+  constexpr int kFractionBits = AttentionWeight::kFractionBits;
+  F32 below[2 * Count];
+  set_in_turn(below, [&](int i) HWY_ATTR {
+    return hn::Sub(hn::Load(kF32, scores + i * kLanes), hn::Set(kF32, most[i / 2]));
+  });
+  set_in_turn(below, [&](int i) HWY_ATTR {
+    return hn::Mul(below[i], hn::Set(kF32, AttentionWeight::kStepsPerUnit));
+  });
   // Below 0, a difference of any size rounds to a number that saturates.
-  const auto below = [&](F32 score) HWY_ATTR {
-    return round_to_int(
-        hn::Mul(hn::Sub(score, most), hn::Set(kF32, AttentionWeight::kStepsPerUnit)));
-  };
-  const auto steps = hn::BitCast(
-      kU16,
-      hn::SaturatedSub(hn::Zero(kI16), hn::ReorderDemote2To(kI16, below(first), below(second))));
-  const auto fraction = hn::ShiftLeft<16 - AttentionWeight::kFractionBits>(steps);
-  auto power = hn::Set(kU16, kPolynomial.back());
+  I32 rounded[2 * Count];
+  set_in_turn(rounded, [&](int i) HWY_ATTR { return round_to_int(below[i]); });
+  hn::Vec<decltype(kU16)> steps[Count], fraction[Count], power[Count];
+  set_in_turn(steps, [&](int i) HWY_ATTR {
+    const I16 both = hn::ReorderDemote2To(kI16, rounded[2 * i], rounded[2 * i + 1]);
+    return hn::BitCast(kU16, hn::SaturatedSub(hn::Zero(kI16), both));
+  });
+  set_in_turn(fraction, [&](int i) HWY_ATTR { return hn::ShiftLeft<16 - kFractionBits>(steps[i]); });
   QATC_UNROLL
-  for (int i = kPolynomial.size() - 2; i >= 0; --i)
-    power = hn::Sub(hn::Set(kU16, kPolynomial[i]), hn::MulHigh(power, fraction));
-  const auto twice = hn::Shr(power, hn::ShiftRight<AttentionWeight::kFractionBits>(steps));
-  return hn::BitCast(kI16, hn::AverageRound(twice, hn::Zero(kU16)));
+  for (int term = kPolynomial.size() - 1; term > 0; --term) {
+    set_in_turn(power, [&](int i) HWY_ATTR {
+      const bool is_first = term == kPolynomial.size() - 1;
+      return hn::MulHigh(is_first ? hn::Set(kU16, kPolynomial[term]) : power[i], fraction[i]);
+    });
+    set_in_turn(power,
+                [&](int i) HWY_ATTR { return hn::Sub(hn::Set(kU16, kPolynomial[term - 1]), power[i]); });
+  }
+  set_in_turn(weights, [&](int i) HWY_ATTR {
+    const auto twice = hn::Shr(power[i], hn::ShiftRight<kFractionBits>(steps[i]));
+    return hn::BitCast(kI16, hn::AverageRound(twice, hn::Zero(kU16)));
+  });
 }
 
 /// Lane `i` of the result joins all lanes of `rows[i]`, which are used up.
@@ -79,6 +96,7 @@ class QueryTile {
 
  private:
   static constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  static constexpr int kTogether = kHas32Registers ? 4 : 2;  ///< Queries in `weights_of`.
   using Sums = I32[kQueries][2];
 
   /// The last query stands in for those past the end.
@@ -182,14 +200,16 @@ class QueryTile {
     for (I32& sum : sums) sum = hn::Zero(kI32);
     InputCorrections<kQueries> corrections;
     for (int64_t key = 0; key < count; key += kPair) {
-      I16 weights[kQueries];
       QATC_UNROLL
-      for (int r = 0; r < kQueries; ++r, scores += kPair, out += kPair) {
-        weights[r] = weights_of(hn::Load(kF32, scores), hn::Load(kF32, scores + kLanes),
-                                hn::Set(kF32, by_query_[r]));
-        hn::Store(weights[r], kI16, out);
-        sums[r] = Shorts::step(sums[r], hn::BitCast(kI32, weights[r]), ones);
-        if (Paired && r % 2 == 1) corrections.add(r / 2, weights[r - 1], weights[r]);
+      for (int row = 0; row < kQueries; row += kTogether, scores += kTogether * kPair) {
+        I16 weights[kTogether];
+        weights_of(scores, by_query_ + row, weights);
+        QATC_UNROLL
+        for (int i = 0; i < kTogether; ++i, out += kPair) {
+          hn::Store(weights[i], kI16, out);
+          sums[row + i] = Shorts::step(sums[row + i], hn::BitCast(kI32, weights[i]), ones);
+          if (Paired && i % 2 == 1) corrections.add((row + i) / 2, weights[i - 1], weights[i]);
+        }
       }
     }
     if constexpr (Paired) corrections.store(weight_corrections_);

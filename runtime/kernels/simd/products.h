@@ -217,6 +217,20 @@ HWY_INLINE I32 finished(I32 sum) {
   return sum;
 }
 
+/// Keeps the compiler from putting the steps on one vector back to back.
+template <class V>
+HWY_INLINE V in_turn(V x) {
+  return hn::BitCast(hn::DFromV<V>(), finished(hn::BitCast(kI32, x)));
+}
+
+/// Sets each `x[i]` to `step(i)`. The steps of a long formula wait for each other, and those that
+/// wait fill the CPU's queues. So several vectors go through it together, a step at a time.
+template <class V, int Count, class Step>
+HWY_INLINE void set_in_turn(V (&x)[Count], const Step& step) {
+  QATC_UNROLL
+  for (int i = 0; i < Count; ++i) x[i] = in_turn<V>(step(i));
+}
+
 /// A step for each vector of a row. On AVX2 all its multiplications go before its additions, which
 /// then take the multipliers' ports less often.
 template <class Mac, int Vectors, class Weights>

@@ -13,47 +13,70 @@ HWY_INLINE F32 token_result(I32 sums, const float* weight_scales, F32 scale, con
   return hn::Add(hn::Mul(x, scale), hn::LoadU(kF32, bias));
 }
 
-/// Keeps the compiler from putting the steps on one vector back to back.
-HWY_INLINE F32 in_turn(F32 x) { return hn::BitCast(kF32, finished(hn::BitCast(kI32, x))); }
+/// GeluPolynomial, in place, on `Count` vectors.
+template <int Count, size_t Terms, class Place>
+HWY_INLINE void gelu_of_vectors(const formula::GeluPolynomial<Terms>& gelu, const Place& place) {
+  F32 distance[Count];
+  F32 y[Count];
+  set_in_turn(distance, [&](int i) HWY_ATTR {
+    y[i] = hn::Set(kF32, gelu.coefficients[0]);
+    return hn::Min(hn::Abs(hn::LoadU(kF32, place(i))), hn::Set(kF32, gelu.limit));
+  });
+  QATC_UNROLL
+  for (size_t term = 1; term < Terms; ++term) {
+    set_in_turn(y, [&](int i) HWY_ATTR { return hn::Mul(y[i], distance[i]); });
+    set_in_turn(
+        y, [&](int i) HWY_ATTR { return hn::Add(y[i], hn::Set(kF32, gelu.coefficients[term])); });
+  }
+  QATC_UNROLL
+  for (int squaring = 0; squaring < 3; ++squaring)
+    set_in_turn(y, [&](int i) HWY_ATTR { return hn::Mul(y[i], y[i]); });
+  set_in_turn(y, [&](int i) HWY_ATTR {
+    return hn::Sub(larger(hn::Zero(kF32), hn::LoadU(kF32, place(i))), hn::Mul(y[i], distance[i]));
+  });
+  QATC_UNROLL
+  for (int i = 0; i < Count; ++i) hn::StoreU(y[i], kF32, place(i));
+}
 
-/// GeluPolynomial, in place, on one block of channels. Each step waits for the one before it, so
-/// the vectors of two rows take turns.
+/// The same on one block of channels, two rows at a time.
 template <size_t Terms>
 HWY_INLINE void gelu_of_block(const formula::GeluPolynomial<Terms>& gelu, Rows<float> rows,
                               int64_t count) {
-  constexpr int kCount = 2 * kBlockVectors;
-  const auto each = [](const auto& step) HWY_ATTR {
-    QATC_UNROLL
-    for (int i = 0; i < kCount; ++i) step(i);
-  };
   for (int64_t row = 0; row < count; row += 2) {
     float* const two[] = {rows[row], rows[std::min(row + 1, count - 1)]};
-    const auto place = [&](int i) { return two[i % 2] + i / 2 * kLanes; };
-    F32 distance[kCount];
-    F32 y[kCount];
-    each([&](int i) HWY_ATTR {
-      distance[i] = hn::Min(hn::Abs(hn::LoadU(kF32, place(i))), hn::Set(kF32, gelu.limit));
-      y[i] = hn::Set(kF32, gelu.coefficients[0]);
-    });
-    QATC_UNROLL
-    for (size_t term = 1; term < Terms; ++term) {
-      each([&](int i) HWY_ATTR { y[i] = in_turn(hn::Mul(y[i], distance[i])); });
-      each([&](int i)
-               HWY_ATTR { y[i] = in_turn(hn::Add(y[i], hn::Set(kF32, gelu.coefficients[term]))); });
-    }
-    QATC_UNROLL
-    for (int squaring = 0; squaring < 3; ++squaring)
-      each([&](int i) HWY_ATTR { y[i] = in_turn(hn::Mul(y[i], y[i])); });
-    each([&](int i) HWY_ATTR {
-      y[i] = hn::Sub(larger(hn::Zero(kF32), hn::LoadU(kF32, place(i))), hn::Mul(y[i], distance[i]));
-    });
-    each([&](int i) HWY_ATTR { hn::StoreU(y[i], kF32, place(i)); });
+    gelu_of_vectors<2 * kBlockVectors>(gelu, [&](int i) { return two[i % 2] + i / 2 * kLanes; });
   }
 }
 
 /// Whether anything but a residual follows the bias.
 HWY_INLINE bool has_activation(const Destination& out) {
   return out.tokens->function || std::isfinite(out.epilogue->interval.low);
+}
+
+/// All that follows the bias, if that is one function which `activate_vector` has.
+inline std::optional<Unary> lone_activation(const Destination& out) {
+  using enum Unary::Kind;
+  const auto [low, high] = out.epilogue->interval;
+  const std::optional<Unary> function = out.tokens->function;
+  if (out.tokens->residual || function.has_value() == std::isfinite(low)) return std::nullopt;
+  if (!function) return Unary{Clamp, low, high};
+  const bool is_gelu = function->kind == GeluPolynomial || function->kind == GeluTanhPolynomial;
+  return is_gelu ? function : std::nullopt;
+}
+
+/// In place, and in the few registers that a tile leaves. The addresses of the constants are
+/// opaque, so that GCC reads them as it needs them.
+HWY_INLINE void activate_vector(const Unary& function, float* at) {
+  const auto place = [=](int /*vector*/) { return at; };
+  if (function.kind == Unary::Kind::GeluPolynomial) {
+    gelu_of_vectors<1>(*opaque(&formula::kGelu), place);
+  } else if (function.kind == Unary::Kind::GeluTanhPolynomial) {
+    gelu_of_vectors<1>(*opaque(&formula::kGeluTanh), place);
+  } else {
+    const Unary& bounds = *opaque(&function);
+    hn::StoreU(clamp(hn::LoadU(kF32, at), hn::Set(kF32, bounds.a), hn::Set(kF32, bounds.b)), kF32,
+               at);
+  }
 }
 
 /// Applies the interval, the function and the residual to results that have just been stored: up to

@@ -59,6 +59,29 @@ TEST_CASE("a linear layer on tokens has the reference's bits") {
   });
 }
 
+TEST_CASE("every token gets its activation once, though that waits for the next tile") {
+  check_all([](const Kernels& kernels, Random& random, int64_t n) {
+    const int64_t tokens = random.integer(17, 32);
+    const int64_t inputs = random.integer(88, 120);
+    constexpr int64_t kOutputs = 64;
+    const Tensor weight = random.integers(DType::I8, {kOutputs, inputs}, -64, 64);
+    const Tensor scales = random.uniform({kOutputs}, 0.001F, 0.01F);
+    const std::optional<Unary> functions[] = {
+        std::nullopt, Unary{GeluPolynomial}, Unary{GeluTanhPolynomial}, Unary{Silu}};
+    const TokenLayer layer{.bias = PackedMatrix::padded(random.normal({kOutputs}).values<float>()),
+                           .interval = n % 3 == 0 ? Interval{-1, 2} : Interval{},
+                           .function = functions[n % 4],
+                           .has_residual = n % 5 == 0};
+    const Kernels cpu = with_spare_adders(kernels, true);
+    WeightPool pool;
+    const PackedMatrix packed(weight, scales.values<float>(), cpu, pool);
+    return run_job(plan_token_linear(packed, layer, cpu, tokens, 1),
+                   {tokens_of(random.normal({tokens, inputs}), kernels),
+                    fenced(random.normal({tokens, kOutputs}))},
+                   tokens * kOutputs);
+  });
+}
+
 /// Two heads, which lie side by side in each row.
 Attention two_heads(int64_t queries, int64_t keys, int64_t depth, int64_t value_depth) {
   const auto side_by_side = [](int64_t width) { return Matrices{{0, width}, 2 * width}; };
