@@ -56,6 +56,7 @@ PASSES = {
     "place_quantize": [],
     "quantize_tokens": [":weight_scales"],
     "quantize_weights": [":weight_scales"],
+    "recognize_activations": [":fixed_number"],
     "remove_rounding": [":weight_scales"],
     "rewrite_adds": [":int8_form"],
     "share_masks": [],
@@ -68,6 +69,7 @@ PASSES = {
     "skip_unread_tokens": [":symbolic_shapes"],
     "split_attention": [],
     "split_transposed": [],
+    "unflatten_tokens": [":symbolic_shapes"],
     "unfold_convolutions": [
         ":weight_scales",
         "//compiler/eval",

@@ -19,6 +19,7 @@
 #include "passes/place_quantize.h"
 #include "passes/quantize_tokens.h"
 #include "passes/quantize_weights.h"
+#include "passes/recognize_activations.h"
 #include "passes/rewrite_adds.h"
 #include "passes/share_masks.h"
 #include "passes/shrink_masks.h"
@@ -26,6 +27,7 @@
 #include "passes/skip_unread_tokens.h"
 #include "passes/split_attention.h"
 #include "passes/split_transposed.h"
+#include "passes/unflatten_tokens.h"
 #include "passes/unfold_convolutions.h"
 
 namespace qatc::passes {
@@ -84,6 +86,8 @@ PassManager lower_pipeline() {
       {"rewrite-adds", rewrite_adds},
       {"lower", lower},
       {"split-transposed", split_transposed},
+      {"recognize-activations", recognize_activations},
+      {"unflatten-tokens", unflatten_tokens},
       {"share-masks", share_masks},
       {"skip-unread-tokens", skip_unread_tokens},
       {"split-attention", split_attention},

@@ -239,6 +239,36 @@ TEST_CASE("the float work between the products joins their kernels, where nothin
         "layer_norm+quantize per_token binary_float");
 }
 
+TEST_CASE("a layer on flattened tokens gets their axes back, and so the fusions") {
+  const auto kernels = [](const std::string& sizes, const std::string& rest) {
+    ir::Graph flat = calibrated(graph_of(sformat(R"(%x = input() {{name="x"}} : float32[?,?,12]
+                                                    %w = constant() : float32[12,12]
+                                                    %rest = size::constant() {{value=-1}}
+                                                    %12 = size::constant() {{value=12}}
+                                                    %6 = size::constant() {{value=6}}
+                                                    %batch = size::of(%x) {{axis=0}}
+                                                    %length = size::of(%x) {{axis=1}}
+                                                    %n = layer_norm(%x) {{axis=2, eps=1e-5}}
+                                                    %f = reshape(%n, %rest, %12)
+                                                    %l = linear(%f, %w)
+                                                    %r = reshape(%l, {})
+                                                    {})",
+                                                 sizes, rest)),
+                                QConfig{.activations = Activations::PerToken});
+    passes::convert_pipeline().run(flat, "lower");
+    const ir::Graph whole = after(flat, "unflatten-tokens");
+    CHECK(run(whole, inputs_for(flat)) == run(flat, inputs_for(flat)));
+    return kernels_of(whole);
+  };
+  CHECK(kernels("%batch, %length, %12", "%y = add(%r, %x)\noutput(%y)") ==
+        "layer_norm+quantize per_token+add");
+  CHECK(kernels("%length, %batch, %12", "output(%r)") == "layer_norm quantize_tokens per_token");
+  CHECK(kernels("%batch, %rest, %6", "output(%r)") == "layer_norm quantize_tokens per_token");
+  CHECK(kernels("%batch, %length, %12", "output(%r, %l)").starts_with("layer_norm quantize_tokens"));
+  CHECK(kernels("%rest, %12", "%y = linear(%r, %w)\n%z = reshape(%y, %batch, %length, %12)\noutput(%z)") ==
+        "layer_norm quantize_tokens per_token quantize_tokens per_token");
+}
+
 /// A block of ConvNeXt: a layer on the pixels, which are then permuted, scaled and added.
 ir::Graph with_layer_scale(const std::string& order, const std::string& outputs = "%y") {
   return graph_of(R"(%x = input() {name="x"} : float32[?,4,4,4]

@@ -100,6 +100,7 @@ def test_a_decoder_generates_and_stores_its_table_once(package, transformers):
     int8 = package.quantize(model, [{**batch, "labels": ids}])
     graph = package.dump(int8)
     assert model.config.use_cache and graph.count("int8[900,32]") == 1
+    assert graph.count("gelu_tanh_polynomial") == 1
     assert "causal=1" in graph and "[?,1,?,?]" not in graph
     assert sqnr(model(**batch).logits, int8(**batch).logits) > 25
 
