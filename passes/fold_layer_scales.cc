@@ -11,14 +11,9 @@ using ir::Node;
 using ir::NodeSpec;
 using ir::Op;
 
-/// The layer on tokens whose channels `value` has along axis 1, if nothing else reads them.
-Node* layer_behind(const Node& value) {
-  if (!value.is(Op::Permute) || value.users().size() > 1) return nullptr;
-  Node& layer = value.input();
-  const bool fits = layer.is(Op::Linear) && layer.input().type().is_per_token() &&
-                    layer.users().size() == 1 && layer.activation() == Activation::None &&
-                    value.get(&attrs::Permute::order)[1] == layer.type().rank() - 1;
-  return fits ? &layer : nullptr;
+bool is_private_layer(const Node& node) {
+  return node.is(Op::Linear) && node.input().type().is_per_token() && node.users().size() == 1 &&
+         node.activation() == Activation::None;
 }
 
 /// A scale is positive and has a least value. What it cannot take of a gain goes into the integers.
@@ -38,31 +33,57 @@ NodeSpec times_gains(const Node& weight, std::span<const float> gains) {
   return NodeSpec::constant(std::move(product), std::move(q));
 }
 
-void fold(Node& affine, rewrite::Rewriter& rewriter) {
-  if (!rewrite::op(Op::Affine).matches(affine) || affine.activation() != Activation::None) return;
-  Node* layer = layer_behind(affine.input());
-  if (!layer) return;
-  const Node& weight = *layer->operand(1);
-  const auto gains = affine.operand(1)->value().values<float>();
-  const auto shifts = affine.operand(2)->value().values<float>();
-  if (weight.type().quant().scales.size() != gains.size() || !weight.has_one_reader())
-    return rewriter.refuse("its layer's weights are shared, or have one scale for all channels");
-  if (!llvm::all_of(gains, [](float gain) { return std::isfinite(gain); })) return;
+/// A new layer that gives `layer * gains + shifts`, or null. `shifts` may be empty.
+Node* scaled_layer(const Node& layer, std::span<const float> gains, std::span<const float> shifts,
+                   rewrite::Rewriter& rewriter) {
+  const Node& weight = *layer.operand(1);
+  if (weight.type().quant().scales.size() != gains.size() || !weight.has_one_reader()) {
+    rewriter.refuse("its layer's weights are shared, or have one scale for all channels");
+    return nullptr;
+  }
+  if (!llvm::all_of(gains, [](float gain) { return std::isfinite(gain); })) return nullptr;
 
-  const Tensor own_bias = bias_of(*layer);
+  const Tensor own_bias = bias_of(layer);
   Tensor bias(DType::F32, own_bias.shape());
   for (size_t c = 0; c < gains.size(); ++c)
-    bias.values<float>()[c] = own_bias.values<float>()[c] * gains[c] + shifts[c];
-  NodeSpec folded = layer->spec();
-  folded.operands = {&layer->input(), rewriter.create(times_gains(weight, gains)),
+    bias.values<float>()[c] = own_bias.values<float>()[c] * gains[c] + (shifts.empty() ? 0 : shifts[c]);
+  NodeSpec folded = layer.spec();
+  folded.operands = {&layer.input(), rewriter.create(times_gains(weight, gains)),
                      rewriter.create(NodeSpec::constant(std::move(bias)))};
-  NodeSpec permuted = affine.input().spec();
-  permuted.operands = {rewriter.create(std::move(folded))};
-  rewriter.replace(std::move(permuted));
+  return rewriter.create(std::move(folded));
+}
+
+void fold_behind_permute(Node& affine, rewrite::Rewriter& rewriter) {
+  if (!rewrite::op(Op::Affine).matches(affine) || affine.activation() != Activation::None) return;
+  const Node& permute = affine.input();
+  if (!permute.is(Op::Permute) || permute.users().size() > 1 ||
+      !is_private_layer(permute.input()) ||
+      permute.get(&attrs::Permute::order)[1] != permute.type().rank() - 1)
+    return;
+  if (Node* layer = scaled_layer(permute.input(), affine.operand(1)->value().values<float>(),
+                                 affine.operand(2)->value().values<float>(), rewriter)) {
+    NodeSpec permuted = permute.spec();
+    permuted.operands = {layer};
+    rewriter.replace(std::move(permuted));
+  }
+}
+
+void fold_product(Node& product, rewrite::Rewriter& rewriter) {
+  if (!product.is(Op::Binary) || product.get(&attrs::Binary::function) != ops::Binary::Mul) return;
+  const bool is_gain_first = product.input().is(Op::Constant);
+  const Node& layer = *product.operand(is_gain_first ? 1 : 0);
+  const Node& gain = *product.operand(is_gain_first ? 0 : 1);
+  if (!is_private_layer(layer) || !gain.is(Op::Constant) || product.type() != layer.type()) return;
+  const Shape& shape = gain.type().shape;
+  if (element_count(shape) == 1 || element_count(shape) != shape.back()) return;
+  if (Node* scaled = scaled_layer(layer, gain.value().values<float>(), {}, rewriter))
+    rewriter.replace(*scaled);
 }
 
 }  // namespace
 
-void fold_layer_scales(ir::Graph& graph) { rewrite::apply_once(graph, {fold}); }
+void fold_layer_scales(ir::Graph& graph) {
+  rewrite::apply_once(graph, {fold_behind_permute, fold_product});
+}
 
 }  // namespace qatc::passes

@@ -126,8 +126,7 @@ void recognize(const Formula& formula, Node& root, rewrite::Rewriter& rewriter) 
       return rewriter.replace({.op = Op::Pointwise,
                                .operands = {x},
                                .attributes = std::move(attributes),
-                               .source = root.source(),
-                               .origins = root.spec().origins});
+                               .source = root.source()});
     }
   }
 }

@@ -304,6 +304,27 @@ TEST_CASE("a layer scale and a residual add behind a permute join the layer's ke
   CHECK(affines_left(with_layer_scale("[0,3,1,2]", "%y, %p")) == 1);
 }
 
+TEST_CASE("a layer scale on the last axis joins the layer's kernel, and no other factor does") {
+  const auto kernels = [](const std::string& shape, const std::string& factors) {
+    ir::Graph apart = calibrated(graph_of(sformat(R"(%x = input() {{name="x"}} : float32[?,4,4]
+                                                     %w = constant() : float32[4,4]
+                                                     %b = constant() : float32[4]
+                                                     %gain = constant() : float32{}
+                                                     %l = linear(%x, %w, %b)
+                                                     %s = binary({}) {{function="mul"}}
+                                                     output(%s))",
+                                                  shape, factors)));
+    passes::convert_pipeline().run(apart, "lower");
+    const ir::Graph folded = after(apart, "fold-layer-scales");
+    CHECK(closeness(apart, folded) > 120);
+    return kernels_of(folded);
+  };
+  CHECK(kernels("[4]", "%l, %gain") == "quantize_tokens per_token");
+  CHECK(kernels("[1,1,4]", "%gain, %l") == "quantize_tokens per_token");
+  for (const char* shape : {"[4,1]", "[4,4]", "[1,1,1,4]", "[]"})
+    CHECK(kernels(shape, "%l, %gain") == "quantize_tokens per_token binary_float");
+}
+
 TEST_CASE("the centre takes a channel's offset out of the range, and the bias puts it back") {
   const ir::Graph graph = graph_of(R"(%x = input() {name="x"} : float32[?,?,4]
                                       %far = constant() {value=float32[4](300, 0, 0, 0)}

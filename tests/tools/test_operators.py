@@ -133,6 +133,7 @@ FAMILIES = {
         ),
         F.instance_norm(x, SCALE, SCALE.abs(), -SCALE, SCALE, use_input_stats=False),
         *(x.sum(1), x.sum((0, 2), keepdim=True), x.mean((1, 2)), x.mean(-1), x.amax((2, 3))),
+        *(x.flatten(0, 2)[:11].sum(-1), x.flatten(0, 2)[:11].amax(-1)),
         *(x.amin(2), *x.max(1), x.argmin(-1), x.argmax(1, keepdim=True), x.max(x.flip(1))),
         *(x.norm(dim=1), x.norm(1, (2, 3)), x.var(1), x.std((2, 3), unbiased=False)),
         *(*torch.var_mean(x, 2), F.normalize(x), (x > 0).sum(1), (x > 1).any(1), (x > -1).all(2)),
