@@ -46,7 +46,8 @@ Node* scaled_layer(const Node& layer, std::span<const float> gains, std::span<co
   const Tensor own_bias = bias_of(layer);
   Tensor bias(DType::F32, own_bias.shape());
   for (size_t c = 0; c < gains.size(); ++c)
-    bias.values<float>()[c] = own_bias.values<float>()[c] * gains[c] + (shifts.empty() ? 0 : shifts[c]);
+    bias.values<float>()[c] =
+        own_bias.values<float>()[c] * gains[c] + (shifts.empty() ? 0 : shifts[c]);
   NodeSpec folded = layer.spec();
   folded.operands = {&layer.input(), rewriter.create(times_gains(weight, gains)),
                      rewriter.create(NodeSpec::constant(std::move(bias)))};

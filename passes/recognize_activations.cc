@@ -93,7 +93,8 @@ struct Unknowns {
     const auto function = node.is(Op::Mul) ? ops::Binary::Mul : node.get(&attrs::Binary::function);
     if (function == ops::Binary::Add) return *left + *right;
     if (function == ops::Binary::Mul) return *left * *right;
-    const auto divisor = function == ops::Binary::Div ? fixed_number(*node.operand(1)) : std::nullopt;
+    const auto divisor =
+        function == ops::Binary::Div ? fixed_number(*node.operand(1)) : std::nullopt;
     return divisor ? std::optional(*left * number(1 / *divisor)) : std::nullopt;
   }
 };

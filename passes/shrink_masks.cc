@@ -70,7 +70,8 @@ class Shrinker {
       if (known[axis] != kDynamic && inferred[axis] == kDynamic) lost[axis] = known[axis];
     }
     Node* zeros = graph_.insert_before(attention, NodeSpec::constant(Tensor(DType::F32, lost)));
-    const NodeSpec sum{Op::Binary, {attention.operand(kBias), zeros}, attrs::Binary{ops::Binary::Add}};
+    const NodeSpec sum{
+        Op::Binary, {attention.operand(kBias), zeros}, attrs::Binary{ops::Binary::Add}};
     graph_.set_operand(attention, kBias, *graph_.insert_before(attention, sum));
   }
 

@@ -36,11 +36,13 @@ void unflatten(Node& last, bool needs_reshape, rewrite::Rewriter& rewriter) {
     return rewriter.create(std::move(spec));
   };
   const Node& layer = last.input();
-  Node* x = &flattening_before(last)->input();
+  Node* const first = flattening_before(last);
+  Node* x = &first->input();
   if (needs_reshape) {
     ir::NodeSpec reshape = last.spec();
-    reshape.operands.front() = x;
-    reshape.operands.back() = rewriter.create(ir::NodeSpec::size(layer.operand(1)->type().shape[1]));
+    reshape.operands.front() = first;
+    reshape.operands.back() =
+        rewriter.create(ir::NodeSpec::size(layer.operand(1)->type().shape[1]));
     x = rewriter.create(std::move(reshape));
   }
   rewriter.replace(*copy_on(layer, copy_on(layer.input(), x)));
@@ -55,9 +57,10 @@ void unflatten_tokens(ir::Graph& graph) {
     const Node* first = flattening_before(last);
     if (first && have_the_same_leading_axes(first->input(), last, shapes)) restoring.insert(&last);
   }
-  rewrite::apply_once(graph, {[&](Node& last, rewrite::Rewriter& rewriter) {
-                        if (flattening_before(last)) unflatten(last, !restoring.contains(&last), rewriter);
-                      }});
+  const auto pattern = [&](Node& last, rewrite::Rewriter& rewriter) {
+    if (flattening_before(last)) unflatten(last, !restoring.contains(&last), rewriter);
+  };
+  rewrite::apply_once(graph, {pattern});
 }
 
 }  // namespace qatc::passes

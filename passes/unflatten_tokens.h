@@ -8,7 +8,8 @@ namespace qatc::passes {
 /// GPT-2 does. The norm before it and the residual add after it can then share kernels with it. No
 /// bit changes.
 ///
-///   reshape(linear(quantize(reshape(x, -1, in))), b, n, out)  ->  linear(quantize(x as [b, n, in]))
+///   reshape(linear(quantize(reshape(x, -1, in))), b, n, out)
+///     ->  linear(quantize(x)), with x reshaped to [b, n, in] unless it is known to be so
 void unflatten_tokens(ir::Graph& graph);
 
 }  // namespace qatc::passes

@@ -65,8 +65,8 @@ bool has_safe_pairs(const ConvLayer& layer) {
 bool fits_3x3(const ConvLayer& layer, const Kernels& kernels) {
   const size_t done_apart = FinalTable::takes_from(layer.epilogue, kernels) ? 1 : 0;
   return !kernels.has_dot_product && is_depthwise_3x3(layer) &&
-         layer.outputs() >= block_of(kernels) &&
-         layer.epilogue.post_ops.size() == done_apart && has_safe_pairs(layer);
+         layer.outputs() >= block_of(kernels) && layer.epilogue.post_ops.size() == done_apart &&
+         has_safe_pairs(layer);
 }
 
 /// In the units of the general kernel, which takes 36 for an output.

@@ -62,7 +62,7 @@ struct GemmArgs {
   Destination out;
   std::byte* panel = nullptr;    ///< With tiles, for products of bytes: `panel_bytes(words)`.
   Rows<const uint16_t> bundles;  ///< For BundledBytes: the index of each whole block.
-  bool may_pipeline = false;     ///< If the CPU has spare adders; see pipelined_gemm.h, token_gemm.h.
+  bool may_pipeline = false;     ///< If the CPU has spare adders, to work beside the next tile.
 
   /// Whether its pixels are whole rows that all have every word, and the Destination's bias. A band
   /// between others that skip their padding has every word too, but a bias of its own.

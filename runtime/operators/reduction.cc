@@ -31,36 +31,38 @@ Job plan_columns(const char* kernel, const Around& around, int64_t threads, int6
                     work);
 }
 
+constexpr int kRowsInFold = 8;
+
 /// Folds dense rows, as an RMS norm does. Each step waits for the one before it in its row, so
 /// several rows take turns.
 template <class Combine>
 Job plan_fold_of_rows(const Around& around, int64_t threads, double divisor, Combine step) {
-  constexpr int kRows = 8;
   const auto fold = [=, extent = around.extent](const Task& task, Range range) {
-    for (int64_t first = range.begin; first < range.end; first += kRows) {
-      const float* rows[kRows];
-      double totals[kRows];
-      _Pragma("GCC unroll 8") for (int r = 0; r < kRows; ++r) {
+    for (int64_t first = range.begin; first < range.end; first += kRowsInFold) {
+      const float* rows[kRowsInFold];
+      double totals[kRowsInFold];
+      _Pragma("GCC unroll 8") for (int r = 0; r < kRowsInFold; ++r) {
         rows[r] = task.in<float>() + std::min(first + r, range.end - 1) * extent;
         totals[r] = rows[r][0];
       }
       for (int64_t k = 1; k < extent; ++k) {
-        _Pragma("GCC unroll 8") for (int r = 0; r < kRows; ++r) totals[r] =
+        _Pragma("GCC unroll 8") for (int r = 0; r < kRowsInFold; ++r) totals[r] =
             step(totals[r], double{rows[r][k]});
       }
-      _Pragma("GCC unroll 8") for (int r = 0; r < kRows; ++r) {
+      _Pragma("GCC unroll 8") for (int r = 0; r < kRowsInFold; ++r) {
         if (first + r < range.end)
           task.out<float>()[first + r] = static_cast<float>(totals[r] / divisor);
       }
     }
   };
-  return ranged_job("reduce", Split::among(threads, around.outer, 4 * around.extent), fold);
+  return ranged_job("reduce", Split::among(threads, around.outer, 4 * around.extent, kRowsInFold),
+                    fold);
 }
 
 /// Folds in double, so that a long sum is as good as PyTorch's pairwise one.
 template <class Combine>
 Job plan_fold(const Around& around, int64_t threads, double divisor, Combine step) {
-  if (around.inner == 1 && around.outer > 2)
+  if (around.inner == 1 && around.outer >= kRowsInFold)
     return plan_fold_of_rows(around, threads, divisor, step);
   constexpr int64_t kColumns = 256;
   const auto fold = [=](const float* in, int64_t extent, int64_t stride, int64_t count,

@@ -17,15 +17,17 @@ ir::Graph graph_of_formula(const std::string& formula) {
   const auto make = [&](const std::string& word) -> std::string {
     if (std::isdigit(word[0])) return sformat("constant() {{value=float32[]({})}}", word);
     const std::string last = pop();
-    if (word == "*" || word == "+") return sformat("{}({}, {})", word == "*" ? "mul" : "add", pop(), last);
+    if (word == "*" || word == "+")
+      return sformat("{}({}, {})", word == "*" ? "mul" : "add", pop(), last);
     if (word == "add_relu") return sformat("add_relu({}, {})", pop(), last);
     if (word == "add" || word == "mul" || word == "div")
       return sformat(R"(binary({}, {}) {{function="{}"}})", pop(), last, word);
     if (std::isalpha(word[0]))
       return sformat(R"ir(pointwise({0}) {{call="aten::{1}($0)", function="{1}"}})ir", last, word);
     const bool scales = word[0] == '*';
-    return sformat(R"ir(pointwise({0}) {{call="aten::{1}.Scalar($0, {2})", function="line", {3}={2}}})ir",
-                   last, scales ? "mul" : "add", word.substr(1), scales ? "a" : "a=1.0, b");
+    return sformat(
+        R"ir(pointwise({0}) {{call="aten::{1}.Scalar($0, {2})", function="line", {3}={2}}})ir",
+        last, scales ? "mul" : "add", word.substr(1), scales ? "a" : "a=1.0, b");
   };
   std::istringstream words(formula);
   for (std::string word; words >> word;) {
@@ -40,7 +42,8 @@ ir::Graph graph_of_formula(const std::string& formula) {
 TEST_CASE("recognize-activations finds GELU and SiLU, however they are spelled") {
   using enum ops::Unary;
   for (const auto& [formula, function] :
-       {std::pair{"x *0.5 x x x mul x mul *0.044715 + *0.7978845608 tanh +1.0 *", GeluTanhPolynomial},
+       {std::pair{"x *0.5 x x x mul x mul *0.044715 + *0.7978845608 tanh +1.0 *",
+                  GeluTanhPolynomial},
         {"x *0.79788456 x square *0.044715 +1.0 * tanh +1.0 x * *0.5", GeluTanhPolynomial},
         {"x 0.5 mul 1 x 1.41421 div erf add *", GeluPolynomial},
         {"x *0.70710678 erf x * x + 2 div", GeluPolynomial},

@@ -264,8 +264,10 @@ TEST_CASE("a layer on flattened tokens gets their axes back, and so the fusions"
         "layer_norm+quantize per_token+add");
   CHECK(kernels("%length, %batch, %12", "output(%r)") == "layer_norm quantize_tokens per_token");
   CHECK(kernels("%batch, %rest, %6", "output(%r)") == "layer_norm quantize_tokens per_token");
-  CHECK(kernels("%batch, %length, %12", "output(%r, %l)").starts_with("layer_norm quantize_tokens"));
-  CHECK(kernels("%rest, %12", "%y = linear(%r, %w)\n%z = reshape(%y, %batch, %length, %12)\noutput(%z)") ==
+  CHECK(
+      kernels("%batch, %length, %12", "output(%r, %l)").starts_with("layer_norm quantize_tokens"));
+  CHECK(kernels("%rest, %12",
+                "%y = linear(%r, %w)\n%z = reshape(%y, %batch, %length, %12)\noutput(%z)") ==
         "layer_norm quantize_tokens per_token quantize_tokens per_token");
 }
 

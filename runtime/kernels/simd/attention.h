@@ -29,15 +29,17 @@ HWY_INLINE void weights_of(const float* scores, const float* most, I16 (&weights
     const I16 both = hn::ReorderDemote2To(kI16, rounded[2 * i], rounded[2 * i + 1]);
     return hn::BitCast(kU16, hn::SaturatedSub(hn::Zero(kI16), both));
   });
-  set_in_turn(fraction, [&](int i) HWY_ATTR { return hn::ShiftLeft<16 - kFractionBits>(steps[i]); });
+  set_in_turn(fraction,
+              [&](int i) HWY_ATTR { return hn::ShiftLeft<16 - kFractionBits>(steps[i]); });
   QATC_UNROLL
   for (int term = kPolynomial.size() - 1; term > 0; --term) {
     set_in_turn(power, [&](int i) HWY_ATTR {
       const bool is_first = term == kPolynomial.size() - 1;
       return hn::MulHigh(is_first ? hn::Set(kU16, kPolynomial[term]) : power[i], fraction[i]);
     });
-    set_in_turn(power,
-                [&](int i) HWY_ATTR { return hn::Sub(hn::Set(kU16, kPolynomial[term - 1]), power[i]); });
+    set_in_turn(power, [&](int i) HWY_ATTR {
+      return hn::Sub(hn::Set(kU16, kPolynomial[term - 1]), power[i]);
+    });
   }
   set_in_turn(weights, [&](int i) HWY_ATTR {
     const auto twice = hn::Shr(power[i], hn::ShiftRight<kFractionBits>(steps[i]));

@@ -66,8 +66,8 @@ TEST_CASE("every token gets its activation once, though that waits for the next 
     constexpr int64_t kOutputs = 64;
     const Tensor weight = random.integers(DType::I8, {kOutputs, inputs}, -64, 64);
     const Tensor scales = random.uniform({kOutputs}, 0.001F, 0.01F);
-    const std::optional<Unary> functions[] = {
-        std::nullopt, Unary{GeluPolynomial}, Unary{GeluTanhPolynomial}, Unary{Silu}};
+    const std::optional<Unary> functions[] = {std::nullopt, Unary{GeluPolynomial},
+                                              Unary{GeluTanhPolynomial}, Unary{Silu}};
     const TokenLayer layer{.bias = PackedMatrix::padded(random.normal({kOutputs}).values<float>()),
                            .interval = n % 3 == 0 ? Interval{-1, 2} : Interval{},
                            .function = functions[n % 4],
