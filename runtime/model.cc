@@ -102,16 +102,18 @@ class Model::State {
     return plans_.front();
   }
 
-  std::vector<Layer> layers(const Plan& plan, std::span<const double> seconds) const {
+  std::vector<Layer> layers(const Plan& plan, std::span<const Plan::Timing> timings) const {
     std::vector<Layer> layers;
     for (size_t i = 0; i < stages.size(); ++i) {
       const StagePlan& step = plan.stage_plans()[i];
-      if (step.job.tasks == 0 || (!seconds.empty() && plan.runs_once(i))) continue;
-      layers.push_back({stages[i].op, stages[i].instruction->source.module(), step.job.kernel,
-                        step.result.shape, step.macs * plan.rounds(),
-                        seconds.empty() ? 0 : seconds[i], step.job.scratch,
+      if (step.job.tasks == 0 || (!timings.empty() && plan.runs_once(i))) continue;
+      const auto [seconds, sparse_products] = timings.empty() ? Plan::Timing() : timings[i];
+      layers.push_back({stages[i].op, stages[i].instruction->source.module(),
+                        sparse_products ? "sparse" : step.job.kernel, step.result.shape,
+                        step.macs * plan.rounds(), seconds, step.job.scratch,
                         stages[i].instruction->quantized, stages[i].post_ops});
-      if (const auto [kind, count] = step.job.products; count > 0 && !seconds.empty())
+      const auto [kind, count] = sparse_products.value_or(step.job.products);
+      if (count > 0 && !timings.empty())
         layers.back().seconds_at_peak = static_cast<double>(count * plan.rounds()) /
                                         (measured_peak(kernels, kind) * pool.threads());
       if (plan.rounds() > 1) layers.back().shape.at(0) *= plan.rounds();
@@ -208,9 +210,9 @@ std::vector<Layer> Model::layers(std::span<const Shape> inputs) const {
 
 std::vector<Layer> Model::profile(std::span<const Tensor> inputs) const {
   const auto plan = state_->plan_for(inputs);
-  std::vector<double> seconds(state_->stages.size());
-  plan->run(inputs, allocate_outputs(inputs), state_->pool, seconds);
-  return state_->layers(*plan, seconds);
+  std::vector<Plan::Timing> timings(state_->stages.size());
+  plan->run(inputs, allocate_outputs(inputs), state_->pool, timings);
+  return state_->layers(*plan, timings);
 }
 
 }  // namespace qatc::runtime

@@ -242,7 +242,7 @@ void Plan::run_stage(size_t index, Workspace& workspace, ThreadPool& pool) const
 }
 
 void Plan::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, ThreadPool& pool,
-               std::span<double> seconds) const {
+               std::span<Timing> timings) const {
   using Clock = std::chrono::steady_clock;
   const DefaultFloatMode mode;
   const Loan workspace = acquire_workspace();
@@ -258,14 +258,16 @@ void Plan::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, 
         workspace->values[i] = workspace->values[place.inputs[0]] + place.offset;
       }
       if (stage_plans_[i].job.tasks == 0 || (runs_once(i) && workspace->has_invariants)) continue;
-      const auto start = seconds.empty() ? Clock::time_point() : Clock::now();
+      const auto start = timings.empty() ? Clock::time_point() : Clock::now();
       try {
         run_stage(i, *workspace, pool);
       } catch (const Error& error) {
         fail("{}: {}", stage.describe(), error.what());
       }
-      if (!seconds.empty())
-        seconds[i] += std::chrono::duration<double>(Clock::now() - start).count();
+      if (timings.empty()) continue;
+      timings[i].seconds += std::chrono::duration<double>(Clock::now() - start).count();
+      if (const auto& count = stage_plans_[i].job.sparse_products)
+        timings[i].sparse_products = count(workspace->operands.data());
     }
     workspace->has_invariants = true;
   }

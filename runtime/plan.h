@@ -29,9 +29,14 @@ class Plan {
     return arena_bytes_ + threads_ * scratch_bytes_ + shared_bytes_;
   }
 
-  /// Safe to call from several threads. If `seconds` is not empty, each stage adds its time to it.
+  struct Timing {
+    double seconds = 0;
+    std::optional<Products> sparse_products;  ///< Of the last round; see Job.
+  };
+
+  /// Safe to call from several threads. If `timings` is not empty, each stage adds to its own.
   void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, ThreadPool& pool,
-           std::span<double> seconds = {}) const;
+           std::span<Timing> timings = {}) const;
 
  private:
   /// The memory of one run. It is kept for the next, so that running allocates nothing.

@@ -9,6 +9,7 @@ INTERFACE = [
     "kernels.h",
     "rows.h",
     "smooth_table.h",
+    "sparse_args.h",
 ]
 
 cc_library(

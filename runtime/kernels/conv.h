@@ -56,6 +56,9 @@ class PackedConv {
 
   /// The job refers to this object.
   virtual Job plan(const ConvProblem& problem) const = 0;
+
+  /// Its int8 weights, if it keeps them as words. Only for a layer that `can_run_sparse`.
+  virtual std::optional<WeightWords> weight_words() const { return std::nullopt; }
 };
 
 /// A kernel together with the packer of its weights.

@@ -128,6 +128,16 @@ void Band::copy(const std::byte* images, int64_t image, Range out_rows, std::byt
   }
 }
 
+bool splits_channels(const ConvLayer& layer, int64_t weight_bytes, const ConvProblem& problem) {
+  const auto& [in, out, threads] = problem;
+  // All threads read whichever of the input and the weights is smaller. But two that split a
+  // pointwise layer's pixels also find their inputs, and leave their results, in their own caches.
+  // That is worth reading larger weights twice.
+  const bool keeps_pixels =
+      is_pointwise(layer.window) && threads == 2 && weight_bytes <= 4 * (in.size() + out.size());
+  return weight_bytes > in.size() && layer.groups == 1 && !keeps_pixels;
+}
+
 int64_t balance(int64_t count, int64_t repeats, int64_t threads) {
   if (count * repeats >= 8 * threads) return count;
   return round_up(count, threads / std::gcd(repeats, threads));

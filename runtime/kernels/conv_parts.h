@@ -15,6 +15,11 @@ inline bool is_depthwise(const ConvLayer& layer) {
   return layer.group_inputs() == 1 && layer.group_outputs() == 1 && !layer.is_float();
 }
 
+/// Whether each output pixel reads the input pixel in its own place, and no other.
+inline bool is_pointwise(const Window& window) {
+  return window.taps() == 1 && window.stride == Pair{1, 1} && window.padding == Pair{0, 0};
+}
+
 /// The cost of reading weights, which at batch 1 come from memory while the work goes on.
 double cost_of_reading(double bytes, const Kernels& kernels);
 
@@ -109,6 +114,9 @@ class Band {
   int64_t pixel_bytes_;
   int64_t row_bytes_;
 };
+
+/// Whether threads take some output channels each, and not some pixels.
+bool splits_channels(const ConvLayer& layer, int64_t weight_bytes, const ConvProblem& problem);
 
 /// The least count from `count` up that gives every thread as many of `count * repeats` tasks.
 int64_t balance(int64_t count, int64_t repeats, int64_t threads);

@@ -134,30 +134,25 @@ class DirectConv final : public PackedConv {
     auto [in, out, threads] = problem;
     const Window& window = layer_.window;
     const bool padded = window.padding != Pair{0, 0};
-    const bool is_pointwise = window.taps() == 1 && window.stride == Pair{1, 1} && !padded;
-    if (is_pointwise) {
+    if (is_pointwise(window)) {
       in = {1, in.pixels(), 1, in.channels};  // No pixel needs another: any run of them will do.
       out = {1, out.pixels(), 1, out.channels};
     }
     const Band band(layer_, in);
 
-    // A band's input and output stay in the second-level cache while the weights pass by. Threads
-    // share whichever of the input and the weights is smaller.
+    // A band's input and output stay in the second-level cache while the weights pass by.
     constexpr int64_t kBandBytes = 192 << 10;
     constexpr int64_t kLeastPixels = 48;
     const int64_t row_cost =
         window.stride[0] * band.row_bytes() + out.row() * layer_.epilogue.element_size();
     const int64_t band_rows = std::max(kBandBytes / row_cost, ceil_div(kLeastPixels, out.width));
-    // Two threads that split a pointwise layer's pixels also find their inputs, and leave their
-    // results, in their own caches. That is worth reading larger weights twice.
-    const bool keeps_pixels =
-        is_pointwise && threads == 2 && weight_bytes() <= 4 * (in.size() + out.size());
-    const bool by_channel = weight_bytes() > in.size() && layer_.groups == 1 && !keeps_pixels;
+    const bool by_channel = splits_channels(layer_, weight_bytes(), problem);
     const Split channels(layer_.group_outputs(), by_channel ? threads : 1, kCacheLine);
     const int64_t repeats = out.batch * channels.parts();
     const Split rows(out.height, balance(ceil_div(out.height, band_rows), repeats, threads));
 
-    const auto layout = std::make_shared<Layout>(in, out, band, rows, channels, is_pointwise);
+    const auto layout =
+        std::make_shared<Layout>(in, out, band, rows, channels, is_pointwise(window));
     if (!padded || !skip_padding(*layout)) {
       layout->copies = padded || reads_past_runs();
       const Range taps_y{0, window.kernel[0]};
@@ -182,6 +177,15 @@ class DirectConv final : public PackedConv {
             layout->band_bytes() + panel_size(),
             [this, layout](const Task& task) { run(*layout, task); },
             {product_, products * out.batch * out.channels * (layer_.is_float() ? 1 : 4)}};
+  }
+
+  std::optional<WeightWords> weight_words() const override {
+    const int64_t tap_words = layer_.group_inputs() / 4;
+    return WeightWords{.data = weights_.get(),
+                       .interleaved = kernels_.block / kernels_.lanes,
+                       .word_step = 1,
+                       .tap_step = {layer_.window.kernel[1] * tap_words, tap_words},
+                       .bytes = {0, 1, 2, 3}};
   }
 
   Tensor unpack() const {

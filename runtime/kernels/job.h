@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "runtime/base/tensor.h"
@@ -45,6 +46,9 @@ struct Job {
   /// All the tasks run this many times, and each wave ends before the next starts.
   int64_t waves = 1;
   int64_t shared = 0;  ///< Bytes.
+  /// Set if it skips the zeros of an input that has enough. It tells a profile about how many
+  /// products are left of these inputs, or nothing if they have too few zeros.
+  std::function<std::optional<Products>(const std::byte* const* inputs)> sparse_products;
 };
 
 struct Range {

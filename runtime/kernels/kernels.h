@@ -13,6 +13,7 @@
 #include "runtime/kernels/epilogue.h"
 #include "runtime/kernels/float_depthwise.h"
 #include "runtime/kernels/functions.h"
+#include "runtime/kernels/sparse_args.h"
 
 namespace qatc::runtime {
 
@@ -268,18 +269,20 @@ struct Patch {
 
 struct Kernels {
   std::string_view isa;
-  int64_t lanes;          ///< 32-bit lanes of a vector; 0 in the scalar reference.
-  int64_t block;          ///< The output channels of a register tile.
-  bool has_dot_product;   ///< Multiplies four bytes into an int32 in one instruction.
-  bool has_tiles;         ///< Multiplies whole matrices of bytes in one instruction.
-  bool has_spare_adders;  ///< It has more vector adders than multipliers.
-  bool halves_vectors;    ///< It computes a vector in two halves, as Zen 4 does with AVX-512.
-  bool has_byte_permute;  ///< Looks bytes up faster than it rescales them.
-  int32_t input_offset;   ///< What byte products subtract from each input, for the bias to undo.
-  int32_t word_pairs;     ///< In every eight words of PairedShorts; 0 if it has no such product.
+  int64_t lanes;           ///< 32-bit lanes of a vector; 0 in the scalar reference.
+  int64_t block;           ///< The output channels of a register tile.
+  bool has_dot_product;    ///< Multiplies four bytes into an int32 in one instruction.
+  bool has_tiles;          ///< Multiplies whole matrices of bytes in one instruction.
+  bool has_spare_adders;   ///< It has more vector adders than multipliers.
+  bool halves_vectors;     ///< It computes a vector in two halves, as Zen 4 does with AVX-512.
+  bool has_byte_permute;   ///< Looks bytes up faster than it rescales them.
+  bool has_byte_compress;  ///< Moves chosen bytes to the front of a vector in one instruction.
+  int32_t input_offset;    ///< What byte products subtract from each input, for the bias to undo.
+  int32_t word_pairs;      ///< In every eight words of PairedShorts; 0 if it has no such product.
 
-  // The scalar reference has none of these nine: see reference_conv.cc and token_linear.cc.
+  // The scalar reference has none of these ten: see reference_conv.cc and token_linear.cc.
   void (*gemm)(const GemmArgs&);
+  void (*sparse)(const SparseArgs&);  ///< Needs AVX-512 VNNI.
   void (*winograd)(const WinogradArgs&);
   void (*winograd_stem)(const WinogradStemArgs&);
   void (*grouped)(const GroupedArgs&);

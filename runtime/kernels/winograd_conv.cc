@@ -49,6 +49,10 @@ class WinogradConv final : public PackedConv {
 
   Tensor unpack() const { return unpack_taps(weights_, layer_, kernels_); }
 
+  std::optional<WeightWords> weight_words() const override {
+    return Online ? std::optional(words_of_taps(weights_, layer_)) : std::nullopt;
+  }
+
   Job plan(const ConvProblem& problem) const override {
     const auto [in, out, threads] = problem;
     if (std::max({out.batch, out.height, out.width}) > INT32_MAX - M)

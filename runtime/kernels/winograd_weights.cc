@@ -134,6 +134,15 @@ WinogradWeights pack_taps(const ConvLayer& layer, const Kernels& kernels, Weight
   return {bytes, channel_bytes, kernels.block_width(0, layer.outputs()), Product::Shorts};
 }
 
+WeightWords words_of_taps(const WinogradWeights& taps, const ConvLayer& layer) {
+  return {.data = taps.bytes.get(),
+          .interleaved = 1,
+          .word_step = 3,
+          .tap_step = {1, 3 * layer.group_inputs() / 4},
+          .bytes = {0, 2, 1, 3},
+          .flipped = kLowTapOffset << 16 | kLowTapOffset};
+}
+
 Tensor unpack_taps(const WinogradWeights& taps, const ConvLayer& layer, const Kernels& kernels) {
   Tensor weight(DType::I8, layer.weight.shape());
   for_each_tap(

@@ -2,6 +2,7 @@
 
 #include "runtime/base/fork.h"
 #include "runtime/kernels/conv.h"
+#include "runtime/kernels/sparse_conv.h"
 #include "runtime/operators/operators.h"
 
 namespace qatc::runtime {
@@ -19,15 +20,24 @@ class Convolution {
         weight_(layer.weight) {}
 
   StagePlan plan(const Shape& shape, const ConvProblem& problem) {
-    return {
-        .result = {shape},
-        .macs = element_count(shape) * std::min(layer_.depth(), int64_t{1} << 26),
-        .make_job = [this, problem] {
-          return packed(choose_algorithm(candidates_, layer_, problem.out, kernels_)).plan(problem);
-        }};
+    return {.result = {shape},
+            .macs = element_count(shape) * std::min(layer_.depth(), int64_t{1} << 26),
+            .make_job = [this, problem] { return make_job(problem); }};
   }
 
  private:
+  Job make_job(const ConvProblem& problem) {
+    const ConvAlgorithm& algorithm = choose_algorithm(candidates_, layer_, problem.out, kernels_);
+    const PackedConv& dense = packed(algorithm);
+    Job job = dense.plan(problem);
+    const auto density = break_even_density(layer_, problem, algorithm, kernels_);
+    if (!density) return job;
+    // Beside transformed weights, direct's form takes the place of the plain ones.
+    const WeightWords words = *(dense.weight_words() ? dense : packed(kDirectConv)).weight_words();
+    return sparse_up_to(*density, plan_sparse(layer_, words, problem, kernels_), std::move(job),
+                        problem.in.size());
+  }
+
   const PackedConv& packed(const ConvAlgorithm& algorithm) {
     const std::scoped_lock lock(mutex_);
     auto& form = packed_[&algorithm];

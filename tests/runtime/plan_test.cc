@@ -1,3 +1,4 @@
+#include "runtime/kernels/isa.h"
 #include "tests/runtime/programs.h"
 
 namespace qatc::runtime {
@@ -60,6 +61,34 @@ TEST_CASE("every output is written in every run, be it invariant, repeated or an
     const std::vector<Tensor> outputs = model.run({{x}});
     const Tensor positions = Tensor::of<float>({3}, {0, 2, 4});
     CHECK(outputs == std::vector{positions, expected_for(x), positions, x, expected_for(x)});
+  }
+}
+
+TEST_CASE("one plan skips the zeros of one input and not of the next, and its profile says so") {
+  test::Random random(4);
+  const Tensor weight = random.integers(DType::I8, {256, 256, 3, 3}, -60, 60);
+  const Type floats{DType::F32, {1, 256, kDynamic, kDynamic}};
+  const Program program = {
+      {Op::Input, {}, {}, {{"name", "x"}}, floats},
+      {Op::Constant, {}, {}, {{"value", weight}}, {DType::I8, weight.shape(), Quantization{{1}}}},
+      {Op::Quantize, {}, {0}, {}, {DType::U8, floats.shape, Quantization{{1}}}},
+      int8({Op::Conv2d, {}, {2, 1}, {{"padding", Ints{1, 1}}}, floats}),
+      {Op::Output, {}, {3}}};
+  const Kernels& cpu = select_kernels();
+  if (!cpu.has_byte_compress || !cpu.has_spare_adders) SKIP("this CPU never skips zeros");
+  const Model model(program, {.threads = 2});
+  const Model peer(program, {.isa = "avx2"});
+  // At the first size Winograd is the dense kernel. The second's gets its weights back from there.
+  for (const int64_t side : {14, 7}) {
+    for (const float density : {0.05F, 0.9F}) {
+      const Tensor x(DType::F32, {1, 256, side, side});
+      for (float& value : x.values<float>())
+        value = random.chance(density) ? random.real(1, 255) : 0;
+      CHECK(model.run({{x}}) == peer.run({{x}}));
+      const std::vector<Layer> layers = model.profile({{x}});
+      if (!cpu.halves_vectors)  // Zen 4 expects too little of it at these sizes.
+        CHECK(std::ranges::count(layers, "sparse", &Layer::kernel) == (density < 0.5F));
+    }
   }
 }
 

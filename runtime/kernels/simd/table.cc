@@ -23,6 +23,7 @@
 #include "runtime/kernels/simd/look_up.h"
 #include "runtime/kernels/simd/peak.h"
 #include "runtime/kernels/simd/sliding_depthwise.h"
+#include "runtime/kernels/simd/sparse.h"
 #include "runtime/kernels/simd/spatial.h"
 #include "runtime/kernels/simd/tokens.h"
 #include "runtime/kernels/simd/winograd.h"
@@ -39,9 +40,11 @@ const Kernels& kernels() {
                                    .has_spare_adders = has_spare_adders(),
                                    .halves_vectors = halves_vectors(),
                                    .has_byte_permute = has_byte_permute(),
+                                   .has_byte_compress = has_byte_compress(),
                                    .input_offset = kInputOffset,
                                    .word_pairs = kWordPairs,
                                    .gemm = gemm,
+                                   .sparse = sparse,
                                    .winograd = winograd,
                                    .winograd_stem = winograd_stem,
                                    .grouped = grouped,

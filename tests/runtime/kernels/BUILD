@@ -13,6 +13,7 @@ cc_library(
         "float_test.cc",
         "matmul_test.cc",
         "recurrent_test.cc",
+        "sparse_test.cc",
         "token_test.cc",
         "winograd_test.cc",
     ],

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "runtime/kernels/sparse_conv.h"
+
 namespace qatc::runtime {
 namespace {
 
@@ -11,6 +13,17 @@ using test::Random;
 int64_t random_extent(Random& random, const Window& window, int axis, int64_t most_spare) {
   return std::max<int64_t>(window.reach(axis) - 2 * window.padding[axis], 1) +
          random.integer(0, most_spare);
+}
+
+/// Nothing if the sparse kernel cannot run the case on this algorithm's weights.
+std::optional<Tensor> run_sparse(const Case& each, const ConvAlgorithm& algorithm,
+                                 const Kernels& kernels) {
+  if (!can_run_sparse(each.layer, kernels)) return std::nullopt;
+  WeightPool pool;
+  const auto packed = algorithm.pack(each.layer, kernels, pool);
+  const auto words = packed->weight_words();
+  if (!words) return std::nullopt;
+  return each.run(plan_sparse(each.layer.without_weights(), *words, each.problem, kernels));
 }
 
 }  // namespace
@@ -34,6 +47,10 @@ Tensor Case::run(const ConvAlgorithm& algorithm, const Kernels& kernels, std::st
     REQUIRE(algorithm.unpack(*packed) == layer.weight);
   const Job job = packed->plan(problem);
   if (name) *name = job.kernel;
+  return run(job);
+}
+
+Tensor Case::run(const Job& job) const {
   const DType dtype = layer.epilogue.kind == Epilogue::Kind::Float ? DType::F32 : DType::U8;
   Tensor output =
       fenced(Tensor(dtype, {(problem.out.pixels() - 1) * layer.stride() + layer.outputs()}));
@@ -43,6 +60,10 @@ Tensor Case::run(const ConvAlgorithm& algorithm, const Kernels& kernels, std::st
   for (int64_t task = job.tasks - 1; task >= 0; --task)
     job.run({task, inputs, output.data(), scratch.data()});
   return output;
+}
+
+void Case::thin_out(Random& random, float density) const {
+  for (uint8_t& byte : input.values<uint8_t>()) byte = random.chance(density) ? byte : 0;
 }
 
 void Case::fit_multipliers(Random& random) {
@@ -145,6 +166,7 @@ Case random_case(Random& random, Family family, bool is_float, int64_t most_spar
     if (random.chance(0.2F)) layer.output_stride = out[1] + random.integer(1, 40);
   }
   made.input = fenced(random.integers(DType::U8, in, random.pick({0, 0, 250}), 255));
+  if (layer.input_zero_point == 0) made.thin_out(random, random.pick({1.0F, 0.5F, 0.1F}));
   made.residual = fenced(random.integers(DType::U8, out, 0, 255));
   made.fit_multipliers(random);
   return made;
@@ -186,6 +208,10 @@ std::set<std::string> check_all(const Case& each, const std::vector<const Kernel
       INFO(kernels->isa << " " << name);
       REQUIRE(actual == expected);
       names.insert(name.substr(0, name.find("_paired")));  // That depends on the CPU's maker.
+      if (const auto sparse = run_sparse(each, *algorithm, *kernels)) {
+        REQUIRE(*sparse == expected);
+        names.insert(sformat("sparse on {}", algorithm->name));
+      }
     }
   }
   return names;

@@ -19,6 +19,11 @@ struct Case {
   Tensor run(const ConvAlgorithm& algorithm, const Kernels& kernels,
              std::string* name = nullptr) const;
 
+  Tensor run(const Job& job) const;
+
+  /// Sets inputs to zero, so that about this share of them is left.
+  void thin_out(test::Random& random, float density) const;
+
   /// Sets the multipliers from the accumulators, so that few results are hidden by the clamp.
   void fit_multipliers(test::Random& random);
 };

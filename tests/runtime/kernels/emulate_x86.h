@@ -117,6 +117,7 @@ inline __mmask16 nan_lanes(__m512 v, int /*classes*/) {
 #define _mm512_alignr_epi64 align_lanes
 #define _mm512_bsrli_epi128(v, shift) align_bytes(__m512i{}, v, shift)
 #define _mm512_fpclass_ps_mask nan_lanes
+#define _mm512_cmpneq_epi8_mask(a, b) (~_mm512_cmpeq_epi8_mask(a, b))
 #define _mm512_mulhi_epu16 multiply_high
 #define _mm512_sra_epi32 shift_right
 #define _mm512_cvtepu8_epi16 widen_bytes<uint16_t>
