@@ -80,13 +80,18 @@ HWY_NOINLINE inline void fill_panel(const SparseArgs& args, const SparseSweep& s
 /// of each in turn.
 class WeightsAhead {
  public:
+  /// It asks for the first panels itself.
   HWY_INLINE explicit WeightsAhead(const SparseArgs& args)
       : first_(reinterpret_cast<uintptr_t>(args.weights.data)),
         streams_(kPanelOutputs / kLanes / args.weights.interleaved),
         stream_bytes_(args.entries * args.weights.interleaved * kBytes) {
     constexpr int64_t kPanelsAhead = 2;
     const int64_t entries = kPanelsAhead * words_of(args, args.sweeps[0]) * args.weights.word_step;
-    std::fill_n(taken_, streams_, entries * args.weights.interleaved * kBytes);
+    const int64_t lead = entries * args.weights.interleaved * kBytes;
+    for (int64_t i = 0; i < streams_; ++i) {
+      const uintptr_t piece = take(lead);
+      for (int64_t at = 0; at < lead; at += kCacheLine) prefetch<Cache::Second>(piece + at);
+    }
   }
 
   /// Returns where the piece starts. That is no pointer: it may be past the end of the weights.
