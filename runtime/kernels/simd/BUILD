@@ -49,6 +49,7 @@ isa_kernels(
     defines = ["QATC_AVX_VNNI"],
     floats = "avx2_floats",
     target = "HWY_AVX2",
+    without_dot_product = "avx2",
 )
 
 isa_kernels(
@@ -63,6 +64,7 @@ isa_kernels(
     defines = ["QATC_AVX512_VNNI"],
     floats = "avx512_floats",
     target = "HWY_AVX3",
+    without_dot_product = "avx512",
 )
 
 isa_kernels(
@@ -84,6 +86,7 @@ isa_kernels(
     defines = ["QATC_NEON_DOT"],
     floats = "neon_floats",
     target = "HWY_NEON_WITHOUT_AES",
+    without_dot_product = "neon",
 )
 
 isa_kernels(
@@ -91,4 +94,5 @@ isa_kernels(
     defines = ["QATC_NEON_I8MM"],
     floats = "neon_floats",
     target = "HWY_NEON_WITHOUT_AES",
+    without_dot_product = "neon",
 )

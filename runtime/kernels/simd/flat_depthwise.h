@@ -14,25 +14,27 @@ class FlatRows {
  public:
   HWY_INLINE FlatRows(const FlatDepthwiseArgs& args, const FlatColumn& column)
       : padding_(&args.padding),
-        input_(args.input),
+        left_(opaque(args.input + column.left)),
         channels_(args.channels),
         row_bytes_(args.row_bytes),
         end_(std::clamp<int64_t>(args.top + (args.out_rows - 1) * Stride + 3, 0, args.height) *
              row_bytes_),
-        row_(args.top * row_bytes_),
-        left_(column.left) {
+        row_(args.top * row_bytes_) {
     QATC_UNROLL
     for (int i = 0; i < 3; ++i)
       inside_[i] = hn::LoadMaskBits(kU8, reinterpret_cast<const uint8_t*>(&column.inside[i]));
   }
 
   HWY_INLINE BlockWords next() {
-    const int64_t row = opaque(std::exchange(row_, row_ + row_bytes_));
+    const int64_t row = row_;
+    row_ = opaque(row_ + row_bytes_);
     if (HWY_UNLIKELY(static_cast<uint64_t>(row) >= static_cast<uint64_t>(end_))) {
       const I32 blank = broadcast_word(padding_);
       return {blank, blank, blank, blank};
     }
-    const auto tap = [&](int i) { return input_ + (row + left_ + i * channels_); };
+    const auto tap = [left = opaque(left_ + row), step = opaque(channels_)](int i) {
+      return left + i * step;
+    };
     U8 taps[3];
     QATC_UNROLL
     for (int i = 0; i < 3; ++i) {
@@ -48,8 +50,8 @@ class FlatRows {
 
  private:
   const uint32_t* padding_;
-  const uint8_t* input_;
-  int64_t channels_, row_bytes_, end_, row_, left_;
+  const uint8_t* left_;
+  int64_t channels_, row_bytes_, end_, row_;
   hn::Mask<decltype(kU8)> inside_[3];
 };
 
@@ -61,9 +63,10 @@ HWY_FLATTEN HWY_NOINLINE void flat_column(const FlatDepthwiseArgs& args, const N
                                           const uint8_t* table, const FlatColumn& column) {
   FlatRows<Stride, IsAtEdge> rows(args, column);
   ChannelBlock block(args.weights, args.out, column.slot);
-  uint8_t* const out = as<uint8_t>(args.out.data);
+  const Narrower own = narrow;
+  uint8_t* out = as<uint8_t>(args.out.data) + column.output;
   const int64_t step = args.out.stride;
-  const int64_t end = column.output + args.out_rows * step;
+  const uint8_t* const end = out + args.out_rows * step;
   // Only a column at the edge can reach past the end of the output's row.
   const int64_t width = IsAtEdge ? step - column.output : kBytes;
 
@@ -74,16 +77,16 @@ HWY_FLATTEN HWY_NOINLINE void flat_column(const FlatDepthwiseArgs& args, const N
   BlockWords next = Stride == 1 ? block.first_row(words) : BlockWords{};
   words = rows.next();
   // Writes one output, and says whether any is left.
-  auto advance = [&, at = column.output](BlockWords& older, BlockWords& newer) mutable HWY_ATTR {
+  auto advance = [&](BlockWords& older, BlockWords& newer) HWY_ATTR {
     block.forget_addresses();
     const BlockWords done = block.add_row(2, older, words);
     if constexpr (Stride == 1) newer = block.add_row(1, newer, words);
     older = block.first_row(words);
     if constexpr (Stride == 2) older = block.add_row(1, older, rows.next());
     words = rows.next();
-    const U8 bytes = narrow.small_within_lanes(block.scale(done));
-    store_some(HasTable ? fastest_look_up(table, bytes) : bytes, kU8, out + at, width);
-    return (at += step) != end;
+    const U8 bytes = own.small_within_lanes(block.scale(done));
+    store_some(HasTable ? fastest_look_up(table, bytes) : bytes, kU8, out, width);
+    return (out = opaque(out + step)) != end;
   };
   // With stride 1 the two trade places with each output. Two outputs a turn save moving them.
   while (advance(sums, next) && (Stride == 2 || advance(next, sums))) {

@@ -162,13 +162,14 @@ HWY_INLINE void gemm_last_block(const GemmArgs& args, const Writer& writer, int6
 template <class Mac>
 void gemm_with(const GemmArgs& args) {
   const Writer writer(args.out, Order::Plain);
+  int64_t channel = 0;
   if constexpr (std::is_same_v<Mac, AnyBytes> && kHasWideDotProduct) {
-    if (args.may_pipeline && pipelined_gemm<4>(args, writer)) return;
+    if (args.may_pipeline) channel = pipelined_gemm<4>(args, writer);
+    if (channel == args.out.channels) return;
   }
   constexpr int64_t kPanelBytes = 16 << 10;
   const int64_t panel = std::max<int64_t>(kPanelBytes / (args.words * kBlock * 4), 1) * kBlock;
   const int64_t whole = round_up(args.out.channels, kLanes) / kBlock * kBlock;
-  int64_t channel = 0;
   if constexpr (std::is_same_v<Mac, PairSafeBytes> && kIsAvx2OrOlder)
     channel = shallow_gemm(args, writer);
   if constexpr (kIsPairSafe<Mac>) {
@@ -181,7 +182,11 @@ void gemm_with(const GemmArgs& args) {
 }
 
 inline void gemm(const GemmArgs& args) {
+#ifdef QATC_WITHOUT_DOT_PRODUCT
+  if (args.product == Product::Floats) return QATC_WITHOUT_DOT_PRODUCT::kernels().gemm(args);
+#else
   if (args.product == Product::Floats) return gemm_with<FloatWords>(args);
+#endif
   if (args.product == Product::Shorts) return gemm_with<Shorts>(args);
   if constexpr (kIsAvx2OrOlder) {
     if (args.product == Product::BundledBytes) return gemm_with<BundledBytes>(args);

@@ -28,7 +28,7 @@ def float_kernels(name, target):
     """Defines the functions of floats.h in `qatc::runtime::<name>`, for one of Highway's targets."""
     _for_target(name, target, "floats.cc", ["QATC_FLOATS=" + name])
 
-def isa_kernels(name, target, floats, defines = [], deps = [], without_tiles = None, **kwargs):
+def isa_kernels(name, target, floats, defines = [], deps = [], without_dot_product = None, without_tiles = None, **kwargs):
     """Defines `qatc::runtime::<name>::kernels()`.
 
     Args:
@@ -37,11 +37,15 @@ def isa_kernels(name, target, floats, defines = [], deps = [], without_tiles = N
       floats: the name of the `float_kernels` that it uses.
       defines: more macros for this build.
       deps: more libraries.
+      without_dot_product: the build for the same target that has the kernels which need none.
       without_tiles: for AMX, the name of the AVX-512 build that it adds tiles to.
       **kwargs: passed to cc_library.
     """
     defines = defines + ["QATC_ISA=" + name, "QATC_FLOATS=" + floats]
     deps = deps + ["//runtime/kernels/simd:" + floats]
+    if without_dot_product:
+        defines.append("QATC_WITHOUT_DOT_PRODUCT=" + without_dot_product)
+        deps.append(":" + without_dot_product)
     if without_tiles:
         defines.append("QATC_WITHOUT_TILES=" + without_tiles)
         deps.append(":" + without_tiles)

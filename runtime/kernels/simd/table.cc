@@ -31,55 +31,66 @@
 
 namespace qatc::runtime::QATC_ISA {
 
+/// The kernels that a dot product does not change.
+static Kernels common_kernels() {
+#ifdef QATC_WITHOUT_DOT_PRODUCT
+  return QATC_WITHOUT_DOT_PRODUCT::kernels();
+#else
+  return {.lanes = kLanes,
+          .block = kBlock,
+          .has_spare_adders = has_spare_adders(),
+          .halves_vectors = halves_vectors(),
+          .float_depthwise = floats::float_depthwise,
+          .quantize = quantize,
+          .quantize_rgb = quantize_rgb,
+          .dequantize = dequantize,
+          .rescale = rescale,
+          .rescale_fixed_point = rescale_fixed_point,
+          .add = add,
+          .multiply = multiply,
+          .affine = affine,
+          .look_up_smooth = look_up_smooth,
+          .max_pool = max_pool,
+          .sum_pool = sum_pool,
+          .blend_columns = blend_columns,
+          .blend_rows = blend_rows,
+          .transpose = transpose,
+          .transpose_bytes = transpose_bytes,
+          .shuffle_bytes = shuffle_bytes,
+          .dequantize_weights = floats::dequantize_weights,
+          .map = floats::map,
+          .combine = floats::combine,
+          .add_scaled = floats::add_scaled,
+          .add_rows = floats::add_rows,
+          .softmax = floats::softmax,
+          .normalize = floats::normalize,
+          .quantize_tokens = quantize_tokens};
+#endif
+}
+
 const Kernels& kernels() {
-  static const Kernels kKernels = {.isa = QATC_NAME_OF(QATC_ISA),
-                                   .lanes = kLanes,
-                                   .block = kBlock,
-                                   .has_dot_product = kHasDotProduct,
-                                   .has_tiles = false,
-                                   .has_spare_adders = has_spare_adders(),
-                                   .halves_vectors = halves_vectors(),
-                                   .has_byte_permute = has_byte_permute(),
-                                   .has_byte_compress = has_byte_compress(),
-                                   .input_offset = kInputOffset,
-                                   .word_pairs = kWordPairs,
-                                   .gemm = gemm,
-                                   .sparse = sparse,
-                                   .winograd = winograd,
-                                   .winograd_stem = winograd_stem,
-                                   .grouped = grouped,
-                                   .depthwise = depthwise,
-                                   .depthwise_3x3 = depthwise_3x3,
-                                   .sliding_depthwise = sliding_depthwise,
-                                   .flat_depthwise = flat_depthwise,
-                                   .float_depthwise = floats::float_depthwise,
-                                   .quantize = quantize,
-                                   .quantize_rgb = quantize_rgb,
-                                   .dequantize = dequantize,
-                                   .rescale = rescale,
-                                   .rescale_fixed_point = rescale_fixed_point,
-                                   .add = add,
-                                   .multiply = multiply,
-                                   .affine = affine,
-                                   .look_up = look_up,
-                                   .look_up_smooth = look_up_smooth,
-                                   .max_pool = max_pool,
-                                   .sum_pool = sum_pool,
-                                   .blend_columns = blend_columns,
-                                   .blend_rows = blend_rows,
-                                   .transpose = transpose,
-                                   .transpose_bytes = transpose_bytes,
-                                   .shuffle_bytes = shuffle_bytes,
-                                   .dequantize_weights = floats::dequantize_weights,
-                                   .map = floats::map,
-                                   .combine = floats::combine,
-                                   .add_scaled = floats::add_scaled,
-                                   .add_rows = floats::add_rows,
-                                   .softmax = floats::softmax,
-                                   .normalize = floats::normalize,
-                                   .quantize_tokens = quantize_tokens,
-                                   .attend = attend,
-                                   .peak = peak};
+  static const Kernels kKernels = [] {
+    Kernels all = common_kernels();
+    all.isa = QATC_NAME_OF(QATC_ISA);
+    all.has_dot_product = kHasDotProduct;
+    all.has_byte_permute = has_byte_permute();
+    all.has_byte_compress = has_byte_compress();
+    all.input_offset = kInputOffset;
+    all.word_pairs = kWordPairs;
+    all.gemm = gemm;
+    all.sparse = sparse;
+    all.winograd = winograd;
+    all.winograd_stem = winograd_stem;
+    all.grouped = grouped;
+    all.depthwise = depthwise;
+    all.depthwise_3x3 = depthwise_3x3;
+    all.sliding_depthwise = sliding_depthwise;
+    all.flat_depthwise = flat_depthwise;
+    all.look_up = look_up;
+    all.attend = attend;
+    all.peak = peak;
+    return all;
+  }();
   return kKernels;
 }
 

@@ -18,6 +18,13 @@
 #define QATC_QUOTE(name) #name
 #define QATC_NAME_OF(isa) QATC_QUOTE(isa)
 
+#ifdef QATC_WITHOUT_DOT_PRODUCT
+// A build with a dot product shares what needs none with the plain build for its target.
+namespace qatc::runtime::QATC_WITHOUT_DOT_PRODUCT {
+const Kernels& kernels();
+}
+#endif
+
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
 
@@ -135,8 +142,7 @@ class Narrower {
         zero_point_(hn::Set(kI16, static_cast<int16_t>(stage.zero_point))),
         low_(hn::Set(kU8, static_cast<uint8_t>(stage.low))),
         high_(hn::Set(kU8, static_cast<uint8_t>(stage.high))),
-        shifts_(stage.zero_point != 0),
-        clamps_(stage.low != 0 || stage.high != UINT8_MAX) {}
+        steps_(stage.low != 0 || stage.high != UINT8_MAX ? 2 : stage.zero_point != 0) {}
 
   /// The bytes in the order of `x`.
   HWY_INLINE U8 operator()(const Floats& x) const { return in_order(within_lanes(x)); }
@@ -151,12 +157,11 @@ class Narrower {
   HWY_INLINE U8 small_within_lanes(const Floats& x) const {
     I16 front = hn::ReorderDemote2To(kI16, round_to_int(x.part[0]), round_to_int(x.part[1]));
     I16 back = hn::ReorderDemote2To(kI16, round_to_int(x.part[2]), round_to_int(x.part[3]));
-    if (shifts_) {
-      front = hn::SaturatedAdd(front, zero_point_);
-      back = hn::SaturatedAdd(back, zero_point_);
-    }
-    const U8 bytes = hn::ReorderDemote2To(kU8, front, back);
-    return HWY_UNLIKELY(clamps_) ? hn::Min(hn::Max(bytes, low_), high_) : bytes;
+    // Unless it is opaque, GCC tests this in a mask register, which takes a vector unit's time.
+    if (HWY_LIKELY(opaque(steps_) == 0)) return hn::ReorderDemote2To(kU8, front, back);
+    const U8 bytes = hn::ReorderDemote2To(kU8, hn::SaturatedAdd(front, zero_point_),
+                                          hn::SaturatedAdd(back, zero_point_));
+    return HWY_UNLIKELY(opaque(steps_) == 2) ? hn::Min(hn::Max(bytes, low_), high_) : bytes;
   }
 
   static HWY_INLINE U8 in_order(U8 within_lanes) {
@@ -176,7 +181,7 @@ class Narrower {
   U8 low_, high_;
   // Most results fill the range of a byte, and after a ReLU they have no zero point. A branch that
   // always goes one way costs less than the vector instructions that it skips.
-  bool shifts_, clamps_;
+  int64_t steps_;  ///< 0 for neither, 1 to add the zero point, and 2 to clamp as well.
 };
 
 }  // namespace qatc::runtime::QATC_ISA

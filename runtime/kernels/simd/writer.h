@@ -139,6 +139,15 @@ class Writer {
 
   Shortcut shortcut() const { return shortcut_; }
 
+  /// Makes that pixel and that channel the first, for `write_vector` of bytes.
+  template <Shortcut Ops>
+  HWY_INLINE void skip(int64_t pixels, int64_t channels = 0) {
+    out_.data += pixels * out_.stride + channels;
+    out_.channels -= channels;
+    if constexpr (Ops == Shortcut::OneAddition)
+      out_.residual += pixels * out_.residual_stride + channels;
+  }
+
   /// The multipliers for `write_vector`.
   template <int Vectors, Order Channels = Order::Plain>
   HWY_INLINE Floats multipliers(int64_t channel) const {
@@ -209,7 +218,7 @@ class Writer {
 
   /// Asks for the residual of a pixel, which is often no longer in the second-level cache.
   HWY_INLINE void prefetch_residual(int64_t pixel, int64_t channel) const {
-    __builtin_prefetch(out_.residual + pixel * out_.residual_stride + channel);
+    prefetch(out_.residual, pixel * out_.residual_stride + channel);
   }
 
  private:

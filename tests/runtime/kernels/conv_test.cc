@@ -141,7 +141,7 @@ TEST_CASE("a pipelined product has the reference's bits, for every width of its 
     const int64_t stride = leaves_one ? 1 : random.integer(1, 2);
     const Window window{
         .kernel = {side, side}, .stride = {stride, stride}, .padding = {side / 2, side / 2}};
-    const int64_t inputs = side == 3 ? random.pick({3, 8}) : random.pick({16, 22, 64, 72, 512});
+    const int64_t inputs = side == 3 ? random.pick({3, 8}) : random.pick({16, 22, 28, 64, 72, 512});
     const Shape in = {1, inputs, leaves_one ? 7 : random.integer(3, 12),
                       leaves_one ? 7 : stride * random.pick({8, 13, 25, 28})};
     const int64_t outputs = i / 24 % 2 * 64 + i % 8 * 8 + random.pick({3, 8});
