@@ -186,12 +186,12 @@ std::optional<double> break_even_density(const ConvLayer& layer, const ConvProbl
     return std::nullopt;
 
   // These were measured on Zen 5. Zen 4's first is a cautious estimate: a panel fills its cache.
-  const double each_product = kernels.halves_vectors ? 2.6 : 1.72;
+  const double each_product = kernels.halves_vectors ? 2.6 : 1.82;
   constexpr double kEachList = 4500;  // Most of it is the mispredicted end of its loop.
-  constexpr double kEachWeight = 8;
+  constexpr double kEachWeight = 10;
   constexpr double kEachInput = 13;
   constexpr double kEachOutput = 20;
-  constexpr double kDenseShareOfPeak = 0.93;
+  constexpr double kDenseShareOfPeak = 0.95;
   const auto times = [](auto... factors) { return (1.0 * ... * static_cast<double>(factors)); };
   const int64_t inputs = layer.group_inputs();
   const int64_t panels = ceil_div(layer.outputs(), kPanelOutputs);

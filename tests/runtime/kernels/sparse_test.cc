@@ -100,9 +100,9 @@ TEST_CASE("the cost model offers the sparse kernel where real inputs have zeros 
         choose_algorithm(algorithms_for(layer, kernels), layer, problem.out, kernels);
     return break_even_density(layer, problem, dense, kernels).value_or(0);
   };
-  CHECK(std::abs(density(zen5, {256, 1024, 1, 1}, 14) - 0.45) < 0.05);
-  CHECK(std::abs(density(zen5, {512, 512, 3, 3}, 7) - 0.42) < 0.06);
-  CHECK(std::abs(density(zen5, {256, 256, 3, 3}, 14) - 0.3) < 0.05);
+  CHECK(std::abs(density(zen5, {256, 1024, 1, 1}, 14) - 0.43) < 0.05);
+  CHECK(std::abs(density(zen5, {512, 512, 3, 3}, 7) - 0.38) < 0.05);
+  CHECK(std::abs(density(zen5, {256, 256, 3, 3}, 14) - 0.28) < 0.05);
   CHECK(density(zen5, {64, 64, 3, 3}, 56) == 0);
   CHECK(density(zen5, {1000, 2048, 1, 1}, 1) == 0);
   CHECK(density(zen5, {256, 1024, 1, 1}, 14, 3) == 0);
