@@ -121,8 +121,8 @@ Runner EngineFlags::open(const Path& model, bool is_subject) const {
   return Runner::open(model, options());
 }
 
-void ShapeFlags::declare(const Flags& flags) {
-  flags
+Flag ShapeFlags::declare(const Flags& flags) {
+  return flags
       .add("--input-shape", shapes_,
            "Once for each input (default: the shape that the file knows). In full it is as in "
            "mask=1,128:bool")

@@ -56,7 +56,7 @@ class EngineFlags {
 
 class ShapeFlags {
  public:
-  void declare(const Flags& flags);
+  Flag declare(const Flags& flags);
 
   /// Zeros of the given shapes, or else of those that the model's file knows.
   frontend::Example example(std::vector<data::InputSpec> specs) const;

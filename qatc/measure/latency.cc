@@ -40,17 +40,20 @@ std::vector<runtime::Layer> median_profile(const runtime::Model& model,
 
 }  // namespace
 
-Latency benchmark(const Runner& model, std::span<const Tensor> inputs, double seconds,
-                  bool profile) {
+void fill_with_noise(std::span<const Tensor> inputs) {
   std::mt19937 random(0);
   std::normal_distribution<float> noise;
   for (const Tensor& input : inputs) {
     if (input.dtype() == DType::F32)
       std::ranges::generate(input.values<float>(), [&] { return noise(random); });
   }
+}
+
+Latency benchmark(const Runner& model, std::span<const Tensor> inputs, double seconds, bool profile,
+                  std::span<const std::string> names) {
   const runtime::Model* int8 = model.int8();
-  const std::vector<Tensor> outputs = model.run(inputs);
-  const auto call = [&] { int8 ? int8->run(inputs, outputs) : void(model.run(inputs)); };
+  const std::vector<Tensor> outputs = model.run(inputs, names);
+  const auto call = [&] { int8 ? int8->run(inputs, outputs) : void(model.run(inputs, names)); };
   for (int i = 0; i < 3; ++i) call();
   const std::vector<double> times = time_calls(seconds, call);
 

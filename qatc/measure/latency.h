@@ -14,10 +14,13 @@ struct Latency {
   std::vector<runtime::Layer> layers;  ///< With their median times, if asked for.
 };
 
-/// Runs the model for about `seconds`, on noise of the shapes of `inputs`, which it overwrites.
-/// A `profile` takes as long again, and needs a model on qatc's runtime.
-Latency benchmark(const Runner& model, std::span<const Tensor> inputs, double seconds,
-                  bool profile);
+/// Overwrites the floats among `inputs`. Zeros would not do: some kernels skip them.
+void fill_with_noise(std::span<const Tensor> inputs);
+
+/// Runs the model for about `seconds`. A `profile` takes as long again, and needs a model on qatc's
+/// runtime. `names` are as for Runner::run.
+Latency benchmark(const Runner& model, std::span<const Tensor> inputs, double seconds, bool profile,
+                  std::span<const std::string> names = {});
 
 std::string to_text(const Latency& latency);
 std::string to_json(const Latency& latency);

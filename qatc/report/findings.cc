@@ -41,6 +41,7 @@ void Findings::time(const ir::Graph* in_float, const ir::Graph& int8) {
   const std::vector<data::InputSpec> specs = input_specs(int8);
   const Runner ours(instantiate(int8), specs);
   const std::vector<Tensor> inputs = blank_inputs(specs, smallest_shapes(int8, *ours.int8()));
+  measure::fill_with_noise(inputs);
   int8_latency = measure::benchmark(ours, inputs, kSeconds, false);
   if (!in_float) return;
 

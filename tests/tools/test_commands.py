@@ -156,6 +156,14 @@ def test_bench_profiles_every_layer(qatc, network, fashion):
     assert "libtorch" in qatc("bench", "model.pt", "--seconds", 0)
 
 
+def test_bench_times_the_first_samples_of_some_data(qatc, network, fashion):
+    qatc.quantize(network, fashion[0][:8])
+    command = ["bench", "int8.qatc", "--seconds", 0, "--input", save(fashion[0][:8, :, :24])]
+    assert qatc.json(*command, "--json")["input_shapes"] == [[1, 1, 24, 28]]
+    assert qatc.json(*command, "--batch-size", 3, "--json")["input_shapes"] == [[3, 1, 24, 28]]
+    assert "excludes" in qatc.refuses(*command, "--input-shape", "1,1,28,28", code=2)
+
+
 def test_opt_continues_where_dump_stops(qatc, network, fashion):
     model, data = trace(network, fashion[0]), save(fashion[0][:8])
     Path("low.json").write_text('{"effort": "low"}')

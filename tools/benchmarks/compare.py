@@ -181,7 +181,8 @@ def main() -> None:
         nargs="+",
         default=HEADLINE,
         metavar="NAME:SIZE",
-        help="unet++, minilm, bert, vit, whisper, lstm, or torchvision's",
+        help="unet++, minilm, bert, vit, whisper, lstm, torchvision's, or a pretrained one of "
+        "timm's, such as resnet18.a1_in1k",
     )
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--rounds", type=int, default=5)

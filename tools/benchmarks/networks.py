@@ -1,5 +1,10 @@
-"""The networks that the benchmarks time. Their weights are random, which does not change a time."""
+"""The networks that the benchmarks time.
 
+Their weights are random, unless the name is one of timm's with a tag, as `resnet18.a1_in1k` is.
+That matters where a kernel skips zeros, of which a trained network's ReLUs leave more.
+"""
+
+import timm
 import torch
 import torchvision
 from torch import Tensor, nn
@@ -115,10 +120,12 @@ def construct(name: str) -> nn.Module:
 
 
 def build(name: str, images: Tensor) -> nn.Module:
-    """A network in eval mode, with the batch norm statistics of `images`."""
+    """A network in eval mode. An untrained one has the batch norm statistics of `images`."""
     torch.manual_seed(0)
     if name in TRANSFORMERS:
         return transformer(name, images.size(-1)).eval()
+    if "." in name:
+        return timm.create_model(name, pretrained=True).eval()
     model = construct(name)
     for module in model.modules():
         if isinstance(module, nn.BatchNorm2d):
