@@ -31,11 +31,11 @@ PASSES = {
         ":parameters",
         ":weight_scales",
     ],
-    "expose_fusions": [],
+    "expose_fusions": [":token_layer"],
     "fold_affine": [":bare_layer"],
     "fold_bn": [],
     "fold_constants": ["//compiler/eval"],
-    "fold_layer_scales": [":weight_scales"],
+    "fold_layer_scales": [":token_layer",":weight_scales"],
     "freeze_bn": [],
     "fuse": [":bare_layer"],
     "fuse_attention": [
@@ -51,7 +51,7 @@ PASSES = {
         ":int8_form",
         "//compiler/eval",
     ],
-    "merge_projections": [":weight_scales"],
+    "merge_projections": [":token_layer",":weight_scales"],
     "observe_means": [],
     "place_quantize": [],
     "quantize_tokens": [":weight_scales"],
@@ -69,7 +69,7 @@ PASSES = {
     "skip_unread_tokens": [":symbolic_shapes"],
     "split_attention": [],
     "split_transposed": [],
-    "unflatten_tokens": [":symbolic_shapes"],
+    "unflatten_tokens": [":symbolic_shapes",":token_layer"],
     "unfold_convolutions": [
         ":weight_scales",
         "//compiler/eval",
@@ -96,6 +96,7 @@ PASSES = {
         "bare_layer",
         "int8_form",
         "purpose",
+        "token_layer",
     ]
 ]
 

@@ -2,6 +2,7 @@
 
 #include "compiler/rewrite/matcher.h"
 #include "compiler/rewrite/rewriter.h"
+#include "passes/token_layer.h"
 
 namespace qatc::passes {
 namespace {
@@ -9,9 +10,7 @@ namespace {
 using ir::Node;
 using ir::Op;
 
-bool is_private_layer(const Node& node) {
-  return node.is(Op::Linear) && node.input().type().is_per_token() && node.has_one_reader();
-}
+bool can_take_post_op(const Node& node) { return is_token_layer(node) && node.has_one_reader(); }
 
 void hoist_function(ir::Graph& graph, Node& function) {
   Node* reader = &function;
@@ -19,7 +18,7 @@ void hoist_function(ir::Graph& graph, Node& function) {
          reader->input().has_one_reader())
     reader = &reader->input();
   Node& layer = reader->input();
-  if (reader == &function || !is_private_layer(layer)) return;
+  if (reader == &function || !can_take_post_op(layer)) return;
   ir::NodeSpec early = function.spec();
   early.operands = {&layer};
   Node& hoisted = *graph.insert_before(*std::next(layer.getIterator()), std::move(early));
@@ -34,7 +33,7 @@ void hoist_residual_add(Node& add, rewrite::Rewriter& rewriter) {
   if (!rewrite::op(Op::Add).matches(add)) return;
   const auto* const permute = llvm::find_if(add.operands(), [](const Node* operand) {
     return operand->is(Op::Permute) && operand->has_one_reader() &&
-           is_private_layer(operand->input());
+           can_take_post_op(operand->input());
   });
   if (permute == add.operands().end()) return;
   const Ints& order = (*permute)->get(&attrs::Permute::order);

@@ -2,6 +2,7 @@
 
 #include "compiler/rewrite/matcher.h"
 #include "compiler/rewrite/rewriter.h"
+#include "passes/token_layer.h"
 #include "passes/weight_scales.h"
 
 namespace qatc::passes {
@@ -11,9 +12,8 @@ using ir::Node;
 using ir::NodeSpec;
 using ir::Op;
 
-bool is_private_layer(const Node& node) {
-  return node.is(Op::Linear) && node.input().type().is_per_token() && node.users().size() == 1 &&
-         node.activation() == Activation::None;
+bool can_take_gains(const Node& node) {
+  return is_token_layer(node) && node.users().size() == 1 && node.activation() == Activation::None;
 }
 
 /// A scale is positive and has a least value. What it cannot take of a gain goes into the integers.
@@ -57,8 +57,7 @@ Node* scaled_layer(const Node& layer, std::span<const float> gains, std::span<co
 void fold_behind_permute(Node& affine, rewrite::Rewriter& rewriter) {
   if (!rewrite::op(Op::Affine).matches(affine) || affine.activation() != Activation::None) return;
   const Node& permute = affine.input();
-  if (!permute.is(Op::Permute) || permute.users().size() > 1 ||
-      !is_private_layer(permute.input()) ||
+  if (!permute.is(Op::Permute) || permute.users().size() > 1 || !can_take_gains(permute.input()) ||
       permute.get(&attrs::Permute::order)[1] != permute.type().rank() - 1)
     return;
   if (Node* layer = scaled_layer(permute.input(), affine.operand(1)->value().values<float>(),
@@ -74,7 +73,7 @@ void fold_product(Node& product, rewrite::Rewriter& rewriter) {
   const bool is_gain_first = product.input().is(Op::Constant);
   const Node& layer = *product.operand(is_gain_first ? 1 : 0);
   const Node& gain = *product.operand(is_gain_first ? 0 : 1);
-  if (!is_private_layer(layer) || !gain.is(Op::Constant) || product.type() != layer.type()) return;
+  if (!can_take_gains(layer) || !gain.is(Op::Constant) || product.type() != layer.type()) return;
   const Shape& shape = gain.type().shape;
   if (element_count(shape) == 1 || element_count(shape) != shape.back()) return;
   if (Node* scaled = scaled_layer(layer, gain.value().values<float>(), {}, rewriter))

@@ -3,6 +3,7 @@
 #include <llvm/ADT/MapVector.h>
 #include <llvm/ADT/SetVector.h>
 
+#include "passes/token_layer.h"
 #include "passes/weight_scales.h"
 
 namespace qatc::passes {
@@ -16,9 +17,7 @@ using Layers = llvm::SmallSetVector<Node*, 3>;
 /// The linear layer on tokens whose result `value` is, but for how its elements are arranged.
 Node* projection_behind(Node* value) {
   while (value->def().rule == ir::QuantRule::Inherited) value = &value->input();
-  const bool fits = value->is(Op::Linear) && value->input().type().is_per_token() &&
-                    value->activation() == Activation::None;
-  return fits ? value : nullptr;
+  return is_token_layer(*value) && value->activation() == Activation::None ? value : nullptr;
 }
 
 Tensor stacked(const Layers& layers, Tensor (*part_of)(const Node&)) {

@@ -2,6 +2,7 @@
 
 #include "compiler/rewrite/rewriter.h"
 #include "passes/symbolic_shapes.h"
+#include "passes/token_layer.h"
 
 namespace qatc::passes {
 namespace {
@@ -13,12 +14,11 @@ using ir::Op;
 Node* flattening_before(const Node& last) {
   if (!last.is(Op::Reshape) || last.type().rank() < 2) return nullptr;
   const Node& layer = last.input();
-  if (!layer.is(Op::Linear) || layer.users().size() > 1 ||
+  if (!is_token_layer(layer) || layer.users().size() > 1 ||
       last.operands().back()->constant_size() != layer.type().shape.back())
     return nullptr;
   const Node& tokens = layer.input();
-  if (!tokens.is(Op::Quantize) || !tokens.type().is_per_token() || tokens.users().size() > 1)
-    return nullptr;
+  if (!tokens.is(Op::Quantize) || tokens.users().size() > 1) return nullptr;
   Node& first = tokens.input();
   return first.is(Op::Reshape) || first.is(Op::Flatten) ? &first : nullptr;
 }

@@ -144,10 +144,12 @@ class Interface:
     signature: Signature
     arguments: dict[str, Any]  # With slots.
     result: Any  # With slots.
+    unread: frozenset[str] = frozenset()  # Keywords that the float model takes and ignores.
 
     def inputs(self, given: Arguments) -> list[torch.Tensor]:
         """The graph's inputs. It has all else baked in, so that must be as in the example."""
-        expected, actual = self._leaves(self.arguments), self._leaves(given.values)
+        read = {name: value for name, value in given.values.items() if name not in self.unread}
+        expected, actual = self._leaves(self.arguments), self._leaves(read)
         slots = {way: leaf for way, leaf in expected.items() if isinstance(leaf, Slot)}
         if slots.keys() != {way for way, x in actual.items() if isinstance(x, torch.Tensor)}:
             found = [_spelled(way) for way, x in actual.items() if isinstance(x, torch.Tensor)]

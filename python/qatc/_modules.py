@@ -31,7 +31,6 @@ class QuantizedModule(nn.Module):
     """An int8 model on qatc's runtime. It runs on the CPU, and gives results where its input is."""
 
     _interface: Interface | None = None  # Without one, it takes and gives what the file does.
-    _unread: frozenset[str] = frozenset()  # Keywords that the float model takes and ignores.
     # How close `quantize` found it to the float model, as a JSON report has it.
     closeness: dict[str, Any] | None = None
 
@@ -67,7 +66,6 @@ class QuantizedModule(nn.Module):
         model = self._loaded()
         if not self._interface:
             return model.nest(self._run(model, *inputs, **named))
-        named = {name: value for name, value in named.items() if name not in self._unread}
         tensors = self._interface.inputs(self._interface.signature.bind(inputs, named))
         return fill(self._interface.result, self._run(model, *tensors))
 

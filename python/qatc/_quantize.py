@@ -98,8 +98,8 @@ def _calibrate_here(model: nn.Module, loader: Iterable[Any], config: dict[str, A
             with torch.no_grad():
                 batch.with_each(lambda x: x.to(device, copy=True)).apply(prepared)
     int8 = _steps.convert(prepared, False, kept, config)
-    if isinstance(int8, QuantizedModule):
-        int8._unread = unread
+    if isinstance(int8, QuantizedModule) and int8._interface:
+        int8._interface.unread = unread
     return int8
 
 
@@ -153,10 +153,11 @@ def quantize(
     batches = [batch.with_each(lambda x: x.detach().cpu().clone()) for batch in arguments]
     with _compiler.scratch() as folder:
         (file, *_), interface = _save_float(model, batches[0], config, folder)
+        if interface:
+            interface.unread = unread
 
         def load(name: str) -> QuantizedModule:
             int8 = QuantizedModule((folder / name).read_bytes())
-            int8._unread = unread
             return (
                 _steps.with_generate(int8._stand_in_for(model, interface), model)
                 if interface
