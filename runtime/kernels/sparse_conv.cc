@@ -185,7 +185,8 @@ std::optional<double> break_even_density(const ConvLayer& layer, const ConvProbl
   if (layout.scratch() > kMostScratch || problem.in.size() < kSamples * kCacheLine)
     return std::nullopt;
 
-  // These were measured on Zen 5. Zen 4's first is a cautious estimate: a panel fills its cache.
+  // The costs were measured on Zen 5. That of a product on Zen 4 is a cautious estimate, since a
+  // panel fills the first-level cache there.
   const double each_product = kernels.halves_vectors ? 2.6 : 1.82;
   constexpr double kEachList = 4500;  // Most of it is the mispredicted end of its loop.
   constexpr double kEachWeight = 10;
@@ -209,7 +210,7 @@ std::optional<double> break_even_density(const ConvLayer& layer, const ConvProbl
                                                    : dense.cost(layer, problem.out, kernels);
   const double density =
       (dense_cost / kDenseShareOfPeak - without_products) / times(each_product, products, outputs);
-  constexpr double kSeldomBelow = 0.15;
+  constexpr double kSeldomBelow = 0.15;  // Few real inputs would pay for the sampling.
   return std::isfinite(density) && density > kSeldomBelow ? std::optional(density) : std::nullopt;
 }
 
@@ -235,7 +236,8 @@ Job sparse_up_to(double density, Job sparse, Job dense, int64_t input_bytes) {
   };
   // Every task takes the same sample, so all choose alike. The job with fewer tasks has them spread
   // over the other's, so that each thread still gets its share.
-  either.run = [=, slots = either.tasks](Task task) {
+  either.run = [=, slots = either.tasks, sparse = std::move(sparse),
+                dense = std::move(dense)](Task task) {
     const Job& job = sampled_density(task.inputs[0], input_bytes) <= density ? sparse : dense;
     const int64_t slot = task.index;
     task.index = ceil_div(slot * job.tasks, slots);

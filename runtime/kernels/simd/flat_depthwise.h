@@ -26,6 +26,7 @@ class FlatRows {
   }
 
   HWY_INLINE BlockWords next() {
+    // Left alone, GCC keeps a pointer for each tap and turn, and reloads some from the stack.
     const int64_t row = row_;
     row_ = opaque(row_ + row_bytes_);
     if (HWY_UNLIKELY(static_cast<uint64_t>(row) >= static_cast<uint64_t>(end_))) {
@@ -50,7 +51,7 @@ class FlatRows {
 
  private:
   const uint32_t* padding_;
-  const uint8_t* left_;
+  const uint8_t* left_;  ///< The left tap, in row 0.
   int64_t channels_, row_bytes_, end_, row_;
   hn::Mask<decltype(kU8)> inside_[3];
 };
@@ -63,7 +64,7 @@ HWY_FLATTEN HWY_NOINLINE void flat_column(const FlatDepthwiseArgs& args, const N
                                           const uint8_t* table, const FlatColumn& column) {
   FlatRows<Stride, IsAtEdge> rows(args, column);
   ChannelBlock block(args.weights, args.out, column.slot);
-  const Narrower own = narrow;
+  const Narrower own = narrow;  // No store of bytes can be thought to change this copy.
   uint8_t* out = as<uint8_t>(args.out.data) + column.output;
   const int64_t step = args.out.stride;
   const uint8_t* const end = out + args.out_rows * step;

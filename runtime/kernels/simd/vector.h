@@ -142,7 +142,7 @@ class Narrower {
         zero_point_(hn::Set(kI16, static_cast<int16_t>(stage.zero_point))),
         low_(hn::Set(kU8, static_cast<uint8_t>(stage.low))),
         high_(hn::Set(kU8, static_cast<uint8_t>(stage.high))),
-        steps_(stage.low != 0 || stage.high != UINT8_MAX ? 2 : stage.zero_point != 0) {}
+        extra_(extra_for(stage)) {}
 
   /// The bytes in the order of `x`.
   HWY_INLINE U8 operator()(const Floats& x) const { return in_order(within_lanes(x)); }
@@ -158,10 +158,12 @@ class Narrower {
     I16 front = hn::ReorderDemote2To(kI16, round_to_int(x.part[0]), round_to_int(x.part[1]));
     I16 back = hn::ReorderDemote2To(kI16, round_to_int(x.part[2]), round_to_int(x.part[3]));
     // Unless it is opaque, GCC tests this in a mask register, which takes a vector unit's time.
-    if (HWY_LIKELY(opaque(steps_) == 0)) return hn::ReorderDemote2To(kU8, front, back);
+    if (HWY_LIKELY(opaque(extra_) == Extra::Nothing)) return hn::ReorderDemote2To(kU8, front, back);
     const U8 bytes = hn::ReorderDemote2To(kU8, hn::SaturatedAdd(front, zero_point_),
                                           hn::SaturatedAdd(back, zero_point_));
-    return HWY_UNLIKELY(opaque(steps_) == 2) ? hn::Min(hn::Max(bytes, low_), high_) : bytes;
+    return HWY_UNLIKELY(opaque(extra_) == Extra::ZeroPointAndClamp)
+               ? hn::Min(hn::Max(bytes, low_), high_)
+               : bytes;
   }
 
   static HWY_INLINE U8 in_order(U8 within_lanes) {
@@ -176,12 +178,19 @@ class Narrower {
   }
 
  private:
+  /// Most results fill the range of a byte, and after a ReLU they have no zero point. A branch that
+  /// always goes one way costs less than the vector instructions that it skips.
+  enum class Extra : uint8_t { Nothing, ZeroPoint, ZeroPointAndClamp };
+
+  static HWY_INLINE Extra extra_for(const OutputStage& stage) {
+    if (stage.low != 0 || stage.high != UINT8_MAX) return Extra::ZeroPointAndClamp;
+    return stage.zero_point != 0 ? Extra::ZeroPoint : Extra::Nothing;
+  }
+
   F32 ceiling_;
   I16 zero_point_;
   U8 low_, high_;
-  // Most results fill the range of a byte, and after a ReLU they have no zero point. A branch that
-  // always goes one way costs less than the vector instructions that it skips.
-  int64_t steps_;  ///< 0 for neither, 1 to add the zero point, and 2 to clamp as well.
+  Extra extra_;
 };
 
 }  // namespace qatc::runtime::QATC_ISA
