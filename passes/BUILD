@@ -35,7 +35,10 @@ PASSES = {
     "fold_affine": [":bare_layer"],
     "fold_bn": [],
     "fold_constants": ["//compiler/eval"],
-    "fold_layer_scales": [":token_layer",":weight_scales"],
+    "fold_layer_scales": [
+        ":token_layer",
+        ":weight_scales",
+    ],
     "freeze_bn": [],
     "fuse": [":bare_layer"],
     "fuse_attention": [
@@ -51,7 +54,10 @@ PASSES = {
         ":int8_form",
         "//compiler/eval",
     ],
-    "merge_projections": [":token_layer",":weight_scales"],
+    "merge_projections": [
+        ":token_layer",
+        ":weight_scales",
+    ],
     "observe_means": [],
     "place_quantize": [],
     "quantize_tokens": [":weight_scales"],
@@ -69,7 +75,10 @@ PASSES = {
     "skip_unread_tokens": [":symbolic_shapes"],
     "split_attention": [],
     "split_transposed": [],
-    "unflatten_tokens": [":symbolic_shapes",":token_layer"],
+    "unflatten_tokens": [
+        ":symbolic_shapes",
+        ":token_layer",
+    ],
     "unfold_convolutions": [
         ":weight_scales",
         "//compiler/eval",

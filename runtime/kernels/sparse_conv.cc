@@ -156,11 +156,12 @@ constexpr int64_t kSamples = 32;
 /// pixels and over the channels, whatever their numbers are.
 double sampled_density(const std::byte* bytes, int64_t count) {
   constexpr uint32_t kGoldenTurn = 0x9E3779B9;
+  const int64_t lines = count / kCacheLine;
   int64_t nonzeros = 0;
   for (uint32_t i = 0; i < kSamples; ++i) {
     const double share = 0x1p-32 * (i * kGoldenTurn);
     const std::byte* line =
-        bytes + static_cast<int64_t>(share * static_cast<double>(count / kCacheLine)) * kCacheLine;
+        bytes + static_cast<int64_t>(share * static_cast<double>(lines)) * kCacheLine;
     uint8_t in_line = 0;
     for (int at = 0; at < kCacheLine; ++at) in_line += line[at] != std::byte{0};
     nonzeros += in_line;

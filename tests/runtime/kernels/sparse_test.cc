@@ -10,7 +10,6 @@ std::vector<const Kernels*> sparse_kernels() {
   std::vector<const Kernels*> sets = kernels_under_test();
   std::erase_if(sets,
                 [](const Kernels* each) { return !each->has_byte_compress || each->has_tiles; });
-  if (sets.empty()) SKIP("this CPU has no sparse kernel");
   return sets;
 }
 
@@ -25,6 +24,7 @@ Case after_relu(Random& random, const Shape& in, int64_t outputs, const Window& 
 
 TEST_CASE("skipping zeros keeps the reference's bits, with several panels along either side") {
   const auto sets = sparse_kernels();
+  if (sets.empty()) SKIP("this CPU has no sparse kernel");
   Random random(31);
   for (int i = 0; i < 30; ++i) {
     Window window;
@@ -45,6 +45,7 @@ TEST_CASE("skipping zeros keeps the reference's bits, with several panels along 
 
 TEST_CASE("the sparse kernel reads the taps of online Winograd too") {
   const auto sets = sparse_kernels();
+  if (sets.empty()) SKIP("this CPU has no sparse kernel");
   Random random(32);
   const Window window{.kernel = {3, 3}, .padding = {1, 1}};
   for (const auto [inputs, outputs] : {Pair{32, 17}, Pair{288, 150}}) {
@@ -55,6 +56,7 @@ TEST_CASE("the sparse kernel reads the taps of online Winograd too") {
 
 TEST_CASE("the sparse kernel cuts a large image into bands without a seam") {
   const auto sets = sparse_kernels();
+  if (sets.empty()) SKIP("this CPU has no sparse kernel");
   Random random(33);
   for (const Window& window : {Window{}, Window{.stride = {2, 2}},
                                Window{.kernel = {3, 2}, .stride = {2, 1}, .padding = {5, 1}}}) {
@@ -87,7 +89,9 @@ TEST_CASE("each run takes the sparse job or the dense one, and each of its tasks
 }
 
 TEST_CASE("the cost model offers the sparse kernel where real inputs have zeros enough") {
-  Kernels zen5 = with_spare_adders(*sparse_kernels().front(), true);
+  const auto sets = sparse_kernels();
+  if (sets.empty()) SKIP("this CPU has no sparse kernel");
+  Kernels zen5 = with_spare_adders(*sets.front(), true);
   zen5.halves_vectors = false;
   const auto density = [](const Kernels& kernels, const Shape& weight, int64_t side,
                           int32_t zero_point = 0) {
