@@ -8,6 +8,7 @@ INTERFACE = [
     "functions.h",
     "kernels.h",
     "rows.h",
+    "scratch_arrays.h",
     "smooth_table.h",
     "sparse_args.h",
 ]

@@ -3,6 +3,7 @@
 
 #include "runtime/base/tokens.h"
 #include "runtime/kernels/rows.h"
+#include "runtime/kernels/scratch_arrays.h"
 
 namespace qatc::runtime {
 
@@ -23,15 +24,14 @@ struct AttentionArgs {
 
 /// The scratch, cut into arrays that have room for the whole vectors of any instruction set. Each
 /// is linear in the number of keys.
-class AttentionScratch {
+class AttentionScratch : public ScratchArrays {
  public:
   static constexpr int64_t kMostLanes = 16;
   static constexpr int64_t kMostQueries = 8;       ///< Whose scores exist at one time.
   static constexpr int64_t kLeastPairedKeys = 16;  ///< Between two corrections of the values.
 
-  /// With null for `memory`, it only counts the bytes.
   AttentionScratch(int64_t key_count, int64_t depth, int64_t value_depth, std::byte* memory)
-      : memory_(memory) {
+      : ScratchArrays(memory) {
     const int64_t key_slots = round_up(key_count, 2 * kMostLanes);
     const int64_t channel_slots = round_up(value_depth, 2 * kMostLanes);
     take(transposed, round_up(depth, kMostLanes) * kMostLanes);
@@ -47,21 +47,9 @@ class AttentionScratch {
     take(mixed, kMostQueries * channel_slots);
   }
 
-  int64_t bytes() const { return used_; }
-
   float *transposed, *key_scales, *value_scales, *scores, *mixed;
   int32_t *queries, *keys, *key_sums, *values, *value_corrections;
   int16_t* weights;
-
- private:
-  template <class T>
-  void take(T*& array, int64_t count) {
-    array = memory_ ? as<T>(memory_ + used_) : nullptr;
-    used_ += round_up(count * int64_t{sizeof(T)}, kCacheLine);
-  }
-
-  std::byte* memory_;
-  int64_t used_ = 0;
 };
 
 }  // namespace qatc::runtime

@@ -3,6 +3,7 @@
 
 #include "runtime/base/geometry.h"
 #include "runtime/kernels/epilogue.h"
+#include "runtime/kernels/scratch_arrays.h"
 
 namespace qatc::runtime {
 
@@ -33,11 +34,10 @@ struct SparseSweep {
 
 /// The scratch, cut into arrays. A *list* is the nonzero inputs of one part of one pixel, filled up
 /// with zeros to whole words. The lists lie end to end, as [part][pixel].
-class SparseScratch {
+class SparseScratch : public ScratchArrays {
  public:
-  /// With null for `memory`, it only counts the bytes.
   SparseScratch(int64_t in_pixels, int64_t inputs, int64_t out_pixels, std::byte* memory)
-      : memory_(memory) {
+      : ScratchArrays(memory) {
     constexpr int64_t kOverrun = 2 * kCacheLine;  // Whole vectors are stored, and words read ahead.
     take(panel, kPanelInputs * kPanelOutputs);
     take(sums, out_pixels * kPanelOutputs);
@@ -46,23 +46,11 @@ class SparseScratch {
     take(numbers, in_pixels * inputs + kOverrun);
   }
 
-  int64_t bytes() const { return used_; }
-
   uint8_t* panel;   ///< [input][output]
   int32_t* sums;    ///< [block][pixel][channel]
   int32_t* starts;  ///< Of each list, and of the room after the last.
   uint8_t* values;
   uint8_t* numbers;  ///< Which input of its part each value is.
-
- private:
-  template <class T>
-  void take(T*& array, int64_t count) {
-    array = memory_ ? as<T>(memory_ + used_) : nullptr;
-    used_ += round_up(count * int64_t{sizeof(T)}, kCacheLine);
-  }
-
-  std::byte* memory_;
-  int64_t used_ = 0;
 };
 
 struct SparseArgs {

@@ -8,22 +8,11 @@
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
 
-/// Interleaves two vectors of pairs of taps into two of words.
-HWY_INLINE void make_words(U8 front, U8 back, I32* words) {
-  const I16 a = hn::BitCast(kI16, front);
-  const I16 b = hn::BitCast(kI16, back);
-  words[0] = hn::BitCast(kI32, hn::InterleaveLower(kI16, a, b));
-  words[1] = hn::BitCast(kI32, hn::InterleaveUpper(kI16, a, b));
-}
-
 /// Adds four taps to the sums of one block.
 template <class Mac>
 HWY_INLINE void add_quad(I32 (&sums)[4], const U8 (&taps)[4], const std::byte* weights) {
   I32 words[4];
-  make_words(hn::InterleaveLower(kU8, taps[0], taps[1]), hn::InterleaveLower(kU8, taps[2], taps[3]),
-             words);
-  make_words(hn::InterleaveUpper(kU8, taps[0], taps[1]), hn::InterleaveUpper(kU8, taps[2], taps[3]),
-             words + 2);
+  interleave_rows(taps, words);
   QATC_UNROLL
   for (int i = 0; i < 4; ++i) sums[i] = step_from<Mac>(sums[i], words[i], weights + i * kBytes);
 }

@@ -13,10 +13,7 @@ using BlockWords = std::array<I32, 4>;
 
 HWY_INLINE BlockWords words_of_taps(const U8 (&taps)[3]) {
   BlockWords words;
-  make_words(hn::InterleaveLower(kU8, taps[0], taps[1]), hn::InterleaveLower(kU8, taps[1], taps[2]),
-             words.data());
-  make_words(hn::InterleaveUpper(kU8, taps[0], taps[1]), hn::InterleaveUpper(kU8, taps[1], taps[2]),
-             &words[2]);
+  interleave_rows({taps[0], taps[1], taps[1], taps[2]}, words.data());
   return words;
 }
 

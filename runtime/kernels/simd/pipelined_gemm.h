@@ -58,8 +58,8 @@ class PipelinedBlock {
   static constexpr int kVectors = (Halves + 1) / 2;
   static constexpr int kSums = kStepWords == 2 ? Halves : kVectors;  ///< Of a pixel.
   static constexpr int kWritten = written_vectors(kVectors);
-  /// Zen 5 has eight multiplications under way at a time, so with eight sums it never makes up for
-  /// a delay. Twelve pixels would take too many addresses.
+  /// Twelve sums, since with eight Zen 5 never makes up for a delay: it has that many
+  /// multiplications under way. At 16 channels, twelve would take too many addresses.
   static constexpr int kRows = kStepWords == 2 ? 4 : std::min(12 / kWritten, 8);
   static constexpr int kTile = kRows * kWritten;
   /// What a word of each channel takes among the weights.

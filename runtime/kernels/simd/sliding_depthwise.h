@@ -64,14 +64,7 @@ HWY_INLINE void interleave_rows(const SlidingDepthwiseArgs& args, const int64_t 
     U8 bytes[4];
     QATC_UNROLL
     for (int r = 0; r < 4; ++r) bytes[r] = rows[r].read(i, left);
-    const I16 lower01 = hn::BitCast(kI16, hn::InterleaveLower(kU8, bytes[0], bytes[1]));
-    const I16 lower23 = hn::BitCast(kI16, hn::InterleaveLower(kU8, bytes[2], bytes[3]));
-    const I16 upper01 = hn::BitCast(kI16, hn::InterleaveUpper(kU8, bytes[0], bytes[1]));
-    const I16 upper23 = hn::BitCast(kI16, hn::InterleaveUpper(kU8, bytes[2], bytes[3]));
-    out[0] = hn::BitCast(kI32, hn::InterleaveLower(kI16, lower01, lower23));
-    out[1] = hn::BitCast(kI32, hn::InterleaveUpper(kI16, lower01, lower23));
-    out[2] = hn::BitCast(kI32, hn::InterleaveLower(kI16, upper01, upper23));
-    out[3] = hn::BitCast(kI32, hn::InterleaveUpper(kI16, upper01, upper23));
+    interleave_rows(bytes, out);
   }
   for (int64_t i = 0; i < 4 * (count - before - inside); ++i) *out++ = padding;
 }

@@ -126,12 +126,13 @@ class SparseOutputs {
     const I32 word = list.word();
     QATC_UNROLL
     for (int b = 0; b < Blocks; ++b) {
-      I32 weights[4];
+      U8 rows[4];
       QATC_UNROLL
       for (int i = 0; i < 4; ++i)
-        weights[i] = finished(load_words(panel + list.row(i) + b * kBlock));
+        rows[i] = in_turn(hn::Load(kU8, panel + list.row(i) + b * kBlock));
       if (b == Blocks - 1) list.advance();
-      rows_to_words(weights);
+      I32 weights[4];
+      interleave_rows(rows, weights);
       QATC_UNROLL
       for (int v = 0; v < 4; ++v) sums[b][v] = AnyBytes::step(sums[b][v], word, weights[v]);
     }

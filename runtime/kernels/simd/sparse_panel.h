@@ -1,5 +1,5 @@
 // The weights of a sparse convolution: from the dense kernel's words to a panel with a row for each
-// input, and from any four rows back to words.
+// input.
 #pragma once
 
 #include "runtime/kernels/simd/products.h"
@@ -17,16 +17,7 @@ HWY_INLINE void interleave(I32& a, I32& b) {
   b = hn::BitCast(kI32, hn::InterleaveUpper(kTag, first, second));
 }
 
-/// From four rows of a panel to four vectors of words.
-HWY_INLINE void rows_to_words(I32 (&v)[4]) {
-  interleave<uint8_t>(v[0], v[1]);
-  interleave<uint8_t>(v[2], v[3]);
-  interleave<uint16_t>(v[0], v[2]);
-  interleave<uint16_t>(v[1], v[3]);
-  std::swap(v[1], v[2]);
-}
-
-/// The inverse. `by_input` sorts the bytes of four words by their input.
+/// The inverse of `interleave_rows`. `by_input` sorts the bytes of four words by their input.
 HWY_INLINE void words_to_rows(I32 (&v)[4], U8 by_input) {
   QATC_UNROLL
   for (I32& each : v)

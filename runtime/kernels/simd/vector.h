@@ -91,6 +91,21 @@ HWY_INLINE I32 broadcast_word(const void* from) {
 #endif
 }
 
+/// Makes words of one byte of each of four rows. Interleaving stays inside 128-bit lanes, so they
+/// are in the order of `depthwise_slot`.
+HWY_INLINE void interleave_rows(const U8 (&rows)[4], I32* words) {
+  const auto join_pairs = [](U8 front, U8 back, I32* two) HWY_ATTR {
+    const I16 a = hn::BitCast(kI16, front);
+    const I16 b = hn::BitCast(kI16, back);
+    two[0] = hn::BitCast(kI32, hn::InterleaveLower(kI16, a, b));
+    two[1] = hn::BitCast(kI32, hn::InterleaveUpper(kI16, a, b));
+  };
+  join_pairs(hn::InterleaveLower(kU8, rows[0], rows[1]), hn::InterleaveLower(kU8, rows[2], rows[3]),
+             words);
+  join_pairs(hn::InterleaveUpper(kU8, rows[0], rows[1]), hn::InterleaveUpper(kU8, rows[2], rows[3]),
+             words + 2);
+}
+
 /// Loads the first `count` lanes, or all if `count` is larger, and zeros the rest.
 template <class D>
 HWY_INLINE hn::Vec<D> load_some(D d, const hn::TFromD<D>* from, int64_t count) {
