@@ -8,7 +8,8 @@ std::vector<const ConvAlgorithm*> algorithms_for(const ConvLayer& layer, const K
   std::vector all = {&kDirectConv,         &kGroupedConv,          &kDepthwiseConv,
                      &kDepthwise3x3Conv,   &kSlidingDepthwiseConv, &kFlatDepthwiseConv,
                      &kFloatDepthwiseConv, &kWinograd2Conv,        &kWinograd3Conv,
-                     &kWinograd4Conv,      &kOnlineWinograd4Conv,  &kWinogradStemConv};
+                     &kWinograd4Conv,      &kOnlineWinograd4Conv,  &kWinogradStemConv,
+                     &kStackedConv};
   std::erase_if(all, [&](const ConvAlgorithm* each) { return !each->can_run(layer, kernels); });
   return all;
 }

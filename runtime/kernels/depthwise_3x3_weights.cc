@@ -42,10 +42,9 @@ bool is_depthwise_3x3(const ConvLayer& layer) {
          (layer.epilogue.kind == Epilogue::Kind::Float || layer.shrinks());
 }
 
-Split depthwise_3x3_bands(const ConvProblem& problem) {
-  constexpr int64_t kMostRows = 14;
+Split depthwise_3x3_bands(const ConvProblem& problem, int64_t most_rows) {
   const Image& out = problem.out;
-  return {out.height, balance(ceil_div(out.height, kMostRows), out.batch, problem.threads)};
+  return {out.height, balance(ceil_div(out.height, most_rows), out.batch, problem.threads)};
 }
 
 }  // namespace qatc::runtime

@@ -25,6 +25,6 @@ bool is_depthwise_3x3(const ConvLayer& layer);
 
 /// Cuts the output into bands. The kernels go down a band and then across, so the CPU must follow
 /// one stream for each of its rows.
-Split depthwise_3x3_bands(const ConvProblem& problem);
+Split depthwise_3x3_bands(const ConvProblem& problem, int64_t most_rows = 14);
 
 }  // namespace qatc::runtime

@@ -8,13 +8,8 @@ namespace {
 
 constexpr int64_t kVectorBytes = 64;
 
-/// With stride 1, vectors run on from one pixel into the next. With stride 2 the next pixel's taps
-/// are elsewhere, so each pixel has vectors of its own.
-bool runs_across_pixels(const ConvLayer& layer) { return layer.window.stride[1] == 1; }
-
 /// The channels at which a vector may start, in order. Each has a block of weights.
 Ints first_channels_of(const ConvLayer& layer) {
-  if (!runs_across_pixels(layer)) return overlapping_blocks(layer.outputs(), kVectorBytes);
   Ints firsts;
   for (int64_t c = 0; c < layer.outputs(); c += std::gcd(layer.outputs(), kVectorBytes))
     firsts.push_back(c);
@@ -37,7 +32,10 @@ class FlatDepthwiseConv final : public PackedConv {
   Job plan(const ConvProblem& problem) const override {
     const auto [in, out, threads] = problem;
     const std::vector<FlatColumn> columns = columns_of(in, out);
-    const Split rows = depthwise_3x3_bands(problem);
+    const Split rows = depthwise_3x3_bands(problem, most_rows(in));
+    // Past the right taps: those of the next column, or of the third if that is as near.
+    const int64_t ahead =
+        goes_by_weights(in) ? 3 * in.channels : 2 * in.channels + 3 * kVectorBytes;
     const auto run = [=, this](const Task& task) {
       const int64_t image = task.index / rows.parts();
       const Range range = rows[task.index % rows.parts()];
@@ -48,6 +46,7 @@ class FlatDepthwiseConv final : public PackedConv {
                                .height = in.height,
                                .row_bytes = in.row(),
                                .channels = in.channels,
+                               .ahead = ahead,
                                .padding = 0x01010101U * layer_.input_zero_point,
                                .stride = stride(),
                                .top = range.begin * stride() - layer_.window.padding[0],
@@ -66,28 +65,41 @@ class FlatDepthwiseConv final : public PackedConv {
  private:
   int64_t stride() const { return layer_.window.stride[0]; }
 
+  /// A column has a cost of its own, so it should be tall. But the next needs its lines again, and
+  /// those of rows that are a multiple of 1 KB apart share four sets of the first-level cache.
+  int64_t most_rows(const Image& in) const {
+    return stride() == 1 && in.row() % 1024 != 0 ? 28 : 14;
+  }
+
+  /// Whether the columns of the same weights go one after another. On a small map, the weights of
+  /// a pixel would push the taps of the next out of the first-level cache.
+  bool goes_by_weights(const Image& in) const {
+    return stride() == 1 && in.channels % kVectorBytes == 0 && in.channels > in.height * in.width;
+  }
+
   std::vector<FlatColumn> columns_of(const Image& in, const Image& out) const {
     std::vector<FlatColumn> columns;
-    if (runs_across_pixels(layer_)) {
-      for (int64_t at = 0; at < out.row(); at += kVectorBytes) columns.push_back(column_at(at, in));
-      return columns;
-    }
-    for (int64_t x = 0; x < out.width; ++x) {
-      for (const int64_t c : first_channels_) columns.push_back(column_at(x * in.channels + c, in));
-    }
+    for (int64_t at = 0; at < out.row(); at += kVectorBytes)
+      columns.push_back(column_at(at, in, out));
+    if (goes_by_weights(in)) std::ranges::stable_sort(columns, {}, &FlatColumn::slot);
     return columns;
   }
 
-  FlatColumn column_at(int64_t output, const Image& in) const {
+  FlatColumn column_at(int64_t output, const Image& in, const Image& out) const {
     const int64_t x = output / in.channels * stride() - layer_.window.padding[1];
     const int64_t channel = output % in.channels;
     const auto block = std::ranges::lower_bound(first_channels_, channel) - first_channels_.begin();
     FlatColumn column{
         .left = x * in.channels + channel, .output = output, .slot = block * kVectorBytes};
-    for (int64_t tap = column.left; uint64_t& inside : column.inside) {
-      inside = first_bits(in.row() - tap) & ~first_bits(-tap);
-      column.is_at_edge |= inside != UINT64_MAX;
-      tap += in.channels;
+    const auto inside = [&](int64_t tap) {
+      const int64_t at = column.left + tap * in.channels;
+      return first_bits(in.row() - at) & ~first_bits(-at) & first_bits(out.row() - output);
+    };
+    const uint64_t second_pixel = stride() == 1 ? 0 : ~first_bits(in.channels - channel);
+    for (int64_t tap = 0; tap < 3; ++tap) {
+      column.inside[0][tap] = inside(tap) & ~second_pixel;
+      column.inside[1][tap] = inside(tap + 1) & second_pixel;
+      column.is_masked |= column.inside[0][tap] != UINT64_MAX;
     }
     return column;
   }
@@ -104,16 +116,16 @@ bool fits_flat(const ConvLayer& layer, const Kernels& kernels) {
   const std::vector<PostOp>& ops = layer.epilogue.post_ops;
   const bool has_one_table =
       ops.size() == 1 && std::holds_alternative<Table>(ops[0]) && kernels.has_byte_permute;
-  // A multiple of 8 channels takes at most 8 copies of the weights.
+  // A multiple of 4 channels takes at most 16 copies of the weights. With stride 2, a vector may
+  // hold two pixels at most.
   const bool fills_vectors =
-      runs_across_pixels(layer) ? layer.outputs() % 8 == 0 : layer.outputs() >= kVectorBytes;
+      layer.outputs() % 4 == 0 && (layer.window.stride[1] == 1 || layer.outputs() >= kVectorBytes);
   return (ops.empty() || has_one_table) && fills_vectors && layer.stride() == layer.outputs();
 }
 
 /// In the units of the sliding kernel, which takes 16 for an output of stride 1.
-double flat_cost(const ConvLayer& layer, const Image& out, const Kernels& /*kernels*/) {
-  const int64_t row = runs_across_pixels(layer) ? round_up(out.row(), kVectorBytes)
-                                                : out.width * round_up(out.channels, kVectorBytes);
+double flat_cost(const ConvLayer& /*layer*/, const Image& out, const Kernels& /*kernels*/) {
+  const int64_t row = round_up(out.row(), kVectorBytes);
   return static_cast<double>(out.batch * out.height * row * 12);
 }
 

@@ -228,15 +228,18 @@ struct Depthwise3x3Args {
 struct FlatColumn {
   int64_t left;  ///< Of the left taps. They may start before the row.
   int64_t output;
-  int64_t slot;        ///< Of its first channel, among the weights and terms.
-  uint64_t inside[3];  ///< For each tap, a bit for each byte that is in the row.
-  bool is_at_edge;     ///< Whether any byte is not.
+  int64_t slot;  ///< Of its first channel, among the weights and terms.
+  /// For each tap, a bit for each byte that is in the row. With stride 2, the bytes that run on
+  /// into a second pixel have their taps one pixel further on, and their bits in the second three.
+  uint64_t inside[2][3];
+  bool is_masked;  ///< Whether any of the first three lacks a bit.
 };
 
 /// Some output rows of one image of a 3x3 depthwise convolution; see simd/flat_depthwise.h.
 struct FlatDepthwiseArgs {
   const uint8_t* input;
   int64_t height, row_bytes, channels;
+  int64_t ahead;     ///< From a left tap to the bytes that a later column is the first to read.
   uint32_t padding;  ///< Its byte, four times.
   int64_t stride;    ///< 1 or 2.
   int64_t top;       ///< The input row at which the first windows start.
@@ -280,7 +283,7 @@ struct Kernels {
   int32_t input_offset;    ///< What byte products subtract from each input, for the bias to undo.
   int32_t word_pairs;      ///< In every eight words of PairedShorts; 0 if it has no such product.
 
-  // The scalar reference has none of these ten: see reference_conv.cc and token_linear.cc.
+  // The scalar reference has none of these eleven: see reference_conv.cc and token_linear.cc.
   void (*gemm)(const GemmArgs&);
   void (*sparse)(const SparseArgs&);  ///< Needs AVX-512 VNNI.
   void (*winograd)(const WinogradArgs&);
@@ -291,6 +294,8 @@ struct Kernels {
   void (*sliding_depthwise)(const SlidingDepthwiseArgs&);  ///< Needs the dot product.
   void (*flat_depthwise)(const FlatDepthwiseArgs&);        ///< Needs AVX-512 VNNI.
   void (*float_depthwise)(const FloatDepthwiseArgs&);
+  /// Interleaves 3 or 7 rows of RGB pixels, and may write a vector more. Needs AVX-512 VNNI.
+  void (*stack_rows)(std::span<const uint8_t* const> rows, int64_t width, uint8_t* out);
 
   /// This and the next tell whether all that they read was finite.
   bool (*quantize)(const float* in, int64_t count, float inverse_scale, OutputStage, uint8_t* out);

@@ -129,7 +129,7 @@ double stem_cost(const ConvLayer& layer, const Image& out, const Kernels& kernel
   const bool hides_its_work = kernels.has_spare_adders && kernels.halves_vectors;
   if (kernels.has_tiles || (kernels.has_dot_product && !hides_its_work)) return HUGE_VAL;
   // For each tile: the work on each channel, and the input transform.
-  const int64_t channel = kernels.has_dot_product ? 1300 : 850;
+  const int64_t channel = kernels.has_dot_product ? 1150 : 850;
   constexpr int64_t kInput = 4000;
   const int64_t tiles = out.batch * ceil_div(out.height, 3) * ceil_div(out.width, 3);
   return static_cast<double>(tiles) *

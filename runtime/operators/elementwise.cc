@@ -5,21 +5,24 @@
 namespace qatc::runtime {
 namespace {
 
-/// Quantizes an NCHW image into a channels-last one, row by row.
+/// Quantizes an NCHW image into a channels-last one. One or three channels need no transposing, so
+/// their rows go together.
 Planner quantize_planes(const Kernels& kernels, float inverse, OutputStage stage) {
   return [=, &kernels](std::span<const Planned> in, int64_t threads) -> StagePlan {
     const Image image = Image::of(in[0].shape);
     const int64_t plane = image.height * image.width;
     const auto rows = [=, &kernels](const Task& task, Range range) {
       auto* planes = as<uint8_t>(task.scratch);
-      for (int64_t row = range.begin; row < range.end; ++row) {
+      for (int64_t row = range.begin, together = 1; row < range.end; row += together) {
         const float* from = task.in<float>() + row / image.height * image.plane() +
                             row % image.height * image.width;
         uint8_t* to = task.out<uint8_t>() + row * image.row();
-        if (image.channels == 3) {
-          require_finite(kernels.quantize_rgb(from, plane, image.width, inverse, stage, to));
-        } else if (image.channels == 1) {
-          require_finite(kernels.quantize(from, image.width, inverse, stage, to));
+        if (image.channels == 1 || image.channels == 3) {
+          together = std::min(range.end - row, image.height - row % image.height);
+          const int64_t count = together * image.width;
+          require_finite(image.channels == 1
+                             ? kernels.quantize(from, count, inverse, stage, to)
+                             : kernels.quantize_rgb(from, plane, count, inverse, stage, to));
         } else {
           for (int64_t c = 0; c < image.channels; ++c) {
             require_finite(kernels.quantize(from + c * plane, image.width, inverse, stage,

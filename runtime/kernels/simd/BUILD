@@ -63,6 +63,7 @@ isa_kernels(
     name = "avx512_vnni",
     defines = ["QATC_AVX512_VNNI"],
     floats = "avx512_floats",
+    pipelined = True,
     target = "HWY_AVX3",
     without_dot_product = "avx512",
 )

@@ -29,40 +29,58 @@ HWY_INLINE void narrow_all(const Narrow& narrow, const Formula& formula, int64_t
   }
 }
 
-struct QuantizeFormula {
-  const float* in;
-  F32 inverse_scale;
-  mutable F32 flaws;  // The bits of every x - x, which has none unless x is NaN or infinite.
+/// Equation (3) of a vector of bytes' worth of floats. NaN becomes the least byte.
+class Quantizer {
+ public:
+  HWY_INLINE Quantizer(float inverse_scale, OutputStage stage)
+      : narrow_(stage), inverse_scale_(hn::Set(kF32, inverse_scale)) {}
 
-  HWY_INLINE F32 operator()(int64_t at, int64_t left) const {
-    const F32 plain = load_some(kF32, in + at, left);
-    flaws = hn::Or(flaws, hn::Sub(plain, plain));
-    return larger(hn::Mul(plain, inverse_scale), hn::Set(kF32, -256.0F));  // NaN becomes the least.
+  /// Only `left` floats may be read.
+  HWY_INLINE U8 operator()(const float* in, int64_t left) {
+    Floats x;
+    F32 zeros = hn::Zero(kF32);
+    QATC_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const F32 plain = load_some(kF32, in + i * kLanes, left - i * kLanes);
+      zeros = hn::MulAdd(plain, hn::Zero(kF32), zeros);
+      x.part[i] = larger(hn::Mul(plain, inverse_scale_), hn::Set(kF32, -256.0F));
+    }
+    flaws_ = hn::Or(flaws_, zeros);
+    return narrow_(x);
   }
-  HWY_INLINE bool were_finite() const { return hn::AllFalse(kF32, hn::IsNaN(flaws)); }
+
+  HWY_INLINE bool were_finite() const { return hn::AllFalse(kF32, hn::IsNaN(flaws_)); }
+
+ private:
+  Narrower narrow_;
+  F32 inverse_scale_;
+  F32 flaws_ = hn::Zero(kF32);  // The bits of every x * 0, which is NaN unless x is finite.
 };
 
 inline bool quantize(const float* in, int64_t count, float inverse_scale, OutputStage stage,
                      uint8_t* out) {
-  const QuantizeFormula formula{in, hn::Set(kF32, inverse_scale), hn::Zero(kF32)};
-  narrow_all(Narrower(stage), formula, count, out);
-  return formula.were_finite();
+  Quantizer bytes_of(inverse_scale, stage);
+  int64_t i = 0;
+  for (; i + kBytes <= count; i += kBytes) hn::StoreU(bytes_of(in + i, kBytes), kU8, out + i);
+  if (i < count) hn::StoreN(bytes_of(in + i, count - i), kU8, out + i, count - i);
+  return bytes_of.were_finite();
 }
 
 inline bool quantize_rgb(const float* in, int64_t plane, int64_t count, float inverse_scale,
                          OutputStage stage, uint8_t* out) {
-  const Narrower narrow(stage);
-  const QuantizeFormula formula{in, hn::Set(kF32, inverse_scale), hn::Zero(kF32)};
-  uint8_t tail[3 * kBytes];
-  for (int64_t i = 0; i < count; i += kBytes) {
-    const int64_t left = std::min(count - i, kBytes);
-    hn::StoreInterleaved3(narrow_from(narrow, formula, i, left),
-                          narrow_from(narrow, formula, plane + i, left),
-                          narrow_from(narrow, formula, 2 * plane + i, left), kU8,
-                          left == kBytes ? out + 3 * i : tail);
-    if (left < kBytes) std::copy_n(tail, 3 * left, out + 3 * i);
+  Quantizer bytes_of(inverse_scale, stage);
+  const auto interleave = [&](int64_t i, int64_t left, uint8_t* to) HWY_ATTR {
+    hn::StoreInterleaved3(bytes_of(in + i, left), bytes_of(in + plane + i, left),
+                          bytes_of(in + 2 * plane + i, left), kU8, to);
+  };
+  int64_t i = 0;
+  for (; i + kBytes <= count; i += kBytes) interleave(i, kBytes, out + 3 * i);
+  if (i < count) {
+    uint8_t tail[3 * kBytes];
+    interleave(i, count - i, tail);
+    std::copy_n(tail, 3 * (count - i), out + 3 * i);
   }
-  return formula.were_finite();
+  return bytes_of.were_finite();
 }
 
 /// centred(in) * multiplier

@@ -3,13 +3,13 @@
 #pragma once
 
 #include "runtime/kernels/simd/depthwise_3x3.h"
+#include "runtime/kernels/simd/reserved_registers.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
 
-/// Reads the three taps of each row of a column, from the top down. The rows below the last window
-/// count as padding, so asking for one too many costs little.
-template <int Stride, bool IsAtEdge>
+/// Reads the three taps of each row of a column, from the top down.
+template <int Stride, bool IsMasked>
 class FlatRows {
  public:
   HWY_INLINE FlatRows(const FlatDepthwiseArgs& args, const FlatColumn& column)
@@ -17,12 +17,14 @@ class FlatRows {
         left_(opaque(args.input + column.left)),
         channels_(args.channels),
         row_bytes_(args.row_bytes),
-        end_(std::clamp<int64_t>(args.top + (args.out_rows - 1) * Stride + 3, 0, args.height) *
-             row_bytes_),
+        ahead_(args.ahead),
+        end_(args.height * row_bytes_),
         row_(args.top * row_bytes_) {
     QATC_UNROLL
-    for (int i = 0; i < 3; ++i)
-      inside_[i] = hn::LoadMaskBits(kU8, reinterpret_cast<const uint8_t*>(&column.inside[i]));
+    for (int i = 0; i < 3 * kMaskedLoads; ++i) {
+      const uint64_t& bits = column.inside[i / 3][i % 3];
+      inside_[i / 3][i % 3] = hn::LoadMaskBits(kU8, reinterpret_cast<const uint8_t*>(&bits));
+    }
   }
 
   HWY_INLINE BlockWords next() {
@@ -33,86 +35,144 @@ class FlatRows {
       const I32 blank = broadcast_word(padding_);
       return {blank, blank, blank, blank};
     }
-    const auto tap = [left = opaque(left_ + row), step = opaque(channels_)](int i) {
-      return left + i * step;
-    };
+    channels_ = opaque(channels_);
+    const auto tap = [&, left = opaque(left_ + row)](int i) { return left + i * channels_; };
     U8 taps[3];
     QATC_UNROLL
     for (int i = 0; i < 3; ++i) {
-      const U8 bytes = IsAtEdge ? hn::MaskedLoadOr(hn::BitCast(kU8, broadcast_word(padding_)),
-                                                   inside_[i], kU8, tap(i))
-                                : hn::LoadU(kU8, tap(i));
+      U8 bytes = IsMasked ? hn::BitCast(kU8, broadcast_word(padding_)) : hn::LoadU(kU8, tap(i));
+      QATC_UNROLL
+      for (int pixel = 0; pixel < kMaskedLoads; ++pixel)
+        bytes = hn::MaskedLoadOr(bytes, inside_[pixel][i], kU8, tap(i + pixel));
       // Left alone, GCC loads them again for each shuffle.
-      taps[i] = hn::BitCast(kU8, finished(hn::BitCast(kI32, bytes)));
+      taps[i] = in_turn(bytes);
     }
-    prefetch(tap(2), kBytes);  // For the next column.
+    QATC_UNROLL
+    for (int i = 0; i < Stride; ++i) prefetch(tap(0), ahead_ + i * kBytes);
     return words_of_taps(taps);
   }
 
  private:
+  static constexpr int kMaskedLoads = IsMasked ? Stride : 0;  ///< For each tap.
+
   const uint32_t* padding_;
   const uint8_t* left_;  ///< The left tap, in row 0.
-  int64_t channels_, row_bytes_, end_, row_;
-  hn::Mask<decltype(kU8)> inside_[3];
+  int64_t channels_, row_bytes_, ahead_, end_, row_;
+  hn::Mask<decltype(kU8)> inside_[Stride][3];
+};
+
+/// The weights and terms of one column, and the sums of two of its windows.
+class FlatWindows {
+ public:
+  HWY_INLINE FlatWindows(const FlatDepthwiseArgs& args, int64_t slot)
+      : bias_(args.out.bias + slot), multipliers_(args.out.multipliers + slot) {
+    const std::byte* const weights = opaque(args.weights + 12 * slot);
+    for_each_constant<12>([&](auto i) HWY_ATTR {
+      if constexpr (i < 4) {
+        top_weights_[i] = finished(load_words(weights + i * kBytes));
+      } else {
+        registers_.load<weights_of(0) + i>(weights + i * kBytes);
+      }
+    });
+  }
+
+  /// Starts a window with its top row.
+  template <int Window>
+  HWY_INLINE void start(const BlockWords& words) {
+    bias_ = opaque(bias_);
+    for_each_constant<4>([&](auto i) HWY_ATTR {
+      registers_.load<sums_of(Window) + i>(bias_ + i * kLanes);
+      registers_.step<sums_of(Window) + i>(words[i], top_weights_[i]);
+    });
+  }
+
+  template <int Window, int Row>
+  HWY_INLINE void add(const BlockWords& words) {
+    for_each_constant<4>([&](auto i) HWY_ATTR {
+      registers_.step<sums_of(Window) + i, weights_of(Row) + i>(words[i]);
+    });
+  }
+
+  template <int Window>
+  HWY_INLINE Floats totals() const {
+    Floats all;
+    for_each_constant<4>(
+        [&](auto i) HWY_ATTR { all.part[i] = registers_.as_floats<sums_of(Window) + i>(); });
+    return all;
+  }
+
+  HWY_INLINE Floats scale(Floats x) {
+    multipliers_ = opaque(multipliers_);
+    QATC_UNROLL
+    for (int i = 0; i < 4; ++i)
+      x.part[i] = hn::Mul(x.part[i], hn::LoadU(kF32, multipliers_ + i * kLanes));
+    return x;
+  }
+
+ private:
+  // The first of four reserved registers. The top row's weights have none.
+  static constexpr int sums_of(int window) { return 4 * window; }
+  static constexpr int weights_of(int row) { return 4 + 4 * row; }
+
+  const int32_t* bias_;
+  const float* multipliers_;
+  I32 top_weights_[4];
+  ReservedRegisters registers_;
 };
 
 /// A row is interleaved a step before it is multiplied. Otherwise the steps from a load to its
-/// store are so many that those which wait fill the CPU's queues. The weights and the sums leave no
-/// registers for other constants, which are read where they are.
-template <int Stride, bool HasTable, bool IsAtEdge>
-HWY_FLATTEN HWY_NOINLINE void flat_column(const FlatDepthwiseArgs& args, const Narrower& narrow,
-                                          const uint8_t* table, const FlatColumn& column) {
-  FlatRows<Stride, IsAtEdge> rows(args, column);
-  ChannelBlock block(args.weights, args.out, column.slot);
-  const Narrower own = narrow;  // No store of bytes can be thought to change this copy.
+/// store are so many that those which wait fill the CPU's queues.
+template <int Stride, bool HasTable, bool IsMasked>
+HWY_INLINE void flat_column(const FlatDepthwiseArgs& args, const Narrower& narrow,
+                            const uint8_t* table, const FlatColumn& column) {
+  FlatRows<Stride, IsMasked> rows(args, column);
+  FlatWindows windows(args, column.slot);
   uint8_t* out = as<uint8_t>(args.out.data) + column.output;
   const int64_t step = args.out.stride;
-  const uint8_t* const end = out + args.out_rows * step;
-  // Only a column at the edge can reach past the end of the output's row.
-  const int64_t width = IsAtEdge ? step - column.output : kBytes;
+  int64_t left = args.out_rows;
+  // Only a masked column can reach past the end of the output's row.
+  const int64_t width = IsMasked ? step - column.output : kBytes;
 
-  // `sums` has two rows of the present window. With stride 1, `next` has one row of the next.
-  BlockWords sums = block.first_row(rows.next());
+  // The older window has two rows. With stride 1, the newer has one.
+  windows.start<0>(rows.next());
   BlockWords words = rows.next();
-  sums = block.add_row(1, sums, words);
-  BlockWords next = Stride == 1 ? block.first_row(words) : BlockWords{};
+  windows.add<0, 1>(words);
+  if constexpr (Stride == 1) windows.start<1>(words);
   words = rows.next();
   // Writes one output, and says whether any is left.
-  auto advance = [&](BlockWords& older, BlockWords& newer) HWY_ATTR {
-    block.forget_addresses();
-    const BlockWords done = block.add_row(2, older, words);
-    if constexpr (Stride == 1) newer = block.add_row(1, newer, words);
-    older = block.first_row(words);
-    if constexpr (Stride == 2) older = block.add_row(1, older, rows.next());
-    words = rows.next();
-    const U8 bytes = own.small_within_lanes(block.scale(done));
+  const auto advance = [&](auto older) HWY_ATTR {
+    windows.add<older, 2>(words);
+    const Floats done = windows.totals<older>();
+    if (HWY_LIKELY(--left != 0)) {
+      if constexpr (Stride == 1) windows.add<1 - older, 1>(words);
+      if (HWY_LIKELY(Stride == 2 || left != 1)) windows.start<older>(words);
+      if constexpr (Stride == 2) windows.add<older, 1>(rows.next());
+      words = rows.next();
+    }
+    const U8 bytes = narrow.small_within_lanes(windows.scale(done));
     store_some(HasTable ? fastest_look_up(table, bytes) : bytes, kU8, out, width);
-    return (out = opaque(out + step)) != end;
+    out = opaque(out + step);
+    return left != 0;
   };
-  // With stride 1 the two trade places with each output. Two outputs a turn save moving them.
-  while (advance(sums, next) && (Stride == 2 || advance(next, sums))) {
+  // With stride 1 the two trade places with each output.
+  while (advance(Constant<0>()) && (Stride == 2 || advance(Constant<1>()))) {
   }
 }
 
 template <int Stride, bool HasTable>
-void flat_depthwise_with(const FlatDepthwiseArgs& args, const uint8_t* table) {
+HWY_FLATTEN HWY_NOINLINE void flat_columns(const FlatDepthwiseArgs& args, const uint8_t* table) {
   const Narrower narrow(args.out.epilogue->stage);
   for (const FlatColumn& column : args.columns) {
-    column.is_at_edge ? flat_column<Stride, HasTable, true>(args, narrow, table, column)
-                      : flat_column<Stride, HasTable, false>(args, narrow, table, column);
+    column.is_masked ? flat_column<Stride, HasTable, true>(args, narrow, table, column)
+                     : flat_column<Stride, HasTable, false>(args, narrow, table, column);
   }
 }
 
 template <int Stride>
-void flat_depthwise_by_epilogue(const FlatDepthwiseArgs& args) {
+void flat_depthwise_with(const FlatDepthwiseArgs& args) {
   const std::vector<PostOp>& ops = args.out.epilogue->post_ops;
-  ops.empty() ? flat_depthwise_with<Stride, false>(args, nullptr)
-              : flat_depthwise_with<Stride, true>(args, std::get<Table>(ops[0]).data());
-}
-
-inline void flat_depthwise(const FlatDepthwiseArgs& args) {
-  if constexpr (kHasWideDotProduct)
-    args.stride == 1 ? flat_depthwise_by_epilogue<1>(args) : flat_depthwise_by_epilogue<2>(args);
+  ops.empty() ? flat_columns<Stride, false>(args, nullptr)
+              : flat_columns<Stride, true>(args, std::get<Table>(ops[0]).data());
 }
 
 }  // namespace qatc::runtime::QATC_ISA

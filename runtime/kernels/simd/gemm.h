@@ -2,7 +2,7 @@
 
 #include "runtime/kernels/simd/bundled_products.h"
 #include "runtime/kernels/simd/matrix_steps.h"
-#include "runtime/kernels/simd/pipelined_gemm.h"
+#include "runtime/kernels/simd/pipelined.h"
 #include "runtime/kernels/simd/pixel_walk.h"
 #include "runtime/kernels/simd/shallow_gemm.h"
 #include "runtime/kernels/simd/token_gemm.h"
@@ -161,12 +161,12 @@ HWY_INLINE void gemm_last_block(const GemmArgs& args, const Writer& writer, int6
 
 template <class Mac>
 void gemm_with(const GemmArgs& args) {
-  const Writer writer(args.out, Order::Plain);
   int64_t channel = 0;
   if constexpr (std::is_same_v<Mac, AnyBytes> && kHasWideDotProduct) {
-    if (args.may_pipeline) channel = pipelined_gemm<4>(args, writer);
+    if (args.may_pipeline) channel = pipelined_gemm(args);
     if (channel == args.out.channels) return;
   }
+  const Writer writer(args.out, Order::Plain);
   constexpr int64_t kPanelBytes = 16 << 10;
   const int64_t panel = std::max<int64_t>(kPanelBytes / (args.words * kBlock * 4), 1) * kBlock;
   const int64_t whole = round_up(args.out.channels, kLanes) / kBlock * kBlock;

@@ -1,5 +1,12 @@
 """Builds the Highway kernels once for each instruction set."""
 
+# GCC's generic tuning spills addresses to mask registers. Fetching one back waits its turn behind
+# the vector instructions, and so do all the loads that need it.
+_AVX512_TUNING = ["-mtune=znver4"]
+
+# See reserved_registers.h.
+_RESERVED_REGISTERS = ["-ffixed-xmm%d" % i for i in range(16, 32)]
+
 def _for_target(name, target, source, defines, copts = [], deps = [], **kwargs):
     native.cc_library(
         name = name,
@@ -9,7 +16,7 @@ def _for_target(name, target, source, defines, copts = [], deps = [], **kwargs):
             "-fno-math-errno",
             "-fno-trapping-math",
             "-fvect-cost-model=dynamic",
-        ] + copts,
+        ] + (_AVX512_TUNING if target == "HWY_AVX3" else []) + copts,
         local_defines = [
             "HWY_BASELINE_TARGETS=" + target,
             "HWY_COMPILE_ONLY_STATIC",
@@ -28,7 +35,7 @@ def float_kernels(name, target):
     """Defines the functions of floats.h in `qatc::runtime::<name>`, for one of Highway's targets."""
     _for_target(name, target, "floats.cc", ["QATC_FLOATS=" + name])
 
-def isa_kernels(name, target, floats, defines = [], deps = [], without_dot_product = None, without_tiles = None, **kwargs):
+def isa_kernels(name, target, floats, defines = [], deps = [], without_dot_product = None, without_tiles = None, pipelined = False, **kwargs):
     """Defines `qatc::runtime::<name>::kernels()`.
 
     Args:
@@ -39,6 +46,7 @@ def isa_kernels(name, target, floats, defines = [], deps = [], without_dot_produ
       deps: more libraries.
       without_dot_product: the build for the same target that has the kernels which need none.
       without_tiles: for AMX, the name of the AVX-512 build that it adds tiles to.
+      pipelined: whether it has the kernels of pipelined.h.
       **kwargs: passed to cc_library.
     """
     defines = defines + ["QATC_ISA=" + name, "QATC_FLOATS=" + floats]
@@ -49,5 +57,16 @@ def isa_kernels(name, target, floats, defines = [], deps = [], without_dot_produ
     if without_tiles:
         defines.append("QATC_WITHOUT_TILES=" + without_tiles)
         deps.append(":" + without_tiles)
+    if pipelined:
+        reserves = "QATC_AVX512_VNNI" in defines  # An emulation has no such registers.
+        _for_target(
+            name + "_pipelined",
+            target,
+            "pipelined.cc",
+            defines + (["QATC_RESERVES_REGISTERS"] if reserves else []),
+            deps = deps,
+            **(kwargs | {"copts": _RESERVED_REGISTERS} if reserves else kwargs)
+        )
+        deps = deps + [":" + name + "_pipelined"]
     source = "amx.cc" if without_tiles else "table.cc"
     _for_target(name, target, source, defines, deps = deps, **kwargs)

@@ -1,27 +1,27 @@
 // The matrix product where a pixel has few words, on CPUs with spare adders. Those do most of the
-// narrowing, and the multiplications leave them idle. So a register tile is narrowed, a vector at a
-// time, between the first words of the next tile. There are registers for both.
+// narrowing, and the multiplications leave them idle, so the two are done side by side.
+//
+// A register tile is four groups of pixels, each of which gives one vector of bytes. All take the
+// same word at the same time, and go round the words again and again. But each group has its own
+// word at which it is narrowed, and starts on new pixels. Those words are the *lead*.
+//
+//   word      0 1 2 3 4 5 0 1 2 3 4 5 0 1 2 3
+//   group 0  |a a a a a a|e e e e e e|
+//   group 1    |b b b b b b|f f f f f f|
+//   group 2      |c c c c c c|g g g g g g|
+//   group 3        |d d d d d d|h h h h h h|
 #pragma once
 
+#include "runtime/kernels/simd/group_walk.h"
 #include "runtime/kernels/simd/pixel_walk.h"
-#include "runtime/kernels/simd/tile_walks.h"
+#include "runtime/kernels/simd/reserved_registers.h"
 #include "runtime/kernels/simd/writer.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
 
 /// A tile is so short that its weights must come from the first-level cache.
-constexpr int64_t kMostPipelinedWords = 128;
-
-/// A step on the lower half of the lanes, which takes Zen 4 half the time. The rest become rubbish.
-HWY_INLINE I32 step_lower_half(I32 sum, I32 a, I32 w) {
-#if defined(QATC_AVX512_VNNI)
-  asm("vpdpbusd %t2, %t1, %t0" : "+v"(sum.raw) : "v"(a.raw), "v"(w.raw));
-  return sum;
-#else
-  return AnyBytes::step(sum, a, w);
-#endif
-}
+constexpr int64_t kMostPipelinedWords = 144;
 
 /// Two words, in every pair of lanes.
 HWY_INLINE I32 broadcast_words(const void* from) {
@@ -36,51 +36,70 @@ HWY_INLINE I32 broadcast_words(const void* from) {
 #endif
 }
 
-/// Sweeps the pixels of a region past one block of channels, which is `Halves` half vectors wide. A
-/// pixel has at least `Lead` words, over which the narrowing is spread. `IsWhole` says that no lane
-/// is past the last channel.
-template <bool IsPointwise, int Halves, Shortcut Ops, int Lead, bool IsWhole = false>
+/// One block of channels of a layer.
+struct BlockArgs {
+  const GemmArgs& layer;
+  const Writer& writer;
+  const int32_t* offsets;  ///< Of the words in a window.
+  int64_t channel;
+  const std::byte* weights;
+  const int32_t* bias;
+};
+
+/// Sweeps the pixels of a region past one block of channels, which is `Halves` half vectors wide.
+/// `IsWhole` says that no lane is past the last channel. `IsRun` says that the words of a window
+/// follow each other, and that no tile passes the end of a row.
+template <bool IsRun, int Halves, Shortcut Ops, int Lead, bool IsWhole = false>
 class PipelinedBlock {
  public:
-  static HWY_NOINLINE void compute(const GemmArgs& args, const Writer& writer,
-                                   const int32_t* offsets, int64_t channel) {
-    PipelinedBlock block(args, writer, channel);
+  /// Says whether the region suits it. If not, it has done nothing.
+  static bool compute(BlockArgs args) {
+    const Region& region = args.layer.regions[0];
+    const int64_t pixels = region.rows * region.columns;
+    if (args.layer.words < Lead || args.layer.words % kStepWords != 0) return false;
+    if (pixels < kRows || (!IsRun && region.columns % kPixels != 0)) return false;
     I32 side_by_side[kStepWords == 2 ? (1 + kMostPipelinedWords / 2) * kSums : 1];
-    if constexpr (kStepWords == 2) block.put_side_by_side(side_by_side);
-    block.sweep(Walk(args, offsets), args.regions[0].rows * args.regions[0].columns);
+    if constexpr (kStepWords == 2) put_side_by_side(args, side_by_side);
+    compute_tiles(args, pixels / kRows);
+    for (int64_t next = pixels / kRows * kRows; next < pixels; next += kPixels)
+      compute_group(args, std::min(next, pixels - kPixels));
+    return true;
   }
 
  private:
-  /// With 16 channels each multiplication would need a load of its own, and 24 would leave lanes
-  /// idle. So a step takes two words there, and a channel has two lanes, which are added at the
-  /// end.
-  static constexpr int kStepWords = IsPointwise && Halves <= 3 ? 2 : 1;
+  /// 24 channels would leave lanes idle. So a step takes two words there, and a channel has two
+  /// lanes, which are added at the end. The registers then hold two groups.
+  static constexpr int kStepWords = Halves == 3 ? 2 : 1;
+  static constexpr int kGroups = 4 / kStepWords;
   static constexpr int kVectors = (Halves + 1) / 2;
   static constexpr int kSums = kStepWords == 2 ? Halves : kVectors;  ///< Of a pixel.
   static constexpr int kWritten = written_vectors(kVectors);
-  /// Twelve sums, since with eight Zen 5 never makes up for a delay: it has that many
-  /// multiplications under way. At 16 channels, twelve would take too many addresses.
-  static constexpr int kRows = kStepWords == 2 ? 4 : std::min(12 / kWritten, 8);
-  static constexpr int kTile = kRows * kWritten;
+  static constexpr int kPixels = 4 / kWritten;  ///< Of a group.
+  static constexpr int kGroupSums = kPixels * kSums;
+  static constexpr int kRows = kGroups * kPixels;
   /// What a word of each channel takes among the weights.
   static constexpr int64_t kWordBytes = kSums * kBytes / kStepWords;
-  using Walk = std::conditional_t<IsPointwise, PointwiseWalk<kRows>, WindowWalk<kRows>>;
-  using Sums = I32[kRows][kSums];
+  using Walk = GroupWalk<IsRun ? kRows : kPixels>;
 
   // It has copies of all it needs, which no store of bytes can be thought to change.
-  HWY_INLINE PipelinedBlock(const GemmArgs& args, const Writer& writer, int64_t channel)
-      : writer_(writer),
-        multipliers_(writer.multipliers<kWritten>(channel)),
-        words_(args.words),
-        weights_(args.weights + channel * words_ * 4),
-        bias_(args.out.bias + channel),
-        next_weights_(weights_ + words_ * kVectors * kBytes, words_ * kBlock * 4,
-                      args.regions[0].rows * args.regions[0].columns / kRows * (words_ / 4)) {
-    writer_.skip<Ops>(args.regions[0].first_pixel, channel);
+  HWY_INLINE PipelinedBlock(const BlockArgs& args, int64_t pixel)
+      : writer_(args.writer),
+        multipliers_(args.writer.multipliers<kWritten>(args.channel)),
+        is_dense_(args.layer.out.stride == kVectors * kLanes &&
+                  args.layer.out.channels == args.layer.out.stride),
+        offsets_(args.offsets),
+        words_(args.layer.words),
+        pixel_step_(args.layer.column_step),
+        weights_(args.weights) {
+    writer_.skip<Ops>(args.layer.regions[0].first_pixel + pixel, args.channel);
+    QATC_UNROLL
+    for (int v = 0; v < kSums; ++v) bias_[v] = load_words(args.bias + v * kLanes);
+    QATC_UNROLL
+    for (const std::byte*& window : windows_) window = Walk::window_of(args.layer, pixel);
   }
 
-  /// Copies the bias and the weights for steps of two words, and goes on with the copies.
-  HWY_INLINE void put_side_by_side(I32* to) {
+  /// Copies the bias and the weights for steps of two words, and points `args` at the copies.
+  static HWY_INLINE void put_side_by_side(BlockArgs& args, I32* to) {
     const auto append = [&](const auto& first, const auto& second) HWY_ATTR {
       QATC_UNROLL
       for (int h = 0; h < Halves; ++h) {
@@ -88,202 +107,232 @@ class PipelinedBlock {
                            : hn::InterleaveWholeUpper(kI32, first(h / 2), second(h / 2));
       }
     };
-    const int32_t* const bias = std::exchange(bias_, reinterpret_cast<const int32_t*>(to));
+    const int32_t* const bias = std::exchange(args.bias, reinterpret_cast<const int32_t*>(to));
     append([&](int v) HWY_ATTR { return load_words(bias + v * kLanes); },
            [](int /*v*/) HWY_ATTR { return hn::Zero(kI32); });
-    const std::byte* from = std::exchange(weights_, reinterpret_cast<const std::byte*>(to));
-    for (int64_t word = 0; word < words_; word += 2, from += 2 * kVectors * kBytes) {
+    const std::byte* from = std::exchange(args.weights, reinterpret_cast<const std::byte*>(to));
+    for (int64_t word = 0; word < args.layer.words; word += 2, from += 2 * kVectors * kBytes) {
       append([&](int v) HWY_ATTR { return load_words(from + v * kBytes); },
              [&](int v) HWY_ATTR { return load_words(from + (kVectors + v) * kBytes); });
     }
   }
 
-  /// The last tile may overlap the one before, but a single pixel that is left over, as on a 7x7
-  /// map, goes alone. The writer stands at the tile that it is to write next.
-  HWY_INLINE void sweep(Walk walk, int64_t pixels) {
-    const bool leaves_one = pixels % kRows == 1;
-    Sums sums;
-    start(sums);
-    add_words_from(0, walk, sums);
-    for (int64_t left = pixels - kRows - leaves_one; left > 0; left -= kRows) {
-      const int64_t advance = std::min<int64_t>(left, kRows);
-      walk.skip_pixels(advance);
-      if constexpr (Ops == Shortcut::OneAddition) {
-        QATC_UNROLL
-        for (int r = 0; r < kRows; ++r) writer_.prefetch_residual(2 * kRows + r, 0);
-      }
-      add_lead_and_write(walk, sums);
-      writer_.skip<Ops>(advance);
-      add_words_from(Lead, walk, sums);
+  /// The first lead has nothing to finish: it writes rubbish, which the second replaces. The last
+  /// has nothing to start, and reads some pixels again.
+  static HWY_FLATTEN HWY_NOINLINE void compute_tiles(const BlockArgs& args, int64_t tiles) {
+    PipelinedBlock block(args, 0);
+    const int64_t words = block.words_;
+    Prefetcher next_weights(args.layer.weights + (args.channel + kVectors * kLanes) * words * 4,
+                            words * kBlock * 4, tiles * ((words - Lead) / 2 + 1));
+    QATC_UNROLL
+    for (int v = kBlockVectors; v < 2 * kBlockVectors; ++v) {  // The next block's.
+      prefetch(args.layer.out.bias + args.channel, v * kBytes);
+      prefetch(args.layer.out.multipliers + args.channel, v * kBytes);
     }
-    Floats scaled;
-    QATC_UNROLL
-    for (int i = 0; i < kTile; ++i) narrow(sums, i, scaled);
-    if (leaves_one) compute_next_alone(walk);
+    for_each_constant<kGroups>([&](auto group) HWY_ATTR { block.template start<group>(); });
+    Walk walk(args.layer);
+    for (int64_t left = tiles;;) {
+      block.add_lead(walk);
+      if (left == 0) break;
+      if (HWY_UNLIKELY(left == tiles)) block.writer_.template skip<Ops>(-kRows);
+      block.add_rest(next_weights);
+      --left;
+    }
   }
 
-  HWY_INLINE void compute_next_alone(const Walk& walk) const {
-    I32 sums[1][kSums];
-    start(sums);
-    for (int64_t word = 0; word < words_; word += kStepWords)
-      add_step(walk, word, weights_, sums, kRows);
-    I32 four[4];
+  /// One group has too few sums to keep the multipliers busy, so a second takes every other step.
+  static HWY_FLATTEN HWY_NOINLINE void compute_group(const BlockArgs& args, int64_t pixel) {
+    PipelinedBlock block(args, pixel);
+    ReservedRegisters& sums = block.sums_;
+    block.template start<0>();
+    for_each_constant<kGroupSums>([&](auto i)
+                                      HWY_ATTR { sums.set<kGroupSums + i>(hn::Zero(kI32)); });
+    for (int64_t word = 0; word < block.words_;) {
+      for_each_constant<2>([&](auto group) HWY_ATTR {
+        if (word < block.words_) block.template add_step<group, 1>(word, block.weights_at(word));
+        word += kStepWords;
+      });
+    }
+    for_each_constant<kGroupSums>(
+        [&](auto i) HWY_ATTR { sums.set<i>(hn::Add(sums.get<i>(), sums.get<kGroupSums + i>())); });
+    Floats x = block.template totals<0>();
     QATC_UNROLL
-    for (int i = 0; i < 4; ++i) four[i] = total(sums[0], i % kWritten % kVectors);
-    const int64_t pixels[] = {kRows, kRows, kRows, kRows};
-    writer_.write_vector<kWritten, Order::Plain, Ops, IsWhole>(four, multipliers_, pixels, 0);
+    for (int i = 0; i < 4; ++i) block.narrow(x, i);
   }
 
-  template <int Rows>
-  HWY_INLINE void start(I32 (&sums)[Rows][kSums]) const {
-    QATC_UNROLL
-    for (int i = 0; i < Rows * kSums; ++i)
-      sums[i / kSums][i % kSums] = load_words(bias_ + i % kSums * kLanes);
-  }
-
-  /// Writes `sums`, and starts the walk's tile in their place.
-  HWY_INLINE void add_lead_and_write(const Walk& walk, Sums& sums) {
-    Sums done;
-    QATC_UNROLL
-    for (int i = 0; i < kRows * kSums; ++i)
-      done[i / kSums][i % kSums] = finished(sums[i / kSums][i % kSums]);
-    start(sums);
-    Floats scaled;
+  HWY_INLINE void add_lead(Walk& walk) {
+    constexpr int kTurn = Lead / kGroups;  // Words from one group's start to the next.
     weights_ = opaque(weights_);
-    QATC_UNROLL
-    for (int word = 0; word < Lead; word += kStepWords) {
-      add_step(walk, word, weights_, sums);
+    for_each_constant<kGroups>([&](auto group) HWY_ATTR {
+      Floats x = totals<group>();
+      start<group>();
+      if constexpr (IsRun && group > 0) {
+        windows_[group] = opaque(windows_[group - 1] + kPixels * pixel_step_);
+      } else {
+        windows_[group] = walk.next();
+      }
       QATC_UNROLL
-      for (int i = kTile * word / Lead; i < kTile * (word + kStepWords) / Lead; ++i)
-        narrow(done, i, scaled);
-      if ((word + kStepWords) % 4 == 0) next_weights_.step();
-    }
+      for (int since = 0; since < kTurn; since += kStepWords) {
+        add_step(group * kTurn + since, weights_at(group * kTurn + since));
+        QATC_UNROLL
+        for (int i = 4 * since / kTurn; i < 4 * (since + kStepWords) / kTurn; ++i) narrow(x, i);
+      }
+    });
   }
 
-  HWY_INLINE void add_words_from(int64_t first, Walk walk, Sums& sums) {
-    const std::byte* weights = weights_ + first * kWordBytes;
-    const std::byte* const end = walk.position() + 4 * words_;
-    for (walk.skip_words(first); end - walk.position() >= 16; walk.skip_words(4)) {
+  HWY_INLINE void add_rest(Prefetcher& next_weights) {
+    int64_t word = Lead;
+    const std::byte* weights = weights_at(Lead);
+    const auto add_words = [&](int count) HWY_ATTR {
       QATC_UNROLL
-      for (int word = 0; word < 4; word += kStepWords) add_step(walk, word, weights, sums);
-      weights += 4 * kWordBytes;
-      next_weights_.step();
-    }
-    for (; walk.position() != end; walk.skip_words(kStepWords)) {
-      add_step(walk, 0, weights, sums);
-      weights += kStepWords * kWordBytes;
-    }
+      for (int i = 0; i < count; i += kStepWords) add_step(word + i, weights + i * kWordBytes);
+      word = opaque(word + count);
+      weights += count * kWordBytes;
+    };
+    if (kStepWords == 1 && words_ % 2 == 1) add_words(1);
+    for (next_weights.step(); word != words_; next_weights.step()) add_words(2);
   }
 
-  /// `word` counts from where the walk and `weights` stand.
-  template <int Rows>
-  static HWY_INLINE void add_step(const Walk& walk, int64_t word, const std::byte* weights,
-                                  I32 (&sums)[Rows][kSums], int first_row = 0) {
-    // Short of registers, GCC would load these again for each pixel.
+  HWY_INLINE const std::byte* weights_at(int64_t word) const {
+    return weights_ + word * kWordBytes;
+  }
+
+  template <int Group>
+  HWY_INLINE void start() {
+    for_each_constant<kGroupSums>(
+        [&](auto i) HWY_ATTR { sums_.set<Group * kGroupSums + i>(bias_[i % kSums]); });
+  }
+
+  template <int FirstGroup = 0, int Groups = kGroups>
+  HWY_INLINE void add_step(int64_t word, const std::byte* weights) {
     I32 w[kSums];
     QATC_UNROLL
-    for (int v = 0; v < kSums; ++v)
-      w[v] = finished(load_words(weights + word * kWordBytes + v * kBytes));
-    const std::byte* inputs[Rows];
-    QATC_UNROLL
-    for (int r = 0; r < Rows; ++r) inputs[r] = walk.word(first_row + r, word);
-    QATC_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      const I32 a = kStepWords == 2 ? broadcast_words(inputs[r]) : broadcast_word(inputs[r]);
-      QATC_UNROLL
-      for (int v = 0; v < kSums; ++v) {
-        const bool is_half = kStepWords == 1 && 2 * v + 1 == Halves;
-        sums[r][v] =
-            is_half ? step_lower_half(sums[r][v], a, w[v]) : AnyBytes::step(sums[r][v], a, w[v]);
+    for (int v = 0; v < kSums; ++v) w[v] = load_words(weights + v * kBytes);
+    // On Zen 5 a scalar load holds up the vector loads around it, so a table has its price.
+    int64_t offset = IsRun ? 4 * word : offsets_[word];
+    for_each_constant<kPixels * Groups>([&](auto i) HWY_ATTR {
+      constexpr int kGroup = FirstGroup + i % Groups;
+      constexpr int kPixel = kGroup * kGroupSums + i / Groups * kSums;
+      if constexpr (i > 0 && i % Groups == 0) {
+        // Left alone, GCC keeps an offset for each pixel and word, and runs out of registers.
+        pixel_step_ = opaque(pixel_step_);
+        offset = opaque(offset + pixel_step_);
       }
-    }
+      const std::byte* const input = windows_[kGroup] + offset;
+      const I32 a = kStepWords == 2 ? broadcast_words(input) : broadcast_word(input);
+      for_each_constant<kSums>([&](auto v) HWY_ATTR {
+        if constexpr (kStepWords == 1 && 2 * v + 1 == Halves) {
+          sums_.step_lower_half<kPixel + v>(a, w[v]);
+        } else {
+          sums_.step<kPixel + v>(a, w[v]);
+        }
+      });
+    });
   }
 
-  /// Vector `v` of a pixel's channels.
-  static HWY_INLINE I32 total(const I32 (&sums)[kSums], int v) {
-    if constexpr (kStepWords == 1) return finished(sums[v]);
-    const I32 low = finished(sums[2 * v]);
-    const I32 high = finished(sums[std::min(2 * v + 1, kSums - 1)]);
-    return hn::Add(hn::ConcatEven(kI32, high, low), hn::ConcatOdd(kI32, high, low));
+  /// The sums of a group, in the order of its bytes.
+  template <int Group>
+  HWY_INLINE Floats totals() const {
+    Floats all{};
+    for_each_constant<kPixels * kVectors>([&](auto i) HWY_ATTR {
+      constexpr int kPixel = Group * kGroupSums + i / kVectors * kSums;
+      constexpr int kVector = i % kVectors;
+      if constexpr (kStepWords == 1) {
+        all.part[i] = sums_.as_floats<kPixel + kVector>();
+      } else {
+        const I32 low = sums_.get<kPixel + 2 * kVector>();
+        const I32 high = kVector == 0 ? sums_.get<kPixel + 1>() : low;
+        all.part[i] = hn::ConvertTo(
+            kF32, hn::Add(hn::ConcatEven(kI32, high, low), hn::ConcatOdd(kI32, high, low)));
+      }
+    });
+    return all;
   }
 
-  /// Scales vector `index` of a tile, and writes `scaled` with every fourth.
-  HWY_INLINE void narrow(const Sums& sums, int index, Floats& scaled) const {
-    const int row = index / kWritten;
+  /// Scales one vector of a group's totals. After the fourth, it writes them and moves on.
+  HWY_INLINE void narrow(Floats& x, int index) {
+    const int pixel = index / kWritten;
     const int v = index % kWritten;
-    if (v < kVectors) {
-      scaled.part[index % 4] = in_turn(
-          writer_.scale<Ops, IsWhole>(total(sums[row], v), multipliers_.part[v], row, v * kLanes));
+    if (Ops == Shortcut::OneAddition && v == 0) writer_.prefetch_residual(8 + pixel, 0);
+    F32& part = x.part[index];
+    if (v < kVectors)
+      part = in_turn(writer_.scale<Ops, IsWhole>(part, multipliers_.part[v], pixel, v * kLanes));
+    if (index < 3) return;
+    const int64_t pixels[] = {0, 1, 2, 3};
+    if (kPixels > 1 && Halves % 2 == 0 && opaque(is_dense_)) {
+      writer_.write_scaled<4, Order::Plain, Ops, true>(x, pixels, 0);
     } else {
-      scaled.part[index % 4] = scaled.part[0];
+      writer_.write_scaled<kWritten, Order::Plain, Ops, IsWhole>(x, pixels, 0);
     }
-    if (index % 4 < 3) return;
-    const int64_t first = row + 1 - 4 / kWritten;
-    const int64_t pixels[] = {first, first + 1, first + 2, first + 3};
-    writer_.write_scaled<kWritten, Order::Plain, Ops, IsWhole>(scaled, pixels, 0);
+    writer_.skip<Ops>(kPixels);
   }
 
-  Writer writer_;
+  Writer writer_;  ///< It stands at the group that is to be written next.
   Floats multipliers_;
-  int64_t words_;
+  I32 bias_[kSums];
+  bool is_dense_;  ///< Whether the bytes of a group follow each other in the output.
+  const int32_t* offsets_;
+  int64_t words_, pixel_step_;
   const std::byte* weights_;
-  const int32_t* bias_;
-  Prefetcher next_weights_;
+  const std::byte* windows_[kGroups];  ///< Of each group's first pixel.
+  ReservedRegisters sums_;             ///< [group][pixel][kSums]
 };
 
-using PipelinedKernel = void (*)(const GemmArgs&, const Writer&, const int32_t*, int64_t);
+/// An addition takes four times the instructions of plain narrowing.
+template <Shortcut Ops>
+constexpr int kLead = Ops == Shortcut::OneAddition ? 16 : 4;
 
 /// For a last block of `width` channels. Of the odd numbers of half vectors, 24 and 40 are common.
-template <bool IsPointwise, Shortcut Ops, int Lead>
-PipelinedKernel partial_kernel(int64_t width) {
+template <bool IsRun, Shortcut Ops>
+bool compute_partial_block(const BlockArgs& args, int64_t width) {
+  const auto compute = [&]<int Halves, int Lead = kLead<Ops>>(Constant<Halves>,
+                                                              Constant<Lead> = {}) {
+    return PipelinedBlock<IsRun, Halves, Ops, Lead>::compute(args);
+  };
   const int64_t halves = ceil_div(width, kLanes / 2);
-  if (halves <= 2) return PipelinedBlock<IsPointwise, 2, Ops, Lead>::compute;
-  if (halves == 3) return PipelinedBlock<IsPointwise, 3, Ops, Lead>::compute;
-  if (halves == 4) return PipelinedBlock<IsPointwise, 4, Ops, Lead>::compute;
-  if (halves == 5) return PipelinedBlock<IsPointwise, 5, Ops, Lead>::compute;
-  if (halves == 6) return PipelinedBlock<IsPointwise, 6, Ops, Lead>::compute;
-  return PipelinedBlock<IsPointwise, 8, Ops, Lead>::compute;
+  if (halves <= 2) return compute(Constant<2>());
+  if constexpr (IsRun) {
+    // Adding its two lanes needs a longer lead.
+    if constexpr (Ops == Shortcut::OneAddition) {
+      if (halves == 3 && compute(Constant<3>(), Constant<32>())) return true;
+    }
+    if (halves == 3 && compute(Constant<3>(), Constant<16>())) return true;
+  }
+  if (halves <= 4) return compute(Constant<4>());
+  if (halves == 5) return compute(Constant<5>());
+  return halves == 6 ? compute(Constant<6>()) : compute(Constant<8>());
 }
 
 /// Returns how many channels it has computed.
-template <bool IsPointwise, Shortcut Ops, int Lead>
-int64_t pipelined_blocks(const GemmArgs& args, const Writer& writer, const int32_t* offsets) {
+template <bool IsRun, Shortcut Ops>
+int64_t compute_blocks(const GemmArgs& args, const Writer& writer, const int32_t* offsets) {
+  const auto block = [&](int64_t channel) -> BlockArgs {
+    const std::byte* const weights = args.weights + channel * args.words * 4;
+    return {args, writer, offsets, channel, weights, args.out.bias + channel};
+  };
   const int64_t rest = args.out.channels % kBlock;
   const int64_t whole = args.out.channels - rest;
-  for (int64_t channel = 0; channel < whole; channel += kBlock)
-    PipelinedBlock<IsPointwise, 8, Ops, Lead, true>::compute(args, writer, offsets, channel);
-  // Windows with an addition are too rare to be worth 60 KB of code for their last block.
-  if constexpr (IsPointwise || Ops != Shortcut::OneAddition) {
-    if (rest > 0) partial_kernel<IsPointwise, Ops, Lead>(rest)(args, writer, offsets, whole);
-    return args.out.channels;
+  for (int64_t channel = 0; channel < whole; channel += kBlock) {
+    if (!PipelinedBlock<IsRun, 8, Ops, kLead<Ops>, true>::compute(block(channel))) return channel;
+  }
+  // Windows with an addition are too rare to be worth the code for their last block.
+  if constexpr (IsRun || Ops != Shortcut::OneAddition) {
+    if (rest > 0 && compute_partial_block<IsRun, Ops>(block(whole), rest)) return args.out.channels;
   }
   return whole;
 }
 
-template <Shortcut Ops, int Lead>
+template <Shortcut Ops>
 int64_t pipelined_gemm_with(const GemmArgs& args, const Writer& writer) {
   int32_t offsets[kMostPipelinedWords];
-  if (args.words < Lead || args.words > kMostPipelinedWords || !find_word_offsets(args, offsets))
-    return 0;
-  // A tile passes one row's end at most. With few pixels, the overlap of the last tile would cost
-  // more than the pipeline saves.
+  if (args.words > kMostPipelinedWords || !find_word_offsets(args, offsets)) return 0;
+  // With few pixels, the extra lead would cost more than the pipeline saves.
   const Region& region = args.regions[0];
-  if (region.columns < 8 || region.rows * region.columns < 24) return 0;
-  const bool is_pointwise = region.rows == 1 && region.segments.size() == 1 && args.words % 2 == 0;
-  return is_pointwise ? pipelined_blocks<true, Ops, Lead>(args, writer, offsets)
-                      : pipelined_blocks<false, Ops, Lead>(args, writer, offsets);
-}
-
-/// Returns how many channels it has computed: all, the whole blocks, or none if the layer does not
-/// suit this kernel. It needs `Lead` words.
-template <int Lead>
-int64_t pipelined_gemm(const GemmArgs& args, const Writer& writer) {
-  using enum Shortcut;
-  if (writer.shortcut() == Nothing) return pipelined_gemm_with<Nothing, Lead>(args, writer);
-  if (writer.shortcut() == OneTable) return pipelined_gemm_with<OneTable, Lead>(args, writer);
-  // An addition takes four times the instructions.
-  return writer.shortcut() == OneAddition ? pipelined_gemm_with<OneAddition, 4 * Lead>(args, writer)
-                                          : 0;
+  if (region.rows * region.columns < 24) return 0;
+  const bool is_run = region.segments.size() == 1 && offsets[0] == 0 &&
+                      (region.rows == 1 || region.columns % kLanes == 0);
+  return is_run ? compute_blocks<true, Ops>(args, writer, offsets)
+                : compute_blocks<false, Ops>(args, writer, offsets);
 }
 
 }  // namespace qatc::runtime::QATC_ISA

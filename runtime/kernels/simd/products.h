@@ -5,6 +5,18 @@
 
 #include "runtime/kernels/simd/vector.h"
 
+#if defined(QATC_AVX_VNNI)
+#define QATC_VNNI(op, sum, a, w) asm("%{vex%} " #op " %2, %1, %0" : "+x"(sum) : "x"(a), "xm"(w))
+#elif defined(QATC_AVX512_VNNI)
+#define QATC_VNNI(op, sum, a, w) asm(#op " %2, %1, %0" : "+v"(sum) : "v"(a), "vm"(w))
+#elif defined(QATC_NEON_DOT)
+#define QATC_DOT(sum, a, w) \
+  asm(".arch_extension dotprod\n sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(w))
+#elif defined(QATC_NEON_I8MM)
+#define QATC_I8MM(op, sum, a, w) \
+  asm(".arch_extension i8mm\n " #op " %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(w))
+#endif
+
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
 

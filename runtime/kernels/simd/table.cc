@@ -1,30 +1,19 @@
 // The kernels of one instruction set; see vector.h.
 
-#if defined(QATC_AVX_VNNI)
-#define QATC_VNNI(op, sum, a, w) asm("%{vex%} " #op " %2, %1, %0" : "+x"(sum) : "x"(a), "xm"(w))
-#elif defined(QATC_AVX512_VNNI)
-#define QATC_VNNI(op, sum, a, w) asm(#op " %2, %1, %0" : "+v"(sum) : "v"(a), "vm"(w))
-#elif defined(QATC_NEON_DOT)
-#define QATC_DOT(sum, a, w) \
-  asm(".arch_extension dotprod\n sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(w))
-#elif defined(QATC_NEON_I8MM)
-#define QATC_I8MM(op, sum, a, w) \
-  asm(".arch_extension i8mm\n " #op " %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(w))
-#endif
-
 #include "runtime/kernels/simd/attention.h"
 #include "runtime/kernels/simd/depthwise.h"
 #include "runtime/kernels/simd/depthwise_3x3.h"
 #include "runtime/kernels/simd/elementwise.h"
-#include "runtime/kernels/simd/flat_depthwise.h"
 #include "runtime/kernels/simd/floats.h"
 #include "runtime/kernels/simd/gemm.h"
 #include "runtime/kernels/simd/grouped.h"
 #include "runtime/kernels/simd/look_up.h"
 #include "runtime/kernels/simd/peak.h"
+#include "runtime/kernels/simd/pipelined.h"
 #include "runtime/kernels/simd/sliding_depthwise.h"
 #include "runtime/kernels/simd/sparse.h"
 #include "runtime/kernels/simd/spatial.h"
+#include "runtime/kernels/simd/stacked_rows.h"
 #include "runtime/kernels/simd/tokens.h"
 #include "runtime/kernels/simd/winograd.h"
 #include "runtime/kernels/simd/winograd_stem.h"
@@ -85,7 +74,8 @@ const Kernels& kernels() {
     all.depthwise = depthwise;
     all.depthwise_3x3 = depthwise_3x3;
     all.sliding_depthwise = sliding_depthwise;
-    all.flat_depthwise = flat_depthwise;
+    if constexpr (kHasWideDotProduct) all.flat_depthwise = flat_depthwise;
+    all.stack_rows = stack_rows;
     all.look_up = look_up;
     all.attend = attend;
     all.peak = peak;

@@ -142,10 +142,10 @@ class Writer {
   /// Makes that pixel and that channel the first, for `write_vector` of bytes.
   template <Shortcut Ops>
   HWY_INLINE void skip(int64_t pixels, int64_t channels = 0) {
-    out_.data += pixels * out_.stride + channels;
+    out_.data = opaque(out_.data + pixels * out_.stride + channels);
     out_.channels -= channels;
     if constexpr (Ops == Shortcut::OneAddition)
-      out_.residual += pixels * out_.residual_stride + channels;
+      out_.residual = opaque(out_.residual + pixels * out_.residual_stride + channels);
   }
 
   /// The multipliers for `write_vector`.
@@ -167,16 +167,16 @@ class Writer {
     Floats x;
     QATC_UNROLL
     for (int i = 0; i < 4; ++i) {
-      x.part[i] = scale<Ops, IsWhole>(sums[i], multipliers.part[i], pixels[i / Vectors],
-                                      channel + i % Vectors * kLanes);
+      x.part[i] = scale<Ops, IsWhole>(hn::ConvertTo(kF32, sums[i]), multipliers.part[i],
+                                      pixels[i / Vectors], channel + i % Vectors * kLanes);
     }
     write_scaled<Vectors, Channels, Ops, IsWhole>(x, pixels, channel);
   }
 
   /// The first half of `write_vector`, for the sums of one pixel from `channel` on.
   template <Shortcut Ops, bool IsWhole = false>
-  HWY_INLINE F32 scale(I32 sums, F32 multipliers, int64_t pixel, int64_t channel) const {
-    const F32 x = hn::Mul(hn::ConvertTo(kF32, sums), multipliers);
+  HWY_INLINE F32 scale(F32 sums, F32 multipliers, int64_t pixel, int64_t channel) const {
+    const F32 x = hn::Mul(sums, multipliers);
     if constexpr (Ops != Shortcut::OneAddition) return x;
     // Equation (8), with the layer's own result rounded as if it had been stored.
     const F32 own = hn::Round(hn::Min(hn::Max(x, floor_), ceiling_));

@@ -65,6 +65,7 @@ cc_library(
             "tests/runtime/kernels/emulate_x86.h",
         ],
         floats = "avx2_floats",
+        pipelined = name == "emulated_avx512_vnni",
         target = target,
         without_tiles = "emulated_avx512_vnni" if name == "emulated_amx" else None,
         deps = [":emulate_x86"],

@@ -29,10 +29,11 @@ TEST_CASE("the cost model gives typical layers the algorithm that is fastest on 
     CHECK(chosen(kernels, {256, 1024, 1, 1}, 1, 14) == "direct");
     CHECK((chosen(kernels, {512, 512, 3, 3}, 1, 7) == "winograd4_online") ==
           (kernels.isa == "avx2" || (is_zen && !kernels.has_tiles)));
-    CHECK(
-        chosen(kernels, {64, 3, 7, 7}, 1, 112, 2) ==
-        (kernels.has_dot_product && (!is_zen4 || kernels.has_tiles) ? "direct" : "winograd_stem"));
-    CHECK(chosen(kernels, {32, 3, 3, 3}, 1, 112, 2) == "direct");
+    const char* stem =
+        kernels.has_wide_dot_product() && !kernels.has_tiles ? "direct_stacked" : "direct";
+    CHECK(chosen(kernels, {64, 3, 7, 7}, 1, 112, 2) ==
+          (kernels.has_dot_product && (!is_zen4 || kernels.has_tiles) ? stem : "winograd_stem"));
+    CHECK(chosen(kernels, {32, 3, 3, 3}, 1, 112, 2) == stem);
     CHECK(chosen(kernels, {128, 4, 3, 3}, 32, 56) == "grouped");
     CHECK(chosen(kernels, {104, 8, 3, 3}, 13, 28) == (kernels.lanes > 4 ? "grouped" : "direct"));
     CHECK(chosen(kernels, {512, 16, 3, 3}, 32, 14) == (kernels.lanes > 8 ? "grouped" : "direct"));

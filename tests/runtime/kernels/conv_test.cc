@@ -61,10 +61,10 @@ TEST_CASE("flat depthwise convolution has the reference's bits, in rows of any l
     const Window window{.kernel = {3, 3},
                         .stride = {stride, stride},
                         .padding = {random.integer(0, 4), random.integer(0, 4)}};
-    const int64_t channels =
-        stride == 1 ? random.pick({8, 24, 32, 64, 96, 144}) : random.pick({64, 65, 96, 144});
-    Case each = plain_case(random, images_for(random, window, channels, {20, 9}), channels, window,
-                           channels, 127);
+    const int64_t channels = stride == 1 ? random.pick({4, 24, 32, 64, 96, 144, 192})
+                                         : random.pick({64, 68, 96, 116, 144});
+    Case each = plain_case(random, images_for(random, window, channels, {i % 4 < 2 ? 34 : 3, 9}),
+                           channels, window, channels, 127);
     each.layer.output_stride = 0;
     const bool has_table = random.chance(0.3F);
     if (has_table) each.layer.epilogue.post_ops = {random_table(random)};
@@ -159,6 +159,52 @@ TEST_CASE("a pipelined product has the reference's bits, for every width of its 
       for (const bool pipelines : {false, true})
         CHECK(each.run(kDirectConv, with_spare_adders(*kernels, pipelines)) == expected);
     }
+  }
+}
+
+TEST_CASE("a pipelined product has the reference's bits, for any lead and any pixels left over") {
+  Random random(24);
+  for (int i = 0; i < 120; ++i) {
+    // With a stride, the rows of pixels are apart.
+    const int64_t stride = i % 4 == 0 ? 2 : 1;
+    const int64_t words = random.pick({4, 5, 6, 15, 16, 17, 18, 31, 32, 34, 144, 145});
+    const Shape in = {1, 4 * words, stride == 2 ? 5 : 1,
+                      stride == 2 ? random.pick({31, 32, 36}) : 24 + i % 17};
+    Case each = plain_case(random, in, random.pick({16, 20, 24, 32, 88}),
+                           {.stride = {stride, stride}}, 1, 127);
+    each.problem.threads = 1;
+    Epilogue& epilogue = each.layer.epilogue;
+    if (random.chance(0.5F)) {
+      epilogue.post_ops = {
+          Addition{epilogue.stage.zero_point, 100, 0.6F, 0.4F, random_stage(random)}};
+    }
+    INFO(each.describe());
+    const Tensor expected = each.run(kReferenceConv, scalar_kernels());
+    for (const Kernels* kernels : kernels_under_test()) {
+      INFO(kernels->isa);
+      if (kernels->has_wide_dot_product())
+        CHECK(each.run(kDirectConv, with_spare_adders(*kernels, true)) == expected);
+    }
+  }
+}
+
+TEST_CASE("stacked rows of RGB give the reference's bits, in images of any width") {
+  const auto sets = kernels_under_test();
+  const bool any_stacks = std::ranges::any_of(sets, [](const Kernels* kernels) {
+    return kernels->has_wide_dot_product() && !kernels->has_tiles;
+  });
+  Random random(25);
+  for (int i = 0; i < 40; ++i) {
+    const Window window{.kernel = {i % 2 == 0 ? 3 : 7, random.pick({1, 3, 3, 7})},
+                        .stride = {random.integer(1, 2), random.integer(1, 2)},
+                        .padding = {random.integer(0, 3), random.integer(0, 3)},
+                        .dilation = {random.pick({1, 1, 2}), 1}};
+    Case each = plain_case(random, images_for(random, window, 3, {6, 34}),
+                           random.pick({16, 24, 32, 70}), window, 1, 127);
+    if (i % 5 == 0) give_floats(each, random);
+    if (i % 5 == 1)
+      each.layer.epilogue.post_ops = random_post_ops(random, each.layer.epilogue.stage.zero_point);
+    CHECK(check_all(each, sets).contains("direct_stacked") == any_stacks);
   }
 }
 

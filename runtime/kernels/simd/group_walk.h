@@ -1,0 +1,52 @@
+#pragma once
+
+#include "runtime/kernels/simd/vector.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace qatc::runtime::QATC_ISA {
+
+/// Walks a region in groups of `Pixels` neighbours, of which a row has at least one. It leaves out
+/// a row's last pixels if they make no whole group.
+template <int Pixels>
+class GroupWalk {
+ public:
+  HWY_INLINE explicit GroupWalk(const GemmArgs& args)
+      : args_(args), step_(Pixels * args.column_step) {
+    start_row();
+  }
+
+  /// The window of a pixel, counted row by row.
+  static HWY_INLINE const std::byte* window_of(const GemmArgs& args, int64_t pixel) {
+    const Region& region = args.regions[0];
+    return args.input + region.input + pixel / region.columns * args.row_step +
+           pixel % region.columns * args.column_step;
+  }
+
+  /// The window of the next group's first pixel. After the last group it starts again, so a kernel
+  /// may read ahead.
+  HWY_INLINE const std::byte* next() {
+    const std::byte* const group = next_;
+    if (HWY_UNLIKELY(group == last_in_row_)) {
+      row_ = row_ + 1 < args_.regions[0].rows ? row_ + 1 : 0;
+      start_row();
+    } else {
+      next_ = opaque(group + step_);
+    }
+    return group;
+  }
+
+ private:
+  HWY_INLINE void start_row() {
+    const Region& region = opaque(&args_)->regions[0];
+    next_ = args_.input + region.input + row_ * args_.row_step;
+    last_in_row_ = next_ + (region.columns / Pixels - 1) * step_;
+  }
+
+  const GemmArgs& args_;
+  int64_t step_;
+  int64_t row_ = 0;
+  const std::byte *next_, *last_in_row_;
+};
+
+}  // namespace qatc::runtime::QATC_ISA
+HWY_AFTER_NAMESPACE();

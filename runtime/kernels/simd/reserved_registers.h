@@ -1,0 +1,105 @@
+// Sixteen vectors in zmm16 to zmm31, which the build of pipelined.cc hides from the compiler.
+//
+// Where sums start and end at different times, GCC moves them from register to register: up to one
+// move for two multiplications, which costs Zen 5 an eighth of its speed. Any other file's function
+// may overwrite these registers, so a kernel calls none while it has values here.
+#pragma once
+
+#include "runtime/kernels/simd/products.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace qatc::runtime::QATC_ISA {
+
+template <int Value>
+using Constant = std::integral_constant<int, Value>;
+
+/// Calls `body` with each number below `Count`, as a Constant that can name a register.
+template <int Count, class Body>
+HWY_INLINE void for_each_constant(const Body& body) {
+  [&]<int... I>(std::integer_sequence<int, I...>)
+      HWY_ATTR { (body(Constant<I>()), ...); }(std::make_integer_sequence<int, Count>());
+}
+
+#if defined(QATC_RESERVES_REGISTERS)
+
+struct ReservedRegisters {
+  template <int To>
+  HWY_INLINE void load(const void* from) {
+    asm volatile("vmovdqu32 %1, %%zmm%c0" ::"i"(16 + To),
+                 "m"(*static_cast<const __m512i_u*>(from)));
+  }
+  template <int To>
+  HWY_INLINE void set(I32 x) {
+    asm volatile("vmovdqa32 %1, %%zmm%c0" ::"i"(16 + To), "v"(x.raw));
+  }
+  template <int From>
+  HWY_INLINE I32 get() const {
+    I32 x;
+    asm volatile("vmovdqa32 %%zmm%c1, %0" : "=v"(x.raw) : "i"(16 + From));
+    return x;
+  }
+  template <int From>
+  HWY_INLINE F32 as_floats() const {
+    F32 x;
+    asm volatile("vcvtdq2ps %%zmm%c1, %0" : "=v"(x.raw) : "i"(16 + From));
+    return x;
+  }
+  /// AnyBytes::step.
+  template <int Sum>
+  HWY_INLINE void step(I32 a, I32 w) {
+    asm volatile("vpdpbusd %2, %1, %%zmm%c0" ::"i"(16 + Sum), "v"(a.raw), "v"(w.raw));
+  }
+  template <int Sum, int Weights>
+  HWY_INLINE void step(I32 a) {
+    asm volatile("vpdpbusd %%zmm%c2, %1, %%zmm%c0" ::"i"(16 + Sum), "v"(a.raw), "i"(16 + Weights));
+  }
+  /// A step on the lower half of the lanes, which takes Zen 4 half the time. The rest are lost.
+  template <int Sum>
+  HWY_INLINE void step_lower_half(I32 a, I32 w) {
+    asm volatile("vpdpbusd %t2, %t1, %%ymm%c0" ::"i"(16 + Sum), "v"(a.raw), "v"(w.raw));
+  }
+};
+
+#else
+
+/// The same in plain C++, for emulation.
+class ReservedRegisters {
+ public:
+  template <int To>
+  void load(const void* from) {
+    set<To>(load_words(from));
+  }
+  template <int To>
+  void set(I32 x) {
+    vectors_[To] = x;
+  }
+  template <int From>
+  I32 get() const {
+    return vectors_[From];
+  }
+  template <int From>
+  F32 as_floats() const {
+    return hn::ConvertTo(kF32, get<From>());
+  }
+  template <int Sum>
+  void step(I32 a, I32 w) {
+    set<Sum>(AnyBytes::step(get<Sum>(), a, w));
+  }
+  template <int Sum, int Weights>
+  void step(I32 a) {
+    step<Sum>(a, get<Weights>());
+  }
+  template <int Sum>
+  void step_lower_half(I32 a, I32 w) {
+    set<Sum>(AnyBytes::step(get<Sum>(), a, w));
+    set<Sum>(hn::IfThenElseZero(hn::FirstN(kI32, kLanes / 2), get<Sum>()));
+  }
+
+ private:
+  I32 vectors_[16];
+};
+
+#endif
+
+}  // namespace qatc::runtime::QATC_ISA
+HWY_AFTER_NAMESPACE();
