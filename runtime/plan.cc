@@ -203,9 +203,7 @@ void Plan::GiveBack::operator()(Workspace* workspace) const {
 std::unique_ptr<Plan::Workspace> Plan::make_workspace() const {
   auto workspace = std::make_unique<Workspace>(allocate_hot(workspace_bytes()));
   workspace->values.resize(stages_.size());
-  for (const Place& place : places_) {
-    workspace->operands.resize(std::max(workspace->operands.size(), place.inputs.size()));
-  }
+  for (const Place& place : places_) workspace->addresses.emplace_back().inputs.resize(place.inputs.size());
   for (size_t i = 0; i < stages_.size(); ++i) {
     if (!places_[i].is_read) continue;
     if (stages_[i].home == Stage::Home::Constant) {
@@ -220,24 +218,32 @@ std::unique_ptr<Plan::Workspace> Plan::make_workspace() const {
   return workspace;
 }
 
-void Plan::run_stage(size_t index, Workspace& workspace, ThreadPool& pool) const {
-  const Job& job = stage_plans_[index].job;
-  for (size_t k = 0; const size_t input : places_[index].inputs)
-    workspace.operands[k++] = workspace.values[input];
+void Plan::run_task(size_t index, Workspace& workspace, int64_t wave, int64_t task, int thread) const {
+  const auto& [inputs, output] = workspace.addresses[index];
   std::byte* const scratch = workspace.memory.get() + arena_bytes_;
-  std::byte* const shared = scratch + threads_ * scratch_bytes_;
-  std::atomic_flag has_failed;
-  std::exception_ptr failure;
+  try {
+    stage_plans_[index].job.run({task, inputs.data(), output, scratch + thread * scratch_bytes_, wave,
+                                 scratch + threads_ * scratch_bytes_});
+  } catch (const std::exception&) {
+    if (!workspace.has_failed.test_and_set()) workspace.failure = std::current_exception();
+  }
+}
+
+void Plan::run_stage(size_t index, Workspace& workspace, ThreadPool& pool) const {
+  const auto update = [&](auto& address, size_t value) {
+    if (address != workspace.values[value]) address = workspace.values[value];
+  };
+  auto& [inputs, output] = workspace.addresses[index];
+  for (size_t k = 0; const size_t input : places_[index].inputs) update(inputs[k++], input);
+  update(output, index);
+  const Job& job = stage_plans_[index].job;
   for (int64_t wave = 0; wave < job.waves; ++wave) {
-    pool.run(job.tasks, [&](int64_t task, int thread) {
-      try {
-        job.run({task, workspace.operands.data(), workspace.values[index],
-                 scratch + thread * scratch_bytes_, wave, shared});
-      } catch (const std::exception&) {
-        if (!has_failed.test_and_set()) failure = std::current_exception();
-      }
+    pool.run(job.tasks, [this, index, &workspace, wave](int64_t task, int thread) {
+      run_task(index, workspace, wave, task, thread);
     });
-    if (failure) std::rethrow_exception(failure);
+    if (!workspace.failure) continue;
+    workspace.has_failed.clear();
+    std::rethrow_exception(std::exchange(workspace.failure, nullptr));
   }
 }
 
@@ -267,7 +273,7 @@ void Plan::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, 
       if (timings.empty()) continue;
       timings[i].seconds += std::chrono::duration<double>(Clock::now() - start).count();
       if (const auto& count = stage_plans_[i].job.sparse_products)
-        timings[i].sparse_products = count(workspace->operands.data());
+        timings[i].sparse_products = count(workspace->addresses[i].inputs.data());
     }
     workspace->has_invariants = true;
   }

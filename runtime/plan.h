@@ -39,12 +39,21 @@ class Plan {
            std::span<Timing> timings = {}) const;
 
  private:
+  /// What a stage's tasks read and write. Other threads keep these in their caches from run to run,
+  /// so one is stored only if it has changed.
+  struct Addresses {
+    std::vector<const std::byte*> inputs;
+    std::byte* output = nullptr;
+  };
+
   /// The memory of one run. It is kept for the next, so that running allocates nothing.
   struct Workspace {
     Buffer memory;
     std::vector<std::byte*> values;
-    std::vector<const std::byte*> operands;
+    std::vector<Addresses> addresses;  ///< For each stage.
     bool has_invariants = false;
+    std::atomic_flag has_failed;
+    std::exception_ptr failure;  ///< The first of a stage's tasks.
   };
 
   struct GiveBack {
@@ -87,6 +96,7 @@ class Plan {
   void place_values();
   std::unique_ptr<Workspace> make_workspace() const;
   Loan acquire_workspace() const;
+  void run_task(size_t index, Workspace& workspace, int64_t wave, int64_t task, int thread) const;
   void run_stage(size_t index, Workspace& workspace, ThreadPool& pool) const;
 
   std::span<const Stage> stages_;

@@ -15,8 +15,12 @@ namespace {
 /// Longer than the gaps within a run, and between runs that follow each other at once.
 constexpr std::chrono::microseconds kSpinTime{1000};
 
+/// A thread that is done spins this many turns, about a microsecond, before it looks for others'
+/// tasks. Usually there are none, and looking takes their threads' cache lines away.
+constexpr int kTurnsBeforeHelping = 64;
+
 /// One turn of a spinning loop. Yielding keeps more threads than CPUs from starving each other.
-void relax(int turn) {
+void relax(int64_t turn) {
   if (turn % 128 == 127) return std::this_thread::yield();
 #ifdef __x86_64__
   __builtin_ia32_pause();
@@ -27,38 +31,51 @@ void relax(int turn) {
 
 }  // namespace
 
-/// The threads of one process.
+/// The threads of one process. A cache line takes up to 200 ns from core to core, and a layer may
+/// take little more. So a round moves one line to each worker, and one back.
+///
+/// Tasks are numbered on from round to round, by *tickets*. Nothing is reset between rounds, and a
+/// worker that is late for one finds all its tickets taken.
 class ThreadPool::Workers {
  public:
   explicit Workers(int threads);
   ~Workers() { stop(); }
 
   bool are_alive() const { return generation_ == fork_generation(); }
-  void dispatch(int64_t tasks, const void* context, Function function);
+  void dispatch(int64_t tasks, const Work& work);
 
  private:
-  struct alignas(kCacheLine) Stretch {
-    std::atomic<int64_t> next;
-    int64_t end;
+  /// What the caller tells the workers.
+  struct alignas(kCacheLine) Round {
+    std::atomic<uint32_t> number = 0;
+    std::atomic<bool> is_last = false;
+    std::atomic<int64_t> first = 0, end = 0;  ///< Its tickets.
+    Work work{};  ///< For a thread that holds one of them, so that the round cannot end.
+  };
+  static_assert(sizeof(Round) == kCacheLine);
+
+  /// For each thread.
+  struct Progress {
+    alignas(kCacheLine) std::atomic<int64_t> taken = 0;  ///< The end of those taken from its stretches.
+    alignas(kCacheLine) std::atomic<int64_t> done = 0;   ///< How many tasks it has ever finished.
   };
 
-  int threads() const { return static_cast<int>(stretches_.size()); }
-  void drain(int thread);
+  int threads() const { return static_cast<int>(progress_.size()); }
+  void drain(int owner, int thread, int64_t first, int64_t end);
+  void help(int thread, int64_t first, int64_t end);
+  int64_t tasks_done() const;
+  void announce();
   void serve(int thread);
   void stop();
 
   uint32_t generation_ = fork_generation();
-  std::vector<Stretch> stretches_;
-  std::mutex caller_;
-  alignas(kCacheLine) std::atomic<uint32_t> round_ = 0;  // Odd while there may be tasks to take.
-  std::atomic<int> helping_ = 0;
-  std::atomic<bool> stopping_ = false;
-  const void* context_ = nullptr;
-  Function function_ = nullptr;
+  std::vector<Progress> progress_;
   std::vector<std::thread> workers_;
+  Round round_;
+  std::mutex caller_;
 };
 
-ThreadPool::Workers::Workers(int threads) : stretches_(threads) {
+ThreadPool::Workers::Workers(int threads) : progress_(threads) {
   try {
     for (int thread = 1; thread < threads; ++thread) {
       workers_.emplace_back([this, thread] { serve(thread); });
@@ -69,57 +86,74 @@ ThreadPool::Workers::Workers(int threads) : stretches_(threads) {
   }
 }
 
+void ThreadPool::Workers::announce() {
+  ++round_.number;
+  round_.number.notify_all();
+}
+
 void ThreadPool::Workers::stop() {
-  stopping_ = true;
-  round_ += 2;
-  round_.notify_all();
+  round_.is_last = true;
+  announce();
   for (std::thread& worker : workers_) worker.join();
 }
 
-void ThreadPool::Workers::dispatch(int64_t tasks, const void* context, Function function) {
+void ThreadPool::Workers::dispatch(int64_t tasks, const Work& work) {
   std::unique_lock lock(caller_, std::defer_lock);
   if (tasks < 2 || workers_.empty() || !lock.try_lock()) {
-    for (int64_t task = 0; task < tasks; ++task) function(context, task, 0);
+    for (int64_t task = 0; task < tasks; ++task) work(task, 0);
     return;
   }
-  context_ = context;
-  function_ = function;
-  for (int thread = 0; thread < threads(); ++thread) {
-    stretches_[thread].next.store(ceil_div(tasks * thread, threads()), std::memory_order_relaxed);
-    stretches_[thread].end = ceil_div(tasks * (thread + 1), threads());
+  const int64_t first = round_.end.load(std::memory_order_relaxed);
+  const int64_t end = first + tasks;
+  round_.work = work;
+  round_.first.store(first, std::memory_order_relaxed);
+  round_.end.store(end, std::memory_order_release);
+  announce();
+  drain(0, 0, first, end);
+  for (int64_t turn = 0; tasks_done() != end; relax(turn++)) {
+    if (turn == kTurnsBeforeHelping) help(0, first, end);
   }
-  ++round_;
-  round_.notify_all();
-  drain(0);
-  ++round_;
-  // Every task is taken. A worker that has not announced itself by now will find the round over.
-  for (int turn = 0; helping_ != 0; ++turn) relax(turn);
 }
 
-void ThreadPool::Workers::drain(int thread) {
-  for (int i = 0; i < threads(); ++i) {
-    Stretch& stretch = stretches_[(thread + i) % threads()];
-    for (int64_t task = stretch.next++; task < stretch.end; task = stretch.next++) {
-      function_(context_, task, thread);
-    }
+/// Runs on `thread` what is left of the stretch of `owner`.
+void ThreadPool::Workers::drain(int owner, int thread, int64_t first, int64_t end) {
+  const int64_t start = first + ceil_div((end - first) * owner, threads());
+  const int64_t stop = first + ceil_div((end - first) * (owner + 1), threads());
+  std::atomic<int64_t>& taken = progress_[owner].taken;
+  int64_t count = 0;
+  for (int64_t seen = taken; std::max(seen, start) < stop;) {
+    const int64_t ticket = std::max(seen, start);
+    if (!taken.compare_exchange_weak(seen, ticket + 1)) continue;
+    round_.work(ticket - first, thread);
+    seen = ticket + 1;
+    ++count;
   }
+  if (count > 0) progress_[thread].done += count;
+}
+
+void ThreadPool::Workers::help(int thread, int64_t first, int64_t end) {
+  for (int i = 1; i < threads(); ++i) drain((thread + i) % threads(), thread, first, end);
+}
+
+int64_t ThreadPool::Workers::tasks_done() const {
+  int64_t sum = 0;
+  for (const Progress& each : progress_) sum += each.done;
+  return sum;
 }
 
 void ThreadPool::Workers::serve(int thread) {
   using Clock = std::chrono::steady_clock;
   const DefaultFloatMode mode;
-  uint32_t seen = 0;
-  while (!stopping_) {
+  for (uint32_t seen = round_.number; !round_.is_last; seen = round_.number) {
+    // If `first` is already a later round's, no ticket lies between the two.
+    const int64_t end = round_.end;
+    const int64_t first = std::min(round_.first.load(), end);
+    drain(thread, thread, first, end);
     const auto bedtime = Clock::now() + kSpinTime;
-    for (int turn = 0; round_ == seen; ++turn) {
-      if (turn % 128 == 127 && Clock::now() > bedtime) round_.wait(seen);
-      relax(turn);
+    for (int64_t turn = 0; round_.number == seen; relax(turn++)) {
+      if (turn == kTurnsBeforeHelping) help(thread, first, end);
+      if (turn % 128 == 127 && Clock::now() > bedtime) round_.number.wait(seen);
     }
-    seen = round_;
-    if (seen % 2 == 0) continue;
-    ++helping_;
-    if (round_ == seen) drain(thread);
-    --helping_;
   }
 }
 
@@ -129,12 +163,12 @@ ThreadPool::~ThreadPool() {
   if (Workers* workers = workers_; workers->are_alive()) delete workers;
 }
 
-void ThreadPool::dispatch(int64_t tasks, const void* context, Function function) {
+void ThreadPool::dispatch(int64_t tasks, const Work& work) {
   if (!workers_.load()->are_alive()) {
     const std::scoped_lock lock(restart_);
     if (!workers_.load()->are_alive()) workers_ = new Workers(threads_);
   }
-  workers_.load()->dispatch(tasks, context, function);
+  workers_.load()->dispatch(tasks, work);
 }
 
 }  // namespace qatc::runtime

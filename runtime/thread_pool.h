@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <cstring>
 
 #include "runtime/base/fork.h"
 
@@ -22,19 +23,29 @@ class ThreadPool {
 
   /// Calls `work(task, thread)` for every task below `tasks`. If there is more than one, it must
   /// not throw. While the pool is busy with another caller, this one works alone, as thread 0.
-  template <class Work>
-  void run(int64_t tasks, const Work& work) {
-    dispatch(tasks, &work, [](const void* context, int64_t task, int thread) {
-      (*static_cast<const Work*>(context))(task, thread);
-    });
+  template <class Function>
+  void run(int64_t tasks, const Function& work) {
+    static_assert(std::is_trivially_copyable_v<Function> && sizeof work <= sizeof Work::captures &&
+                  alignof(Function) <= alignof(Work));
+    Work copy{[](const void* function, int64_t task, int thread) {
+      (*static_cast<const Function*>(function))(task, thread);
+    }};
+    std::memcpy(copy.captures, &work, sizeof work);
+    dispatch(tasks, copy);
   }
 
  private:
-  using Function = void (*)(const void* context, int64_t task, int thread);
+  /// A copy of a small lambda, which reaches the workers in the cache line that starts them.
+  struct Work {
+    void (*call)(const void* function, int64_t task, int thread);
+    std::byte captures[32];
+
+    void operator()(int64_t task, int thread) const { call(captures, task, thread); }
+  };
 
   class Workers;
 
-  void dispatch(int64_t tasks, const void* context, Function function);
+  void dispatch(int64_t tasks, const Work& work);
 
   int threads_;
   std::atomic<Workers*> workers_;  // Those of a parent process are gone, and are never deleted.
