@@ -15,12 +15,8 @@ namespace {
 /// Longer than the gaps within a run, and between runs that follow each other at once.
 constexpr std::chrono::microseconds kSpinTime{1000};
 
-/// A thread that is done spins this many turns, about a microsecond, before it looks for others'
-/// tasks. Usually there are none, and looking takes their threads' cache lines away.
-constexpr int kTurnsBeforeHelping = 64;
-
 /// One turn of a spinning loop. Yielding keeps more threads than CPUs from starving each other.
-void relax(int64_t turn) {
+void relax(uint32_t turn) {
   if (turn % 128 == 127) return std::this_thread::yield();
 #ifdef __x86_64__
   __builtin_ia32_pause();
@@ -32,7 +28,7 @@ void relax(int64_t turn) {
 }  // namespace
 
 /// The threads of one process. A cache line takes up to 200 ns from core to core, and a layer may
-/// take little more. So a round moves one line to each worker, and one back.
+/// take little more. So one line starts a round, and a worker waits for no other.
 ///
 /// Tasks are numbered on from round to round, by *tickets*. Nothing is reset between rounds, and a
 /// worker that is late for one finds all its tickets taken.
@@ -56,13 +52,13 @@ class ThreadPool::Workers {
 
   /// For each thread.
   struct Progress {
-    alignas(kCacheLine) std::atomic<int64_t> taken = 0;  ///< The end of those taken from its stretches.
-    alignas(kCacheLine) std::atomic<int64_t> done = 0;   ///< How many tasks it has ever finished.
+    alignas(kCacheLine) std::atomic<int64_t> taken =
+        0;  ///< The end of those taken from its stretches.
+    alignas(kCacheLine) std::atomic<int64_t> done = 0;  ///< How many tasks it has ever finished.
   };
 
   int threads() const { return static_cast<int>(progress_.size()); }
-  void drain(int owner, int thread, int64_t first, int64_t end);
-  void help(int thread, int64_t first, int64_t end);
+  void drain(int thread, int64_t first, int64_t end);
   int64_t tasks_done() const;
   void announce();
   void serve(int thread);
@@ -109,30 +105,27 @@ void ThreadPool::Workers::dispatch(int64_t tasks, const Work& work) {
   round_.first.store(first, std::memory_order_relaxed);
   round_.end.store(end, std::memory_order_release);
   announce();
-  drain(0, 0, first, end);
-  for (int64_t turn = 0; tasks_done() != end; relax(turn++)) {
-    if (turn == kTurnsBeforeHelping) help(0, first, end);
-  }
+  drain(0, first, end);
+  for (uint32_t turn = 0; tasks_done() != end; ++turn) relax(turn);
 }
 
-/// Runs on `thread` what is left of the stretch of `owner`.
-void ThreadPool::Workers::drain(int owner, int thread, int64_t first, int64_t end) {
-  const int64_t start = first + ceil_div((end - first) * owner, threads());
-  const int64_t stop = first + ceil_div((end - first) * (owner + 1), threads());
-  std::atomic<int64_t>& taken = progress_[owner].taken;
-  int64_t count = 0;
-  for (int64_t seen = taken; std::max(seen, start) < stop;) {
-    const int64_t ticket = std::max(seen, start);
-    if (!taken.compare_exchange_weak(seen, ticket + 1)) continue;
-    round_.work(ticket - first, thread);
-    seen = ticket + 1;
-    ++count;
+/// Runs what is left of a round: the thread's own stretch first, and then the others.
+void ThreadPool::Workers::drain(int thread, int64_t first, int64_t end) {
+  for (int i = 0; i < threads(); ++i) {
+    const int owner = (thread + i) % threads();
+    const int64_t start = first + ceil_div((end - first) * owner, threads());
+    const int64_t stop = first + ceil_div((end - first) * (owner + 1), threads());
+    std::atomic<int64_t>& taken = progress_[owner].taken;
+    int64_t count = 0;
+    for (int64_t seen = taken; std::max(seen, start) < stop;) {
+      const int64_t ticket = std::max(seen, start);
+      if (!taken.compare_exchange_weak(seen, ticket + 1)) continue;
+      round_.work(ticket - first, thread);
+      seen = ticket + 1;
+      ++count;
+    }
+    if (count > 0) progress_[thread].done += count;
   }
-  if (count > 0) progress_[thread].done += count;
-}
-
-void ThreadPool::Workers::help(int thread, int64_t first, int64_t end) {
-  for (int i = 1; i < threads(); ++i) drain((thread + i) % threads(), thread, first, end);
 }
 
 int64_t ThreadPool::Workers::tasks_done() const {
@@ -147,11 +140,9 @@ void ThreadPool::Workers::serve(int thread) {
   for (uint32_t seen = round_.number; !round_.is_last; seen = round_.number) {
     // If `first` is already a later round's, no ticket lies between the two.
     const int64_t end = round_.end;
-    const int64_t first = std::min(round_.first.load(), end);
-    drain(thread, thread, first, end);
+    drain(thread, std::min(round_.first.load(), end), end);
     const auto bedtime = Clock::now() + kSpinTime;
-    for (int64_t turn = 0; round_.number == seen; relax(turn++)) {
-      if (turn == kTurnsBeforeHelping) help(thread, first, end);
+    for (uint32_t turn = 0; round_.number == seen; relax(turn++)) {
       if (turn % 128 == 127 && Clock::now() > bedtime) round_.number.wait(seen);
     }
   }

@@ -7,12 +7,16 @@ namespace qatc::runtime {
 Job plan_token_linear(const PackedMatrix& weight, const TokenLayer& layer, const Kernels& kernels,
                       int64_t tokens, int64_t threads) {
   // A band of tokens stays in the second-level cache while the weights pass by, but is never so
-  // short that it waits for them. Threads share whichever of the two is smaller.
+  // short that it waits for them.
   constexpr int64_t kBandBytes = 192 << 10;
   constexpr int64_t kLeastTokens = 128;
   const int64_t outputs = weight.outputs();
   const int64_t longest = std::max(kBandBytes / weight.row_bytes(), kLeastTokens);
-  const Split channels(outputs, outputs > tokens ? threads : 1, PackedMatrix::kChannelUnit);
+  // Norms and rounding go by tokens, so a thread that keeps to its own finds them in its cache. If
+  // it would have too few to hide reading every weight, threads share whichever side is smaller.
+  constexpr int64_t kLeastOwnTokens = 64;
+  const bool by_channel = outputs > tokens && tokens < kLeastOwnTokens * threads;
+  const Split channels(outputs, by_channel ? threads : 1, PackedMatrix::kChannelUnit);
   const Split bands(tokens, balance(ceil_div(tokens, longest), channels.parts(), threads));
   const auto run = [=, &weight, &layer](const Task& task) {
     const Range band = bands[task.index / channels.parts()];
