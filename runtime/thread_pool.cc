@@ -27,8 +27,8 @@ void relax(uint32_t turn) {
 
 }  // namespace
 
-/// The threads of one process. A cache line takes up to 200 ns from core to core, and a layer may
-/// take little more. So one line starts a round, and a worker waits for no other.
+/// The threads of one process. A cache line may take 200 ns from core to core, and a small layer
+/// only ten times that, so all that starts a round is in one line.
 ///
 /// Tasks are numbered on from round to round, by *tickets*. Nothing is reset between rounds, and a
 /// worker that is late for one finds all its tickets taken.
@@ -46,15 +46,16 @@ class ThreadPool::Workers {
     std::atomic<uint32_t> number = 0;
     std::atomic<bool> is_last = false;
     std::atomic<int64_t> first = 0, end = 0;  ///< Its tickets.
-    Work work{};  ///< For a thread that holds one of them, so that the round cannot end.
+    Work work{};  ///< Only a thread that holds a ticket may read it, as the round cannot end then.
   };
   static_assert(sizeof(Round) == kCacheLine);
 
-  /// For each thread.
+  /// One for each thread.
   struct Progress {
-    alignas(kCacheLine) std::atomic<int64_t> taken =
-        0;  ///< The end of those taken from its stretches.
-    alignas(kCacheLine) std::atomic<int64_t> done = 0;  ///< How many tasks it has ever finished.
+    /// The first ticket after those that anyone has taken from its stretches.
+    alignas(kCacheLine) std::atomic<int64_t> taken = 0;
+    /// How many tasks it has ever finished.
+    alignas(kCacheLine) std::atomic<int64_t> done = 0;
   };
 
   int threads() const { return static_cast<int>(progress_.size()); }

@@ -22,7 +22,8 @@ class ThreadPool {
   int threads() const { return threads_; }
 
   /// Calls `work(task, thread)` for every task below `tasks`. If there is more than one, it must
-  /// not throw. While the pool is busy with another caller, this one works alone, as thread 0.
+  /// not throw. It is copied, and may capture four words. While the pool is busy with another
+  /// caller, this one works alone, as thread 0.
   template <class Function>
   void run(int64_t tasks, const Function& work) {
     static_assert(std::is_trivially_copyable_v<Function> && sizeof work <= sizeof Work::captures &&

@@ -4,6 +4,13 @@
 namespace qatc::runtime {
 namespace {
 
+/// The first channel of each block, if the last block ends at the last channel. So two may overlap.
+Ints overlapping_blocks(int64_t channels, int64_t block) {
+  Ints firsts;
+  for (int64_t c = 0; c < channels; c += block) firsts.push_back(std::min(c, channels - block));
+  return firsts;
+}
+
 int64_t block_of(const Kernels& kernels) { return 4 * kernels.lanes; }
 
 class Depthwise3x3Conv final : public PackedConv {

@@ -9,12 +9,6 @@ constexpr int64_t kByteOfTap[9] = {0, 1, 3, 0, 2, 3, 0, 1, 3};
 
 }  // namespace
 
-Ints overlapping_blocks(int64_t channels, int64_t block) {
-  Ints firsts;
-  for (int64_t c = 0; c < channels; c += block) firsts.push_back(std::min(c, channels - block));
-  return firsts;
-}
-
 // A channel's terms stand after all slots, and are repeated from there in each block that has it.
 Depthwise3x3Weights::Depthwise3x3Weights(const ConvLayer& layer,
                                          std::span<const int64_t> first_channels,

@@ -5,9 +5,6 @@
 
 namespace qatc::runtime {
 
-/// The first channel of each block, if the last block ends at the last channel. So two may overlap.
-Ints overlapping_blocks(int64_t channels, int64_t block);
-
 /// Blocks of one vector of bytes of channels, as [block][row][channel][4].
 struct Depthwise3x3Weights {
   /// A block starts at each of `first_channels`. After the last channel it goes on with the first.

@@ -33,7 +33,7 @@ class FlatDepthwiseConv final : public PackedConv {
     const auto [in, out, threads] = problem;
     const std::vector<FlatColumn> columns = columns_of(in, out);
     const Split rows = depthwise_3x3_bands(problem, most_rows(in));
-    // Past the right taps: those of the next column, or of the third if that is as near.
+    // The right taps of the next column, or of the third if columns are neighbours in memory.
     const int64_t ahead =
         goes_by_weights(in) ? 3 * in.channels : 2 * in.channels + 3 * kVectorBytes;
     const auto run = [=, this](const Task& task) {

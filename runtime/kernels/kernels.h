@@ -239,7 +239,7 @@ struct FlatColumn {
 struct FlatDepthwiseArgs {
   const uint8_t* input;
   int64_t height, row_bytes, channels;
-  int64_t ahead;     ///< From a left tap to the bytes that a later column is the first to read.
+  int64_t ahead;     ///< From a left tap to the bytes to prefetch.
   uint32_t padding;  ///< Its byte, four times.
   int64_t stride;    ///< 1 or 2.
   int64_t top;       ///< The input row at which the first windows start.

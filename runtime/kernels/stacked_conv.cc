@@ -27,7 +27,7 @@ class StackedConv final : public PackedConv {
 
   Job plan(const ConvProblem& problem) const override {
     const auto [in, out, threads] = problem;
-    // A band's stacks stay in the cache.
+    // A band's stacks stay in the second-level cache. Shorter bands cost more than they save.
     constexpr int64_t kBandBytes = 64 << 10;
     const int64_t band_rows = std::max<int64_t>(kBandBytes / row_bytes(in), 1);
     const Split rows(out.height, balance(ceil_div(out.height, band_rows), out.batch, threads));

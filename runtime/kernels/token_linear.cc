@@ -12,11 +12,14 @@ Job plan_token_linear(const PackedMatrix& weight, const TokenLayer& layer, const
   constexpr int64_t kLeastTokens = 128;
   const int64_t outputs = weight.outputs();
   const int64_t longest = std::max(kBandBytes / weight.row_bytes(), kLeastTokens);
-  // Norms and rounding go by tokens, so a thread that keeps to its own finds them in its cache. If
-  // it would have too few to hide reading every weight, threads share whichever side is smaller.
+  // Threads share whichever of the two is smaller. But norms and rounding go by tokens, so a thread
+  // that keeps to its own finds them in its cache. That pays on Zen with AVX-512, and not with
+  // AVX2.
   constexpr int64_t kLeastOwnTokens = 64;
-  const bool by_channel = outputs > tokens && tokens < kLeastOwnTokens * threads;
-  const Split channels(outputs, by_channel ? threads : 1, PackedMatrix::kChannelUnit);
+  const bool keeps_tokens =
+      kernels.has_spare_adders && kernels.lanes == 16 && tokens >= kLeastOwnTokens * threads;
+  const Split channels(outputs, outputs > tokens && !keeps_tokens ? threads : 1,
+                       PackedMatrix::kChannelUnit);
   const Split bands(tokens, balance(ceil_div(tokens, longest), channels.parts(), threads));
   const auto run = [=, &weight, &layer](const Task& task) {
     const Range band = bands[task.index / channels.parts()];

@@ -98,6 +98,18 @@ TEST_CASE("callers may share a model, each with shapes of its own") {
   CHECK(wrong == 0);
 }
 
+TEST_CASE("a run that fails on any thread leaves the next one whole, wherever its tensors are") {
+  const Model model(small_program(), {.threads = 3});
+  const Tensor input = test::Random(1).normal({1, 16, 64, 64});
+  const Tensor expected = run(Model(small_program(), {.threads = 1}), input);
+  for (const int64_t at : {int64_t{0}, input.size() - 1}) {
+    const Tensor flawed = input.clone();
+    flawed.values<float>()[at] = NAN;
+    CHECK_THROWS_AS(run(model, flawed), Error);
+    CHECK(run(model, input.clone()) == expected);
+  }
+}
+
 TEST_CASE("an empty batch gives an empty result") {
   const Model model(small_program());
   Shape expected = run(model, Tensor(DType::F32, {1, 16, 8, 8})).shape();

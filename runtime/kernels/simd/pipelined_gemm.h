@@ -1,20 +1,20 @@
 // The matrix product where a pixel has few words, on CPUs with spare adders. Those do most of the
 // narrowing, and the multiplications leave them idle, so the two are done side by side.
 //
-// A register tile is four groups of pixels, each of which gives one vector of bytes. All take the
-// same word at the same time, and go round the words again and again. But each group has its own
+// A register tile is four *strips* of pixels, each of which gives one vector of bytes. All take the
+// same word at the same time, and go round the words again and again. But each strip has its own
 // word at which it is narrowed, and starts on new pixels. Those words are the *lead*.
 //
 //   word      0 1 2 3 4 5 0 1 2 3 4 5 0 1 2 3
-//   group 0  |a a a a a a|e e e e e e|
-//   group 1    |b b b b b b|f f f f f f|
-//   group 2      |c c c c c c|g g g g g g|
-//   group 3        |d d d d d d|h h h h h h|
+//   strip 0  |a a a a a a|e e e e e e|
+//   strip 1    |b b b b b b|f f f f f f|
+//   strip 2      |c c c c c c|g g g g g g|
+//   strip 3        |d d d d d d|h h h h h h|
 #pragma once
 
-#include "runtime/kernels/simd/group_walk.h"
 #include "runtime/kernels/simd/pixel_walk.h"
 #include "runtime/kernels/simd/reserved_registers.h"
+#include "runtime/kernels/simd/strip_walk.h"
 #include "runtime/kernels/simd/writer.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -47,9 +47,9 @@ struct BlockArgs {
 };
 
 /// Sweeps the pixels of a region past one block of channels, which is `Halves` half vectors wide.
-/// `IsWhole` says that no lane is past the last channel. `IsRun` says that the words of a window
-/// follow each other, and that no tile passes the end of a row.
-template <bool IsRun, int Halves, Shortcut Ops, int Lead, bool IsWhole = false>
+/// `IsContiguous` says that the words of a window follow each other, and that no tile passes the
+/// end of a row. `IsWhole` says that no lane is past the last channel.
+template <bool IsContiguous, int Halves, Shortcut Ops, int Lead, bool IsWhole = false>
 class PipelinedBlock {
  public:
   /// Says whether the region suits it. If not, it has done nothing.
@@ -57,29 +57,29 @@ class PipelinedBlock {
     const Region& region = args.layer.regions[0];
     const int64_t pixels = region.rows * region.columns;
     if (args.layer.words < Lead || args.layer.words % kStepWords != 0) return false;
-    if (pixels < kRows || (!IsRun && region.columns % kPixels != 0)) return false;
+    if (pixels < kRows || (!IsContiguous && region.columns % kPixels != 0)) return false;
     I32 side_by_side[kStepWords == 2 ? (1 + kMostPipelinedWords / 2) * kSums : 1];
     if constexpr (kStepWords == 2) put_side_by_side(args, side_by_side);
     compute_tiles(args, pixels / kRows);
     for (int64_t next = pixels / kRows * kRows; next < pixels; next += kPixels)
-      compute_group(args, std::min(next, pixels - kPixels));
+      compute_strip(args, std::min(next, pixels - kPixels));
     return true;
   }
 
  private:
   /// 24 channels would leave lanes idle. So a step takes two words there, and a channel has two
-  /// lanes, which are added at the end. The registers then hold two groups.
+  /// lanes, which are added at the end. The registers then hold two strips.
   static constexpr int kStepWords = Halves == 3 ? 2 : 1;
-  static constexpr int kGroups = 4 / kStepWords;
+  static constexpr int kStrips = 4 / kStepWords;
   static constexpr int kVectors = (Halves + 1) / 2;
   static constexpr int kSums = kStepWords == 2 ? Halves : kVectors;  ///< Of a pixel.
   static constexpr int kWritten = written_vectors(kVectors);
-  static constexpr int kPixels = 4 / kWritten;  ///< Of a group.
-  static constexpr int kGroupSums = kPixels * kSums;
-  static constexpr int kRows = kGroups * kPixels;
+  static constexpr int kPixels = 4 / kWritten;  ///< Of a strip.
+  static constexpr int kStripSums = kPixels * kSums;
+  static constexpr int kRows = kStrips * kPixels;
   /// What a word of each channel takes among the weights.
   static constexpr int64_t kWordBytes = kSums * kBytes / kStepWords;
-  using Walk = GroupWalk<IsRun ? kRows : kPixels>;
+  using Walk = StripWalk<IsContiguous ? kRows : kPixels>;
 
   // It has copies of all it needs, which no store of bytes can be thought to change.
   HWY_INLINE PipelinedBlock(const BlockArgs& args, int64_t pixel)
@@ -124,12 +124,13 @@ class PipelinedBlock {
     const int64_t words = block.words_;
     Prefetcher next_weights(args.layer.weights + (args.channel + kVectors * kLanes) * words * 4,
                             words * kBlock * 4, tiles * ((words - Lead) / 2 + 1));
+    // The next block's terms.
     QATC_UNROLL
-    for (int v = kBlockVectors; v < 2 * kBlockVectors; ++v) {  // The next block's.
+    for (int v = kBlockVectors; v < 2 * kBlockVectors; ++v) {
       prefetch(args.layer.out.bias + args.channel, v * kBytes);
       prefetch(args.layer.out.multipliers + args.channel, v * kBytes);
     }
-    for_each_constant<kGroups>([&](auto group) HWY_ATTR { block.template start<group>(); });
+    for_each_constant<kStrips>([&](auto strip) HWY_ATTR { block.template start<strip>(); });
     Walk walk(args.layer);
     for (int64_t left = tiles;;) {
       block.add_lead(walk);
@@ -140,40 +141,40 @@ class PipelinedBlock {
     }
   }
 
-  /// One group has too few sums to keep the multipliers busy, so a second takes every other step.
-  static HWY_FLATTEN HWY_NOINLINE void compute_group(const BlockArgs& args, int64_t pixel) {
+  /// One strip has too few sums to keep the multipliers busy, so a second takes every other step.
+  static HWY_FLATTEN HWY_NOINLINE void compute_strip(const BlockArgs& args, int64_t pixel) {
     PipelinedBlock block(args, pixel);
     ReservedRegisters& sums = block.sums_;
     block.template start<0>();
-    for_each_constant<kGroupSums>([&](auto i)
-                                      HWY_ATTR { sums.set<kGroupSums + i>(hn::Zero(kI32)); });
+    for_each_constant<kStripSums>([&](auto i)
+                                      HWY_ATTR { sums.set<kStripSums + i>(hn::Zero(kI32)); });
     for (int64_t word = 0; word < block.words_;) {
-      for_each_constant<2>([&](auto group) HWY_ATTR {
-        if (word < block.words_) block.template add_step<group, 1>(word, block.weights_at(word));
+      for_each_constant<2>([&](auto strip) HWY_ATTR {
+        if (word < block.words_) block.template add_step<strip, 1>(word, block.weights_at(word));
         word += kStepWords;
       });
     }
-    for_each_constant<kGroupSums>(
-        [&](auto i) HWY_ATTR { sums.set<i>(hn::Add(sums.get<i>(), sums.get<kGroupSums + i>())); });
+    for_each_constant<kStripSums>(
+        [&](auto i) HWY_ATTR { sums.set<i>(hn::Add(sums.get<i>(), sums.get<kStripSums + i>())); });
     Floats x = block.template totals<0>();
     QATC_UNROLL
     for (int i = 0; i < 4; ++i) block.narrow(x, i);
   }
 
   HWY_INLINE void add_lead(Walk& walk) {
-    constexpr int kTurn = Lead / kGroups;  // Words from one group's start to the next.
+    constexpr int kTurn = Lead / kStrips;  // Words from one strip's start to the next.
     weights_ = opaque(weights_);
-    for_each_constant<kGroups>([&](auto group) HWY_ATTR {
-      Floats x = totals<group>();
-      start<group>();
-      if constexpr (IsRun && group > 0) {
-        windows_[group] = opaque(windows_[group - 1] + kPixels * pixel_step_);
+    for_each_constant<kStrips>([&](auto strip) HWY_ATTR {
+      Floats x = totals<strip>();
+      start<strip>();
+      if constexpr (IsContiguous && strip > 0) {
+        windows_[strip] = opaque(windows_[strip - 1] + kPixels * pixel_step_);
       } else {
-        windows_[group] = walk.next();
+        windows_[strip] = walk.next();
       }
       QATC_UNROLL
       for (int since = 0; since < kTurn; since += kStepWords) {
-        add_step(group * kTurn + since, weights_at(group * kTurn + since));
+        add_step(strip * kTurn + since, weights_at(strip * kTurn + since));
         QATC_UNROLL
         for (int i = 4 * since / kTurn; i < 4 * (since + kStepWords) / kTurn; ++i) narrow(x, i);
       }
@@ -197,28 +198,28 @@ class PipelinedBlock {
     return weights_ + word * kWordBytes;
   }
 
-  template <int Group>
+  template <int Strip>
   HWY_INLINE void start() {
-    for_each_constant<kGroupSums>(
-        [&](auto i) HWY_ATTR { sums_.set<Group * kGroupSums + i>(bias_[i % kSums]); });
+    for_each_constant<kStripSums>(
+        [&](auto i) HWY_ATTR { sums_.set<Strip * kStripSums + i>(bias_[i % kSums]); });
   }
 
-  template <int FirstGroup = 0, int Groups = kGroups>
+  template <int FirstStrip = 0, int Strips = kStrips>
   HWY_INLINE void add_step(int64_t word, const std::byte* weights) {
     I32 w[kSums];
     QATC_UNROLL
     for (int v = 0; v < kSums; ++v) w[v] = load_words(weights + v * kBytes);
     // On Zen 5 a scalar load holds up the vector loads around it, so a table has its price.
-    int64_t offset = IsRun ? 4 * word : offsets_[word];
-    for_each_constant<kPixels * Groups>([&](auto i) HWY_ATTR {
-      constexpr int kGroup = FirstGroup + i % Groups;
-      constexpr int kPixel = kGroup * kGroupSums + i / Groups * kSums;
-      if constexpr (i > 0 && i % Groups == 0) {
+    int64_t offset = IsContiguous ? 4 * word : offsets_[word];
+    for_each_constant<kPixels * Strips>([&](auto i) HWY_ATTR {
+      constexpr int kStrip = FirstStrip + i % Strips;
+      constexpr int kPixel = kStrip * kStripSums + i / Strips * kSums;
+      if constexpr (i > 0 && i % Strips == 0) {
         // Left alone, GCC keeps an offset for each pixel and word, and runs out of registers.
         pixel_step_ = opaque(pixel_step_);
         offset = opaque(offset + pixel_step_);
       }
-      const std::byte* const input = windows_[kGroup] + offset;
+      const std::byte* const input = windows_[kStrip] + offset;
       const I32 a = kStepWords == 2 ? broadcast_words(input) : broadcast_word(input);
       for_each_constant<kSums>([&](auto v) HWY_ATTR {
         if constexpr (kStepWords == 1 && 2 * v + 1 == Halves) {
@@ -230,12 +231,12 @@ class PipelinedBlock {
     });
   }
 
-  /// The sums of a group, in the order of its bytes.
-  template <int Group>
+  /// The sums of a strip, in the order of its bytes.
+  template <int Strip>
   HWY_INLINE Floats totals() const {
     Floats all{};
     for_each_constant<kPixels * kVectors>([&](auto i) HWY_ATTR {
-      constexpr int kPixel = Group * kGroupSums + i / kVectors * kSums;
+      constexpr int kPixel = Strip * kStripSums + i / kVectors * kSums;
       constexpr int kVector = i % kVectors;
       if constexpr (kStepWords == 1) {
         all.part[i] = sums_.as_floats<kPixel + kVector>();
@@ -249,7 +250,7 @@ class PipelinedBlock {
     return all;
   }
 
-  /// Scales one vector of a group's totals. After the fourth, it writes them and moves on.
+  /// Scales one vector of a strip's totals. After the fourth, it writes them and moves on.
   HWY_INLINE void narrow(Floats& x, int index) {
     const int pixel = index / kWritten;
     const int v = index % kWritten;
@@ -267,15 +268,15 @@ class PipelinedBlock {
     writer_.skip<Ops>(kPixels);
   }
 
-  Writer writer_;  ///< It stands at the group that is to be written next.
+  Writer writer_;  ///< It stands at the strip that is to be written next.
   Floats multipliers_;
   I32 bias_[kSums];
-  bool is_dense_;  ///< Whether the bytes of a group follow each other in the output.
+  bool is_dense_;  ///< Whether the bytes of a strip follow each other in the output.
   const int32_t* offsets_;
   int64_t words_, pixel_step_;
   const std::byte* weights_;
-  const std::byte* windows_[kGroups];  ///< Of each group's first pixel.
-  ReservedRegisters sums_;             ///< [group][pixel][kSums]
+  const std::byte* windows_[kStrips];  ///< Of each strip's first pixel.
+  ReservedRegisters sums_;             ///< [strip][pixel][kSums]
 };
 
 /// An addition takes four times the instructions of plain narrowing.
@@ -283,15 +284,15 @@ template <Shortcut Ops>
 constexpr int kLead = Ops == Shortcut::OneAddition ? 16 : 4;
 
 /// For a last block of `width` channels. Of the odd numbers of half vectors, 24 and 40 are common.
-template <bool IsRun, Shortcut Ops>
+template <bool IsContiguous, Shortcut Ops>
 bool compute_partial_block(const BlockArgs& args, int64_t width) {
   const auto compute = [&]<int Halves, int Lead = kLead<Ops>>(Constant<Halves>,
                                                               Constant<Lead> = {}) {
-    return PipelinedBlock<IsRun, Halves, Ops, Lead>::compute(args);
+    return PipelinedBlock<IsContiguous, Halves, Ops, Lead>::compute(args);
   };
   const int64_t halves = ceil_div(width, kLanes / 2);
   if (halves <= 2) return compute(Constant<2>());
-  if constexpr (IsRun) {
+  if constexpr (IsContiguous) {
     // Adding its two lanes needs a longer lead.
     if constexpr (Ops == Shortcut::OneAddition) {
       if (halves == 3 && compute(Constant<3>(), Constant<32>())) return true;
@@ -304,7 +305,7 @@ bool compute_partial_block(const BlockArgs& args, int64_t width) {
 }
 
 /// Returns how many channels it has computed.
-template <bool IsRun, Shortcut Ops>
+template <bool IsContiguous, Shortcut Ops>
 int64_t compute_blocks(const GemmArgs& args, const Writer& writer, const int32_t* offsets) {
   const auto block = [&](int64_t channel) -> BlockArgs {
     const std::byte* const weights = args.weights + channel * args.words * 4;
@@ -313,11 +314,13 @@ int64_t compute_blocks(const GemmArgs& args, const Writer& writer, const int32_t
   const int64_t rest = args.out.channels % kBlock;
   const int64_t whole = args.out.channels - rest;
   for (int64_t channel = 0; channel < whole; channel += kBlock) {
-    if (!PipelinedBlock<IsRun, 8, Ops, kLead<Ops>, true>::compute(block(channel))) return channel;
+    if (!PipelinedBlock<IsContiguous, 8, Ops, kLead<Ops>, true>::compute(block(channel)))
+      return channel;
   }
   // Windows with an addition are too rare to be worth the code for their last block.
-  if constexpr (IsRun || Ops != Shortcut::OneAddition) {
-    if (rest > 0 && compute_partial_block<IsRun, Ops>(block(whole), rest)) return args.out.channels;
+  if constexpr (IsContiguous || Ops != Shortcut::OneAddition) {
+    if (rest > 0 && compute_partial_block<IsContiguous, Ops>(block(whole), rest))
+      return args.out.channels;
   }
   return whole;
 }
@@ -329,10 +332,10 @@ int64_t pipelined_gemm_with(const GemmArgs& args, const Writer& writer) {
   // With few pixels, the extra lead would cost more than the pipeline saves.
   const Region& region = args.regions[0];
   if (region.rows * region.columns < 24) return 0;
-  const bool is_run = region.segments.size() == 1 && offsets[0] == 0 &&
-                      (region.rows == 1 || region.columns % kLanes == 0);
-  return is_run ? compute_blocks<true, Ops>(args, writer, offsets)
-                : compute_blocks<false, Ops>(args, writer, offsets);
+  const bool is_contiguous = region.segments.size() == 1 && offsets[0] == 0 &&
+                             (region.rows == 1 || region.columns % kLanes == 0);
+  return is_contiguous ? compute_blocks<true, Ops>(args, writer, offsets)
+                       : compute_blocks<false, Ops>(args, writer, offsets);
 }
 
 }  // namespace qatc::runtime::QATC_ISA

@@ -139,7 +139,8 @@ class Writer {
 
   Shortcut shortcut() const { return shortcut_; }
 
-  /// Makes that pixel and that channel the first, for `write_vector` of bytes.
+  /// Makes that pixel and that channel the first, for `write_vector` of bytes. Unless the addresses
+  /// are opaque, GCC keeps one for each pixel of a tile.
   template <Shortcut Ops>
   HWY_INLINE void skip(int64_t pixels, int64_t channels = 0) {
     out_.data = opaque(out_.data + pixels * out_.stride + channels);

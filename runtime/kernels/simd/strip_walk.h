@@ -5,12 +5,12 @@
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
 
-/// Walks a region in groups of `Pixels` neighbours, of which a row has at least one. It leaves out
-/// a row's last pixels if they make no whole group.
+/// Walks a region in strips of `Pixels` neighbours, of which a row has at least one. It leaves out
+/// a row's last pixels if they make no whole strip.
 template <int Pixels>
-class GroupWalk {
+class StripWalk {
  public:
-  HWY_INLINE explicit GroupWalk(const GemmArgs& args)
+  HWY_INLINE explicit StripWalk(const GemmArgs& args)
       : args_(args), step_(Pixels * args.column_step) {
     start_row();
   }
@@ -22,17 +22,17 @@ class GroupWalk {
            pixel % region.columns * args.column_step;
   }
 
-  /// The window of the next group's first pixel. After the last group it starts again, so a kernel
+  /// The window of the next strip's first pixel. After the last strip it starts again, so a kernel
   /// may read ahead.
   HWY_INLINE const std::byte* next() {
-    const std::byte* const group = next_;
-    if (HWY_UNLIKELY(group == last_in_row_)) {
+    const std::byte* const strip = next_;
+    if (HWY_UNLIKELY(strip == last_in_row_)) {
       row_ = row_ + 1 < args_.regions[0].rows ? row_ + 1 : 0;
       start_row();
     } else {
-      next_ = opaque(group + step_);
+      next_ = opaque(strip + step_);
     }
-    return group;
+    return strip;
   }
 
  private:
