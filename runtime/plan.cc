@@ -203,7 +203,8 @@ void Plan::GiveBack::operator()(Workspace* workspace) const {
 std::unique_ptr<Plan::Workspace> Plan::make_workspace() const {
   auto workspace = std::make_unique<Workspace>(allocate_hot(workspace_bytes()));
   workspace->values.resize(stages_.size());
-  for (const Place& place : places_) workspace->addresses.emplace_back().inputs.resize(place.inputs.size());
+  for (const Place& place : places_)
+    workspace->addresses.emplace_back().inputs.resize(place.inputs.size());
   for (size_t i = 0; i < stages_.size(); ++i) {
     if (!places_[i].is_read) continue;
     if (stages_[i].home == Stage::Home::Constant) {
@@ -218,12 +219,13 @@ std::unique_ptr<Plan::Workspace> Plan::make_workspace() const {
   return workspace;
 }
 
-void Plan::run_task(size_t index, Workspace& workspace, int64_t wave, int64_t task, int thread) const {
+void Plan::run_task(size_t index, Workspace& workspace, int64_t wave, int64_t task,
+                    int thread) const {
   const auto& [inputs, output] = workspace.addresses[index];
   std::byte* const scratch = workspace.memory.get() + arena_bytes_;
   try {
-    stage_plans_[index].job.run({task, inputs.data(), output, scratch + thread * scratch_bytes_, wave,
-                                 scratch + threads_ * scratch_bytes_});
+    stage_plans_[index].job.run({task, inputs.data(), output, scratch + thread * scratch_bytes_,
+                                 wave, scratch + threads_ * scratch_bytes_});
   } catch (const std::exception&) {
     if (!workspace.has_failed.test_and_set()) workspace.failure = std::current_exception();
   }
