@@ -14,6 +14,19 @@ bool is_pair_safe(std::span<const int8_t> weights) {
   return largest <= kMaxPairSum;
 }
 
+void pack_rows(const Tensor& weight, const Kernels& kernels, std::byte* packed) {
+  const int64_t outputs = weight.shape()[0];
+  const int64_t bytes = weight.shape()[1] * size_of(weight.dtype());
+  for (int64_t c = 0; c < outputs; ++c) {
+    const std::byte* row = weight.data() + c * bytes;
+    const int64_t block = c / kernels.block * kernels.block;
+    const int64_t word_bytes = 4 * kernels.block_width(block, outputs);
+    std::byte* to = packed + (block * ceil_div(bytes, 4) + c - block) * 4;
+    for (int64_t i = 0; i + 4 <= bytes; i += 4, to += word_bytes) std::memcpy(to, row + i, 4);
+    if (bytes % 4 != 0) std::memcpy(to, row + bytes / 4 * 4, bytes % 4);
+  }
+}
+
 Product product_for(std::span<const int8_t> packed, const Kernels& kernels) {
   return !kernels.has_dot_product && is_pair_safe(packed) ? Product::PairSafeBytes
                                                           : Product::AnyBytes;

@@ -26,6 +26,9 @@ double cost_of_reading(double bytes, const Kernels& kernels);
 /// Whether weights 2i and 2i + 1 are a safe pair for every i. Their number is even.
 bool is_pair_safe(std::span<const int8_t> weights);
 
+/// Packs a weight of [out, in] as GemmArgs has it, into zeroed memory.
+void pack_rows(const Tensor& weight, const Kernels& kernels, std::byte* packed);
+
 /// The fastest exact product for these packed int8 weights, in which neighbours are paired.
 Product product_for(std::span<const int8_t> packed, const Kernels& kernels);
 

@@ -18,7 +18,7 @@ PackedMatrix::PackedMatrix(const Tensor& weight, std::span<const float> scales,
       weight_sums_(scales_.size()),
       starts_(scales_.size()) {
   if (words_ > INT32_MAX / 8) fail("one of its rows has more than 2^30 bytes");
-  pack(weight);
+  pack_rows(weight, kernels, weights_.get());
   if (weight.dtype() == DType::F32) return;
   product_ =
       product_for({as<int8_t>(weights_.get()), static_cast<size_t>(weight_bytes())}, kernels);
@@ -44,18 +44,6 @@ AlignedVector<float> PackedMatrix::padded(std::span<const float> values) {
 
 int64_t PackedMatrix::weight_bytes() const {
   return round_up(outputs_, std::max<int64_t>(kernels_.lanes, 1)) * words_ * 4;
-}
-
-void PackedMatrix::pack(const Tensor& weight) {
-  const int64_t bytes = inputs_ * size_of(weight.dtype());
-  for (int64_t c = 0; c < outputs_; ++c) {
-    const std::byte* row = weight.data() + c * bytes;
-    const int64_t block = c / kernels_.block * kernels_.block;
-    const int64_t word_bytes = 4 * kernels_.block_width(block, outputs_);
-    std::byte* to = weights_.get() + (block * words_ + c - block) * 4;
-    for (int64_t i = 0; i + 4 <= bytes; i += 4, to += word_bytes) std::memcpy(to, row + i, 4);
-    if (bytes % 4 != 0) std::memcpy(to, row + bytes / 4 * 4, bytes % 4);
-  }
 }
 
 void PackedMatrix::multiply(const RowProduct& use) const {

@@ -47,7 +47,6 @@ class PackedMatrix {
 
  private:
   int64_t weight_bytes() const;
-  void pack(const Tensor& weight);
   void multiply_by_definition(const RowProduct& use) const;
 
   const Kernels& kernels_;

@@ -21,7 +21,7 @@ class StackedConv final : public PackedConv {
         weights_(pool.take(round_up(layer.outputs(), kernels.lanes) * words_ * 4)),
         terms_(layer_, kernels.input_offset, round_up(layer.outputs(), kernels.lanes), kernels,
                std::identity()) {
-    pack();
+    pack_rows(stacked_weight(), kernels, weights_.get());
     layer_ = layer_.without_weights();
   }
 
@@ -53,20 +53,19 @@ class StackedConv final : public PackedConv {
     return element_count({{in.width + 2 * layer_.window.padding[1], stack_bytes()}});
   }
 
-  /// An output's weights go in the order [column][row][colour].
-  void pack() {
+  /// A row for each output, in the order [column][row][colour].
+  Tensor stacked_weight() const {
     const int64_t width = layer_.window.kernel[1];
+    Tensor stacked(DType::I8, {layer_.outputs(), layer_.depth()});
     const std::byte* from = layer_.weight.data();
     for (int64_t c = 0; c < layer_.outputs(); ++c) {
-      const int64_t block = c / kernels_.block * kernels_.block;
-      const int64_t word_bytes = 4 * kernels_.block_width(block, layer_.outputs());
-      std::byte* const to = weights_.get() + (block * words_ + c - block) * 4;
       for (int64_t i = 0; i < layer_.depth(); ++i) {
         const int64_t at =
             i % width * stack_bytes() + i / width % height() * kColours + i / (width * height());
-        to[at / 4 * word_bytes + at % 4] = *from++;
+        stacked.data()[c * layer_.depth() + at] = *from++;
       }
     }
+    return stacked;
   }
 
   /// `blank` is room for one row of the image.

@@ -63,33 +63,25 @@ class WindowRows {
   int64_t steps_[3];
 };
 
-/// The weights and terms of one block of channels. With VNNI, 12 of 32 registers are free to hold
-/// the weights.
+/// The weights and terms of one block of channels.
 class ChannelBlock {
  public:
   HWY_INLINE ChannelBlock(const std::byte* weights, const Destination& out, int64_t slot)
       : weights_(weights + 12 * slot),
         bias_(out.bias + slot),
-        multipliers_(out.multipliers + slot) {
-    QATC_UNROLL
-    for (int i = 0; i < kHeld; ++i) held_[i] = finished(load_words(weights_ + i * kBytes));
-  }
+        multipliers_(out.multipliers + slot) {}
 
   /// Left alone, GCC computes every address ahead of the loop, and reloads each from the stack.
   HWY_INLINE void forget_addresses() {
-    if constexpr (kHeld == 0) weights_ = opaque(weights_);
+    weights_ = opaque(weights_);
     bias_ = opaque(bias_);
     multipliers_ = opaque(multipliers_);
   }
 
   HWY_INLINE BlockWords add_row(int row, BlockWords sums, const BlockWords& words) const {
     QATC_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      sums[i] = kHeld > 0 ? step_from<PairSafeBytes>(sums[i], words[i], held_[4 * row + i])
-                          : step_from<PairSafeBytes>(sums[i], words[i],
-                                                     weights_ + (4 * row + i) * kBytes);
-      if constexpr (kHeld > 0) sums[i] = finished(sums[i]);
-    }
+    for (int i = 0; i < 4; ++i)
+      sums[i] = step_from<PairSafeBytes>(sums[i], words[i], weights_ + (4 * row + i) * kBytes);
     return sums;
   }
 
@@ -110,12 +102,9 @@ class ChannelBlock {
   }
 
  private:
-  static constexpr int kHeld = kHasWideDotProduct ? 12 : 0;
-
   const std::byte* weights_;
   const int32_t* bias_;
   const float* multipliers_;
-  I32 held_[12];
 };
 
 /// Calls `write` with the scaled sums of `count` outputs, from the top down.

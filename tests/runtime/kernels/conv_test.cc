@@ -12,6 +12,22 @@ void give_floats(Case& each, Random& random) {
   each.layer.output_stride = 0;
 }
 
+void add_residual(Case& each, Random& random) {
+  Epilogue& epilogue = each.layer.epilogue;
+  epilogue.post_ops = {Addition{epilogue.stage.zero_point, 100, 0.6F, 0.4F, random_stage(random)}};
+}
+
+/// With spare adders, which get the pipelined product, and without.
+void check_direct_on_any_cpu(const Case& each) {
+  INFO(each.describe());
+  const Tensor expected = each.run(kReferenceConv, scalar_kernels());
+  for (const Kernels* kernels : kernels_under_test()) {
+    INFO(kernels->isa);
+    for (const bool pipelines : {false, true})
+      CHECK(each.run(kDirectConv, with_spare_adders(*kernels, pipelines)) == expected);
+  }
+}
+
 bool any_kernels(bool with_dot_product) {
   return std::ranges::count(kernels_under_test(), with_dot_product, &Kernels::has_dot_product) > 0;
 }
@@ -103,10 +119,7 @@ TEST_CASE(
     Case each = plain_case(random, images_for(random, window, inputs, {3, 70}),
                            random.pick({16, 24, 32, 48, 75}), window);
     if (i % 3 == 0) give_floats(each, random);
-    if (i % 3 == 1) {
-      each.layer.epilogue.post_ops = {
-          Addition{each.layer.epilogue.stage.zero_point, 100, 0.6F, 0.4F, random_stage(random)}};
-    }
+    if (i % 3 == 1) add_residual(each, random);
     CHECK(check_all(each, kernels_under_test()).contains("direct"));
   }
 }
@@ -147,18 +160,9 @@ TEST_CASE("a pipelined product has the reference's bits, for every width of its 
     const int64_t outputs = i / 24 % 2 * 64 + i % 8 * 8 + random.pick({3, 8});
     Case each = plain_case(random, in, outputs, window, 1, 127);
     if (leaves_one) each.problem.threads = 1;
-    Epilogue& epilogue = each.layer.epilogue;
-    if (i % 3 == 1) epilogue.post_ops = {random_table(random)};
-    if (i % 3 == 2)
-      epilogue.post_ops = {
-          Addition{epilogue.stage.zero_point, 100, 0.6F, 0.4F, random_stage(random)}};
-    INFO(each.describe());
-    const Tensor expected = each.run(kReferenceConv, scalar_kernels());
-    for (const Kernels* kernels : kernels_under_test()) {
-      INFO(kernels->isa);
-      for (const bool pipelines : {false, true})
-        CHECK(each.run(kDirectConv, with_spare_adders(*kernels, pipelines)) == expected);
-    }
+    if (i % 3 == 1) each.layer.epilogue.post_ops = {random_table(random)};
+    if (i % 3 == 2) add_residual(each, random);
+    check_direct_on_any_cpu(each);
   }
 }
 
@@ -173,18 +177,8 @@ TEST_CASE("a pipelined product has the reference's bits, for any lead and any pi
     Case each = plain_case(random, in, random.pick({16, 20, 24, 32, 88}),
                            {.stride = {stride, stride}}, 1, 127);
     each.problem.threads = 1;
-    Epilogue& epilogue = each.layer.epilogue;
-    if (random.chance(0.5F)) {
-      epilogue.post_ops = {
-          Addition{epilogue.stage.zero_point, 100, 0.6F, 0.4F, random_stage(random)}};
-    }
-    INFO(each.describe());
-    const Tensor expected = each.run(kReferenceConv, scalar_kernels());
-    for (const Kernels* kernels : kernels_under_test()) {
-      INFO(kernels->isa);
-      if (kernels->has_wide_dot_product())
-        CHECK(each.run(kDirectConv, with_spare_adders(*kernels, true)) == expected);
-    }
+    if (random.chance(0.5F)) add_residual(each, random);
+    check_direct_on_any_cpu(each);
   }
 }
 
