@@ -102,6 +102,14 @@ class Model::State {
     return plans_.front();
   }
 
+  std::vector<std::string> fused_ops(const Plan& plan, size_t index) const {
+    std::vector<std::string> names;
+    for (const size_t maker : plan.absorbed(index))
+      names.emplace_back(ops::definition(stages[maker].instruction->op).name);
+    std::ranges::copy(stages[index].post_ops, std::back_inserter(names));
+    return names;
+  }
+
   std::vector<Layer> layers(const Plan& plan, std::span<const Plan::Timing> timings) const {
     std::vector<Layer> layers;
     for (size_t i = 0; i < stages.size(); ++i) {
@@ -111,7 +119,7 @@ class Model::State {
       layers.push_back({stages[i].op, stages[i].instruction->source.module(),
                         sparse_products ? "sparse" : step.job.kernel, step.result.shape,
                         step.macs * plan.rounds(), seconds, step.job.scratch,
-                        stages[i].instruction->quantized, stages[i].post_ops});
+                        stages[i].instruction->quantized, fused_ops(plan, i)});
       const auto [kind, count] = sparse_products.value_or(step.job.products);
       if (count > 0 && !timings.empty())
         layers.back().seconds_at_peak = static_cast<double>(count * plan.rounds()) /

@@ -79,6 +79,7 @@ void Plan::plan_stages() {
       } else {
         if (stage.takes_views) look_through_views(operands, views, place);
         stage_plans_.push_back(plan_stage(stage, operands));
+        absorb_makers(place);
         require_memory(bytes_of(stage_plans_.size() - 1));
         views.emplace_back();
       }
@@ -164,6 +165,18 @@ void Plan::look_through_views(std::span<Planned> operands, std::span<const View>
     }
   }
   place.reads = place.inputs;
+}
+
+/// The stage reads what its first absorbed one would have. Nothing reads those, so they are
+/// dropped.
+void Plan::absorb_makers(Place& place) {
+  StagePlan& planned = stage_plans_.back();
+  for (int k = 0; k < planned.absorbed; ++k) {
+    const size_t maker = place.inputs[0];
+    place.absorbed.insert(place.absorbed.begin(), maker);
+    planned.macs += stage_plans_[maker].macs;
+    place.inputs[0] = place.reads[0] = places_[maker].inputs[0];
+  }
 }
 
 void Plan::drop_unread_stages() {
@@ -270,7 +283,8 @@ void Plan::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, 
       try {
         run_stage(i, *workspace, pool);
       } catch (const Error& error) {
-        fail("{}: {}", stage.describe(), error.what());
+        // Of the stages in one job, only the first meets values that can be wrong.
+        fail("{}: {}", stages_[absorbed(i).empty() ? i : absorbed(i)[0]].describe(), error.what());
       }
       if (timings.empty()) continue;
       timings[i].seconds += std::chrono::duration<double>(Clock::now() - start).count();

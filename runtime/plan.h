@@ -24,6 +24,8 @@ class Plan {
   int64_t rounds() const { return rounds_; }
   /// Whether only a workspace's first run takes this stage.
   bool runs_once(size_t index) const { return places_[index].runs_once; }
+  /// The earlier stages that this one computes as well, in their order.
+  std::span<const size_t> absorbed(size_t index) const { return places_[index].absorbed; }
   /// The memory that one caller's run needs, and that is then kept.
   int64_t workspace_bytes() const {
     return arena_bytes_ + threads_ * scratch_bytes_ + shared_bytes_;
@@ -66,6 +68,7 @@ class Plan {
   struct Place {
     std::vector<size_t> inputs;
     std::vector<size_t> reads;
+    std::vector<size_t> absorbed;
     bool is_read = false;
     bool runs_once = false;
     bool is_kept = false;          ///< It runs once, and later runs read it.
@@ -87,6 +90,7 @@ class Plan {
                  Place& place);
   void look_through_views(std::span<Planned> operands, std::span<const View> views,
                           Place& place) const;
+  void absorb_makers(Place& place);
   void drop_unread_stages();
   int64_t bytes_of(size_t index) const;
   bool has_own_room(size_t index) const;

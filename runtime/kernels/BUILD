@@ -7,6 +7,7 @@ INTERFACE = [
     "float_loops.h",
     "functions.h",
     "kernels.h",
+    "quad_args.h",
     "rows.h",
     "scratch_arrays.h",
     "smooth_table.h",

@@ -51,6 +51,15 @@ struct Job {
   std::function<std::optional<Products>(const std::byte* const* inputs)> sparse_products;
 };
 
+/// For what a quantizing kernel returns. No byte stands for a value that is not finite, and any
+/// that took its place would give a plausible result.
+inline void require_finite(bool was_finite) {
+  if (was_finite) return;
+  fail(
+      "it meets NaN or infinity, which int8 cannot hold; mend the input, or replace such values "
+      "in the model before this place, as torch.nan_to_num does");
+}
+
 struct Range {
   int64_t begin;
   int64_t end;

@@ -13,6 +13,7 @@
 #include "runtime/kernels/epilogue.h"
 #include "runtime/kernels/float_depthwise.h"
 #include "runtime/kernels/functions.h"
+#include "runtime/kernels/quad_args.h"
 #include "runtime/kernels/sparse_args.h"
 
 namespace qatc::runtime {
@@ -64,6 +65,7 @@ struct GemmArgs {
   std::byte* panel = nullptr;    ///< With tiles, for products of bytes: `panel_bytes(words)`.
   Rows<const uint16_t> bundles;  ///< For BundledBytes: the index of each whole block.
   bool may_pipeline = false;     ///< If the CPU has spare adders, to work beside the next tile.
+  bool is_in_quads = false;      ///< Whether each row has four pixels, and is [word][pixel].
 
   /// Whether its pixels are whole rows that all have every word, and the Destination's bias. A band
   /// between others that skip their padding has every word too, but a bias of its own.
@@ -71,6 +73,15 @@ struct GemmArgs {
     return regions.size() == 1 && regions[0].words == words && regions[0].bias == 0;
   }
 };
+
+/// The pipelined product's tile is so short that its weights must come from the first-level cache.
+constexpr int64_t kMostPipelinedWords = 144;
+
+/// The words during which it narrows a tile, and so the fewest that it takes. An addition has four
+/// times the instructions of plain narrowing. Layers that read quads have words to spare.
+constexpr int pipeline_lead(bool adds, bool is_in_quads) {
+  return adds ? 16 : (is_in_quads ? 8 : 4);
+}
 
 /// What a kernel on matrix tiles takes at a time. It reads whole tiles of words, so that many must
 /// be readable from the last block's last word on.
@@ -283,7 +294,7 @@ struct Kernels {
   int32_t input_offset;    ///< What byte products subtract from each input, for the bias to undo.
   int32_t word_pairs;      ///< In every eight words of PairedShorts; 0 if it has no such product.
 
-  // The scalar reference has none of these eleven: see reference_conv.cc and token_linear.cc.
+  // The scalar reference has none of these fourteen: see reference_conv.cc and token_linear.cc.
   void (*gemm)(const GemmArgs&);
   void (*sparse)(const SparseArgs&);  ///< Needs AVX-512 VNNI.
   void (*winograd)(const WinogradArgs&);
@@ -293,6 +304,10 @@ struct Kernels {
   void (*depthwise_3x3)(const Depthwise3x3Args&);
   void (*sliding_depthwise)(const SlidingDepthwiseArgs&);  ///< Needs the dot product.
   void (*flat_depthwise)(const FlatDepthwiseArgs&);        ///< Needs AVX-512 VNNI.
+  void (*quad_expansion)(const QuadExpansionArgs&);        ///< Needs AVX-512 VNNI.
+  void (*quad_depthwise)(const QuadDepthwiseArgs&);        ///< Needs AVX-512 VNNI.
+  /// Tells whether all that it read was finite. Needs AVX-512 VNNI.
+  bool (*stem_windows)(const StemWindowsArgs&);
   void (*float_depthwise)(const FloatDepthwiseArgs&);
   /// Interleaves 3 or 7 rows of RGB pixels, and may write a vector more. Needs AVX-512 VNNI.
   void (*stack_rows)(std::span<const uint8_t* const> rows, int64_t width, uint8_t* out);

@@ -3,6 +3,7 @@ cc_library(
     srcs = glob(["*.cc"]) + [
         "broadcast.h",
         "float_post_ops.h",
+        "maker.h",
         "operators.h",
     ],
     hdrs = [

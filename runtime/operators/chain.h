@@ -15,6 +15,8 @@ struct Chain {
 
   std::vector<int32_t> instructions;
   std::optional<Part> part;
+  /// The one reader of the result may compute it itself, a few rows at a time.
+  bool may_be_absorbed = false;
 
   int32_t head() const { return instructions.front(); }
   int32_t result() const { return instructions.back(); }

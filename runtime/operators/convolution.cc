@@ -3,10 +3,10 @@
 #include "runtime/base/fork.h"
 #include "runtime/kernels/conv.h"
 #include "runtime/kernels/sparse_conv.h"
+#include "runtime/operators/maker.h"
 #include "runtime/operators/operators.h"
 
 namespace qatc::runtime {
-namespace {
 
 /// A layer and its packed forms. Which form is best depends on the shape, so each is packed when a
 /// plan first needs it. The plain weights are let go once a packed form can give them back.
@@ -16,16 +16,46 @@ class Convolution {
       : kernels_(op.kernels()),
         pool_(op.pool()),
         candidates_(algorithms_for(layer, kernels_)),
+        may_be_absorbed_(op.may_be_absorbed()),
         layer_(layer.without_weights()),
         weight_(layer.weight) {}
 
-  StagePlan plan(const Shape& shape, const ConvProblem& problem) {
-    return {.result = {shape},
-            .macs = element_count(shape) * std::min(layer_.depth(), int64_t{1} << 26),
-            .make_job = [this, problem] { return make_job(problem); }};
+  StagePlan plan(const Planned& input, const Shape& shape, const ConvProblem& problem) {
+    StagePlan plan{.result = {shape},
+                   .macs = element_count(shape) * std::min(layer_.depth(), int64_t{1} << 26),
+                   .make_job = [this, problem] { return make_job(problem); }};
+    if (!absorb(input.maker.get(), problem, plan) && may_be_absorbed_)
+      plan.result.maker = std::make_shared<Maker>(this, problem.in, input.maker);
+    return plan;
   }
 
  private:
+  static Convolution* made_by(const Maker* maker) {
+    const auto* conv = maker ? std::get_if<Convolution*>(&maker->how) : nullptr;
+    return conv ? *conv : nullptr;
+  }
+
+  /// Where this layer ends an inverted residual, makes `plan` that of the whole block.
+  bool absorb(const Maker* last, ConvProblem problem, StagePlan& plan) {
+    Convolution* const depthwise = made_by(last);
+    Convolution* const expansion = depthwise ? made_by(last->input.get()) : nullptr;
+    if (!expansion) return false;
+    const Maker& first = *last->input;
+    problem.in = first.in;
+    InvertedResidual::Layers layers{{}, expansion->layer_, depthwise->layer_, layer_};
+    if (first.input && !is_pointwise(layers.expansion.window) && !made_by(first.input.get()))
+      layers.quantization = std::get<ImageQuantization>(first.input->how);
+    if (!InvertedResidual::can_run(layers, problem, kernels_) ||
+        !InvertedResidual::pays(layers, problem, kernels_)) {
+      return false;
+    }
+    plan.absorbed = layers.quantization ? 3 : 2;
+    plan.make_job = [=, this, quantization = layers.quantization] {
+      return packed_block(quantization, *expansion, *depthwise).plan(problem);
+    };
+    return true;
+  }
+
   Job make_job(const ConvProblem& problem) {
     const ConvAlgorithm& algorithm = choose_algorithm(candidates_, layer_, problem.out, kernels_);
     const PackedConv& dense = packed(algorithm);
@@ -42,8 +72,7 @@ class Convolution {
     const std::scoped_lock lock(mutex_);
     auto& form = packed_[&algorithm];
     if (form) return *form;
-    ConvLayer layer = layer_;
-    layer.weight = unpack_ ? unpack_() : weight_;
+    const ConvLayer layer = with_weights();
     form = algorithm.pack(layer, kernels_, pool_);
     if (candidates_.size() == 1 || (algorithm.unpack && layer.groups == 1)) {
       unpack_ = [&algorithm, &form] { return algorithm.unpack(*form); };
@@ -52,15 +81,39 @@ class Convolution {
     return *form;
   }
 
+  const InvertedResidual& packed_block(std::optional<ImageQuantization> quantization,
+                                       Convolution& expansion, Convolution& depthwise) {
+    const auto whole = [](Convolution& maker) {
+      const std::scoped_lock lock(maker.mutex_);  // A maker never locks its reader.
+      return maker.with_weights();
+    };
+    const std::scoped_lock lock(mutex_);
+    if (!block_)
+      block_.emplace(InvertedResidual::Layers{quantization, whole(expansion), whole(depthwise),
+                                              with_weights()},
+                     kernels_, pool_);
+    return *block_;
+  }
+
+  ConvLayer with_weights() const {
+    ConvLayer layer = layer_;
+    layer.weight = unpack_ ? unpack_() : weight_;
+    return layer;
+  }
+
   const Kernels& kernels_;
   WeightPool& pool_;
   std::vector<const ConvAlgorithm*> candidates_;
+  bool may_be_absorbed_;
   ConvLayer layer_;
   ForkSafeMutex mutex_;
   Tensor weight_;
   std::function<Tensor()> unpack_;
   std::map<const ConvAlgorithm*, std::unique_ptr<PackedConv>> packed_;
+  std::optional<InvertedResidual> block_;  ///< The one that this layer ends.
 };
+
+namespace {
 
 /// Everything of a layer but its geometry. The weight has `rank` axes.
 ConvLayer read_layer(Binder& op, size_t rank) {
@@ -102,7 +155,7 @@ Planner bind_conv2d(Binder& op) {
   return [=](std::span<const Planned> in, int64_t threads) {
     const Shape shape = attributes.shape(in[0].shape, weight);
     common_shape(shape, in.size() > 1 ? in[1].shape : shape);
-    return conv->plan(shape, {Image::of(in[0].shape), Image::of(shape), threads});
+    return conv->plan(in[0], shape, {Image::of(in[0].shape), Image::of(shape), threads});
   };
 }
 
@@ -117,7 +170,7 @@ Planner bind_linear(Binder& op) {
     const Shape shape = linear_shape(in[0].shape, weight);
     common_shape(shape, in.size() > 1 ? in[1].shape : shape);
     const int64_t rows = element_count(shape) / weight[0];
-    return conv->plan(shape, {{rows, 1, 1, weight[1]}, {rows, 1, 1, weight[0]}, threads});
+    return conv->plan(in[0], shape, {{rows, 1, 1, weight[1]}, {rows, 1, 1, weight[0]}, threads});
   };
 }
 

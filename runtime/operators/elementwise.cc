@@ -1,5 +1,6 @@
 #include "runtime/base/geometry.h"
 #include "runtime/operators/float_post_ops.h"
+#include "runtime/operators/maker.h"
 #include "runtime/operators/operators.h"
 
 namespace qatc::runtime {
@@ -7,8 +8,9 @@ namespace {
 
 /// Quantizes an NCHW image into a channels-last one. One or three channels need no transposing, so
 /// their rows go together.
-Planner quantize_planes(const Kernels& kernels, float inverse, OutputStage stage) {
-  return [=, &kernels](std::span<const Planned> in, int64_t threads) -> StagePlan {
+Planner quantize_planes(const Binder& op, float inverse, OutputStage stage) {
+  const bool may_be_absorbed = op.may_be_absorbed();
+  return [=, &kernels = op.kernels()](std::span<const Planned> in, int64_t threads) -> StagePlan {
     const Image image = Image::of(in[0].shape);
     const int64_t plane = image.height * image.width;
     const auto rows = [=, &kernels](const Task& task, Range range) {
@@ -34,7 +36,10 @@ Planner quantize_planes(const Kernels& kernels, float inverse, OutputStage stage
       }
     };
     const Split split = Split::among(threads, image.batch * image.height, 4 * image.row());
-    return {{in[0].shape}, ranged_job("quantize", split, rows, image.row())};
+    StagePlan plan{{in[0].shape}, ranged_job("quantize", split, rows, image.row())};
+    if (may_be_absorbed)
+      plan.result.maker = std::make_shared<Maker>(ImageQuantization{inverse, stage}, image);
+    return plan;
   };
 }
 
@@ -47,14 +52,6 @@ Planner over_floats(const Binder& op, const char* kernel, const FloatPostOps::He
 
 }  // namespace
 
-/// No byte stands for such a value, and any that took its place would give a plausible result.
-void require_finite(bool was_finite) {
-  if (was_finite) return;
-  fail(
-      "it meets NaN or infinity, which int8 cannot hold; mend the input, or replace such values "
-      "in the model before this place, as torch.nan_to_num does");
-}
-
 Planner bind_quantize(Binder& op) {
   if (op.result().is_per_token()) return bind_quantize_tokens(op);
   if (op.operand_count() > 1) fail("only tokens can have a centre");
@@ -65,7 +62,7 @@ Planner bind_quantize(Binder& op) {
   const Kernels& kernels = op.kernels();
   if (op.type(0).rank() == 4 && layout == Layout::Plain && op.feeds_images()) {
     op.set_result_layout(Layout::ChannelsLast);
-    return quantize_planes(kernels, inverse, stage);
+    return quantize_planes(op, inverse, stage);
   }
   return over_elements("quantize", [=, &kernels](const Task& task, int64_t first, int64_t count) {
     require_finite(kernels.quantize(task.in<float>() + first, count, inverse, stage,

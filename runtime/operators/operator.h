@@ -16,6 +16,8 @@
 
 namespace qatc::runtime {
 
+struct Maker;
+
 /// What is known of a value once the shapes of the inputs are.
 struct Planned {
   Shape shape;       ///< In PyTorch's order of axes, whatever the layout.
@@ -23,6 +25,8 @@ struct Planned {
   /// For an op that `takes_views`: where its elements are. The last axis is dense, and the one
   /// before it steps evenly.
   std::optional<View> view;
+  /// If its reader may absorb the stage that makes it.
+  std::shared_ptr<const Maker> maker;
 };
 
 /// What a Planner makes of one stage, for one set of shapes.
@@ -32,6 +36,8 @@ struct StagePlan {
   int64_t macs = 0;
   /// If there is one, it makes the job, which is then done only for a stage that will run.
   std::function<Job()> make_job;
+  /// How many stages it absorbs: the maker of its first input, the maker of that one's, and so on.
+  int absorbed = 0;
 };
 
 using Planner = std::function<StagePlan(std::span<const Planned> inputs, int64_t threads)>;
@@ -78,6 +84,7 @@ class Binder {
   bool is_quantized() const { return instruction().quantized; }
   bool feeds_images() const { return around_.feeds_images[index_]; }
   bool is_output() const { return around_.is_output[index_]; }
+  bool may_be_absorbed() const { return chain_.may_be_absorbed; }
 
   size_t operand_count() const { return instruction().operands.size(); }
   bool has(size_t operand) const;

@@ -43,8 +43,6 @@ Addition addition_of(const Type& a, const Type& b, const Instruction& sum);
 PostOp activation_of(const Type& input, const Instruction& activation);
 /// Of a float pointwise op or ReLU.
 Unary function_of(const Instruction& activation);
-/// Throws Error unless a kernel that quantizes has met finite numbers alone.
-void require_finite(bool was_finite);
 /// The formula, its table, or its form in fixed point. The scalar reference keeps the formula.
 PostOp fastest_form(const Rescale& formula, const Kernels& kernels);
 /// Applies any PostOp but an Addition to dense rows, and writes them `out_stride` apart.

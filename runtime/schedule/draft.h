@@ -35,6 +35,7 @@ class Draft {
   /// Makes the instruction `post_op` the next of the chain that gives its operand `value`.
   void append(int32_t value, int32_t post_op);
   void write_into(int32_t value, Chain::Part part) { chains_[value].part = part; }
+  void let_absorb(int32_t value) { chains_[value].may_be_absorbed = true; }
 
  private:
   const Program& program_;

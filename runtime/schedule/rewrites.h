@@ -25,6 +25,10 @@ bool quantize_in_norm(Draft& draft);
 /// memory. The other operand of any but the first is a constant.
 bool fuse_float_elementwise(Draft& draft);
 
+/// conv, conv: the second may *absorb* the first, and compute its rows as it needs them. Each plan
+/// decides, by its shapes.
+bool fuse_by_rows(Draft& draft);
+
 struct Rewrite {
   std::string_view name;
   bool (*apply)(Draft&);
@@ -35,6 +39,7 @@ inline constexpr Rewrite kRewrites[] = {{"fuse-activations", fuse_activations},
                                         {"concatenate-in-place", concatenate_in_place},
                                         {"fuse-token-epilogues", fuse_token_epilogues},
                                         {"quantize-in-norm", quantize_in_norm},
-                                        {"fuse-float-elementwise", fuse_float_elementwise}};
+                                        {"fuse-float-elementwise", fuse_float_elementwise},
+                                        {"fuse-by-rows", fuse_by_rows}};
 
 }  // namespace qatc::runtime

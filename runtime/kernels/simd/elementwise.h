@@ -37,16 +37,29 @@ class Quantizer {
 
   /// Only `left` floats may be read.
   HWY_INLINE U8 operator()(const float* in, int64_t left) {
+    // A model's input is seldom nearer than the third-level cache.
+    QATC_UNROLL
+    for (int64_t at = 0; at < 4 * kBytes; at += kCacheLine) prefetch(in, 1024 + at);
+    return Narrower::in_order(within_lanes(
+        [&](int i) HWY_ATTR { return load_some(kF32, in + i * kLanes, left - i * kLanes); }));
+  }
+
+  /// Of the four vectors `load(i)`, in the order of Narrower::within_lanes.
+  template <class Load>
+  HWY_INLINE U8 within_lanes(const Load& load) {
     Floats x;
     F32 zeros = hn::Zero(kF32);
     QATC_UNROLL
     for (int i = 0; i < 4; ++i) {
-      const F32 plain = load_some(kF32, in + i * kLanes, left - i * kLanes);
+      const F32 plain = load(i);
       zeros = hn::MulAdd(plain, hn::Zero(kF32), zeros);
-      x.part[i] = larger(hn::Mul(plain, inverse_scale_), hn::Set(kF32, -256.0F));
+      // x86 rounds NaN and all that overflows to the least int32. Arm saturates, and makes NaN 0.
+      const F32 steps = hn::Mul(plain, inverse_scale_);
+      x.part[i] = HWY_ARCH_X86 ? smaller(hn::Set(kF32, 256.0F), steps)
+                               : larger(steps, hn::Set(kF32, -256.0F));
     }
     flaws_ = hn::Or(flaws_, zeros);
-    return narrow_(x);
+    return narrow_.small_within_lanes(x);
   }
 
   HWY_INLINE bool were_finite() const { return hn::AllFalse(kF32, hn::IsNaN(flaws_)); }
@@ -66,8 +79,8 @@ inline bool quantize(const float* in, int64_t count, float inverse_scale, Output
   return bytes_of.were_finite();
 }
 
-inline bool quantize_rgb(const float* in, int64_t plane, int64_t count, float inverse_scale,
-                         OutputStage stage, uint8_t* out) {
+HWY_FLATTEN inline bool quantize_rgb(const float* in, int64_t plane, int64_t count,
+                                     float inverse_scale, OutputStage stage, uint8_t* out) {
   Quantizer bytes_of(inverse_scale, stage);
   const auto interleave = [&](int64_t i, int64_t left, uint8_t* to) HWY_ATTR {
     hn::StoreInterleaved3(bytes_of(in + i, left), bytes_of(in + plane + i, left),

@@ -12,4 +12,7 @@ int64_t pipelined_gemm(const GemmArgs& args);
 
 void flat_depthwise(const FlatDepthwiseArgs& args);
 
+void quad_expansion(const QuadExpansionArgs& args);
+void quad_depthwise(const QuadDepthwiseArgs& args);
+
 }  // namespace qatc::runtime::QATC_ISA

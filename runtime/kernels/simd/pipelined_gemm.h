@@ -20,9 +20,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
 
-/// A tile is so short that its weights must come from the first-level cache.
-constexpr int64_t kMostPipelinedWords = 144;
-
 /// Two words, in every pair of lanes.
 HWY_INLINE I32 broadcast_words(const void* from) {
 #if defined(QATC_AVX512_VNNI)
@@ -46,10 +43,16 @@ struct BlockArgs {
   const int32_t* bias;
 };
 
+/// Where the words of a window are.
+enum class Words : uint8_t {
+  Anywhere,
+  Contiguous,  ///< They follow each other, and no tile passes the end of a row.
+  InQuads,     ///< Each row has four pixels, and is [word][pixel].
+};
+
 /// Sweeps the pixels of a region past one block of channels, which is `Halves` half vectors wide.
-/// `IsContiguous` says that the words of a window follow each other, and that no tile passes the
-/// end of a row. `IsWhole` says that no lane is past the last channel.
-template <bool IsContiguous, int Halves, Shortcut Ops, int Lead, bool IsWhole = false>
+/// `IsWhole` says that no lane is past the last channel.
+template <Words Input, int Halves, Shortcut Ops, int Lead, bool IsWhole = false>
 class PipelinedBlock {
  public:
   /// Says whether the region suits it. If not, it has done nothing.
@@ -57,9 +60,9 @@ class PipelinedBlock {
     const Region& region = args.layer.regions[0];
     const int64_t pixels = region.rows * region.columns;
     if (args.layer.words < Lead || args.layer.words % kStepWords != 0) return false;
-    if (pixels < kRows || (!IsContiguous && region.columns % kPixels != 0)) return false;
-    I32 side_by_side[kStepWords == 2 ? (1 + kMostPipelinedWords / 2) * kSums : 1];
-    if constexpr (kStepWords == 2) put_side_by_side(args, side_by_side);
+    if (pixels < kRows || (Input == Words::Anywhere && region.columns % kPixels != 0)) return false;
+    I32 side_by_side[kReadsTwo ? (1 + kMostPipelinedWords / kStepWords) * kSums : 1];
+    if constexpr (kReadsTwo) put_side_by_side(args, side_by_side);
     compute_tiles(args, pixels / kRows);
     for (int64_t next = pixels / kRows * kRows; next < pixels; next += kPixels)
       compute_strip(args, std::min(next, pixels - kPixels));
@@ -67,19 +70,24 @@ class PipelinedBlock {
   }
 
  private:
-  /// 24 channels would leave lanes idle. So a step takes two words there, and a channel has two
-  /// lanes, which are added at the end. The registers then hold two strips.
-  static constexpr int kStepWords = Halves == 3 ? 2 : 1;
+  /// 24 channels would leave lanes idle. So two neighbouring words are read at once there, and a
+  /// channel has a lane for each. In quads they are of two pixels. Otherwise a step takes two words
+  /// of one pixel, whose lanes are added at the end, and the registers hold only two strips.
+  static constexpr bool kReadsTwo = Halves == 3;
+  static constexpr int kReadPixels = kReadsTwo && Input == Words::InQuads ? 2 : 1;
+  static constexpr int kStepWords = kReadsTwo && Input != Words::InQuads ? 2 : 1;
   static constexpr int kStrips = 4 / kStepWords;
   static constexpr int kVectors = (Halves + 1) / 2;
-  static constexpr int kSums = kStepWords == 2 ? Halves : kVectors;  ///< Of a pixel.
+  static constexpr int kSums = kReadsTwo ? Halves : kVectors;  ///< Of one read.
   static constexpr int kWritten = written_vectors(kVectors);
-  static constexpr int kPixels = 4 / kWritten;  ///< Of a strip.
-  static constexpr int kStripSums = kPixels * kSums;
+  static constexpr int kPixels = 4 / kWritten;          ///< Of a strip.
+  static constexpr int kReads = kPixels / kReadPixels;  ///< Of a strip, in each step.
+  static constexpr int kStripSums = kReads * kSums;
   static constexpr int kRows = kStrips * kPixels;
   /// What a word of each channel takes among the weights.
   static constexpr int64_t kWordBytes = kSums * kBytes / kStepWords;
-  using Walk = StripWalk<IsContiguous ? kRows : kPixels>;
+  using Walk = std::conditional_t<Input == Words::InQuads, QuadWalk<kRows>,
+                                  StripWalk<Input == Words::Contiguous ? kRows : kPixels>>;
 
   // It has copies of all it needs, which no store of bytes can be thought to change.
   HWY_INLINE PipelinedBlock(const BlockArgs& args, int64_t pixel)
@@ -89,16 +97,16 @@ class PipelinedBlock {
                   args.layer.out.channels == args.layer.out.stride),
         offsets_(args.offsets),
         words_(args.layer.words),
-        pixel_step_(args.layer.column_step),
+        step_(Input == Words::InQuads ? args.layer.row_step : args.layer.column_step),
         weights_(args.weights) {
     writer_.skip<Ops>(args.layer.regions[0].first_pixel + pixel, args.channel);
     QATC_UNROLL
     for (int v = 0; v < kSums; ++v) bias_[v] = load_words(args.bias + v * kLanes);
     QATC_UNROLL
-    for (const std::byte*& window : windows_) window = Walk::window_of(args.layer, pixel);
+    for (const std::byte*& window : windows_) window = window_of(args.layer, pixel);
   }
 
-  /// Copies the bias and the weights for steps of two words, and points `args` at the copies.
+  /// Copies the bias and the weights for reads of two words, and points `args` at the copies.
   static HWY_INLINE void put_side_by_side(BlockArgs& args, I32* to) {
     const auto append = [&](const auto& first, const auto& second) HWY_ATTR {
       QATC_UNROLL
@@ -109,11 +117,15 @@ class PipelinedBlock {
     };
     const int32_t* const bias = std::exchange(args.bias, reinterpret_cast<const int32_t*>(to));
     append([&](int v) HWY_ATTR { return load_words(bias + v * kLanes); },
-           [](int /*v*/) HWY_ATTR { return hn::Zero(kI32); });
+           [&](int v) HWY_ATTR {
+             return kStepWords == 2 ? hn::Zero(kI32) : load_words(bias + v * kLanes);
+           });
     const std::byte* from = std::exchange(args.weights, reinterpret_cast<const std::byte*>(to));
-    for (int64_t word = 0; word < args.layer.words; word += 2, from += 2 * kVectors * kBytes) {
+    for (int64_t word = 0; word < args.layer.words; word += kStepWords) {
+      const std::byte* const last = from + (kStepWords - 1) * kVectors * kBytes;
       append([&](int v) HWY_ATTR { return load_words(from + v * kBytes); },
-             [&](int v) HWY_ATTR { return load_words(from + (kVectors + v) * kBytes); });
+             [&](int v) HWY_ATTR { return load_words(last + v * kBytes); });
+      from = last + kVectors * kBytes;
     }
   }
 
@@ -167,10 +179,14 @@ class PipelinedBlock {
     for_each_constant<kStrips>([&](auto strip) HWY_ATTR {
       Floats x = totals<strip>();
       start<strip>();
-      if constexpr (IsContiguous && strip > 0) {
-        windows_[strip] = opaque(windows_[strip - 1] + kPixels * pixel_step_);
-      } else {
+      if constexpr (Input == Words::Anywhere || strip == 0) {
         windows_[strip] = walk.next();
+      } else if constexpr (Input == Words::Contiguous) {
+        windows_[strip] = opaque(windows_[strip - 1] + kPixels * step_);
+      } else {
+        constexpr bool kStartsQuad = strip * kPixels % kQuadPixels == 0;
+        windows_[strip] =
+            opaque(windows_[strip - 1] + 4 * kPixels + (kStartsQuad ? step_ - 4 * kQuadPixels : 0));
       }
       QATC_UNROLL
       for (int since = 0; since < kTurn; since += kStepWords) {
@@ -210,19 +226,23 @@ class PipelinedBlock {
     QATC_UNROLL
     for (int v = 0; v < kSums; ++v) w[v] = load_words(weights + v * kBytes);
     // On Zen 5 a scalar load holds up the vector loads around it, so a table has its price.
-    int64_t offset = IsContiguous ? 4 * word : offsets_[word];
-    for_each_constant<kPixels * Strips>([&](auto i) HWY_ATTR {
+    int64_t offset = Input == Words::Anywhere  ? offsets_[word]
+                     : Input == Words::InQuads ? 4 * kQuadPixels * word
+                                               : 4 * word;
+    for_each_constant<kReads * Strips>([&](auto i) HWY_ATTR {
       constexpr int kStrip = FirstStrip + i % Strips;
       constexpr int kPixel = kStrip * kStripSums + i / Strips * kSums;
-      if constexpr (i > 0 && i % Strips == 0) {
+      if constexpr (i > 0 && i % Strips == 0 && Input == Words::InQuads) {
+        offset += 4 * kReadPixels;
+      } else if constexpr (i > 0 && i % Strips == 0) {
         // Left alone, GCC keeps an offset for each pixel and word, and runs out of registers.
-        pixel_step_ = opaque(pixel_step_);
-        offset = opaque(offset + pixel_step_);
+        step_ = opaque(step_);
+        offset = opaque(offset + step_);
       }
       const std::byte* const input = windows_[kStrip] + offset;
-      const I32 a = kStepWords == 2 ? broadcast_words(input) : broadcast_word(input);
+      const I32 a = kReadsTwo ? broadcast_words(input) : broadcast_word(input);
       for_each_constant<kSums>([&](auto v) HWY_ATTR {
-        if constexpr (kStepWords == 1 && 2 * v + 1 == Halves) {
+        if constexpr (!kReadsTwo && 2 * v + 1 == Halves) {
           sums_.step_lower_half<kPixel + v>(a, w[v]);
         } else {
           sums_.step<kPixel + v>(a, w[v]);
@@ -236,15 +256,16 @@ class PipelinedBlock {
   HWY_INLINE Floats totals() const {
     Floats all{};
     for_each_constant<kPixels * kVectors>([&](auto i) HWY_ATTR {
-      constexpr int kPixel = Strip * kStripSums + i / kVectors * kSums;
+      constexpr int kRead = Strip * kStripSums + i / kVectors / kReadPixels * kSums;
       constexpr int kVector = i % kVectors;
-      if constexpr (kStepWords == 1) {
-        all.part[i] = sums_.as_floats<kPixel + kVector>();
-      } else {
-        const I32 low = sums_.get<kPixel + 2 * kVector>();
-        const I32 high = kVector == 0 ? sums_.get<kPixel + 1>() : low;
+      if constexpr (kReadsTwo) {
+        const I32 low = sums_.get<kRead + 2 * kVector>();
+        const I32 high = kVector == 0 ? sums_.get<kRead + 1>() : low;
+        const I32 lanes[2] = {hn::ConcatEven(kI32, high, low), hn::ConcatOdd(kI32, high, low)};
         all.part[i] = hn::ConvertTo(
-            kF32, hn::Add(hn::ConcatEven(kI32, high, low), hn::ConcatOdd(kI32, high, low)));
+            kF32, kStepWords == 2 ? hn::Add(lanes[0], lanes[1]) : lanes[i / kVectors % 2]);
+      } else {
+        all.part[i] = sums_.as_floats<kRead + kVector>();
       }
     });
     return all;
@@ -273,26 +294,28 @@ class PipelinedBlock {
   I32 bias_[kSums];
   bool is_dense_;  ///< Whether the bytes of a strip follow each other in the output.
   const int32_t* offsets_;
-  int64_t words_, pixel_step_;
+  int64_t words_;
+  int64_t step_;  ///< To the next pixel, or to the next quad.
   const std::byte* weights_;
   const std::byte* windows_[kStrips];  ///< Of each strip's first pixel.
-  ReservedRegisters sums_;             ///< [strip][pixel][kSums]
+  ReservedRegisters sums_;             ///< [strip][read][kSums]
 };
 
-/// An addition takes four times the instructions of plain narrowing.
-template <Shortcut Ops>
-constexpr int kLead = Ops == Shortcut::OneAddition ? 16 : 4;
+template <Words Input, Shortcut Ops>
+constexpr int kLead = pipeline_lead(Ops == Shortcut::OneAddition, Input == Words::InQuads);
 
 /// For a last block of `width` channels. Of the odd numbers of half vectors, 24 and 40 are common.
-template <bool IsContiguous, Shortcut Ops>
+template <Words Input, Shortcut Ops>
 bool compute_partial_block(const BlockArgs& args, int64_t width) {
-  const auto compute = [&]<int Halves, int Lead = kLead<Ops>>(Constant<Halves>,
-                                                              Constant<Lead> = {}) {
-    return PipelinedBlock<IsContiguous, Halves, Ops, Lead>::compute(args);
+  const auto compute = [&]<int Halves, int Lead = kLead<Input, Ops>>(Constant<Halves>,
+                                                                     Constant<Lead> = {}) {
+    return PipelinedBlock<Input, Halves, Ops, Lead>::compute(args);
   };
   const int64_t halves = ceil_div(width, kLanes / 2);
   if (halves <= 2) return compute(Constant<2>());
-  if constexpr (IsContiguous) {
+  if constexpr (Input == Words::InQuads) {
+    if (halves == 3) return compute(Constant<3>());
+  } else if constexpr (Input == Words::Contiguous) {
     // Adding its two lanes needs a longer lead.
     if constexpr (Ops == Shortcut::OneAddition) {
       if (halves == 3 && compute(Constant<3>(), Constant<32>())) return true;
@@ -305,7 +328,7 @@ bool compute_partial_block(const BlockArgs& args, int64_t width) {
 }
 
 /// Returns how many channels it has computed.
-template <bool IsContiguous, Shortcut Ops>
+template <Words Input, Shortcut Ops>
 int64_t compute_blocks(const GemmArgs& args, const Writer& writer, const int32_t* offsets) {
   const auto block = [&](int64_t channel) -> BlockArgs {
     const std::byte* const weights = args.weights + channel * args.words * 4;
@@ -314,13 +337,12 @@ int64_t compute_blocks(const GemmArgs& args, const Writer& writer, const int32_t
   const int64_t rest = args.out.channels % kBlock;
   const int64_t whole = args.out.channels - rest;
   for (int64_t channel = 0; channel < whole; channel += kBlock) {
-    if (!PipelinedBlock<IsContiguous, 8, Ops, kLead<Ops>, true>::compute(block(channel)))
+    if (!PipelinedBlock<Input, 8, Ops, kLead<Input, Ops>, true>::compute(block(channel)))
       return channel;
   }
   // Windows with an addition are too rare to be worth the code for their last block.
-  if constexpr (IsContiguous || Ops != Shortcut::OneAddition) {
-    if (rest > 0 && compute_partial_block<IsContiguous, Ops>(block(whole), rest))
-      return args.out.channels;
+  if constexpr (Input != Words::Anywhere || Ops != Shortcut::OneAddition) {
+    if (rest > 0 && compute_partial_block<Input, Ops>(block(whole), rest)) return args.out.channels;
   }
   return whole;
 }
@@ -332,10 +354,15 @@ int64_t pipelined_gemm_with(const GemmArgs& args, const Writer& writer) {
   // With few pixels, the extra lead would cost more than the pipeline saves.
   const Region& region = args.regions[0];
   if (region.rows * region.columns < 24) return 0;
-  const bool is_contiguous = region.segments.size() == 1 && offsets[0] == 0 &&
-                             (region.rows == 1 || region.columns % kLanes == 0);
-  return is_contiguous ? compute_blocks<true, Ops>(args, writer, offsets)
-                       : compute_blocks<false, Ops>(args, writer, offsets);
+  using enum Words;
+  if (region.segments.size() == 1 && offsets[0] == 0 &&
+      (region.rows == 1 || region.columns % kLanes == 0)) {
+    return compute_blocks<Contiguous, Ops>(args, writer, offsets);
+  }
+  if constexpr (Ops != Shortcut::OneTable) {
+    if (args.is_in_quads) return compute_blocks<InQuads, Ops>(args, writer, offsets);
+  }
+  return compute_blocks<Anywhere, Ops>(args, writer, offsets);
 }
 
 }  // namespace qatc::runtime::QATC_ISA

@@ -5,6 +5,13 @@
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
 
+/// The window of a pixel, counted row by row.
+HWY_INLINE const std::byte* window_of(const GemmArgs& args, int64_t pixel) {
+  const Region& region = args.regions[0];
+  return args.input + region.input + pixel / region.columns * args.row_step +
+         pixel % region.columns * args.column_step;
+}
+
 /// Walks a region in strips of `Pixels` neighbours, of which a row has at least one. It leaves out
 /// a row's last pixels if they make no whole strip.
 template <int Pixels>
@@ -13,13 +20,6 @@ class StripWalk {
   HWY_INLINE explicit StripWalk(const GemmArgs& args)
       : args_(args), step_(Pixels * args.column_step) {
     start_row();
-  }
-
-  /// The window of a pixel, counted row by row.
-  static HWY_INLINE const std::byte* window_of(const GemmArgs& args, int64_t pixel) {
-    const Region& region = args.regions[0];
-    return args.input + region.input + pixel / region.columns * args.row_step +
-           pixel % region.columns * args.column_step;
   }
 
   /// The window of the next strip's first pixel. After the last strip it starts again, so a kernel
@@ -46,6 +46,26 @@ class StripWalk {
   int64_t step_;
   int64_t row_ = 0;
   const std::byte *next_, *last_in_row_;
+};
+
+/// Walks a region whose rows are quads, `Pixels` at a time. After the last strip it stays there.
+template <int Pixels>
+class QuadWalk {
+ public:
+  HWY_INLINE explicit QuadWalk(const GemmArgs& args)
+      : step_(kQuads * args.row_step),
+        next_(args.input + args.regions[0].input),
+        last_(next_ + (args.regions[0].rows / kQuads - 1) * step_) {}
+
+  HWY_INLINE const std::byte* next() {
+    return std::exchange(next_, next_ == last_ ? next_ : next_ + step_);
+  }
+
+ private:
+  static constexpr int64_t kQuads = Pixels / kQuadPixels;
+
+  int64_t step_;
+  const std::byte *next_, *last_;
 };
 
 }  // namespace qatc::runtime::QATC_ISA

@@ -14,6 +14,7 @@
 #include "runtime/kernels/simd/sparse.h"
 #include "runtime/kernels/simd/spatial.h"
 #include "runtime/kernels/simd/stacked_rows.h"
+#include "runtime/kernels/simd/stem_windows.h"
 #include "runtime/kernels/simd/tokens.h"
 #include "runtime/kernels/simd/winograd.h"
 #include "runtime/kernels/simd/winograd_stem.h"
@@ -74,7 +75,12 @@ const Kernels& kernels() {
     all.depthwise = depthwise;
     all.depthwise_3x3 = depthwise_3x3;
     all.sliding_depthwise = sliding_depthwise;
-    if constexpr (kHasWideDotProduct) all.flat_depthwise = flat_depthwise;
+    if constexpr (kHasWideDotProduct) {
+      all.flat_depthwise = flat_depthwise;
+      all.quad_expansion = quad_expansion;
+      all.quad_depthwise = quad_depthwise;
+      all.stem_windows = stem_windows;
+    }
     all.stack_rows = stack_rows;
     all.look_up = look_up;
     all.attend = attend;

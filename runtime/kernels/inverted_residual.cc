@@ -1,0 +1,249 @@
+#include "runtime/kernels/inverted_residual.h"
+
+#include <cstring>
+
+#include "runtime/kernels/depthwise_3x3_weights.h"
+#include "runtime/kernels/quad_weights.h"
+
+namespace qatc::runtime {
+namespace {
+
+constexpr int64_t kQuadBytes = sizeof(Quad);
+
+int64_t words_of(const ConvLayer& layer) { return ceil_div(layer.depth(), 4); }
+
+bool is_plain_pointwise(const ConvLayer& layer) {
+  return is_pointwise(layer.window) && layer.groups == 1 && !layer.is_float();
+}
+
+bool is_stem(const ConvLayer& layer, const Image& in) {
+  const Window& window = layer.window;
+  return in.channels == 3 && in.height % 2 == 0 && in.width % 2 == 0 && layer.groups == 1 &&
+         window.kernel == Pair{3, 3} && window.stride == Pair{2, 2} &&
+         window.padding == Pair{1, 1} && window.dilation == Pair{1, 1};
+}
+
+/// Whether its epilogue does no more than clamp to a byte, as is usual with a ReLU.
+bool only_clamps(const ConvLayer& layer) {
+  const auto& [kind, stage, interval, post_ops] = layer.epilogue;
+  return kind == Epilogue::Kind::Quantized && post_ops.empty() && layer.shrinks() &&
+         stage.zero_point == 0 && stage.low == 0 && stage.high == UINT8_MAX;
+}
+
+Image expanded_image(const InvertedResidual::Layers& layers, const Image& in) {
+  const int64_t stride = layers.expansion.window.stride[0];
+  return {in.batch, in.height / stride, in.width / stride, layers.expansion.outputs()};
+}
+
+/// Neighbouring bands both expand the rows between them, so they are as few as can be.
+Split bands_of(const ConvProblem& problem) {
+  return {problem.out.height, balance(1, problem.out.batch, problem.threads)};
+}
+
+}  // namespace
+
+/// A task's scratch memory has three parts: a ring of three expanded rows with a quad of padding
+/// before it, the depthwise results of a *run* of rows, and a row of the stem's windows.
+struct InvertedResidual::Layout {
+  Layout(const Layers& layers, const ConvProblem& problem)
+      : in(problem.in),
+        expanded(expanded_image(layers, in)),
+        out(problem.out),
+        bands(bands_of(problem)),
+        quads(expanded.width / kQuadPixels),
+        blocks(quad_blocks(layers.expansion)),
+        ring_row(blocks * (quads + 1)),
+        run_row(blocks * out.width / kQuadPixels),
+        run_rows(std::clamp<int64_t>(kRunBytes / (run_row * kQuadBytes), 1, bands.largest())),
+        word_step(layers.quantization ? round_up(4 * expanded.width, kQuadBytes) : 4) {}
+
+  /// A run stays in the second-level cache. It should be long: a projection pushes the ring out of
+  /// the first.
+  static constexpr int64_t kRunBytes = 448 << 10;
+
+  // Where the second and the third part start, in bytes.
+  int64_t run() const { return (1 + 3 * ring_row) * kQuadBytes; }
+  int64_t windows() const { return run() + run_rows * run_row * kQuadBytes; }
+
+  Image in, expanded, out;
+  Split bands;
+  int64_t quads, blocks;      ///< Of an expanded row.
+  int64_t ring_row, run_row;  ///< In quads.
+  int64_t run_rows;
+  int64_t word_step;  ///< Of the expansion's input.
+};
+
+/// Computes the depthwise layer's rows from the top down, and expands the rows that they read.
+class InvertedResidual::Rows {
+ public:
+  Rows(const InvertedResidual& block, const Layout& layout, const Task& task, int64_t image,
+       int64_t first)
+      : block_(block),
+        layout_(layout),
+        task_(task),
+        image_(image),
+        stride_(block.layers_.depthwise.window.stride[0]),
+        middle_(first * stride_),
+        next_(middle_ - 1) {
+    for (int64_t i = 0; i <= 3 * layout.blocks; ++i)
+      std::memset(as<Quad>(task.scratch) + i * (layout.quads + 1), 0, kQuadBytes);
+    if (!block.layers_.quantization) return;
+    std::memset(task.scratch + layout.windows(), block.layers_.expansion.input_zero_point,
+                kStemWords * layout.word_step);
+    if (next_ > 0) stem_windows(next_ - 1);
+  }
+
+  void compute_next(Quad* out) {
+    for (; next_ <= middle_ + 1; ++next_) {
+      std::ranges::rotate(ring_, ring_.begin() + 1);
+      expand(next_, ring_[2]);
+    }
+    block_.kernels_.quad_depthwise({.rows = {ring_[0], ring_[1], ring_[2]},
+                                    .quads = layout_.quads,
+                                    .blocks = layout_.blocks,
+                                    .stride = stride_,
+                                    .weights = block_.depthwise_weights_.get(),
+                                    .out = out});
+    middle_ += stride_;
+  }
+
+ private:
+  Quad* ring_row(int64_t index) const {
+    return as<Quad>(task_.scratch) + 1 + index * layout_.ring_row;
+  }
+
+  void expand(int64_t y, Quad* out) const {
+    if (y < 0 || y >= layout_.expanded.height) {
+      std::memset(out, 0, layout_.ring_row * kQuadBytes);
+      return;
+    }
+    const Image& in = layout_.in;
+    const bool is_stem = block_.layers_.quantization.has_value();
+    block_.kernels_.quad_expansion(
+        {.input = is_stem ? stem_windows(y) : task_.inputs[0] + image_ * in.plane() + y * in.row(),
+         .pixel_step = is_stem ? 4 : in.channels,
+         .word_step = layout_.word_step,
+         .words = is_stem ? kStemWords : in.channels / 4,
+         .quads = layout_.quads,
+         .blocks = layout_.blocks,
+         .weights = block_.expansion_weights_.get(),
+         .out = out});
+  }
+
+  const std::byte* stem_windows(int64_t y) const {
+    const Image& in = layout_.in;
+    const auto [inverse_scale, stage] = *block_.layers_.quantization;
+    std::byte* const words = task_.scratch + layout_.windows();
+    require_finite(block_.kernels_.stem_windows(
+        {.input = task_.in<float>() + image_ * in.plane() + 2 * y * in.width,
+         .width = in.width,
+         .plane = in.height * in.width,
+         .inverse_scale = inverse_scale,
+         .stage = stage,
+         .words = words,
+         .word_step = layout_.word_step}));
+    return words;
+  }
+
+  const InvertedResidual& block_;
+  const Layout& layout_;
+  const Task& task_;
+  int64_t image_, stride_;
+  int64_t middle_;  ///< Of the next row's windows.
+  int64_t next_;    ///< The first row that is not yet expanded.
+  std::array<Quad*, 3> ring_{ring_row(0), ring_row(1), ring_row(2)};  ///< The oldest is first.
+};
+
+bool InvertedResidual::can_run(const Layers& layers, const ConvProblem& problem,
+                               const Kernels& kernels) {
+  const auto& [quantization, expansion, depthwise, projection] = layers;
+  if (!kernels.has_wide_dot_product() || kernels.has_tiles) return false;
+  const bool has_words = quantization ? is_stem(expansion, problem.in)
+                                      : is_plain_pointwise(expansion) && expansion.depth() % 4 == 0;
+  return has_words && words_of(expansion) >= kLeastQuadWords && quad_blocks(expansion) >= 2 &&
+         only_clamps(expansion) && only_clamps(depthwise) && is_depthwise_3x3(depthwise) &&
+         depthwise.window.padding == Pair{1, 1} && is_plain_pointwise(projection) &&
+         expanded_image(layers, problem.in).width % (kQuadPixels * depthwise.window.stride[1]) == 0;
+}
+
+bool InvertedResidual::pays(const Layers& layers, const ConvProblem& problem,
+                            const Kernels& kernels) {
+  const Epilogue& epilogue = layers.projection.epilogue;
+  const bool adds = epilogue.has_residual();
+  // Only the pipelined product reads quads quickly.
+  const bool is_pipelined =
+      kernels.has_spare_adders && epilogue.kind == Epilogue::Kind::Quantized &&
+      std::ssize(epilogue.post_ops) == (adds ? 1 : 0) && layers.projection.shrinks() &&
+      words_of(layers.projection) >= pipeline_lead(adds, /*is_in_quads=*/true) &&
+      words_of(layers.projection) <= kMostPipelinedWords;
+  // With more inputs, the pipelined product expands faster by as much as the quads save.
+  constexpr int64_t kMostInputs = 48;
+  // A band expands up to two rows that are its neighbours'.
+  constexpr int64_t kLeastRows = 7;
+  const Split bands = bands_of(problem);
+  return is_pipelined && layers.expansion.depth() <= kMostInputs &&
+         (bands.parts() == 1 || bands.largest() >= kLeastRows);
+}
+
+InvertedResidual::InvertedResidual(const Layers& layers, const Kernels& kernels, WeightPool& pool)
+    : layers_{layers.quantization, layers.expansion.without_weights(),
+              layers.depthwise.without_weights(), layers.projection.without_weights()},
+      kernels_(kernels),
+      expansion_weights_(pack_quad_expansion(layers.expansion, kernels, pool)),
+      depthwise_weights_(pack_quad_depthwise(layers.depthwise, kernels, pool)),
+      projection_weights_(pool.take(round_up(layers.projection.outputs(), kernels.lanes) *
+                                    words_of(layers.projection) * 4)),
+      projection_terms_(layers.projection, kernels.input_offset,
+                        round_up(layers.projection.outputs(), kernels.lanes), kernels,
+                        std::identity()) {
+  pack_rows(layers.projection.weight, kernels, projection_weights_.get());
+  for (int32_t word = 0; word < words_of(layers.projection); ++word)
+    projection_words_.push_back({static_cast<int32_t>(word * 4 * kQuadPixels), word, 1});
+}
+
+Job InvertedResidual::plan(const ConvProblem& problem) const {
+  const Layout layout(layers_, problem);
+  const auto run = [layout, this](const Task& task) {
+    const int64_t image = task.index / layout.bands.parts();
+    const Range band = layout.bands[task.index % layout.bands.parts()];
+    const Split runs(band.size(), ceil_div(band.size(), layout.run_rows));
+    Rows rows(*this, layout, task, image, band.begin);
+    for (int64_t i = 0; i < runs.parts(); ++i) {
+      const auto [begin, end] = runs[i];
+      for (int64_t row = 0; row < end - begin; ++row)
+        rows.compute_next(as<Quad>(task.scratch + layout.run()) + row * layout.run_row);
+      project(layout, task, image, {band.begin + begin, band.begin + end});
+    }
+  };
+  const int64_t words =
+      layout.expanded.pixels() * words_of(layers_.expansion) + layout.out.pixels() * 3;
+  return {"inverted_residual",
+          layout.out.batch * layout.bands.parts(),
+          layout.windows() + (layers_.quantization ? kStemWords * layout.word_step : 0),
+          run,
+          {Product::AnyBytes,
+           words * layout.blocks * kQuadBytes + layout.out.size() * layers_.projection.depth()}};
+}
+
+void InvertedResidual::project(const Layout& layout, const Task& task, int64_t image,
+                               Range rows) const {
+  const Image& out = layout.out;
+  const Region quads{.rows = rows.size() * out.width / kQuadPixels,
+                     .columns = kQuadPixels,
+                     .segments = projection_words_,
+                     .words = std::ssize(projection_words_)};
+  const int64_t pixel = (image * out.height + rows.begin) * out.width;
+  kernels_.gemm({.product = Product::AnyBytes,
+                 .input = task.scratch + layout.run(),
+                 .regions = {&quads, 1},
+                 .row_step = layout.blocks * kQuadBytes,
+                 .column_step = 4,
+                 .out_width = kQuadPixels,
+                 .words = quads.words,
+                 .weights = projection_weights_.get(),
+                 .out = projection_terms_.destination(task, pixel, {0, out.channels}, 0),
+                 .may_pipeline = kernels_.has_spare_adders,
+                 .is_in_quads = true});
+}
+
+}  // namespace qatc::runtime

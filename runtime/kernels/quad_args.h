@@ -1,0 +1,70 @@
+// What the kernels of inverted_residual.h take.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "runtime/base/arithmetic.h"
+
+namespace qatc::runtime {
+
+constexpr int64_t kQuadPixels = 4;
+constexpr int64_t kQuadChannels = 16;
+
+/// One vector of bytes: four neighbouring pixels of a block of channels.
+struct alignas(64) Quad {
+  uint8_t bytes[kQuadPixels * kQuadChannels];
+};
+
+/// The vectors before a block's weights: its bias, and then its multipliers.
+constexpr int64_t kQuadTerms = 2;
+
+/// The expansion narrows a tile during the first words of the next, so it needs this many.
+constexpr int64_t kLeastQuadWords = 4;
+
+/// The expansion takes this many of its blocks in groups of three, and the rest in groups of two.
+constexpr int64_t blocks_in_threes(int64_t blocks) { return blocks - (3 - blocks % 3) % 3 * 2; }
+
+/// One row of an expansion, which has at least two blocks.
+struct QuadExpansionArgs {
+  const std::byte* input;
+  int64_t pixel_step, word_step;  ///< In bytes.
+  int64_t words;
+  int64_t quads, blocks;
+  const std::byte* weights;  ///< [group][terms, then words][block][channel]
+  /// [block][quad][channel][pixel]. After each block is a quad of padding, which it leaves alone.
+  Quad* out;
+};
+
+/// One row of a 3x3 depthwise convolution, whose padding is one pixel of zeros.
+struct QuadDepthwiseArgs {
+  std::array<const Quad*, 3> rows;  ///< As the expansion writes them, and with padding before.
+  int64_t quads, blocks;
+  int64_t stride;  ///< 1 or 2. It divides `quads`.
+  /// [block][terms, then rows][window][channel][4], for the windows whose middles are in one quad.
+  /// A tap's byte is that of its pixel in a quad.
+  const std::byte* weights;
+  Quad* out;  ///< [quad][word of four channels][pixel][channel]
+};
+
+/// The 27 bytes of a 3x3 window on RGB fill 7 words. This is the tap in each of their bytes, as
+/// 9 * colour + 3 * row + column, or -1.
+constexpr int8_t kStemTaps[7][4] = {{4, 5, 7, 8},     {1, 3, 2, 6},     {13, 14, 16, 17},
+                                    {10, 12, 11, 15}, {22, 23, 25, 26}, {19, 21, 20, 24},
+                                    {0, 9, 18, -1}};
+constexpr int64_t kStemWords = std::size(kStemTaps);
+
+/// One row of 3x3 windows at stride 2, on three planes of floats with one pixel of padding.
+struct StemWindowsArgs {
+  const float* input;  ///< The windows' middle row, in the first plane. Their last row follows it.
+  int64_t width, plane;
+  float inverse_scale;
+  OutputStage stage;
+  /// [word][window], with room for whole vectors. It holds the row of windows above, or zero
+  /// points.
+  std::byte* words;
+  int64_t word_step;
+};
+
+}  // namespace qatc::runtime

@@ -1,0 +1,100 @@
+// A 3x3 depthwise convolution on quads. A row of a window is three bytes of one word, or of two
+// neighbours. Those are blended, not shifted: the weights are turned to meet the bytes.
+#pragma once
+
+#include "runtime/kernels/simd/quad_expansion.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace qatc::runtime::QATC_ISA {
+
+/// A register tile is four pixels of one block. While one is multiplied, the last is narrowed.
+template <int Stride>
+class QuadDepthwise {
+ public:
+  static HWY_FLATTEN HWY_NOINLINE void compute(const QuadDepthwiseArgs& args) {
+    QuadDepthwise tiles(args);
+    for (int64_t block = 0; block < args.blocks; ++block) tiles.add_block(args, block);
+    for_each_constant<3 * kQuadPixels>([&](auto i) HWY_ATTR { tiles.finish<i>(); });
+  }
+
+ private:
+  static constexpr int kWindows = kQuadPixels / Stride;  ///< Whose middles are in one quad.
+  static constexpr int kWeights = 3 * kWindows;
+
+  /// The first tile has none before it: it writes rubbish, which the second replaces.
+  HWY_INLINE explicit QuadDepthwise(const QuadDepthwiseArgs& args) : out_(args.out) {
+    for_each_constant<kQuadPixels>([&](auto i) HWY_ATTR { registers_.set<i>(hn::Zero(kI32)); });
+  }
+
+  /// The last two pixels of one quad, and the first two of the next, each in its own byte.
+  static HWY_INLINE I32 between(I32 left, I32 right) {
+    return hn::BitCast(kI32, hn::OddEven(hn::BitCast(kI16, left), hn::BitCast(kI16, right)));
+  }
+
+  HWY_INLINE void add_block(const QuadDepthwiseArgs& args, int64_t block) {
+    const std::byte* const terms = args.weights + block * (kQuadTerms + kWeights) * kBytes;
+    for_each_constant<kWeights>([&](auto i) HWY_ATTR {
+      registers_.load<kQuadPixels + i>(terms + (kQuadTerms + i) * kBytes);
+    });
+    const I32 bias = load_words(terms);
+    const F32 multipliers = hn::LoadU(kF32, as<float>(terms + kBytes));
+    const Quad* rows[3];
+    I32 edges[3];  // Between the last quad and this one.
+    QATC_UNROLL
+    for (int r = 0; r < 3; ++r) {
+      rows[r] = args.rows[r] + block * (args.quads + 1);
+      edges[r] = between(load_words(rows[r] - 1), load_words(rows[r]));
+    }
+    Quad* out = args.out + block;
+    for (int64_t quad = 0, quads = args.quads, step = args.blocks; quad < quads;
+         quad += Stride, out += step) {
+      I32 words[kQuadPixels];
+      for_each_constant<3 * kQuadPixels>([&](auto i) HWY_ATTR {
+        constexpr int kRow = i / kQuadPixels;
+        constexpr int kPixel = i % kQuadPixels;
+        if constexpr (kPixel == 0) read(rows[kRow] + quad, edges[kRow], words);
+        finish<i>();
+        if constexpr (kRow == 0) registers_.set<kPixel>(bias);
+        registers_.step<kPixel, kQuadPixels + kRow * kWindows + kPixel % kWindows>(words[kPixel]);
+      });
+      multipliers_ = multipliers;
+      out_ = out;
+    }
+  }
+
+  /// One row of each of the four windows.
+  static HWY_INLINE void read(const Quad* quad, I32& edge, I32 (&words)[kQuadPixels]) {
+    words[1] = finished(load_words(quad));
+    if constexpr (Stride == 1) {
+      words[0] = edge;
+      words[2] = words[1];
+      words[3] = edge = between(words[1], load_words(quad + 1));
+    } else {
+      words[0] = between(load_words(quad - 1), words[1]);
+      words[3] = finished(load_words(quad + 1));
+      words[2] = between(words[1], words[3]);
+    }
+  }
+
+  /// The share of the last two tiles' work that goes beside one multiplication of this one.
+  template <int Step>
+  HWY_INLINE void finish() {
+    constexpr int kPixel = Step % kQuadPixels;
+    F32& x = floats_[kPixel];
+    if constexpr (Step / kQuadPixels == 0) x = registers_.as_floats<kPixel>();
+    if constexpr (Step / kQuadPixels == 1) x = in_turn(hn::Mul(x, multipliers_));
+    if constexpr (Step / kQuadPixels == 2) rounded_[kPixel] = in_turn(round_to_int(x));
+    if constexpr (Step == 11) hn::Store(pack_pixels(rounded_), kU8, out_->bytes);
+  }
+
+  ReservedRegisters registers_;  ///< The sums, and then the block's weights.
+
+  // Of the tile that is being narrowed.
+  Quad* out_;
+  F32 multipliers_ = hn::Zero(kF32);
+  F32 floats_[kQuadPixels];
+  I32 rounded_[kQuadPixels];
+};
+
+}  // namespace qatc::runtime::QATC_ISA
+HWY_AFTER_NAMESPACE();

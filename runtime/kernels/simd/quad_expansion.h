@@ -1,0 +1,118 @@
+// A matrix product that writes quads. Packing the sums of four pixels already brings their bytes
+// into one 128-bit lane, so a quad costs no more than a vector of channels would.
+#pragma once
+
+#include "runtime/kernels/simd/reserved_registers.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace qatc::runtime::QATC_ISA {
+
+/// Rounds the scaled sums of four pixels, and clamps them to bytes. Each 128-bit lane holds four
+/// channels of the first pixel, then of the second, and so on.
+HWY_INLINE U8 pack_pixels(const I32* rounded) {
+  return hn::ReorderDemote2To(kU8, hn::ReorderDemote2To(kI16, rounded[0], rounded[1]),
+                              hn::ReorderDemote2To(kI16, rounded[2], rounded[3]));
+}
+
+/// A register tile is four pixels of a group of blocks.
+template <int Blocks>
+class QuadExpansion {
+ public:
+  /// Computes the blocks from `first` to `end`, which are whole groups.
+  static HWY_FLATTEN HWY_NOINLINE void compute(const QuadExpansionArgs& args, int64_t first,
+                                               int64_t end) {
+    const int64_t words = args.words;
+    const int64_t block_bytes = (kQuadTerms + words) * kBytes;
+    const std::byte* terms = args.weights + first * block_bytes;
+    Quad* out = args.out + first * (args.quads + 1);
+    QuadExpansion gemm(args, terms, out);
+    for (int64_t block = first; block < end; block += Blocks, terms += Blocks * block_bytes) {
+      const std::byte* window = args.input;
+      for (const Quad* const padding = out + args.quads; out != padding; ++out) {
+        gemm.add_tile(window, terms, words, out);
+        window += kQuadPixels * gemm.pixel_step_;
+      }
+      out += 1 + (Blocks - 1) * gemm.block_step_;
+    }
+    for_each_constant<kLeastQuadWords>([&](auto word) HWY_ATTR {
+      for_each_constant<kSums>([&](auto i) HWY_ATTR { gemm.narrow<word, i>(); });
+    });
+  }
+
+ private:
+  static constexpr int kSums = kQuadPixels * Blocks;  ///< [pixel][block]
+  static constexpr int64_t kStep = Blocks * kBytes;   ///< From one word's weights to the next.
+
+  /// The first tile has none before it: it writes rubbish, which the second replaces.
+  HWY_INLINE QuadExpansion(const QuadExpansionArgs& args, const std::byte* terms, Quad* out)
+      : pixel_step_(args.pixel_step),
+        word_step_(args.word_step),
+        block_step_(args.quads + 1),
+        terms_(terms),
+        out_(out) {
+    for_each_constant<kSums>([&](auto i) HWY_ATTR { registers_.set<i>(hn::Zero(kI32)); });
+  }
+
+  HWY_INLINE void add_tile(const std::byte* window, const std::byte* terms, int64_t words,
+                           Quad* out) {
+    terms = opaque(terms);
+    const std::byte* weights = terms + kQuadTerms * kStep;
+    I32 bias[Blocks];
+    QATC_UNROLL
+    for (int b = 0; b < Blocks; ++b) bias[b] = finished(load_words(terms + b * kBytes));
+    for_each_constant<kLeastQuadWords>([&](auto word) HWY_ATTR {
+      add_word(window, weights + word * kStep, [&](auto i) HWY_ATTR {
+        narrow<word, i>();
+        if constexpr (word == 0) registers_.set<i>(bias[i % Blocks]);
+      });
+    });
+    terms_ = terms;
+    out_ = out;
+    for (int64_t word = kLeastQuadWords; word < words; ++word)
+      add_word(window, weights + word * kStep, [](auto /*i*/) {});
+  }
+
+  /// Calls `before` with the number of each sum that it is about to add to. `input` moves on.
+  template <class Before>
+  HWY_INLINE void add_word(const std::byte*& input, const std::byte* weights,
+                           const Before& before) {
+    for_each_constant<Blocks>(
+        [&](auto block) HWY_ATTR { registers_.load<kSums + block>(weights + block * kBytes); });
+    I32 a = hn::Undefined(kI32);
+    for_each_constant<kSums>([&](auto i) HWY_ATTR {
+      if constexpr (i % Blocks == 0) a = broadcast_word(input + i / Blocks * pixel_step_);
+      before(i);
+      registers_.step<i, kSums + i % Blocks>(a);
+    });
+    input = opaque(input + word_step_);
+  }
+
+  /// The share of the last tile's narrowing that goes beside one multiplication of this one.
+  template <int Word, int Sum>
+  HWY_INLINE void narrow() {
+    constexpr int kOwnBlock = Sum % Blocks;
+    F32& x = floats_[kOwnBlock][Sum / Blocks];
+    if constexpr (Word == 0) x = registers_.as_floats<Sum>();
+    if constexpr (Word == 1)
+      x = in_turn(hn::Mul(x, hn::LoadU(kF32, as<float>(terms_ + kStep + kOwnBlock * kBytes))));
+    if constexpr (Word == 2) rounded_[kOwnBlock][Sum / Blocks] = in_turn(round_to_int(x));
+    if constexpr (Word == 3 && Sum % kQuadPixels == 0) {
+      const U8 by_channel =
+          hn::Dup128VecFromValues(kU8, 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+      hn::Store(hn::TableLookupBytes(pack_pixels(rounded_[Sum / kQuadPixels]), by_channel), kU8,
+                out_[Sum / kQuadPixels * block_step_].bytes);
+    }
+  }
+
+  int64_t pixel_step_, word_step_, block_step_;
+  ReservedRegisters registers_;  ///< The sums, and then one word's weights.
+
+  // Of the tile that is being narrowed.
+  const std::byte* terms_;
+  Quad* out_;
+  F32 floats_[Blocks][kQuadPixels];
+  I32 rounded_[Blocks][kQuadPixels];
+};
+
+}  // namespace qatc::runtime::QATC_ISA
+HWY_AFTER_NAMESPACE();
