@@ -55,7 +55,6 @@ class ChannelTerms {
   }
 
   std::span<const int32_t> bias() const { return bias_; }
-  std::span<const float> multipliers() const { return multipliers_; }
 
  private:
   Epilogue epilogue_;

@@ -10,6 +10,9 @@ namespace {
 
 constexpr int64_t kQuadBytes = sizeof(Quad);
 
+/// With more inputs, the pipelined product expands faster by as much as the quads save.
+constexpr int64_t kMostInputs = 48;
+
 int64_t words_of(const ConvLayer& layer) { return ceil_div(layer.depth(), 4); }
 
 bool is_plain_pointwise(const ConvLayer& layer) {
@@ -21,13 +24,6 @@ bool is_stem(const ConvLayer& layer, const Image& in) {
   return in.channels == 3 && in.height % 2 == 0 && in.width % 2 == 0 && layer.groups == 1 &&
          window.kernel == Pair{3, 3} && window.stride == Pair{2, 2} &&
          window.padding == Pair{1, 1} && window.dilation == Pair{1, 1};
-}
-
-/// Whether its epilogue does no more than clamp to a byte, as is usual with a ReLU.
-bool only_clamps(const ConvLayer& layer) {
-  const auto& [kind, stage, interval, post_ops] = layer.epilogue;
-  return kind == Epilogue::Kind::Quantized && post_ops.empty() && layer.shrinks() &&
-         stage.zero_point == 0 && stage.low == 0 && stage.high == UINT8_MAX;
 }
 
 Image expanded_image(const InvertedResidual::Layers& layers, const Image& in) {
@@ -154,15 +150,18 @@ class InvertedResidual::Rows {
   std::array<Quad*, 3> ring_{ring_row(0), ring_row(1), ring_row(2)};  ///< The oldest is first.
 };
 
-bool InvertedResidual::can_run(const Layers& layers, const ConvProblem& problem,
-                               const Kernels& kernels) {
+bool InvertedResidual::can_absorb(const ConvLayer& layer, const Kernels& kernels) {
+  return kernels.has_wide_dot_product() && !kernels.has_tiles && !layer.is_float() &&
+         layer.depth() <= kMostInputs && can_narrow_to_quads(layer);
+}
+
+bool InvertedResidual::can_run(const Layers& layers, const ConvProblem& problem) {
   const auto& [quantization, expansion, depthwise, projection] = layers;
-  if (!kernels.has_wide_dot_product() || kernels.has_tiles) return false;
   const bool has_words = quantization ? is_stem(expansion, problem.in)
                                       : is_plain_pointwise(expansion) && expansion.depth() % 4 == 0;
   return has_words && words_of(expansion) >= kLeastQuadWords && quad_blocks(expansion) >= 2 &&
-         only_clamps(expansion) && only_clamps(depthwise) && is_depthwise_3x3(depthwise) &&
-         depthwise.window.padding == Pair{1, 1} && is_plain_pointwise(projection) &&
+         is_depthwise_3x3(depthwise) && depthwise.window.padding == Pair{1, 1} &&
+         is_plain_pointwise(projection) &&
          expanded_image(layers, problem.in).width % (kQuadPixels * depthwise.window.stride[1]) == 0;
 }
 
@@ -176,13 +175,10 @@ bool InvertedResidual::pays(const Layers& layers, const ConvProblem& problem,
       std::ssize(epilogue.post_ops) == (adds ? 1 : 0) && layers.projection.shrinks() &&
       words_of(layers.projection) >= pipeline_lead(adds, /*is_in_quads=*/true) &&
       words_of(layers.projection) <= kMostPipelinedWords;
-  // With more inputs, the pipelined product expands faster by as much as the quads save.
-  constexpr int64_t kMostInputs = 48;
   // A band expands up to two rows that are its neighbours'.
   constexpr int64_t kLeastRows = 7;
   const Split bands = bands_of(problem);
-  return is_pipelined && layers.expansion.depth() <= kMostInputs &&
-         (bands.parts() == 1 || bands.largest() >= kLeastRows);
+  return is_pipelined && (bands.parts() == 1 || bands.largest() >= kLeastRows);
 }
 
 InvertedResidual::InvertedResidual(const Layers& layers, const Kernels& kernels, WeightPool& pool)

@@ -25,8 +25,10 @@ class InvertedResidual {
     ConvLayer expansion, depthwise, projection;
   };
 
-  /// Whether it computes these layers. It reads no weight.
-  static bool can_run(const Layers& layers, const ConvProblem& problem, const Kernels& kernels);
+  /// What the expansion and the depthwise layer must both meet. Only this check reads weights.
+  static bool can_absorb(const ConvLayer& layer, const Kernels& kernels);
+  /// Whether it then computes these layers.
+  static bool can_run(const Layers& layers, const ConvProblem& problem);
   /// Whether it should then be faster than they are one by one.
   static bool pays(const Layers& layers, const ConvProblem& problem, const Kernels& kernels);
 

@@ -17,8 +17,15 @@ struct alignas(64) Quad {
   uint8_t bytes[kQuadPixels * kQuadChannels];
 };
 
-/// The vectors before a block's weights: its bias, and then its multipliers.
-constexpr int64_t kQuadTerms = 2;
+/// A bias has the bits of this float added. Then the bits of a sum below it are the float
+/// `kQuadOrigin + sum`, with no conversion, and one fused multiply-add gives `sum * multiplier`
+/// with its one rounding. A negative sum gives some negative product, which is clamped to 0 all the
+/// same.
+constexpr float kQuadOrigin = 0x1p23F;
+
+/// The vectors before a block's weights: that bias, the multipliers, and those times
+/// `-kQuadOrigin`.
+constexpr int64_t kQuadTerms = 3;
 
 /// The expansion narrows a tile during the first words of the next, so it needs this many.
 constexpr int64_t kLeastQuadWords = 4;

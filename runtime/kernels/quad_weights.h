@@ -9,6 +9,10 @@ inline int64_t quad_blocks(const ConvLayer& layer) {
   return ceil_div(layer.outputs(), kQuadChannels);
 }
 
+/// Whether its epilogue does no more than clamp to a byte, as is usual with a ReLU, and its sums
+/// suit `kQuadOrigin`.
+bool can_narrow_to_quads(const ConvLayer& layer);
+
 /// A pointwise layer, or a 3x3 one on RGB.
 Buffer pack_quad_expansion(const ConvLayer& layer, const Kernels& kernels, WeightPool& pool);
 

@@ -16,7 +16,7 @@ class Convolution {
       : kernels_(op.kernels()),
         pool_(op.pool()),
         candidates_(algorithms_for(layer, kernels_)),
-        may_be_absorbed_(op.may_be_absorbed()),
+        may_be_absorbed_(op.may_be_absorbed() && InvertedResidual::can_absorb(layer, kernels_)),
         layer_(layer.without_weights()),
         weight_(layer.weight) {}
 
@@ -45,7 +45,7 @@ class Convolution {
     InvertedResidual::Layers layers{{}, expansion->layer_, depthwise->layer_, layer_};
     if (first.input && !is_pointwise(layers.expansion.window) && !made_by(first.input.get()))
       layers.quantization = std::get<ImageQuantization>(first.input->how);
-    if (!InvertedResidual::can_run(layers, problem, kernels_) ||
+    if (!InvertedResidual::can_run(layers, problem) ||
         !InvertedResidual::pays(layers, problem, kernels_)) {
       return false;
     }

@@ -14,7 +14,10 @@ class QuadDepthwise {
   static HWY_FLATTEN HWY_NOINLINE void compute(const QuadDepthwiseArgs& args) {
     QuadDepthwise tiles(args);
     for (int64_t block = 0; block < args.blocks; ++block) tiles.add_block(args, block);
-    for_each_constant<3 * kQuadPixels>([&](auto i) HWY_ATTR { tiles.finish<i>(); });
+    for_each_constant<kQuadPixels>([&](auto pixel) HWY_ATTR {
+      tiles.rounded_[pixel] = tiles.registers_.template rounded<pixel>();
+    });
+    tiles.store();
   }
 
  private:
@@ -38,6 +41,7 @@ class QuadDepthwise {
     });
     const I32 bias = load_words(terms);
     const F32 multipliers = hn::LoadU(kF32, as<float>(terms + kBytes));
+    const F32 offsets = hn::LoadU(kF32, as<float>(terms + 2 * kBytes));
     const Quad* rows[3];
     I32 edges[3];  // Between the last quad and this one.
     QATC_UNROLL
@@ -53,11 +57,15 @@ class QuadDepthwise {
         constexpr int kRow = i / kQuadPixels;
         constexpr int kPixel = i % kQuadPixels;
         if constexpr (kPixel == 0) read(rows[kRow] + quad, edges[kRow], words);
-        finish<i>();
-        if constexpr (kRow == 0) registers_.set<kPixel>(bias);
+        if constexpr (kRow == 0) {
+          rounded_[kPixel] = registers_.rounded<kPixel>();
+          registers_.set<kPixel>(bias);
+        }
         registers_.step<kPixel, kQuadPixels + kRow * kWindows + kPixel % kWindows>(words[kPixel]);
+        if constexpr (i == 7) store();
       });
-      multipliers_ = multipliers;
+      for_each_constant<kQuadPixels>(
+          [&](auto pixel) HWY_ATTR { registers_.multiply_add<pixel>(multipliers, offsets); });
       out_ = out;
     }
   }
@@ -76,23 +84,12 @@ class QuadDepthwise {
     }
   }
 
-  /// The share of the last two tiles' work that goes beside one multiplication of this one.
-  template <int Step>
-  HWY_INLINE void finish() {
-    constexpr int kPixel = Step % kQuadPixels;
-    F32& x = floats_[kPixel];
-    if constexpr (Step / kQuadPixels == 0) x = registers_.as_floats<kPixel>();
-    if constexpr (Step / kQuadPixels == 1) x = in_turn(hn::Mul(x, multipliers_));
-    if constexpr (Step / kQuadPixels == 2) rounded_[kPixel] = in_turn(round_to_int(x));
-    if constexpr (Step == 11) hn::Store(pack_pixels(rounded_), kU8, out_->bytes);
-  }
+  HWY_INLINE void store() { hn::Store(pack_pixels(rounded_), kU8, out_->bytes); }
 
   ReservedRegisters registers_;  ///< The sums, and then the block's weights.
 
   // Of the tile that is being narrowed.
   Quad* out_;
-  F32 multipliers_ = hn::Zero(kF32);
-  F32 floats_[kQuadPixels];
   I32 rounded_[kQuadPixels];
 };
 

@@ -25,7 +25,7 @@ class QuadExpansion {
     const int64_t block_bytes = (kQuadTerms + words) * kBytes;
     const std::byte* terms = args.weights + first * block_bytes;
     Quad* out = args.out + first * (args.quads + 1);
-    QuadExpansion gemm(args, terms, out);
+    QuadExpansion gemm(args, out);
     for (int64_t block = first; block < end; block += Blocks, terms += Blocks * block_bytes) {
       const std::byte* window = args.input;
       for (const Quad* const padding = out + args.quads; out != padding; ++out) {
@@ -44,11 +44,10 @@ class QuadExpansion {
   static constexpr int64_t kStep = Blocks * kBytes;   ///< From one word's weights to the next.
 
   /// The first tile has none before it: it writes rubbish, which the second replaces.
-  HWY_INLINE QuadExpansion(const QuadExpansionArgs& args, const std::byte* terms, Quad* out)
+  HWY_INLINE QuadExpansion(const QuadExpansionArgs& args, Quad* out)
       : pixel_step_(args.pixel_step),
         word_step_(args.word_step),
         block_step_(args.quads + 1),
-        terms_(terms),
         out_(out) {
     for_each_constant<kSums>([&](auto i) HWY_ATTR { registers_.set<i>(hn::Zero(kI32)); });
   }
@@ -66,10 +65,14 @@ class QuadExpansion {
         if constexpr (word == 0) registers_.set<i>(bias[i % Blocks]);
       });
     });
-    terms_ = terms;
     out_ = out;
     for (int64_t word = kLeastQuadWords; word < words; ++word)
       add_word(window, weights + word * kStep, [](auto /*i*/) {});
+    for_each_constant<kSums>([&](auto i) HWY_ATTR {
+      const std::byte* const multipliers = terms + kStep + i % Blocks * kBytes;
+      registers_.multiply_add<i>(hn::LoadU(kF32, as<float>(multipliers)),
+                                 hn::LoadU(kF32, as<float>(multipliers + kStep)));
+    });
   }
 
   /// Calls `before` with the number of each sum that it is about to add to. `input` moves on.
@@ -90,13 +93,8 @@ class QuadExpansion {
   /// The share of the last tile's narrowing that goes beside one multiplication of this one.
   template <int Word, int Sum>
   HWY_INLINE void narrow() {
-    constexpr int kOwnBlock = Sum % Blocks;
-    F32& x = floats_[kOwnBlock][Sum / Blocks];
-    if constexpr (Word == 0) x = registers_.as_floats<Sum>();
-    if constexpr (Word == 1)
-      x = in_turn(hn::Mul(x, hn::LoadU(kF32, as<float>(terms_ + kStep + kOwnBlock * kBytes))));
-    if constexpr (Word == 2) rounded_[kOwnBlock][Sum / Blocks] = in_turn(round_to_int(x));
-    if constexpr (Word == 3 && Sum % kQuadPixels == 0) {
+    if constexpr (Word == 0) rounded_[Sum % Blocks][Sum / Blocks] = registers_.rounded<Sum>();
+    if constexpr (Word == 1 + Sum / kQuadPixels && Sum % kQuadPixels == 0) {
       const U8 by_channel =
           hn::Dup128VecFromValues(kU8, 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
       hn::Store(hn::TableLookupBytes(pack_pixels(rounded_[Sum / kQuadPixels]), by_channel), kU8,
@@ -108,9 +106,7 @@ class QuadExpansion {
   ReservedRegisters registers_;  ///< The sums, and then one word's weights.
 
   // Of the tile that is being narrowed.
-  const std::byte* terms_;
   Quad* out_;
-  F32 floats_[Blocks][kQuadPixels];
   I32 rounded_[Blocks][kQuadPixels];
 };
 

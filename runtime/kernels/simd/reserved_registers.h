@@ -44,6 +44,17 @@ struct ReservedRegisters {
     asm volatile("vcvtdq2ps %%zmm%c1, %0" : "=v"(x.raw) : "i"(16 + From));
     return x;
   }
+  /// This and the next take the register's bits as floats.
+  template <int Sum>
+  HWY_INLINE void multiply_add(F32 factor, F32 addend) {
+    asm volatile("vfmadd213ps %2, %1, %%zmm%c0" ::"i"(16 + Sum), "v"(factor.raw), "v"(addend.raw));
+  }
+  template <int From>
+  HWY_INLINE I32 rounded() const {
+    I32 x;
+    asm volatile("vcvtps2dq %%zmm%c1, %0" : "=v"(x.raw) : "i"(16 + From));
+    return x;
+  }
   /// AnyBytes::step.
   template <int Sum>
   HWY_INLINE void step(I32 a, I32 w) {
@@ -80,6 +91,14 @@ class ReservedRegisters {
   template <int From>
   F32 as_floats() const {
     return hn::ConvertTo(kF32, get<From>());
+  }
+  template <int Sum>
+  void multiply_add(F32 factor, F32 addend) {
+    set<Sum>(hn::BitCast(kI32, hn::MulAdd(hn::BitCast(kF32, get<Sum>()), factor, addend)));
+  }
+  template <int From>
+  I32 rounded() const {
+    return round_to_int(hn::BitCast(kF32, get<From>()));
   }
   template <int Sum>
   void step(I32 a, I32 w) {
