@@ -174,7 +174,8 @@ bool InvertedResidual::pays(const Layers& layers, const ConvProblem& problem,
       kernels.has_spare_adders && epilogue.kind == Epilogue::Kind::Quantized &&
       std::ssize(epilogue.post_ops) == (adds ? 1 : 0) && layers.projection.shrinks() &&
       words_of(layers.projection) >= pipeline_lead(adds, /*is_in_quads=*/true) &&
-      words_of(layers.projection) <= kMostPipelinedWords;
+      words_of(layers.projection) <= kMostPipelinedWords &&
+      layers.projection.outputs() <= kMostQuadOutputs;
   // A band expands up to two rows that are its neighbours'.
   constexpr int64_t kLeastRows = 7;
   const Split bands = bands_of(problem);

@@ -77,6 +77,9 @@ struct GemmArgs {
 /// The pipelined product's tile is so short that its weights must come from the first-level cache.
 constexpr int64_t kMostPipelinedWords = 144;
 
+/// On quads, it has code for no more channels than this.
+constexpr int64_t kMostQuadOutputs = 48;
+
 /// The words during which it narrows a tile, and so the fewest that it takes. An addition has four
 /// times the instructions of plain narrowing. Layers that read quads have words to spare.
 constexpr int pipeline_lead(bool adds, bool is_in_quads) {

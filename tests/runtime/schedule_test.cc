@@ -1,3 +1,6 @@
+#include <set>
+
+#include "runtime/kernels/isa.h"
 #include "runtime/schedule/rewrites.h"
 #include "tests/runtime/programs.h"
 
@@ -7,10 +10,10 @@ namespace {
 /// Writes a program of images. Each int8 one has a range of its own.
 class Images {
  public:
-  explicit Images(uint64_t seed = 1, Pair size = {kDynamic, kDynamic})
+  explicit Images(uint64_t seed = 1, Pair size = {kDynamic, kDynamic}, int64_t inputs = 8)
       : random_(seed), size_(size) {
-    program_.push_back({Op::Input, {}, {}, {{"name", "x"}}, {DType::F32, shape_with(8)}});
-    program_.push_back({Op::Quantize, {}, {0}, {}, bytes(8)});
+    program_.push_back({Op::Input, {}, {}, {{"name", "x"}}, {DType::F32, shape_with(inputs)}});
+    program_.push_back({Op::Quantize, {}, {0}, {}, bytes(inputs)});
   }
 
   static constexpr int32_t kFloatInput = 0;
@@ -18,12 +21,27 @@ class Images {
 
   int64_t channels(int32_t x) const { return program_[x].type.shape[1]; }
 
-  int32_t conv(int32_t x, int64_t outputs = 8, int64_t groups = 1) {
+  int32_t conv(int32_t x, int64_t outputs = 8, int64_t groups = 1, int64_t side = 3,
+               int64_t stride = 1) {
     const Tensor weight =
-        random_.integers(DType::I8, {outputs, channels(x) / groups, 3, 3}, -60, 60);
+        random_.integers(DType::I8, {outputs, channels(x) / groups, side, side}, -60, 60);
     const Type type{DType::I8, weight.shape(), Quantization{{0.003F}}};
     program_.push_back({Op::Constant, {}, {}, {{"value", weight}}, type});
-    return append(Op::Conv2d, {x, last()}, {{"padding", Ints{1, 1}}, {"groups", groups}}, outputs);
+    return append(Op::Conv2d, {x, last()},
+                  {{"padding", Ints(2, side / 2)}, {"stride", Ints(2, stride)}, {"groups", groups}},
+                  outputs);
+  }
+
+  /// Gives the value a range that starts at 0, as it has after a ReLU.
+  int32_t rectified(int32_t x) {
+    program_[x].type = {DType::U8, program_[x].type.shape, Quantization{{0.02F}, 0}};
+    return x;
+  }
+
+  /// The rest of an inverted residual.
+  int32_t depthwise_and_projection(int32_t expansion) {
+    const int64_t count = channels(expansion);
+    return conv(rectified(conv(rectified(expansion), count, count)), 16, 1, 1);
   }
 
   int32_t table(int32_t x) {
@@ -65,11 +83,16 @@ class Images {
     return last();
   }
 
+  Program with_outputs(const std::vector<int32_t>& outputs) const {
+    Program program = program_;
+    program.push_back({Op::Output, {}, outputs});
+    return program;
+  }
+
   /// What each step fused, for the steps that did. It also holds the results, with all rewrites and
   /// without each, to those of one instruction at a time.
   std::string fused(const std::vector<int32_t>& outputs, const Shape& shape = {2, 8, 7, 9}) {
-    Program program = program_;
-    program.push_back({Op::Output, {}, outputs});
+    const Program program = with_outputs(outputs);
     const std::vector inputs = {random_.normal(shape)};
     Options apart{.threads = 1, .isa = "scalar"};
     for (const Rewrite& rewrite : kRewrites) apart.skipped_rewrites.emplace_back(rewrite.name);
@@ -175,6 +198,44 @@ TEST_CASE("fuse-float-elementwise takes functions, constants and a quantize, in 
     CHECK(p.fused(outputs, shape) ==
           "mul+add+binary+relu6+quantize, pointwise+mul+add+binary+relu6+quantize");
   }
+}
+
+bool fuses_inverted_residuals() {
+  const Kernels& kernels = select_kernels();
+  return kernels.has_wide_dot_product() && kernels.has_spare_adders && !kernels.has_tiles;
+}
+
+TEST_CASE("fuse-by-rows makes one step of each inverted residual, where the shapes suit it") {
+  Images p(1, {kDynamic, kDynamic}, 3);
+  const int32_t x = p.depthwise_and_projection(p.conv(kInput, 32, 1, 3, 2));
+  const int32_t y = p.add(x, p.depthwise_and_projection(p.conv(x, 96, 1, 1)));
+  CHECK(p.fused({y}, {2, 3, 12, 16}) ==
+        (fuses_inverted_residuals() ? "quantize+conv2d+conv2d, conv2d+conv2d+add" : "add"));
+  CHECK(p.fused({y}, {2, 3, 12, 14}) == "add");
+
+  // One model has plans of both kinds, which count the same multiplications for a pixel.
+  const Model model(p.with_outputs({y}), {.threads = 1});
+  const Model scalar(p.with_outputs({y}), {.isa = "scalar"});
+  std::set<int64_t> macs;
+  for (const int64_t width : {14, 16, 10}) {
+    const std::vector inputs = {test::Random(width).normal({1, 3, 12, width})};
+    CHECK(model.run(inputs) == scalar.run(inputs));
+    int64_t sum = 0;
+    for (const Layer& layer : model.layers({{inputs[0].shape()}})) sum += layer.macs;
+    macs.insert(sum / width);
+  }
+  CHECK(macs.size() == 1);
+
+  const Tensor flawed(DType::F32, {1, 3, 12, 16});
+  flawed.values<float>()[77] = NAN;
+  CHECK_ERROR(model.run({{flawed}}), "quantize: it meets NaN");
+}
+
+TEST_CASE("fuse-by-rows leaves a value that has another reader") {
+  Images p(1, {kDynamic, kDynamic}, 3);
+  const int32_t x = p.depthwise_and_projection(p.conv(kInput, 32, 1, 3, 2));
+  const int32_t expanded = p.conv(x, 96, 1, 1);
+  CHECK(p.fused({kInput, expanded, p.depthwise_and_projection(expanded)}, {2, 3, 12, 16}).empty());
 }
 
 TEST_CASE("fuse-float-elementwise starts at an op on two values, and may end in float") {

@@ -301,21 +301,19 @@ class PipelinedBlock {
   ReservedRegisters sums_;             ///< [strip][read][kSums]
 };
 
-template <Words Input, Shortcut Ops>
-constexpr int kLead = pipeline_lead(Ops == Shortcut::OneAddition, Input == Words::InQuads);
+template <Shortcut Ops>
+constexpr int kLead = pipeline_lead(Ops == Shortcut::OneAddition, /*is_in_quads=*/false);
 
 /// For a last block of `width` channels. Of the odd numbers of half vectors, 24 and 40 are common.
 template <Words Input, Shortcut Ops>
 bool compute_partial_block(const BlockArgs& args, int64_t width) {
-  const auto compute = [&]<int Halves, int Lead = kLead<Input, Ops>>(Constant<Halves>,
-                                                                     Constant<Lead> = {}) {
+  const auto compute = [&]<int Halves, int Lead = kLead<Ops>>(Constant<Halves>,
+                                                              Constant<Lead> = {}) {
     return PipelinedBlock<Input, Halves, Ops, Lead>::compute(args);
   };
   const int64_t halves = ceil_div(width, kLanes / 2);
   if (halves <= 2) return compute(Constant<2>());
-  if constexpr (Input == Words::InQuads) {
-    if (halves == 3) return compute(Constant<3>());
-  } else if constexpr (Input == Words::Contiguous) {
+  if constexpr (Input == Words::Contiguous) {
     // Adding its two lanes needs a longer lead.
     if constexpr (Ops == Shortcut::OneAddition) {
       if (halves == 3 && compute(Constant<3>(), Constant<32>())) return true;
@@ -337,14 +335,31 @@ int64_t compute_blocks(const GemmArgs& args, const Writer& writer, const int32_t
   const int64_t rest = args.out.channels % kBlock;
   const int64_t whole = args.out.channels - rest;
   for (int64_t channel = 0; channel < whole; channel += kBlock) {
-    if (!PipelinedBlock<Input, 8, Ops, kLead<Input, Ops>, true>::compute(block(channel)))
-      return channel;
+    if (!PipelinedBlock<Input, 8, Ops, kLead<Ops>, true>::compute(block(channel))) return channel;
   }
   // Windows with an addition are too rare to be worth the code for their last block.
-  if constexpr (Input != Words::Anywhere || Ops != Shortcut::OneAddition) {
+  if constexpr (Input == Words::Contiguous || Ops != Shortcut::OneAddition) {
     if (rest > 0 && compute_partial_block<Input, Ops>(block(whole), rest)) return args.out.channels;
   }
   return whole;
+}
+
+/// A layer that reads quads is one narrow block.
+template <Shortcut Ops>
+bool compute_from_quads(const GemmArgs& args, const Writer& writer) {
+  constexpr bool kAdds = Ops == Shortcut::OneAddition;
+  const auto compute = [&]<int Halves>(Constant<Halves>) {
+    return PipelinedBlock<Words::InQuads, Halves, Ops,
+                          pipeline_lead(kAdds, /*is_in_quads=*/true)>::compute({args, writer,
+                                                                                nullptr, 0,
+                                                                                args.weights,
+                                                                                args.out.bias});
+  };
+  const int64_t halves = ceil_div(args.out.channels, kLanes / 2);
+  if (halves <= 2) return compute(Constant<2>());
+  if (halves == 3) return compute(Constant<3>());
+  if (halves == 4) return compute(Constant<4>());
+  return args.out.channels <= kMostQuadOutputs && compute(Constant<6>());
 }
 
 template <Shortcut Ops>
@@ -360,7 +375,7 @@ int64_t pipelined_gemm_with(const GemmArgs& args, const Writer& writer) {
     return compute_blocks<Contiguous, Ops>(args, writer, offsets);
   }
   if constexpr (Ops != Shortcut::OneTable) {
-    if (args.is_in_quads) return compute_blocks<InQuads, Ops>(args, writer, offsets);
+    if (args.is_in_quads) return compute_from_quads<Ops>(args, writer) ? args.out.channels : 0;
   }
   return compute_blocks<Anywhere, Ops>(args, writer, offsets);
 }

@@ -11,6 +11,7 @@ cc_library(
         "elementwise_test.cc",
         "fence.cc",
         "float_test.cc",
+        "inverted_residual_test.cc",
         "matmul_test.cc",
         "recurrent_test.cc",
         "sparse_test.cc",
