@@ -273,6 +273,7 @@ void Plan::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, 
     };
     for (size_t i = 0; i < stages_.size(); ++i) {
       const Stage& stage = stages_[i];
+      if (stage.home == Stage::Home::Constant) continue;
       if (stage.home == Stage::Home::Input) workspace->values[i] = share(inputs[stage.port]);
       if (const auto port = places_[i].output) workspace->values[i] = share(outputs[*port]);
       if (const Place& place = places_[i]; place.is_alias && place.is_read) {

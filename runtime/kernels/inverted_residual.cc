@@ -55,7 +55,7 @@ struct InvertedResidual::Layout {
 
   /// A run stays in the second-level cache. It should be long: a projection pushes the ring out of
   /// the first.
-  static constexpr int64_t kRunBytes = 448 << 10;
+  static constexpr int64_t kRunBytes = 192 << 10;
 
   // Where the second and the third part start, in bytes.
   int64_t run() const { return (1 + 3 * ring_row) * kQuadBytes; }

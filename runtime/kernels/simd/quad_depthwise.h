@@ -52,36 +52,37 @@ class QuadDepthwise {
     Quad* out = args.out + block;
     for (int64_t quad = 0, quads = args.quads, step = args.blocks; quad < quads;
          quad += Stride, out += step) {
-      I32 words[kQuadPixels];
+      I32 own = hn::Undefined(kI32);
       for_each_constant<3 * kQuadPixels>([&](auto i) HWY_ATTR {
         constexpr int kRow = i / kQuadPixels;
         constexpr int kPixel = i % kQuadPixels;
-        if constexpr (kPixel == 0) read(rows[kRow] + quad, edges[kRow], words);
+        const I32 words = read<kPixel>(rows[kRow] + quad, own, edges[kRow]);
         if constexpr (kRow == 0) {
           rounded_[kPixel] = registers_.rounded<kPixel>();
           registers_.set<kPixel>(bias);
         }
-        registers_.step<kPixel, kQuadPixels + kRow * kWindows + kPixel % kWindows>(words[kPixel]);
-        if constexpr (i == 7) store();
+        registers_.step<kPixel, kQuadPixels + kRow * kWindows + kPixel % kWindows>(words);
       });
+      store();
       for_each_constant<kQuadPixels>(
           [&](auto pixel) HWY_ATTR { registers_.multiply_add<pixel>(multipliers, offsets); });
       out_ = out;
     }
   }
 
-  /// One row of each of the four windows.
-  static HWY_INLINE void read(const Quad* quad, I32& edge, I32 (&words)[kQuadPixels]) {
-    words[1] = finished(load_words(quad));
+  /// The word that has one row of a pixel's window. `own` is the last quad that was loaded, and
+  /// `edge` is between two quads.
+  template <int Pixel>
+  static HWY_INLINE I32 read(const Quad* quad, I32& own, I32& edge) {
     if constexpr (Stride == 1) {
-      words[0] = edge;
-      words[2] = words[1];
-      words[3] = edge = between(words[1], load_words(quad + 1));
-    } else {
-      words[0] = between(load_words(quad - 1), words[1]);
-      words[3] = finished(load_words(quad + 1));
-      words[2] = between(words[1], words[3]);
+      if constexpr (Pixel == 0) own = finished(load_words(quad));
+      if constexpr (Pixel == 3) edge = between(own, load_words(quad + 1));
+      return Pixel == 1 || Pixel == 2 ? own : edge;
     }
+    if constexpr (Pixel % 2 == 1) return own;
+    const I32 left = Pixel == 0 ? load_words(quad - 1) : own;
+    own = finished(load_words(quad + Pixel / 2));
+    return between(left, own);
   }
 
   HWY_INLINE void store() { hn::Store(pack_pixels(rounded_), kU8, out_->bytes); }
