@@ -43,15 +43,16 @@ class Convolution {
     const Maker& first = *last->input;
     problem.in = first.in;
     InvertedResidual::Layers layers{{}, expansion->layer_, depthwise->layer_, layer_};
-    if (first.input && !is_pointwise(layers.expansion.window) && !made_by(first.input.get()))
-      layers.quantization = std::get<ImageQuantization>(first.input->how);
+    const auto* quantization =
+        first.input ? std::get_if<ImageQuantization>(&first.input->how) : nullptr;
+    if (quantization && !is_pointwise(layers.expansion.window)) layers.quantization = *quantization;
     if (!InvertedResidual::can_run(layers, problem) ||
         !InvertedResidual::pays(layers, problem, kernels_)) {
       return false;
     }
     plan.absorbed = layers.quantization ? 3 : 2;
-    plan.make_job = [=, this, quantization = layers.quantization] {
-      return packed_block(quantization, *expansion, *depthwise).plan(problem);
+    plan.make_job = [=, this, of_stem = layers.quantization] {
+      return packed_block(of_stem, *expansion, *depthwise).plan(problem);
     };
     return true;
   }

@@ -52,7 +52,7 @@ class QuadDepthwise {
     Quad* out = args.out + block;
     for (int64_t quad = 0, quads = args.quads, step = args.blocks; quad < quads;
          quad += Stride, out += step) {
-      I32 own = hn::Undefined(kI32);
+      I32 own = hn::Zero(kI32);
       for_each_constant<3 * kQuadPixels>([&](auto i) HWY_ATTR {
         constexpr int kRow = i / kQuadPixels;
         constexpr int kPixel = i % kQuadPixels;

@@ -7,14 +7,15 @@
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
 
-/// Rounds the scaled sums of four pixels, and clamps them to bytes. Each 128-bit lane holds four
+/// Clamps the rounded results of four pixels to bytes. Each 128-bit lane holds four
 /// channels of the first pixel, then of the second, and so on.
 HWY_INLINE U8 pack_pixels(const I32* rounded) {
   return hn::ReorderDemote2To(kU8, hn::ReorderDemote2To(kI16, rounded[0], rounded[1]),
                               hn::ReorderDemote2To(kI16, rounded[2], rounded[3]));
 }
 
-/// A register tile is four pixels of a group of blocks.
+/// A register tile is four pixels of a group of blocks. While one is multiplied, the last is
+/// narrowed.
 template <int Blocks>
 class QuadExpansion {
  public:
@@ -25,17 +26,17 @@ class QuadExpansion {
     const int64_t block_bytes = (kQuadTerms + words) * kBytes;
     const std::byte* terms = args.weights + first * block_bytes;
     Quad* out = args.out + first * (args.quads + 1);
-    QuadExpansion gemm(args, out);
+    QuadExpansion tiles(args, out);
     for (int64_t block = first; block < end; block += Blocks, terms += Blocks * block_bytes) {
       const std::byte* window = args.input;
       for (const Quad* const padding = out + args.quads; out != padding; ++out) {
-        gemm.add_tile(window, terms, words, out);
-        window += kQuadPixels * gemm.pixel_step_;
+        tiles.add_tile(window, terms, words, out);
+        window += kQuadPixels * tiles.pixel_step_;
       }
-      out += 1 + (Blocks - 1) * gemm.block_step_;
+      out += 1 + (Blocks - 1) * tiles.block_step_;
     }
     for_each_constant<kLeastQuadWords>([&](auto word) HWY_ATTR {
-      for_each_constant<kSums>([&](auto i) HWY_ATTR { gemm.narrow<word, i>(); });
+      for_each_constant<kSums>([&](auto i) HWY_ATTR { tiles.narrow<word, i>(); });
     });
   }
 
@@ -81,7 +82,7 @@ class QuadExpansion {
                            const Before& before) {
     for_each_constant<Blocks>(
         [&](auto block) HWY_ATTR { registers_.load<kSums + block>(weights + block * kBytes); });
-    I32 a = hn::Undefined(kI32);
+    I32 a = hn::Zero(kI32);
     for_each_constant<kSums>([&](auto i) HWY_ATTR {
       if constexpr (i % Blocks == 0) a = broadcast_word(input + i / Blocks * pixel_step_);
       before(i);
@@ -90,15 +91,16 @@ class QuadExpansion {
     input = opaque(input + word_step_);
   }
 
-  /// The share of the last tile's narrowing that goes beside one multiplication of this one.
+  /// The share of the last tile's narrowing that goes beside one multiplication of this one. The
+  /// first word rounds every sum, and each of the next stores one block.
   template <int Word, int Sum>
   HWY_INLINE void narrow() {
     if constexpr (Word == 0) rounded_[Sum % Blocks][Sum / Blocks] = registers_.rounded<Sum>();
-    if constexpr (Word == 1 + Sum / kQuadPixels && Sum % kQuadPixels == 0) {
+    if constexpr (Word > 0 && Sum == (Word - 1) * kQuadPixels) {
       const U8 by_channel =
           hn::Dup128VecFromValues(kU8, 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
-      hn::Store(hn::TableLookupBytes(pack_pixels(rounded_[Sum / kQuadPixels]), by_channel), kU8,
-                out_[Sum / kQuadPixels * block_step_].bytes);
+      hn::Store(hn::TableLookupBytes(pack_pixels(rounded_[Word - 1]), by_channel), kU8,
+                out_[(Word - 1) * block_step_].bytes);
     }
   }
 

@@ -22,26 +22,30 @@ class LeftNeighbours {
   I32 last_;
 };
 
-/// A window's *own* pixels are the 2x2 at its bottom right, which are one word for each colour. The
-/// rest are among the own pixels of the windows to its left, above it, and above on the left.
+/// Gives each byte of a word that word's byte at the index in `picks`.
+HWY_INLINE U8 pick_in_words(U8 words, std::array<uint8_t, 4> picks) {
+  const U8 starts = hn::And(hn::Iota(kU8, 0), hn::Set(kU8, 12));
+  const U8 in_word = hn::BitCast(kU8, hn::Set(kI32, std::bit_cast<int32_t>(picks)));
+  return hn::TableLookupBytes(words, hn::Add(starts, in_word));
+}
+
+/// A window's *own* pixels are the 2x2 at its bottom right. They are one word for each colour. A
+/// second word has the bottom of those above, and the right of those to the left. The three top
+/// left corners share the last.
+///
+///   last   second second
+///   second own    own
+///   second own    own
 HWY_FLATTEN inline bool stem_windows(const StemWindowsArgs& shared) {
   // The quantizer's 128-bit lanes hold two pairs of pixels of each half of each row.
   static constexpr auto kPairs = [] {
     std::array<int16_t, 2 * kLanes> pairs{};
     for (int i = 0; i < 2 * kLanes; ++i)
-      pairs[i] = i % kLanes / 4 * 8 + i % 2 * 4 + i / kLanes * 2 + i / 2 % 2;
+      pairs[i] = static_cast<int16_t>(i % kLanes / 4 * 8 + i % 2 * 4 + i / kLanes * 2 + i / 2 % 2);
     return pairs;
   }();
   const auto pairs = hn::SetTableIndices(kI16, kPairs.data());
-  const U8 first_bytes =
-      hn::Dup128VecFromValues(kU8, 0, 0, 0, 0, 4, 4, 4, 4, 8, 8, 8, 8, 12, 12, 12, 12);
-  const auto pick = [&](U8 words, uint32_t bytes) HWY_ATTR {
-    return hn::TableLookupBytes(words,
-                                hn::Add(first_bytes, hn::BitCast(kU8, hn::Set(kI32, bytes))));
-  };
-  const auto is_byte = [](int byte) HWY_ATTR {
-    return hn::Eq(hn::And(hn::Iota(kU8, 0), hn::Set(kU8, 3)), hn::Set(kU8, byte));
-  };
+  const U8 byte_in_word = hn::And(hn::Iota(kU8, 0), hn::Set(kU8, 3));
 
   const StemWindowsArgs args = shared;  // No store of bytes can be thought to change this copy.
   Quantizer bytes_of(args.inverse_scale, args.stage);
@@ -66,8 +70,9 @@ HWY_FLATTEN inline bool stem_windows(const StemWindowsArgs& shared) {
       const U8 own = hn::BitCast(kU8, hn::TableLookupLanes(hn::BitCast(kI16, bytes), pairs));
       const U8 above = hn::Load(kU8, word);
       put(own);
-      put(hn::OddEven(left_of_own[colour].of(own), pick(above, 0x0003'0002)));
-      corners = hn::IfThenElse(is_byte(colour), pick(above, 0x0303'0303), corners);
+      put(hn::OddEven(left_of_own[colour].of(own), pick_in_words(above, {2, 0, 3, 0})));
+      corners = hn::IfThenElse(hn::Eq(byte_in_word, hn::Set(kU8, colour)),
+                               pick_in_words(above, {3, 3, 3, 3}), corners);
     }
     put(left_of_corners.of(corners));
   };
