@@ -105,7 +105,7 @@ class Convolution {
   const Kernels& kernels_;
   WeightPool& pool_;
   std::vector<const ConvAlgorithm*> candidates_;
-  bool may_be_absorbed_;
+  bool may_be_absorbed_;  ///< The schedule allows it, and an inverted residual could take it.
   ConvLayer layer_;
   ForkSafeMutex mutex_;
   Tensor weight_;

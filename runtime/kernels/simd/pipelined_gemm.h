@@ -347,13 +347,10 @@ int64_t compute_blocks(const GemmArgs& args, const Writer& writer, const int32_t
 /// A layer that reads quads is one narrow block.
 template <Shortcut Ops>
 bool compute_from_quads(const GemmArgs& args, const Writer& writer) {
-  constexpr bool kAdds = Ops == Shortcut::OneAddition;
+  constexpr int kQuadLead = pipeline_lead(Ops == Shortcut::OneAddition, /*is_in_quads=*/true);
+  const BlockArgs block{args, writer, nullptr, 0, args.weights, args.out.bias};
   const auto compute = [&]<int Halves>(Constant<Halves>) {
-    return PipelinedBlock<Words::InQuads, Halves, Ops,
-                          pipeline_lead(kAdds, /*is_in_quads=*/true)>::compute({args, writer,
-                                                                                nullptr, 0,
-                                                                                args.weights,
-                                                                                args.out.bias});
+    return PipelinedBlock<Words::InQuads, Halves, Ops, kQuadLead>::compute(block);
   };
   const int64_t halves = ceil_div(args.out.channels, kLanes / 2);
   if (halves <= 2) return compute(Constant<2>());
