@@ -1,7 +1,5 @@
 #include "runtime/kernels/sparse_conv.h"
 
-#include <numeric>
-
 #include "runtime/kernels/conv_parts.h"
 
 namespace qatc::runtime {
@@ -159,16 +157,16 @@ constexpr int64_t kSamples = 32;
 double sampled_density(const std::byte* bytes, int64_t count) {
   constexpr uint32_t kGoldenTurn = 0x9E3779B9;
   const int64_t lines = count / kCacheLine;
-  static_assert(kSamples <= UINT8_MAX);
-  std::array<uint8_t, kCacheLine> nonzeros{};
+  int64_t nonzeros = 0;
   for (uint32_t i = 0; i < kSamples; ++i) {
     const double share = 0x1p-32 * (i * kGoldenTurn);
     const std::byte* line =
         bytes + static_cast<int64_t>(share * static_cast<double>(lines)) * kCacheLine;
-    for (int at = 0; at < kCacheLine; ++at) nonzeros[at] += line[at] != std::byte{0};
+    uint8_t in_line = 0;
+    for (int at = 0; at < kCacheLine; ++at) in_line += line[at] != std::byte{0};
+    nonzeros += in_line;
   }
-  return static_cast<double>(std::accumulate(nonzeros.begin(), nonzeros.end(), 0)) /
-         (kSamples * kCacheLine);
+  return static_cast<double>(nonzeros) / (kSamples * kCacheLine);
 }
 
 }  // namespace
