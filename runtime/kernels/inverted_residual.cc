@@ -70,10 +70,10 @@ struct InvertedResidual::Layout {
 };
 
 /// Computes the depthwise layer's rows from the top down, and expands the rows that they read.
-class InvertedResidual::Rows {
+class InvertedResidual::DepthwiseRows {
  public:
-  Rows(const InvertedResidual& block, const Layout& layout, const Task& task, int64_t image,
-       int64_t first)
+  DepthwiseRows(const InvertedResidual& block, const Layout& layout, const Task& task,
+                int64_t image, int64_t first)
       : block_(block),
         layout_(layout),
         task_(task),
@@ -119,7 +119,7 @@ class InvertedResidual::Rows {
         {.input = is_stem ? stem_windows(y) : task_.inputs[0] + image_ * in.plane() + y * in.row(),
          .pixel_step = is_stem ? 4 : in.channels,
          .word_step = layout_.word_step,
-         .words = is_stem ? kStemWords : in.channels / 4,
+         .words = words_of(block_.layers_.expansion),
          .quads = layout_.quads,
          .blocks = layout_.blocks,
          .weights = block_.expansion_weights_.get(),
@@ -204,7 +204,7 @@ Job InvertedResidual::plan(const ConvProblem& problem) const {
     const int64_t image = task.index / layout.bands.parts();
     const Range band = layout.bands[task.index % layout.bands.parts()];
     const Split runs(band.size(), ceil_div(band.size(), layout.run_rows));
-    Rows rows(*this, layout, task, image, band.begin);
+    DepthwiseRows rows(*this, layout, task, image, band.begin);
     for (int64_t i = 0; i < runs.parts(); ++i) {
       const auto [begin, end] = runs[i];
       for (int64_t row = 0; row < end - begin; ++row)

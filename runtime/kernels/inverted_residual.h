@@ -39,7 +39,7 @@ class InvertedResidual {
 
  private:
   struct Layout;
-  class Rows;
+  class DepthwiseRows;
 
   void project(const Layout& layout, const Task& task, int64_t image, Range rows) const;
 
