@@ -198,8 +198,10 @@ class Exporter {
   }
 
   /// ONNX's recurrent ops are float. Their weights are int8 in the file, and not behind a
-  /// DequantizeLinear, which runtimes would repeat at each run instead of folding it.
+  /// DequantizeLinear, which runtimes would repeat at each run instead of folding it. TensorRT
+  /// takes them in no other place.
   Value recurrent(const Node& node) {
+    if (is_signed_) return onnx_recurrent(node, reals(node), out_);
     Values operands;
     for (const Node* operand : node.operands()) {
       Value& value = operands.emplace_back(operand ? stored(*operand) : "");

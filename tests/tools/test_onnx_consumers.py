@@ -68,6 +68,15 @@ def test_a_symmetric_transformer_is_static(qatc):
     assert "not symmetric" in qatc.refuses("prepare", "model.pt", *flags)
 
 
+def test_a_symmetric_recurrent_layer_dequantizes_its_weights(qatc):
+    lstm = nn.LSTM(8, 12, 2, batch_first=True, bidirectional=True, proj_size=4)
+    model = Lambda(lambda m, x: m.head(m.lstm(x)[0]), lstm=lstm, head=nn.Linear(8, 3)).eval()
+    qatc.quantize(model, torch.randn(16, 6, 8), flags=["--symmetric"], output="int8.onnx")
+    signed_graph()
+    other = torch.randn(3, 9, 8)
+    assert sqnr(outputs(model, other)[0], in_onnx_runtime(other)[0]) > 30
+
+
 @pytest.mark.parametrize("observer", ["moving_average", "learned"])
 def test_symmetric_training_predicts_its_int8_model(qatc, observer):
     model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 1), nn.Conv2d(8, 2, 1))
