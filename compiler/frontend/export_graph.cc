@@ -179,6 +179,9 @@ class GraphWriter {
   void define(const Json& output, jit::Value* value) {
     const auto [kind, about] = alternative(output);
     if (kind == "as_tensor") values_[about.at("name")] = value;
+    // To TorchScript the result of `item` is any number, which no list of sizes would take.
+    if (kind == "as_sym_int" && value->type()->kind() == c10::TypeKind::NumberType)
+      value = graph_->insert(c10::aten::Int, {value});
     if (kind.starts_with("as_sym_") && about.contains("as_name")) values_[about["as_name"]] = value;
     if (kind != "as_tensors") return;
     jit::Node* items = graph_->insertNode(graph_->createListUnpack(value, about.size()));

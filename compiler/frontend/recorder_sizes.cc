@@ -128,9 +128,10 @@ std::optional<IValue> Recorder::size_op(const torch::jit::Node& node, const Valu
     return as_symbol(value) && as_symbol(value)->size;
   };
   if (llvm::none_of(arguments, is_size)) return std::nullopt;
-  if (is_any_of(name, {"NumToTensor", "Int", "IntImplicit", "ScalarImplicit", "detach", "clone"})) {
+  if (is_any_of(name,
+                {"NumToTensor", "Int", "IntImplicit", "ScalarImplicit", "item", "detach", "clone"}))
     return result(first->size);
-  }
+  if (name == "scalar_tensor" && arguments[1] == IValue(at::kLong)) return result(first->size);
   if (name == "neg")
     return result(builder_.arithmetic(SizeFunction::Sub, builder_.size(0), first->size));
   if (name == "__not__" || name == "Bool") {

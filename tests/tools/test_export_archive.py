@@ -61,6 +61,15 @@ def test_every_op_goes_through_the_same_table(qatc, family):
     assert [i for i, (e, a) in enumerate(pairs) if not sqnr(e, a) > 100] == []
 
 
+def test_a_size_that_has_been_a_tensor_stays_free(qatc):
+    def forward(m, x):
+        return nn.functional.pad(x, [torch.div(x.size(0), 2, rounding_mode="trunc"), 0])
+
+    model, other = Lambda(forward), torch.randn(7, 3)
+    qatc.quantize(export(model, other), torch.randn(4, 3))
+    assert torch.equal(qatc.run("int8.qatc", other)[0], model(other))
+
+
 def test_a_transformer_with_integer_inputs(qatc):
     model, inputs = Encoder(True).eval(), sentences(32, 12)
     assert (
