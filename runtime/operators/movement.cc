@@ -151,8 +151,13 @@ Mover bind_flip(Binder& op) {
 Mover bind_unfold(Binder& op) {
   read_along_axis(op, 0);
   const auto unfold = op.as<attrs::Unfold>();
-  return [=](const View& view, std::span<const Planned>) {
+  return [=, layout = op.layout_of(0)](const View& view,
+                                       std::span<const Planned>) -> std::optional<View> {
     unfold.shape(view.shape());
+    // Overlapping windows would pick each element of a transposed view several times. Once it is
+    // stored, they are runs.
+    const View::Factors walk = view.walk(layout);
+    if (unfold.size > unfold.step && !walk.empty() && walk.back().stride > 1) return std::nullopt;
     return view.unfolded(unfold.axis, unfold.size, unfold.step);
   };
 }

@@ -214,6 +214,16 @@ def speech():
     )
 
 
+def test_the_windows_after_a_group_norm_are_read_from_one_transposed_copy(qatc):
+    model, waves = speech().eval(), torch.randn(4, 1, 90)
+    model.a, model.b = nn.Sequential(model.a, nn.GroupNorm(16, 16)), nn.Conv1d(16, 16, 3, 2)
+    qatc.quantize(model, waves)
+    flags = ["--input-shape", "1,1,90", "--profile", "--json", "--seconds", 0.01]
+    kernels = [layer["kernel"] for layer in qatc.json("bench", "int8.qatc", *flags)["layers"]]
+    assert kernels.count("transpose") == 2 and "gather" not in kernels
+    assert sqnr(outputs(model, waves)[0], qatc.run("int8.qatc", waves)[0]) > 35
+
+
 def vision():
     return Lambda(
         lambda m, x: m.head(m.norm(m.patches(x).flatten(2).mT)),

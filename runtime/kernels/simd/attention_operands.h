@@ -37,22 +37,11 @@ HWY_INLINE void prefetch_rows(Rows<Float> rows, int64_t first, int64_t end, int6
 HWY_INLINE void transpose_rows(Rows<const float> rows, int64_t first, int64_t end, int64_t depth,
                                float* out) {
   for (int64_t column = 0; column < depth; column += kLanes, out += kLanes * kLanes) {
-    F32 v[2][kLanes];
-    QATC_UNROLL
-    for (int r = 0; r < kLanes; ++r)
-      v[0][r] = load_some(kF32, rows[std::min(first + r, end - 1)] + column, depth - column);
-    constexpr int kTurns = std::bit_width(uint64_t{kLanes}) - 1;
-    QATC_UNROLL
-    for (int turn = 0; turn < kTurns; ++turn) {
-      const auto& from = v[turn % 2];
-      QATC_UNROLL
-      for (int i = 0; i < kLanes / 2; ++i) {
-        v[1 - turn % 2][i] = hn::ConcatEven(kF32, from[2 * i + 1], from[2 * i]);
-        v[1 - turn % 2][kLanes / 2 + i] = hn::ConcatOdd(kF32, from[2 * i + 1], from[2 * i]);
-      }
-    }
-    QATC_UNROLL
-    for (int c = 0; c < kLanes; ++c) hn::Store(v[kTurns % 2][c], kF32, out + c * kLanes);
+    transpose_square(
+        [&](int r) HWY_ATTR {
+          return load_some(kF32, rows[std::min(first + r, end - 1)] + column, depth - column);
+        },
+        [&](int c, F32 x) HWY_ATTR { hn::Store(x, kF32, out + c * kLanes); });
   }
 }
 

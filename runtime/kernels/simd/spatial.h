@@ -156,9 +156,9 @@ inline void blend_rows(const float* top, const float* bottom, int64_t count, Ble
   narrow_all(narrow_small, formula, count, out);
 }
 
-/// In squares of four, which every instruction set has a vector for.
-inline void transpose(const float* in, int64_t rows, int64_t columns, int64_t in_stride, float* out,
-                      int64_t out_stride) {
+/// Four is a width that every instruction set has a vector for.
+HWY_NOINLINE inline void transpose_in_fours(const float* in, int64_t rows, int64_t columns,
+                                            int64_t in_stride, float* out, int64_t out_stride) {
   constexpr hn::FixedTag<float, 4> kFour;
   for (int64_t c = 0; c < columns; c += 4) {
     for (int64_t r = 0; r < rows; r += 4) {
@@ -179,6 +179,35 @@ inline void transpose(const float* in, int64_t rows, int64_t columns, int64_t in
       }
     }
   }
+}
+
+/// In squares of whole vectors, and the edges in fours. A strip of rows fills a cache line of each
+/// column, since the lines of a power-of-two stride would evict each other half written. The rows
+/// are too far apart for the CPU to fetch them ahead.
+HWY_FLATTEN inline void transpose(const float* in, int64_t rows, int64_t columns, int64_t in_stride,
+                                  float* out, int64_t out_stride) {
+  if constexpr (kLanes == 4)
+    return transpose_in_fours(in, rows, columns, in_stride, out, out_stride);
+  constexpr int64_t kStrip = kCacheLine / sizeof(float);
+  const int64_t whole_rows = rows / kLanes * kLanes;
+  const int64_t whole_columns = columns / kLanes * kLanes;
+  for (int64_t strip = 0; strip < whole_rows; strip += kStrip) {
+    for (int64_t c = 0; c < whole_columns; c += kLanes) {
+      for (int64_t r = strip; r < std::min(strip + kStrip, whole_rows); r += kLanes) {
+        transpose_square(
+            [&](int i) HWY_ATTR {
+              const float* const from = in + (r + i) * in_stride + c;
+              prefetch<Cache::Second>(from, 2 * kStrip * in_stride * sizeof(float));
+              return hn::LoadU(kF32, from);
+            },
+            [&](int i, F32 x) HWY_ATTR { hn::StoreU(x, kF32, out + (c + i) * out_stride + r); });
+      }
+    }
+  }
+  transpose_in_fours(in + whole_columns, whole_rows, columns - whole_columns, in_stride,
+                     out + whole_columns * out_stride, out_stride);
+  transpose_in_fours(in + whole_rows * in_stride, rows - whole_rows, columns, in_stride,
+                     out + whole_rows, out_stride);
 }
 
 /// In squares of 16. Interleaving each row with the one eight below it, four times, turns a square.

@@ -119,6 +119,26 @@ HWY_INLINE void store_some(hn::Vec<D> v, D d, hn::TFromD<D>* to, int64_t count) 
   if (count > 0) hn::StoreN(v, d, to, count);
 }
 
+/// Hands `put` the columns of the square whose rows `row` gives. Both get the index.
+template <class Row, class Put>
+HWY_INLINE void transpose_square(const Row& row, const Put& put) {
+  F32 v[2][kLanes];
+  QATC_UNROLL
+  for (int r = 0; r < kLanes; ++r) v[0][r] = row(r);
+  constexpr int kTurns = std::bit_width(uint64_t{kLanes}) - 1;
+  QATC_UNROLL
+  for (int turn = 0; turn < kTurns; ++turn) {
+    const auto& from = v[turn % 2];
+    QATC_UNROLL
+    for (int i = 0; i < kLanes / 2; ++i) {
+      v[1 - turn % 2][i] = hn::ConcatEven(kF32, from[2 * i + 1], from[2 * i]);
+      v[1 - turn % 2][kLanes / 2 + i] = hn::ConcatOdd(kF32, from[2 * i + 1], from[2 * i]);
+    }
+  }
+  QATC_UNROLL
+  for (int c = 0; c < kLanes; ++c) put(c, v[kTurns % 2][c]);
+}
+
 HWY_INLINE I32 load_widened(const uint8_t* from, int64_t count) {
   return hn::PromoteTo(kI32, load_some(kQuarterU8, from, count));
 }

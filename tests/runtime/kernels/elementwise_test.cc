@@ -224,7 +224,7 @@ TEST_CASE("bilinear blending has the reference's bits") {
 
 TEST_CASE("transposing moves what the reference moves") {
   check_all([](const Kernels& kernels, Random& random, int64_t n) {
-    const int64_t rows = random.integer(1, 11);
+    const int64_t rows = random.integer(1, 40);
     Tensor out = blank(DType::F32, (n - 1) * (rows + 2) + rows);
     const Tensor in = fenced(random.normal({(rows - 1) * (n + 1) + n}));
     kernels.transpose(f32(in), rows, n, n + 1, f32(out), rows + 2);
