@@ -80,6 +80,12 @@ def to_power_of_two(scale: Tensor) -> Tensor:
     return scale + (torch.where(fraction == 0.5, plain, plain / fraction) - plain)
 
 
+def step_size(span: Tensor, steps: int) -> Tensor:
+    """CUDA divides by a plain number through its reciprocal, which can be off in the last bit. That
+    bit decides the zero point of a range [-x, x], which lies on a tie."""
+    return (span / torch.full_like(span, steps)).clamp_min(2.0**-40)
+
+
 def quantization(
     bounds: Tensor, top: int, power_of_two: bool, symmetric: bool
 ) -> tuple[Tensor, Tensor]:
@@ -87,10 +93,10 @@ def quantization(
     low, high = bounds[0].float().clamp_max(0.0), bounds[1].float().clamp_min(0.0)
     if symmetric:
         middle = (top + 1) // 2
-        scale = torch.maximum(-low / middle, high / (middle - 1)).clamp_min(2.0**-40)
+        scale = torch.maximum(step_size(-low, middle), step_size(high, middle - 1))
         zero_point = torch.full_like(scale, middle)
     else:
-        scale = ((high - low) / top).clamp_min(2.0**-40)
+        scale = step_size(high - low, top)
         zero_point = -low / scale
     return to_power_of_two(scale) if power_of_two else scale, zero_point
 
@@ -127,7 +133,7 @@ def passing_gradient(x: Tensor, rounded: Tensor) -> Tensor:
 def token_range(x: Tensor, top: int) -> tuple[Tensor, Tensor]:
     """The low end and the scale of each row along the last axis: TokenScale::covering."""
     low = x.amin(-1, True).clamp_max(0.0)
-    return low, ((x.amax(-1, True).clamp_min(0.0) - low) / top).clamp_min(2.0**-40)
+    return low, step_size(x.amax(-1, True).clamp_min(0.0) - low, top)
 
 
 def fake_quant_tokens(x: Tensor, top: int) -> Tensor:
@@ -139,7 +145,7 @@ def fake_quant_tokens(x: Tensor, top: int) -> Tensor:
 
 
 def round_symmetric(x: Tensor, largest: Tensor) -> Tensor:
-    scale = (largest / 127).clamp_min(2.0**-40)
+    scale = step_size(largest, 127)
     return passing_gradient(x, (x.detach().float() * scale.reciprocal()).round() * scale)
 
 

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from conftest import Lambda, sqnr
 from support import block, share_of_equal_rows, train
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 
 def gated(m, x):
@@ -162,3 +163,33 @@ def test_a_step_reads_no_value_on_the_host(package, name, bits):
     train(prepared, x.to("meta"), steps=1).disable_observer()
     assert train(prepared, x.to("meta"), steps=1).eval()(x.to("meta")).is_meta
     assert all(x.is_meta for x in (*prepared.parameters(), *prepared.buffers()))
+
+
+class DividingAsCuda(TorchDispatchMode):
+    """CUDA multiplies by the reciprocal of a divisor that is on the host."""
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if function is torch.ops.aten.div.Tensor and isinstance(args[1], (int, float)):
+            return args[0] * (1 / args[1])
+        return function(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+@pytest.mark.parametrize("top", [15, 255])
+def test_a_range_rounds_the_same_with_cudas_division(package, top, symmetric):
+    from qatc import _fake_quant as formulas
+
+    ends = torch.rand(500) * 8
+    bounds = torch.stack([-ends, ends])
+
+    def results():
+        static = formulas.quantization(bounds, top, False, symmetric)
+        return (
+            *static,
+            formulas.fake_quant_tokens(bounds.T, top),
+            formulas.fake_quant_values(bounds),
+        )
+
+    with DividingAsCuda():
+        actual = results()
+    assert all(map(torch.equal, results(), actual))
