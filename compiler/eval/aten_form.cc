@@ -66,7 +66,10 @@ class Form {
       case Op::Cumsum:
         return sformat("aten::cumsum($0, {})", axis());
       case Op::Softmax:
-        if (as<attrs::Softmax>().safe) return sformat("aten::_safe_softmax($0, {})", axis());
+        if (as<attrs::Softmax>().safe) {  // Under CUDA's autocast it has no gradient for bfloat16.
+          return sformat("aten::_safe_softmax(aten::to.dtype($0, {}), {})",
+                         scalar_type_number(DType::F32), axis());
+        }
         return sformat("aten::{}softmax.int($0, {})", as<attrs::Softmax>().log ? "log_" : "",
                        axis());
       case Op::LayerNorm:

@@ -228,9 +228,11 @@ class _Call:
             attn_mask = scores.new_ones(scores.shape[-2:], dtype=torch.bool).tril()
         if attn_mask is None:
             weights = scores.softmax(-1)
-        elif attn_mask.dtype == torch.bool:
-            weights = torch.ops.aten._safe_softmax(scores.masked_fill(~attn_mask, -math.inf), -1)
         else:
-            weights = torch.ops.aten._safe_softmax(scores + attn_mask, -1)
+            is_boolean = attn_mask.dtype == torch.bool
+            scores = scores.masked_fill(~attn_mask, -math.inf) if is_boolean else scores + attn_mask
+            # CUDA's autocast gives this op a float32 result, and its backward pass then refuses an
+            # input in bfloat16.
+            weights = torch.ops.aten._safe_softmax(scores.float(), -1)
         weights = rounded(observers[2], weights).to(value.dtype)
         return functional.dropout(weights, dropout_p, self.rounder.rounding) @ value

@@ -10,8 +10,10 @@ import pytest
 import torch
 from conftest import sqnr
 from support import block, ranges, share_of_equal_rows, statistics, train
+from test_simulation import MODELS
 from torch import nn
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 
 @pytest.fixture
@@ -111,3 +113,21 @@ def test_two_ranks_share_their_ranges(package):
     for name, found in first.items():
         assert found["input range"][1] > 10, name  # Only the second rank's data is that wide.
         assert found["moved"] and found["sqnr"] > 25, name
+
+
+def test_masked_attention_in_bfloat16_has_its_softmax_in_float32(package):
+    """Under CUDA's autocast, this softmax has no gradient for bfloat16."""
+    seen = []
+
+    class Softmaxes(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            if function is torch.ops.aten._safe_softmax.default:
+                seen.append(args[0].dtype)
+            return function(*args, **(kwargs or {}))
+
+    make, shape = MODELS["fused attention"]
+    x = torch.randn(4, *shape)
+    prepared = package.prepare_qat_fx(make(), package.QConfig(), x)
+    with torch.autocast("cpu", torch.bfloat16), Softmaxes():
+        prepared(x)
+    assert seen == [torch.float32]
