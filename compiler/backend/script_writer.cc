@@ -92,7 +92,9 @@ void ScriptWriter::plain(const ir::Node& node) {
     return line("assert {} == {}, {}", name(&node.input()), node.get(&attrs::Size::value),
                 ir::quote(kOtherSizeMessage));
   }
-  line("{} = {}", name(&node), spell(eval::aten_form(node.spec()), operands(node)));
+  const std::string call = spell(eval::aten_form(node.spec()), operands(node));
+  // In Python, `aten.add` of two numbers is a tensor, which not every op takes as a size.
+  line("{} = {}", name(&node), node.is(Op::SizeArithmetic) ? sformat("int({})", call) : call);
 }
 
 std::string ScriptWriter::finish() const {

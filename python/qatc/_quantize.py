@@ -92,11 +92,17 @@ def _calibrate_here(model: nn.Module, loader: Iterable[Any], config: dict[str, A
         prepared = _steps.prepare(
             model, config, first, for_training=False, inplace=False, is_private=True
         )
+
+    def moved(x: torch.Tensor) -> torch.Tensor:
+        # A traced model has had its half precision widened.
+        is_widened = isinstance(prepared, _traced.GraphModule) and x.is_floating_point()
+        return x.to(device, torch.float32 if is_widened else x.dtype, copy=True)
+
     with ExitStack() as stack:
         kept = _keep_inputs(prepared, stack)
         for batch in itertools.chain([first], batches):
             with torch.no_grad():
-                batch.with_each(lambda x: x.to(device, copy=True)).apply(prepared)
+                batch.with_each(moved).apply(prepared)
     int8 = _steps.convert(prepared, False, kept, config)
     if isinstance(int8, QuantizedModule) and int8._interface:
         int8._interface.unread = unread

@@ -193,3 +193,20 @@ def test_a_range_rounds_the_same_with_cudas_division(package, top, symmetric):
     with DividingAsCuda():
         actual = results()
     assert all(map(torch.equal, results(), actual))
+
+
+needs_torchscript = pytest.mark.skipif(not hasattr(torch.jit, "load"), reason="needs TorchScript")
+
+
+@needs_torchscript
+def test_a_traced_model_computes_with_sizes(package):
+    model = Lambda(lambda m, x: m.a(x) + torch.arange(x.size(1) + 2), a=nn.Linear(3, 5))
+    x = torch.randn(16, 3)
+    prepared = package.prepare_qat_fx(torch.jit.trace(model, x), package.QConfig(), x)
+    assert sqnr(model(x), prepared(x)) > 30
+
+
+@needs_torchscript
+def test_a_traced_model_in_half_precision_calibrates(package):
+    model, x = nn.Sequential(nn.Linear(3, 5)).half(), torch.randn(16, 3).half()
+    assert sqnr(model(x), package.quantize(torch.jit.trace(model, x), [x])(x)) > 30
