@@ -26,7 +26,11 @@ def run(wrap, observer):
     else:
         prepared = qatc.prepare_qat_fx(model, qatc.QConfig(observer=observer), images)
     wrapped = wrap(prepared)
-    optimizer = torch.optim.Adam(wrapped.parameters(), 1e-3)
+    # `foreach`, which is CUDA's default, cannot mix sharded weights and ranges in one group.
+    named = dict(prepared.named_parameters())
+    ranges = [named.pop(name) for name in list(named) if name.startswith("qatc.")]
+    groups = [{"params": list(named.values())}, {"params": ranges}]
+    optimizer = torch.optim.Adam(groups, 1e-3, foreach=True)
     for _ in range(3):
         optimizer.zero_grad()
         wrapped(own).square().mean().backward()

@@ -134,7 +134,9 @@ def test_a_rank_of_nccl(package, tmp_path, wrap, observer):
     )
     distributed.init_process_group("nccl", f"file://{tmp_path}/group", world_size=1, rank=0)
     try:
-        int8 = package.convert_fx(train(wrap(shared), x))
+        wrapped = wrap(shared)
+        optimizer = torch.optim.SGD(wrapped.parameters(), 1e-3, foreach=False)
+        int8 = package.convert_fx(train(wrapped, x, optimizer=optimizer))
     finally:
         distributed.destroy_process_group()
     assert sqnr(package.convert_fx(train(plain, x))(x), int8(x)) > 30
