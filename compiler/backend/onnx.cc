@@ -198,8 +198,8 @@ class Exporter {
   }
 
   /// ONNX's recurrent ops are float. Their weights are int8 in the file, and not behind a
-  /// DequantizeLinear, which runtimes would repeat at each run instead of folding it. TensorRT
-  /// takes them in no other place.
+  /// DequantizeLinear, which runtimes would repeat at each run instead of folding it. The signed
+  /// form does have one, since TensorRT lets nothing else read int8.
   Value recurrent(const Node& node) {
     if (is_signed_) return onnx_recurrent(node, reals(node), out_);
     Values operands;

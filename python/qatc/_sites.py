@@ -233,6 +233,7 @@ class _Call:
             scores = scores.masked_fill(~attn_mask, -math.inf) if is_boolean else scores + attn_mask
             # CUDA's autocast gives this op a float32 result, and its backward pass then refuses an
             # input in bfloat16.
-            weights = torch.ops.aten._safe_softmax(scores.float(), -1)
+            wide = torch.promote_types(scores.dtype, torch.float32)
+            weights = torch.ops.aten._safe_softmax(scores.to(wide), -1)
         weights = rounded(observers[2], weights).to(value.dtype)
         return functional.dropout(weights, dropout_p, self.rounder.rounding) @ value

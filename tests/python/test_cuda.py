@@ -8,7 +8,7 @@ import pytest
 import torch
 from conftest import Lambda, sqnr
 from support import block, ranges, share_of_equal_rows, train
-from test_simulation import MODELS, TOKENS
+from test_simulation import MODELS, TOKENS, needs_torchscript
 from torch import distributed, nn
 from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
@@ -111,7 +111,7 @@ def test_what_was_stored_on_a_gpu_converts_on_the_cpu(package, qatc, network, im
         assert torch.equal(package.convert_fx(restored)(images.cpu()), expected)
 
 
-@pytest.mark.skipif(not hasattr(torch.jit, "load"), reason="needs TorchScript")
+@needs_torchscript
 @pytest.mark.parametrize("bits", [8, 4])
 def test_a_prepared_file_in_stock_pytorch(package, qatc, network, images, bits):
     package.prepare_qat_fx(network, package.QConfig(bits, bits), images).save("prepared.pt")

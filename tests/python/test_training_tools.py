@@ -115,7 +115,8 @@ def test_two_ranks_share_their_ranges(package):
         assert found["moved"] and found["sqnr"] > 25, name
 
 
-def test_masked_attention_in_bfloat16_has_its_softmax_in_float32(package):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_autocast_leaves_a_masked_softmax_in_the_models_precision(package, dtype):
     """Under CUDA's autocast, this softmax has no gradient for bfloat16."""
     seen = []
 
@@ -127,7 +128,7 @@ def test_masked_attention_in_bfloat16_has_its_softmax_in_float32(package):
 
     make, shape = MODELS["fused attention"]
     x = torch.randn(4, *shape)
-    prepared = package.prepare_qat_fx(make(), package.QConfig(), x)
+    prepared = package.prepare_qat_fx(make(), package.QConfig(), x).to(dtype)
     with torch.autocast("cpu", torch.bfloat16), Softmaxes():
-        prepared(x)
-    assert seen == [torch.float32]
+        prepared(x.to(dtype))
+    assert seen == [dtype]
