@@ -47,6 +47,9 @@ class Bundles {
   /// Which of a block's words is packed at `place`.
   int64_t word_at(int64_t block, int64_t place) const;
 
+  /// The other way round: how far each word is packed from its own place, as [block][word].
+  std::vector<int16_t> moves(int64_t blocks) const;
+
  private:
   Extents extents_{};
   std::vector<uint16_t> index_;

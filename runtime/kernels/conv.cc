@@ -9,7 +9,7 @@ std::vector<const ConvAlgorithm*> algorithms_for(const ConvLayer& layer, const K
                      &kDepthwise3x3Conv,   &kSlidingDepthwiseConv, &kFlatDepthwiseConv,
                      &kFloatDepthwiseConv, &kWinograd2Conv,        &kWinograd3Conv,
                      &kWinograd4Conv,      &kOnlineWinograd4Conv,  &kWinogradStemConv,
-                     &kStackedConv};
+                     &kIm2colConv};
   std::erase_if(all, [&](const ConvAlgorithm* each) { return !each->can_run(layer, kernels); });
   return all;
 }

@@ -75,7 +75,7 @@ struct ConvAlgorithm {
 
 extern const ConvAlgorithm kReferenceConv;
 extern const ConvAlgorithm kDirectConv;
-extern const ConvAlgorithm kStackedConv;
+extern const ConvAlgorithm kIm2colConv;
 extern const ConvAlgorithm kGroupedConv;
 extern const ConvAlgorithm kDepthwiseConv;
 extern const ConvAlgorithm kDepthwise3x3Conv;

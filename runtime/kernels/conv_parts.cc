@@ -32,6 +32,20 @@ Product product_for(std::span<const int8_t> packed, const Kernels& kernels) {
                                                           : Product::AnyBytes;
 }
 
+WindowWeights::WindowWeights(const ConvLayer& layer, const Kernels& kernels, WeightPool& pool)
+    : words(ceil_div(layer.depth(), 4)) {
+  const int64_t depth = layer.depth();
+  const Tensor rows(DType::I8, {layer.outputs(), depth});
+  for (int64_t byte = 0; byte < depth; ++byte) {
+    const std::byte* const from = layer.weight.data() + weight_index(layer, byte);
+    for (int64_t at = 0; at < rows.size(); at += depth) rows.data()[at + byte] = from[at];
+  }
+  const int64_t size = round_up(layer.outputs(), kernels.lanes) * words * 4;
+  bytes = pool.take(size);
+  pack_rows(rows, kernels, bytes.get());
+  product = product_for({as<int8_t>(bytes.get()), static_cast<size_t>(size)}, kernels);
+}
+
 double cost_of_reading(double bytes, const Kernels& kernels) {
   // For each lane, at the speed without a dot product. Zen 5 was measured to need less.
   const bool is_zen5 =

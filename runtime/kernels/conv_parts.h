@@ -37,6 +37,21 @@ inline bool widens(Product product, const Kernels& kernels) {
   return product == Product::AnyBytes && !kernels.has_dot_product;
 }
 
+/// The weights of an ungrouped int8 layer as GemmArgs has them, for windows whose bytes follow each
+/// other as [row][column][channel].
+struct WindowWeights {
+  WindowWeights(const ConvLayer& layer, const Kernels& kernels, WeightPool& pool);
+
+  int64_t words;
+  Buffer bytes;
+  Product product;
+};
+
+/// Where a byte of such a window has its weight, among those of one output.
+inline int64_t weight_index(const ConvLayer& layer, int64_t byte) {
+  return byte % layer.group_inputs() * layer.window.taps() + byte / layer.group_inputs();
+}
+
 /// The bias and multiplier of each output channel, where a kernel looks for them.
 class ChannelTerms {
  public:
@@ -94,6 +109,9 @@ class Band {
 
   int64_t pixel_bytes() const { return pixel_bytes_; }
   int64_t row_bytes() const { return row_bytes_; }
+  int64_t in_rows(int64_t out_rows) const {
+    return (out_rows - 1) * window_.stride[0] + window_.reach(0);
+  }
   int64_t bytes(int64_t out_rows) const {
     return round_up(in_rows(out_rows) * row_bytes_ + kSlack, kCacheLine);
   }
@@ -107,10 +125,6 @@ class Band {
   void copy(const std::byte* images, int64_t image, Range out_rows, std::byte* to) const;
 
  private:
-  int64_t in_rows(int64_t out_rows) const {
-    return (out_rows - 1) * window_.stride[0] + window_.reach(0);
-  }
-
   Window window_;
   Image in_;
   int fill_;

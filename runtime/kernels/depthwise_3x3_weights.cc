@@ -1,13 +1,6 @@
 #include "runtime/kernels/depthwise_3x3_weights.h"
 
 namespace qatc::runtime {
-namespace {
-
-/// The byte of its row's word that each tap has. Taps 2i and 2i + 1 are a safe pair, so the middle
-/// tap joins its left neighbour in the outer rows, and its right one in the middle row.
-constexpr int64_t kByteOfTap[9] = {0, 1, 3, 0, 2, 3, 0, 1, 3};
-
-}  // namespace
 
 // A channel's terms stand after all slots, and are repeated from there in each block that has it.
 Depthwise3x3Weights::Depthwise3x3Weights(const ConvLayer& layer,

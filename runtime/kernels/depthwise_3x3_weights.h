@@ -5,6 +5,10 @@
 
 namespace qatc::runtime {
 
+/// The byte of its row's word that each tap has. Taps 2i and 2i + 1 are a safe pair, so the middle
+/// tap joins its left neighbour in the outer rows, and its right one in the middle row.
+constexpr int64_t kByteOfTap[9] = {0, 1, 3, 0, 2, 3, 0, 1, 3};
+
 /// Blocks of one vector of bytes of channels, as [block][row][channel][4].
 struct Depthwise3x3Weights {
   /// A block starts at each of `first_channels`. After the last channel it goes on with the first.

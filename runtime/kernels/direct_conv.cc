@@ -4,6 +4,7 @@
 
 #include "runtime/kernels/bundles.h"
 #include "runtime/kernels/conv_parts.h"
+#include "runtime/kernels/sparse_conv.h"
 
 namespace qatc::runtime {
 namespace {
@@ -181,11 +182,12 @@ class DirectConv final : public PackedConv {
 
   std::optional<WeightWords> weight_words() const override {
     const int64_t tap_words = layer_.group_inputs() / 4;
-    return WeightWords{.data = weights_.get(),
-                       .interleaved = kernels_.block / kernels_.lanes,
-                       .word_step = 1,
-                       .tap_step = {layer_.window.kernel[1] * tap_words, tap_words},
-                       .bytes = {0, 1, 2, 3}};
+    return WeightWords{
+        .data = weights_.get(),
+        .interleaved = kernels_.block / kernels_.lanes,
+        .word_step = 1,
+        .tap_step = {layer_.window.kernel[1] * tap_words, tap_words},
+        .moves = {moves_.empty() ? nullptr : moves_.data(), moves_.empty() ? 0 : words_}};
   }
 
   Tensor unpack() const {
@@ -275,7 +277,10 @@ class DirectConv final : public PackedConv {
     bundles_ =
         Bundles::arrange(as<int8_t>(weights_.get()),
                          {group_slots_ / kernels_.block, kernels_.block, spans, words_ / spans});
-    if (bundles_) product_ = Product::BundledBytes;
+    if (!bundles_) return;
+    product_ = Product::BundledBytes;
+    if (can_run_sparse(layer_, kernels_))
+      moves_ = bundles_.moves(ceil_div(group_slots_, kernels_.block));
   }
 
   /// Skipping needs words that keep to one tap, and pays where a tap is long. Floats do not skip:
@@ -416,6 +421,7 @@ class DirectConv final : public PackedConv {
   int64_t words_;
   Buffer weights_;
   Bundles bundles_;
+  std::vector<int16_t> moves_;
   ChannelTerms terms_;
   std::vector<uint32_t> tap_sums_;  // [tap][slot]
   Product product_ = Product::Floats;

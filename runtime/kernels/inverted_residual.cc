@@ -8,8 +8,6 @@
 namespace qatc::runtime {
 namespace {
 
-constexpr int64_t kQuadBytes = sizeof(Quad);
-
 /// With more inputs, the pipelined product expands faster by as much as the quads save.
 constexpr int64_t kMostInputs = 48;
 
@@ -36,35 +34,50 @@ Split bands_of(const ConvProblem& problem) {
   return {problem.out.height, balance(1, problem.out.batch, problem.threads)};
 }
 
+/// Only the pipelined product reads quads quickly.
+bool projects_quads(const ConvLayer& projection, const Kernels& kernels) {
+  const Epilogue& epilogue = projection.epilogue;
+  const bool adds = epilogue.has_residual();
+  return kernels.has_wide_dot_product() && kernels.has_spare_adders &&
+         epilogue.kind == Epilogue::Kind::Quantized &&
+         std::ssize(epilogue.post_ops) == (adds ? 1 : 0) && projection.shrinks() &&
+         words_of(projection) >= pipeline_lead(adds, /*is_in_quads=*/true) &&
+         words_of(projection) <= kMostPipelinedWords && projection.outputs() <= kMostQuadOutputs;
+}
+
 }  // namespace
 
 /// A task's scratch memory has three parts: a ring of three expanded rows with a quad of padding
-/// before it, the depthwise results of a *run* of rows, and a row of the stem's windows.
+/// before it, the depthwise results of a *run* of rows, and a row of the stem's windows. All sizes
+/// and places are in bytes.
 struct InvertedResidual::Layout {
-  Layout(const Layers& layers, const ConvProblem& problem)
+  Layout(const Layers& layers, const ConvProblem& problem, const Kernels& kernels)
       : in(problem.in),
         expanded(expanded_image(layers, in)),
         out(problem.out),
         bands(bands_of(problem)),
+        band(layers.expansion, in),
         quads(expanded.width / kQuadPixels),
-        blocks(quad_blocks(layers.expansion)),
-        ring_row(blocks * (quads + 1)),
-        run_row(blocks * out.width / kQuadPixels),
-        run_rows(std::clamp<int64_t>(kRunBytes / (run_row * kQuadBytes), 1, bands.largest())),
-        word_step(layers.quantization ? round_up(4 * expanded.width, kQuadBytes) : 4) {}
+        blocks(quad_blocks(layers.expansion, kernels)),
+        quad(kQuadPixels * kernels.lanes),
+        ring_row(blocks * (quads + 1) * quad),
+        run_row(blocks * kernels.lanes * out.width),
+        run_rows(std::clamp<int64_t>(kRunBytes / run_row, 1, bands.largest())),
+        word_step(layers.quantization ? round_up(4 * expanded.width, quad) : 4) {}
 
   /// A run stays in the second-level cache. It should be long: a projection pushes the ring out of
   /// the first.
   static constexpr int64_t kRunBytes = 192 << 10;
 
-  // Where the second and the third part start, in bytes.
-  int64_t run() const { return (1 + 3 * ring_row) * kQuadBytes; }
-  int64_t windows() const { return run() + run_rows * run_row * kQuadBytes; }
+  // Where the second and the third part start.
+  int64_t run() const { return round_up(quad + 3 * ring_row, kCacheLine); }
+  int64_t windows() const { return run() + run_rows * run_row; }
 
   Image in, expanded, out;
   Split bands;
-  int64_t quads, blocks;      ///< Of an expanded row.
-  int64_t ring_row, run_row;  ///< In quads.
+  Band band;              ///< For a stem that reads bytes.
+  int64_t quads, blocks;  ///< Of an expanded row.
+  int64_t quad, ring_row, run_row;
   int64_t run_rows;
   int64_t word_step;  ///< Of the expansion's input.
 };
@@ -82,14 +95,14 @@ class InvertedResidual::DepthwiseRows {
         middle_(first * stride_),
         next_(middle_ - 1) {
     for (int64_t i = 0; i <= 3 * layout.blocks; ++i)
-      std::memset(as<Quad>(task.scratch) + i * (layout.quads + 1), 0, kQuadBytes);
+      std::memset(task.scratch + i * (layout.quads + 1) * layout.quad, 0, layout.quad);
     if (!block.layers_.quantization) return;
     std::memset(task.scratch + layout.windows(), block.layers_.expansion.input_zero_point,
                 kStemWords * layout.word_step);
-    if (next_ > 0) stem_windows(next_ - 1);
+    if (next_ > 0) windows_of_floats(next_ - 1);
   }
 
-  void compute_next(Quad* out) {
+  void compute_next(std::byte* out) {
     for (; next_ <= middle_ + 1; ++next_) {
       std::ranges::rotate(ring_, ring_.begin() + 1);
       expand(next_, ring_[2]);
@@ -99,34 +112,52 @@ class InvertedResidual::DepthwiseRows {
                                     .blocks = layout_.blocks,
                                     .stride = stride_,
                                     .weights = block_.depthwise_weights_.get(),
-                                    .out = out});
+                                    .out = out,
+                                    .writes_quads = block_.projects_quads_});
     middle_ += stride_;
   }
 
  private:
-  Quad* ring_row(int64_t index) const {
-    return as<Quad>(task_.scratch) + 1 + index * layout_.ring_row;
+  std::byte* ring_row(int64_t index) const {
+    return task_.scratch + layout_.quad + index * layout_.ring_row;
   }
 
-  void expand(int64_t y, Quad* out) const {
+  void expand(int64_t y, std::byte* out) const {
     if (y < 0 || y >= layout_.expanded.height) {
-      std::memset(out, 0, layout_.ring_row * kQuadBytes);
+      std::memset(out, 0, layout_.ring_row);
       return;
     }
-    const Image& in = layout_.in;
-    const bool is_stem = block_.layers_.quantization.has_value();
+    const ConvLayer& layer = block_.layers_.expansion;
+    const bool reads_floats = block_.layers_.quantization.has_value();
     block_.kernels_.quad_expansion(
-        {.input = is_stem ? stem_windows(y) : task_.inputs[0] + image_ * in.plane() + y * in.row(),
-         .pixel_step = is_stem ? 4 : in.channels,
+        {.input = reads_floats ? windows_of_floats(y) : windows_of_bytes(y),
+         .pixel_step = reads_floats ? 4 : layer.depth(),
          .word_step = layout_.word_step,
-         .words = words_of(block_.layers_.expansion),
+         .words = words_of(layer),
          .quads = layout_.quads,
          .blocks = layout_.blocks,
          .weights = block_.expansion_weights_.get(),
          .out = out});
   }
 
-  const std::byte* stem_windows(int64_t y) const {
+  const std::byte* windows_of_bytes(int64_t y) const {
+    const Image& in = layout_.in;
+    if (is_pointwise(block_.layers_.expansion.window))
+      return task_.inputs[0] + image_ * in.plane() + y * in.row();
+    std::byte* const rows = task_.scratch + layout_.windows();
+    std::byte* const windows = rows + layout_.band.bytes(1);
+    layout_.band.copy(task_.inputs[0], image_, {y, y + 1}, rows);
+    block_.kernels_.im2col({.input = as<uint8_t>(rows),
+                            .rows = 3,
+                            .columns = layout_.expanded.width,
+                            .row_bytes = 3 * in.channels,
+                            .row_step = layout_.band.row_bytes(),
+                            .column_step = 2 * in.channels,
+                            .out = windows});
+    return windows;
+  }
+
+  const std::byte* windows_of_floats(int64_t y) const {
     const Image& in = layout_.in;
     const auto [inverse_scale, stage] = *block_.layers_.quantization;
     std::byte* const words = task_.scratch + layout_.windows();
@@ -147,59 +178,59 @@ class InvertedResidual::DepthwiseRows {
   int64_t image_, stride_;
   int64_t middle_;  ///< Of the next row's windows.
   int64_t next_;    ///< The first row that is not yet expanded.
-  std::array<Quad*, 3> ring_{ring_row(0), ring_row(1), ring_row(2)};  ///< The oldest is first.
+  std::array<std::byte*, 3> ring_{ring_row(0), ring_row(1), ring_row(2)};  ///< The oldest is first.
 };
 
 bool InvertedResidual::can_absorb(const ConvLayer& layer, const Kernels& kernels) {
-  return kernels.has_wide_dot_product() && !kernels.has_tiles && !layer.is_float() &&
-         layer.depth() <= kMostInputs && can_narrow_to_quads(layer);
+  return kernels.quad_expansion && !kernels.has_tiles && !layer.is_float() &&
+         layer.depth() <= kMostInputs && can_narrow_to_quads(layer) &&
+         (kernels.has_dot_product || has_safe_pairs(layer));
 }
 
-bool InvertedResidual::can_run(const Layers& layers, const ConvProblem& problem) {
+bool InvertedResidual::can_run(const Layers& layers, const ConvProblem& problem,
+                               const Kernels& kernels) {
   const auto& [quantization, expansion, depthwise, projection] = layers;
-  const bool has_words = quantization ? is_stem(expansion, problem.in)
-                                      : is_plain_pointwise(expansion) && expansion.depth() % 4 == 0;
-  return has_words && words_of(expansion) >= kLeastQuadWords && quad_blocks(expansion) >= 2 &&
-         is_depthwise_3x3(depthwise) && depthwise.window.padding == Pair{1, 1} &&
-         is_plain_pointwise(projection) &&
+  const bool has_words = is_stem(expansion, problem.in) ||
+                         (is_plain_pointwise(expansion) && expansion.depth() % 4 == 0);
+  return has_words && words_of(expansion) >= kLeastQuadWords &&
+         quad_blocks(expansion, kernels) >= 2 && is_depthwise_3x3(depthwise) &&
+         depthwise.window.padding == Pair{1, 1} && is_plain_pointwise(projection) &&
          expanded_image(layers, problem.in).width % (kQuadPixels * depthwise.window.stride[1]) == 0;
 }
 
 bool InvertedResidual::pays(const Layers& layers, const ConvProblem& problem,
                             const Kernels& kernels) {
-  const Epilogue& epilogue = layers.projection.epilogue;
-  const bool adds = epilogue.has_residual();
-  // Only the pipelined product reads quads quickly.
-  const bool is_pipelined =
-      kernels.has_spare_adders && epilogue.kind == Epilogue::Kind::Quantized &&
-      std::ssize(epilogue.post_ops) == (adds ? 1 : 0) && layers.projection.shrinks() &&
-      words_of(layers.projection) >= pipeline_lead(adds, /*is_in_quads=*/true) &&
-      words_of(layers.projection) <= kMostPipelinedWords &&
-      layers.projection.outputs() <= kMostQuadOutputs;
   // A band expands up to two rows that are its neighbours'.
   constexpr int64_t kLeastRows = 7;
   const Split bands = bands_of(problem);
-  return is_pipelined && (bands.parts() == 1 || bands.largest() >= kLeastRows);
+  if (bands.parts() > 1 && bands.largest() < kLeastRows) return false;
+  // With vectors of 128 bits it gains next to nothing on x86, and it has not been timed on Arm.
+  if (kernels.lanes == 4) return false;
+  // `depthwise_3x3` is as fast as the quads, unless a fifth of its lanes are idle.
+  const int64_t channels = layers.depthwise.outputs();
+  return !kernels.is_avx2_or_older() || 4 * round_up(channels, 4 * kernels.lanes) >= 5 * channels;
 }
 
 InvertedResidual::InvertedResidual(const Layers& layers, const Kernels& kernels, WeightPool& pool)
     : layers_{layers.quantization, layers.expansion.without_weights(),
               layers.depthwise.without_weights(), layers.projection.without_weights()},
       kernels_(kernels),
-      expansion_weights_(pack_quad_expansion(layers.expansion, kernels, pool)),
+      projects_quads_(projects_quads(layers.projection, kernels)),
+      expansion_weights_(
+          pack_quad_expansion(layers.expansion, layers.quantization.has_value(), kernels, pool)),
       depthwise_weights_(pack_quad_depthwise(layers.depthwise, kernels, pool)),
-      projection_weights_(pool.take(round_up(layers.projection.outputs(), kernels.lanes) *
-                                    words_of(layers.projection) * 4)),
+      projection_weights_(layers.projection, kernels, pool),
       projection_terms_(layers.projection, kernels.input_offset,
                         round_up(layers.projection.outputs(), kernels.lanes), kernels,
                         std::identity()) {
-  pack_rows(layers.projection.weight, kernels, projection_weights_.get());
-  for (int32_t word = 0; word < words_of(layers.projection); ++word)
+  const auto words = static_cast<int32_t>(projection_weights_.words);
+  if (!projects_quads_) projection_words_.push_back({0, 0, words});
+  for (int32_t word = 0; projects_quads_ && word < words; ++word)
     projection_words_.push_back({static_cast<int32_t>(word * 4 * kQuadPixels), word, 1});
 }
 
 Job InvertedResidual::plan(const ConvProblem& problem) const {
-  const Layout layout(layers_, problem);
+  const Layout layout(layers_, problem, kernels_);
   const auto run = [layout, this](const Task& task) {
     const int64_t image = task.index / layout.bands.parts();
     const Range band = layout.bands[task.index % layout.bands.parts()];
@@ -208,39 +239,48 @@ Job InvertedResidual::plan(const ConvProblem& problem) const {
     for (int64_t i = 0; i < runs.parts(); ++i) {
       const auto [begin, end] = runs[i];
       for (int64_t row = 0; row < end - begin; ++row)
-        rows.compute_next(as<Quad>(task.scratch + layout.run()) + row * layout.run_row);
+        rows.compute_next(task.scratch + layout.run() + row * layout.run_row);
       project(layout, task, image, {band.begin + begin, band.begin + end});
     }
   };
   const int64_t words =
       layout.expanded.pixels() * words_of(layers_.expansion) + layout.out.pixels() * 3;
+  int64_t windows = 0;
+  if (layers_.quantization) {
+    windows = kStemWords * layout.word_step;
+  } else if (!is_pointwise(layers_.expansion.window)) {
+    windows =
+        layout.band.bytes(1) + layout.expanded.width * layers_.expansion.depth() + kMostIm2colBytes;
+  }
   return {"inverted_residual",
           layout.out.batch * layout.bands.parts(),
-          layout.windows() + (layers_.quantization ? kStemWords * layout.word_step : 0),
+          layout.windows() + windows,
           run,
-          {Product::AnyBytes,
-           words * layout.blocks * kQuadBytes + layout.out.size() * layers_.projection.depth()}};
+          {projection_weights_.product,
+           words * layout.blocks * layout.quad + layout.out.size() * layers_.projection.depth()}};
 }
 
 void InvertedResidual::project(const Layout& layout, const Task& task, int64_t image,
                                Range rows) const {
   const Image& out = layout.out;
-  const Region quads{.rows = rows.size() * out.width / kQuadPixels,
-                     .columns = kQuadPixels,
-                     .segments = projection_words_,
-                     .words = std::ssize(projection_words_)};
-  const int64_t pixel = (image * out.height + rows.begin) * out.width;
-  kernels_.gemm({.product = Product::AnyBytes,
+  const int64_t pixels = rows.size() * out.width;
+  const int64_t columns = projects_quads_ ? kQuadPixels : pixels;
+  const Region region{.rows = pixels / columns,
+                      .columns = columns,
+                      .segments = projection_words_,
+                      .words = projection_weights_.words};
+  const int64_t first = (image * out.height + rows.begin) * out.width;
+  kernels_.gemm({.product = projection_weights_.product,
                  .input = task.scratch + layout.run(),
-                 .regions = {&quads, 1},
-                 .row_step = layout.blocks * kQuadBytes,
-                 .column_step = 4,
-                 .out_width = kQuadPixels,
-                 .words = quads.words,
-                 .weights = projection_weights_.get(),
-                 .out = projection_terms_.destination(task, pixel, {0, out.channels}, 0),
+                 .regions = {&region, 1},
+                 .row_step = layout.blocks * layout.quad,
+                 .column_step = projects_quads_ ? 4 : layout.blocks * kernels_.lanes,
+                 .out_width = columns,
+                 .words = region.words,
+                 .weights = projection_weights_.bytes.get(),
+                 .out = projection_terms_.destination(task, first, {0, out.channels}, 0),
                  .may_pipeline = kernels_.has_spare_adders,
-                 .is_in_quads = true});
+                 .is_in_quads = projects_quads_});
 }
 
 }  // namespace qatc::runtime

@@ -1,6 +1,6 @@
 // The block of MobileNetV2 and its kin, in one job: an *expansion* from few channels, a 3x3
 // depthwise convolution, and a pointwise *projection*. The expansion is pointwise too, or it is the
-// network's stem, and then the job quantizes the image as well.
+// network's stem, and then the job may quantize the image as well.
 //
 // A dot product takes four taps of one channel, but an image has the channels of a pixel side by
 // side. Alone, a depthwise kernel spends a quarter of its instructions on interleaving them, and
@@ -21,14 +21,14 @@ struct ImageQuantization {
 class InvertedResidual {
  public:
   struct Layers {
-    std::optional<ImageQuantization> quantization;  ///< Only for a stem.
+    std::optional<ImageQuantization> quantization;  ///< Only for a stem, with `stem_windows`.
     ConvLayer expansion, depthwise, projection;
   };
 
   /// What the expansion and the depthwise layer must both meet. Only this check reads weights.
   static bool can_absorb(const ConvLayer& layer, const Kernels& kernels);
   /// Whether it then computes these layers.
-  static bool can_run(const Layers& layers, const ConvProblem& problem);
+  static bool can_run(const Layers& layers, const ConvProblem& problem, const Kernels& kernels);
   /// Whether it should then be faster than they are one by one.
   static bool pays(const Layers& layers, const ConvProblem& problem, const Kernels& kernels);
 
@@ -45,7 +45,9 @@ class InvertedResidual {
 
   Layers layers_;
   const Kernels& kernels_;
-  Buffer expansion_weights_, depthwise_weights_, projection_weights_;
+  bool projects_quads_;  ///< If not, the depthwise layer writes pixels.
+  Buffer expansion_weights_, depthwise_weights_;
+  WindowWeights projection_weights_;
   ChannelTerms projection_terms_;
   std::vector<Segment> projection_words_;
 };

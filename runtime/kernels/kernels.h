@@ -94,6 +94,18 @@ constexpr int64_t panel_bytes(int64_t words) {
   return kTilePixels * round_up(words, kTileWords) * 4;
 }
 
+constexpr int kMostIm2colBytes = 32;
+
+/// For each column of windows, copies the bytes that they take of each input row end to end. From
+/// the start of such a row, it reads and writes up to kMostIm2colBytes.
+struct Im2colArgs {
+  const uint8_t* input;
+  int64_t rows, columns;
+  int64_t row_bytes;              ///< Of a window.
+  int64_t row_step, column_step;  ///< In the input.
+  std::byte* out;                 ///< [column][row][byte]
+};
+
 /// The outputs of one Winograd tile.
 struct Tile {
   int32_t image;
@@ -286,20 +298,19 @@ struct Patch {
 
 struct Kernels {
   std::string_view isa;
-  int64_t lanes;           ///< 32-bit lanes of a vector; 0 in the scalar reference.
-  int64_t block;           ///< The output channels of a register tile.
-  bool has_dot_product;    ///< Multiplies four bytes into an int32 in one instruction.
-  bool has_tiles;          ///< Multiplies whole matrices of bytes in one instruction.
-  bool has_spare_adders;   ///< It has more vector adders than multipliers.
-  bool halves_vectors;     ///< It computes a vector in two halves, as Zen 4 does with AVX-512.
-  bool has_byte_permute;   ///< Looks bytes up faster than it rescales them.
-  bool has_byte_compress;  ///< Moves chosen bytes to the front of a vector in one instruction.
-  int32_t input_offset;    ///< What byte products subtract from each input, for the bias to undo.
-  int32_t word_pairs;      ///< In every eight words of PairedShorts; 0 if it has no such product.
+  int64_t lanes;          ///< 32-bit lanes of a vector; 0 in the scalar reference.
+  int64_t block;          ///< The output channels of a register tile.
+  bool has_dot_product;   ///< Multiplies four bytes into an int32 in one instruction.
+  bool has_tiles;         ///< Multiplies whole matrices of bytes in one instruction.
+  bool has_spare_adders;  ///< It has more vector adders than multipliers.
+  bool halves_vectors;    ///< It computes a vector in two halves, as Zen 4 does with AVX-512.
+  bool has_byte_permute;  ///< Looks bytes up faster than it rescales them.
+  int32_t input_offset;   ///< What byte products subtract from each input, for the bias to undo.
+  int32_t word_pairs;     ///< In every eight words of PairedShorts; 0 if it has no such product.
 
   // The scalar reference has none of these fourteen: see reference_conv.cc and token_linear.cc.
   void (*gemm)(const GemmArgs&);
-  void (*sparse)(const SparseArgs&);  ///< Needs AVX-512 VNNI.
+  void (*sparse)(const SparseArgs&);  ///< With AVX-512 VNNI, it needs VBMI2.
   void (*winograd)(const WinogradArgs&);
   void (*winograd_stem)(const WinogradStemArgs&);
   void (*grouped)(const GroupedArgs&);
@@ -307,13 +318,12 @@ struct Kernels {
   void (*depthwise_3x3)(const Depthwise3x3Args&);
   void (*sliding_depthwise)(const SlidingDepthwiseArgs&);  ///< Needs the dot product.
   void (*flat_depthwise)(const FlatDepthwiseArgs&);        ///< Needs AVX-512 VNNI.
-  void (*quad_expansion)(const QuadExpansionArgs&);        ///< Needs AVX-512 VNNI.
-  void (*quad_depthwise)(const QuadDepthwiseArgs&);        ///< Needs AVX-512 VNNI.
+  void (*quad_expansion)(const QuadExpansionArgs&);
+  void (*quad_depthwise)(const QuadDepthwiseArgs&);
   /// Tells whether all that it read was finite. Needs AVX-512 VNNI.
   bool (*stem_windows)(const StemWindowsArgs&);
   void (*float_depthwise)(const FloatDepthwiseArgs&);
-  /// Interleaves 3 or 7 rows of RGB pixels, and may write a vector more. Needs AVX-512 VNNI.
-  void (*stack_rows)(std::span<const uint8_t* const> rows, int64_t width, uint8_t* out);
+  void (*im2col)(const Im2colArgs&);
 
   /// This and the next tell whether all that they read was finite.
   bool (*quantize)(const float* in, int64_t count, float inverse_scale, OutputStage, uint8_t* out);

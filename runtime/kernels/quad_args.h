@@ -9,13 +9,9 @@
 
 namespace qatc::runtime {
 
+/// A *quad* is one vector of bytes: four neighbouring pixels of a block of channels, which has one
+/// for each lane.
 constexpr int64_t kQuadPixels = 4;
-constexpr int64_t kQuadChannels = 16;
-
-/// One vector of bytes: four neighbouring pixels of a block of channels.
-struct alignas(64) Quad {
-  uint8_t bytes[kQuadPixels * kQuadChannels];
-};
 
 /// A bias has the bits of this float added. Then the bits of a sum below it are the float
 /// `kQuadOrigin + sum`, with no conversion, and one fused multiply-add gives `sum * multiplier`
@@ -31,7 +27,9 @@ constexpr int64_t kQuadTerms = 3;
 constexpr int64_t kLeastQuadWords = 4;
 
 /// The expansion takes this many of its blocks in groups of three, and the rest in groups of two.
-constexpr int64_t blocks_in_threes(int64_t blocks) { return blocks - (3 - blocks % 3) % 3 * 2; }
+constexpr int64_t blocks_in_threes(int64_t blocks, bool has_few_registers) {
+  return has_few_registers ? blocks % 2 * 3 : blocks - (3 - blocks % 3) % 3 * 2;
+}
 
 /// One row of an expansion, which has at least two blocks.
 struct QuadExpansionArgs {
@@ -41,18 +39,26 @@ struct QuadExpansionArgs {
   int64_t quads, blocks;
   const std::byte* weights;  ///< [group][terms, then words][block][channel]
   /// [block][quad][channel][pixel]. After each block is a quad of padding, which it leaves alone.
-  Quad* out;
+  std::byte* out;
 };
+
+/// The windows of a quad that have weights of their own.
+constexpr int quad_windows(int64_t stride, bool has_dot_product) {
+  return has_dot_product ? static_cast<int>(kQuadPixels / stride) : 1;
+}
 
 /// One row of a 3x3 depthwise convolution, whose padding is one pixel of zeros.
 struct QuadDepthwiseArgs {
-  std::array<const Quad*, 3> rows;  ///< As the expansion writes them, and with padding before.
+  std::array<const std::byte*, 3> rows;  ///< As the expansion writes them, and with padding before.
   int64_t quads, blocks;
   int64_t stride;  ///< 1 or 2. It divides `quads`.
   /// [block][terms, then rows][window][channel][4], for the windows whose middles are in one quad.
-  /// A tap's byte is that of its pixel in a quad.
+  /// A tap's byte is that of its pixel in a quad. Without a dot product, all windows share words
+  /// as in depthwise_3x3_weights.h.
   const std::byte* weights;
-  Quad* out;  ///< [quad][word of four channels][pixel][channel]
+  std::byte* out;  ///< [pixel][channel]
+  /// Whether it is [quad][word of four channels][pixel][channel] instead. Needs AVX-512 VNNI.
+  bool writes_quads;
 };
 
 /// The 27 bytes of a 3x3 window on RGB fill 7 words. This is the tap in each of their bytes, as

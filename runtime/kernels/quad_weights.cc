@@ -3,7 +3,7 @@
 #include <bit>
 #include <cstring>
 
-#include "runtime/kernels/conv_parts.h"
+#include "runtime/kernels/depthwise_3x3_weights.h"
 
 namespace qatc::runtime {
 namespace {
@@ -40,11 +40,11 @@ Buffer pack(const ConvLayer& layer, int64_t words, int64_t threes, int64_t other
             const std::function<int64_t(int64_t, int64_t)>& tap, const Kernels& kernels,
             WeightPool& pool) {
   const ChannelTerms terms(layer, kernels.input_offset, layer.outputs(), kernels, std::identity());
-  Buffer packed = pool.take(quad_blocks(layer) * (kQuadTerms + words) * kQuadChannels * 4);
+  Buffer packed = pool.take(quad_blocks(layer, kernels) * (kQuadTerms + words) * kernels.lanes * 4);
   for (int64_t c = 0; c < layer.outputs(); ++c) {
-    const bool is_in_three = c < threes * kQuadChannels;
-    const int64_t width = (is_in_three ? 3 : others) * kQuadChannels;
-    const int64_t in_group = (is_in_three ? c : c - threes * kQuadChannels) % width;
+    const bool is_in_three = c < threes * kernels.lanes;
+    const int64_t width = (is_in_three ? 3 : others) * kernels.lanes;
+    const int64_t in_group = (is_in_three ? c : c - threes * kernels.lanes) % width;
     const auto at = [&](int64_t vector) {
       return packed.get() + 4 * ((c - in_group) * (kQuadTerms + words) + vector * width + in_group);
     };
@@ -81,21 +81,37 @@ bool can_narrow_to_quads(const ConvLayer& layer) {
   return true;
 }
 
-Buffer pack_quad_expansion(const ConvLayer& layer, const Kernels& kernels, WeightPool& pool) {
-  const auto tap = [&](int64_t word, int64_t byte) {
-    return is_pointwise(layer.window) ? 4 * word + byte : kStemTaps[word][byte];
+bool has_safe_pairs(const ConvLayer& layer) {
+  std::vector<int8_t> window(round_up(layer.depth(), 2));
+  for (int64_t c = 0; c < layer.outputs(); ++c) {
+    for (int64_t byte = 0; byte < layer.depth(); ++byte)
+      window[byte] = layer.weight.values<int8_t>()[c * layer.depth() + weight_index(layer, byte)];
+    if (!is_pair_safe(window)) return false;
+  }
+  return true;
+}
+
+Buffer pack_quad_expansion(const ConvLayer& layer, bool has_stem_taps, const Kernels& kernels,
+                           WeightPool& pool) {
+  const auto tap = [&](int64_t word, int64_t byte) -> int64_t {
+    if (has_stem_taps) return kStemTaps[word][byte];
+    return 4 * word + byte < layer.depth() ? weight_index(layer, 4 * word + byte) : -1;
   };
-  return pack(layer, ceil_div(layer.depth(), 4), blocks_in_threes(quad_blocks(layer)), 2, tap,
-              kernels, pool);
+  const int64_t threes = blocks_in_threes(quad_blocks(layer, kernels), kernels.has_few_registers());
+  return pack(layer, ceil_div(layer.depth(), 4), threes, 2, tap, kernels, pool);
 }
 
 Buffer pack_quad_depthwise(const ConvLayer& layer, const Kernels& kernels, WeightPool& pool) {
   const int64_t stride = layer.window.stride[1];
-  const int64_t windows = kQuadPixels / stride;
-  const auto tap = [&](int64_t word, int64_t byte) {
+  const int64_t windows = quad_windows(stride, kernels.has_dot_product);
+  const auto tap = [&](int64_t word, int64_t byte) -> int64_t {
     const int64_t middle = word % windows * stride;
-    const int64_t column = (byte + 1 - middle + kQuadPixels) % kQuadPixels;
-    return column < 3 ? word / windows * 3 + column : -1;
+    for (int64_t column = 0; column < 3; ++column) {
+      const int64_t index = word / windows * 3 + column;
+      const int64_t turned = (middle + column + 3) % kQuadPixels;
+      if (byte == (kernels.has_dot_product ? turned : kByteOfTap[index])) return index;
+    }
+    return -1;
   };
   return pack(layer, 3 * windows, 0, 1, tap, kernels, pool);
 }

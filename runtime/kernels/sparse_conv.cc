@@ -5,6 +5,10 @@
 namespace qatc::runtime {
 namespace {
 
+int most_listed(const Kernels& kernels) {
+  return runtime::most_listed(kernels.has_dot_product, kernels.input_offset);
+}
+
 /// The outputs along one axis for which one tap is not on the padding.
 struct TapReach {
   int64_t offset;  ///< An output reads the input at the stride times its index, plus this.
@@ -21,7 +25,7 @@ struct Layout {
   bool is_one_row;
   Split channels{0, 1}, bands{0, 1};
 
-  Layout(const ConvLayer& layer, const ConvProblem& problem)
+  Layout(const ConvLayer& layer, const ConvProblem& problem, const Kernels& kernels)
       : window(layer.window),
         in(problem.in),
         out(problem.out),
@@ -37,7 +41,8 @@ struct Layout {
     // A band's sums and lists stay in the second-level cache.
     constexpr int64_t kBandPixels = 256;
     const bool by_channel = splits_channels(layer, layer.weight.size(), problem);
-    channels = {out.channels, by_channel ? problem.threads : 1, kPanelOutputs};
+    channels = {out.channels, by_channel ? problem.threads : 1,
+                std::max(panel_outputs(kernels.lanes), kCacheLine)};
     bands = {is_one_row ? out.width : out.height,
              balance(ceil_div(out.height * out.width, kBandPixels), out.batch * channels.parts(),
                      problem.threads)};
@@ -51,9 +56,10 @@ struct Layout {
     return is_one_row ? bands.largest() : std::min(rows, in.height) * in.width;
   }
 
-  int64_t scratch() const {
+  int64_t scratch(int64_t lanes, int largest_value) const {
     const int64_t outputs = bands.largest() * (is_one_row ? 1 : out.width);
-    return SparseScratch(listed_pixels(), in.channels, outputs, nullptr).bytes();
+    return SparseScratch(listed_pixels(), in.channels, outputs, lanes, largest_value, nullptr)
+        .bytes();
   }
 
   TapReach reach(int axis, int64_t tap) const {
@@ -82,9 +88,10 @@ std::vector<SparseSweep> sweeps_of(const Layout& layout, const WeightWords& weig
     const auto [row, column] = std::div(tap, layout.window.kernel[1]);
     const TapReach y = layout.reach(0, row);
     const TapReach x = layout.reach(1, column);
+    const int64_t entry = row * weights.tap_step[0] + column * weights.tap_step[1];
     for (int64_t part = 0; part * kPanelInputs < layout.in.channels; ++part) {
-      sweeps.push_back({.entry = row * weights.tap_step[0] + column * weights.tap_step[1] +
-                                 part * kPanelInputs / 4 * weights.word_step,
+      sweeps.push_back({.tap = entry,
+                        .entry = entry + part * kPanelInputs / 4 * weights.word_step,
                         .part = part,
                         .first = {y.outputs.begin, x.outputs.begin},
                         .end = {y.outputs.end, x.outputs.end},
@@ -101,7 +108,7 @@ class SparseConv {
              const Kernels& kernels)
       : kernels_(kernels),
         layout_(layout),
-        terms_(layer, 0, round_up(layer.outputs(), kernels.block), kernels, std::identity()),
+        terms_(layer, 0, layer.outputs(), kernels, std::identity()),
         weights_(weights),
         depth_(layer.depth()),
         sweeps_(sweeps_of(layout, weights)) {}
@@ -122,6 +129,7 @@ class SparseConv {
     };
     WeightWords weights = weights_;
     weights.data += channels.begin * depth_;
+    weights.moves.first = weights.moves[channels.begin / kernels_.block];
     const int64_t first_pixel = (image * out.height + rows.begin) * out.width + columns.begin;
     kernels_.sparse(
         {.input = task.in<uint8_t>() + image * layout_.image_bytes + columns.begin * in.channels,
@@ -152,28 +160,46 @@ class SparseConv {
 
 constexpr int64_t kSamples = 32;
 
-/// The share of nonzero bytes in that many cache lines. The golden ratio spreads those over the
-/// pixels and over the channels, whatever their numbers are.
-double sampled_density(const std::byte* bytes, int64_t count) {
+/// The listed values for each byte of that many cache lines. The golden ratio spreads those over
+/// the pixels and over the channels, whatever their numbers are.
+double sampled_density(const std::byte* bytes, int64_t count, uint8_t most_listed) {
   constexpr uint32_t kGoldenTurn = 0x9E3779B9;
   const int64_t lines = count / kCacheLine;
   int64_t nonzeros = 0;
   for (uint32_t i = 0; i < kSamples; ++i) {
     const double share = 0x1p-32 * (i * kGoldenTurn);
-    const std::byte* line =
-        bytes + static_cast<int64_t>(share * static_cast<double>(lines)) * kCacheLine;
+    const uint8_t* line =
+        as<uint8_t>(bytes) + static_cast<int64_t>(share * static_cast<double>(lines)) * kCacheLine;
     uint8_t in_line = 0;
-    for (int at = 0; at < kCacheLine; ++at) in_line += line[at] != std::byte{0};
+    for (int at = 0; at < kCacheLine; ++at) in_line += (line[at] != 0) + (line[at] > most_listed);
     nonzeros += in_line;
   }
   return static_cast<double>(nonzeros) / (kSamples * kCacheLine);
 }
 
+/// In the unit of ConvAlgorithm::cost, for one of each.
+struct Costs {
+  double product;
+  double list;  ///< Most of it is the mispredicted end of its loop.
+  double weight, input, output;
+  double dense;  ///< The time that the dense kernel takes for a unit of its cost.
+};
+
+/// Measured on Zen 5. A product is cautiously taken to cost more on older cores: a panel fills Zen
+/// 4's first-level cache, and those without AVX-512 start fewer instructions in a cycle.
+Costs costs_of(const Kernels& kernels) {
+  if (kernels.has_wide_dot_product())
+    return {kernels.halves_vectors ? 2.6 : 1.82, 4500, 10, 13, 20, 1.05};
+  const auto cycle = static_cast<double>(kernels.lanes * (kernels.has_dot_product ? 8 : 4));
+  // Without a dot product, bundles and pairs take the dense kernels past the plain peak.
+  return {1.7, 14 * cycle, 6, 0.6 * cycle, 0.3 * cycle, kernels.has_dot_product ? 1.05 : 0.73};
+}
+
 }  // namespace
 
 bool can_run_sparse(const ConvLayer& layer, const Kernels& kernels) {
-  return kernels.has_wide_dot_product() && kernels.has_byte_compress && !layer.is_float() &&
-         layer.groups == 1 && layer.input_zero_point == 0 && layer.group_inputs() % 4 == 0;
+  return kernels.sparse && !layer.is_float() && layer.groups == 1 && layer.input_zero_point == 0 &&
+         layer.group_inputs() % 4 == 0;
 }
 
 std::optional<double> break_even_density(const ConvLayer& layer, const ConvProblem& problem,
@@ -181,57 +207,55 @@ std::optional<double> break_even_density(const ConvLayer& layer, const ConvProbl
   // Intel's cores have one port for the shuffles, and it is one of the two multipliers.
   if (!can_run_sparse(layer, kernels) || !kernels.has_spare_adders || kernels.has_tiles)
     return std::nullopt;
-  constexpr int64_t kMostScratch = 1 << 20;
-  const Layout layout(layer, problem);
-  if (layout.scratch() > kMostScratch || problem.in.size() < kSamples * kCacheLine)
+  constexpr int64_t kMostScratch = 1 << 20;  // Of that which is used.
+  const Layout layout(layer, problem, kernels);
+  if (layout.scratch(kernels.lanes, UINT8_MAX) > kMostScratch ||
+      problem.in.size() < kSamples * kCacheLine) {
     return std::nullopt;
+  }
 
-  // The costs were measured on Zen 5. That of a product on Zen 4 is a cautious estimate, since a
-  // panel fills the first-level cache there.
-  const double each_product = kernels.halves_vectors ? 2.6 : 1.82;
-  constexpr double kEachList = 4500;  // Most of it is the mispredicted end of its loop.
-  constexpr double kEachWeight = 10;
-  constexpr double kEachInput = 13;
-  constexpr double kEachOutput = 20;
-  constexpr double kDenseShareOfPeak = 0.95;
+  const Costs each = costs_of(kernels);
   const auto times = [](auto... factors) { return (1.0 * ... * static_cast<double>(factors)); };
   const int64_t inputs = layer.group_inputs();
-  const int64_t panels = ceil_div(layer.outputs(), kPanelOutputs);
+  const int64_t panels = ceil_div(layer.outputs(), panel_outputs(kernels.lanes));
   const double without_products =
-      times(kEachList, layout.taps_inside(), ceil_div(inputs, kPanelInputs), panels) +
-      times(kEachWeight, layer.weight.size(), layout.out.batch, layout.bands.parts()) +
-      times(kEachInput, layout.listed_pixels(), inputs, layout.tasks()) +
-      times(kEachOutput, problem.out.size());
-  // A last panel of one block takes a third longer for each product.
-  const int64_t slots = round_up(layer.outputs(), kernels.block);
-  const int64_t outputs = slots + slots % kPanelOutputs / 3;
+      times(each.list, layout.taps_inside(), ceil_div(inputs, kPanelInputs), panels) +
+      times(each.weight, layer.weight.size(), layout.out.batch, layout.bands.parts()) +
+      times(each.input, layout.listed_pixels(), inputs, layout.tasks()) +
+      times(each.output, problem.out.size());
+  // A last panel of one vector takes a third longer for each product.
+  const int64_t slots = round_up(layer.outputs(), 4 * kernels.lanes);
+  const int64_t outputs = slots + slots % panel_outputs(kernels.lanes) / 3;
   const double products = times(layout.taps_inside(), inputs);  // Of each output channel.
   // Direct's own cost counts the padding, and the reading of weights, which both kernels have.
   const double dense_cost = &dense == &kDirectConv ? times(products, layer.outputs())
                                                    : dense.cost(layer, problem.out, kernels);
   const double density =
-      (dense_cost / kDenseShareOfPeak - without_products) / times(each_product, products, outputs);
+      (each.dense * dense_cost - without_products) / times(each.product, products, outputs);
   constexpr double kSeldomBelow = 0.15;  // Few real inputs would pay for the sampling.
   return std::isfinite(density) && density > kSeldomBelow ? std::optional(density) : std::nullopt;
 }
 
 Job plan_sparse(const ConvLayer& layer, const WeightWords& weights, const ConvProblem& problem,
                 const Kernels& kernels) {
-  const Layout layout(layer, problem);
+  const Layout layout(layer, problem, kernels);
   return {
       "sparse",
       layout.tasks(),
-      layout.scratch(),
+      layout.scratch(kernels.lanes, most_listed(kernels)),
       [conv = SparseConv(layer, weights, layout, kernels)](const Task& task) { conv.run(task); },
-      {Product::AnyBytes, layout.taps_inside() * layer.group_inputs() * layer.outputs()}};
+      {kernels.has_dot_product ? Product::AnyBytes : Product::PairSafeBytes,
+       layout.taps_inside() * layer.group_inputs() * layer.outputs()}};
 }
 
-Job sparse_up_to(double density, Job sparse, Job dense, int64_t input_bytes) {
+Job sparse_up_to(double density, Job sparse, Job dense, int64_t input_bytes,
+                 const Kernels& kernels) {
+  const auto most = static_cast<uint8_t>(most_listed(kernels));
   Job either = dense;
   either.tasks = std::max(sparse.tasks, dense.tasks);
   either.scratch = std::max(sparse.scratch, dense.scratch);
   either.sparse_products = [=, all = sparse.products](const std::byte* const* inputs) {
-    const double found = sampled_density(inputs[0], input_bytes);
+    const double found = sampled_density(inputs[0], input_bytes, most);
     const Products left{all.kind, std::llround(found * static_cast<double>(all.count))};
     return found <= density ? std::optional(left) : std::nullopt;
   };
@@ -239,7 +263,7 @@ Job sparse_up_to(double density, Job sparse, Job dense, int64_t input_bytes) {
   // over the other's, so that each thread still gets its share.
   either.run = [=, slots = either.tasks, sparse = std::move(sparse),
                 dense = std::move(dense)](Task task) {
-    const Job& job = sampled_density(task.inputs[0], input_bytes) <= density ? sparse : dense;
+    const Job& job = sampled_density(task.inputs[0], input_bytes, most) <= density ? sparse : dense;
     const int64_t slot = task.index;
     task.index = ceil_div(slot * job.tasks, slots);
     if (task.index < ceil_div((slot + 1) * job.tasks, slots)) job.run(task);

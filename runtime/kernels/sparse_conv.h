@@ -19,6 +19,7 @@ Job plan_sparse(const ConvLayer& layer, const WeightWords& weights, const ConvPr
 
 /// Runs `sparse` if a sample of the input, which has `input_bytes`, has at most this `density`, and
 /// `dense` otherwise.
-Job sparse_up_to(double density, Job sparse, Job dense, int64_t input_bytes);
+Job sparse_up_to(double density, Job sparse, Job dense, int64_t input_bytes,
+                 const Kernels& kernels);
 
 }  // namespace qatc::runtime

@@ -24,6 +24,19 @@ std::vector<Extent> cut_into_tiles(int64_t outputs) {
   return extents;
 }
 
+/// Returns where the tiles of each Crop start. A whole tile has `m` outputs along each axis.
+std::array<int64_t, 4> sort_by_crop(std::span<Tile> tiles, int m) {
+  const auto crop = [m](const Tile& tile) {
+    if (tile.height < m) return tile.width < m ? Crop::Both : Crop::Below;
+    return tile.width < m ? Crop::Right : Crop::None;
+  };
+  std::ranges::stable_sort(tiles, {}, crop);
+  std::array<int64_t, 4> starts{};
+  for (size_t i = 0; i < starts.size(); ++i)
+    starts[i] = std::ranges::lower_bound(tiles, static_cast<Crop>(i), {}, crop) - tiles.begin();
+  return starts;
+}
+
 /// The multiplications for one input channel and one output channel.
 template <int M>
 int64_t products_for(const Image& out) {
@@ -50,7 +63,7 @@ class WinogradConv final : public PackedConv {
   Tensor unpack() const { return unpack_taps(weights_, layer_, kernels_); }
 
   std::optional<WeightWords> weight_words() const override {
-    return Online ? std::optional(words_of_taps(weights_, layer_)) : std::nullopt;
+    return Online ? std::optional(words_of_taps(weights_, layer_, kernels_)) : std::nullopt;
   }
 
   Job plan(const ConvProblem& problem) const override {
@@ -83,7 +96,7 @@ class WinogradConv final : public PackedConv {
 
     std::vector<std::array<int64_t, 4>> starts(runs.parts());
     for (int64_t i = 0; i < runs.parts(); ++i)
-      starts[i] = sort_by_crop(std::span(tiles).subspan(runs[i].begin, runs[i].size()));
+      starts[i] = sort_by_crop(std::span(tiles).subspan(runs[i].begin, runs[i].size()), M);
 
     const auto run = [=, this, tiles = std::move(tiles)](const Task& task) {
       const Range range = runs[task.index % runs.parts()];
@@ -133,19 +146,6 @@ class WinogradConv final : public PackedConv {
       return std::clamp<int64_t>(kRunBytes / (kCoefficients * words_ * 4), 30, 36);
     // Pairs use weights up so fast that half a map of 7x7 tiles would wait.
     return tiles <= 49 ? std::max(tiles, kWholeRegisterTiles) : kWholeRegisterTiles;
-  }
-
-  /// Returns where the tiles of each Crop start.
-  static std::array<int64_t, 4> sort_by_crop(std::span<Tile> tiles) {
-    const auto crop = [](const Tile& tile) {
-      if (tile.height < M) return tile.width < M ? Crop::Both : Crop::Below;
-      return tile.width < M ? Crop::Right : Crop::None;
-    };
-    std::ranges::stable_sort(tiles, {}, crop);
-    std::array<int64_t, 4> starts{};
-    for (size_t i = 0; i < starts.size(); ++i)
-      starts[i] = std::ranges::lower_bound(tiles, static_cast<Crop>(i), {}, crop) - tiles.begin();
-    return starts;
   }
 
   ConvLayer layer_;

@@ -134,7 +134,15 @@ WinogradWeights pack_taps(const ConvLayer& layer, const Kernels& kernels, Weight
   return {bytes, channel_bytes, kernels.block_width(0, layer.outputs()), Product::Shorts};
 }
 
-WeightWords words_of_taps(const WinogradWeights& taps, const ConvLayer& layer) {
+WeightWords words_of_taps(const WinogradWeights& taps, const ConvLayer& layer,
+                          const Kernels& kernels) {
+  if (kernels.has_few_registers()) {
+    return {.data = taps.bytes.get(),
+            .interleaved = kernels.block / kernels.lanes,
+            .word_step = 9,
+            .tap_step = {3, 1},
+            .is_in_halves = true};
+  }
   return {.data = taps.bytes.get(),
           .interleaved = 1,
           .word_step = 3,

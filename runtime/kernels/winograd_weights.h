@@ -20,7 +20,8 @@ WinogradWeights transform_weights(const ConvLayer& layer, const Kernels& kernels
 WinogradWeights pack_taps(const ConvLayer& layer, const Kernels& kernels, WeightPool& pool);
 
 /// Describes the result of `pack_taps` with 32 registers.
-WeightWords words_of_taps(const WinogradWeights& taps, const ConvLayer& layer);
+WeightWords words_of_taps(const WinogradWeights& taps, const ConvLayer& layer,
+                          const Kernels& kernels);
 
 /// The layer's weight, from the result of `pack_taps`.
 Tensor unpack_taps(const WinogradWeights& taps, const ConvLayer& layer, const Kernels& kernels);

@@ -45,8 +45,9 @@ class Convolution {
     InvertedResidual::Layers layers{{}, expansion->layer_, depthwise->layer_, layer_};
     const auto* quantization =
         first.input ? std::get_if<ImageQuantization>(&first.input->how) : nullptr;
-    if (quantization && !is_pointwise(layers.expansion.window)) layers.quantization = *quantization;
-    if (!InvertedResidual::can_run(layers, problem) ||
+    if (quantization && kernels_.stem_windows && !is_pointwise(layers.expansion.window))
+      layers.quantization = *quantization;
+    if (!InvertedResidual::can_run(layers, problem, kernels_) ||
         !InvertedResidual::pays(layers, problem, kernels_)) {
       return false;
     }
@@ -66,7 +67,7 @@ class Convolution {
     // Beside transformed weights, direct's form takes the place of the plain ones.
     const WeightWords words = *(dense.weight_words() ? dense : packed(kDirectConv)).weight_words();
     return sparse_up_to(*density, plan_sparse(layer_, words, problem, kernels_), std::move(job),
-                        problem.in.size());
+                        problem.in.size(), kernels_);
   }
 
   const PackedConv& packed(const ConvAlgorithm& algorithm) {

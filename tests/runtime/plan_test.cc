@@ -75,9 +75,9 @@ TEST_CASE("one plan skips the zeros of one input and not of the next, and its pr
       int8({Op::Conv2d, {}, {2, 1}, {{"padding", Ints{1, 1}}}, floats}),
       {Op::Output, {}, {3}}};
   const Kernels& cpu = select_kernels();
-  if (!cpu.has_byte_compress || !cpu.has_spare_adders) SKIP("this CPU never skips zeros");
+  if (!cpu.sparse || !cpu.has_spare_adders) SKIP("this CPU never skips zeros");
   const Model model(program, {.threads = 2});
-  const Model peer(program, {.isa = "avx2"});
+  const Model peer(program, {.isa = "scalar"});
   // At the first size Winograd is the dense kernel. The second's gets its weights back from there.
   for (const int64_t side : {14, 7}) {
     for (const float density : {0.05F, 0.9F}) {

@@ -202,15 +202,17 @@ TEST_CASE("fuse-float-elementwise takes functions, constants and a quantize, in 
 
 bool fuses_inverted_residuals() {
   const Kernels& kernels = select_kernels();
-  return kernels.has_wide_dot_product() && kernels.has_spare_adders && !kernels.has_tiles;
+  return kernels.lanes > 4 && !kernels.has_tiles;
 }
 
 TEST_CASE("fuse-by-rows makes one step of each inverted residual, where the shapes suit it") {
   Images p(1, {kDynamic, kDynamic}, 3);
-  const int32_t x = p.depthwise_and_projection(p.conv(kInput, 32, 1, 3, 2));
-  const int32_t y = p.add(x, p.depthwise_and_projection(p.conv(x, 96, 1, 1)));
+  const int32_t x = p.depthwise_and_projection(p.conv(kInput, 48, 1, 3, 2));
+  const int32_t y = p.add(x, p.depthwise_and_projection(p.conv(x, 72, 1, 1)));
+  const std::string stem =
+      select_kernels().stem_windows ? "quantize+conv2d+conv2d" : "conv2d+conv2d";
   CHECK(p.fused({y}, {2, 3, 12, 16}) ==
-        (fuses_inverted_residuals() ? "quantize+conv2d+conv2d, conv2d+conv2d+add" : "add"));
+        (fuses_inverted_residuals() ? stem + ", conv2d+conv2d+add" : "add"));
   CHECK(p.fused({y}, {2, 3, 12, 14}) == "add");
 
   // One model has plans of both kinds, which count the same multiplications for a pixel.
@@ -233,9 +235,10 @@ TEST_CASE("fuse-by-rows makes one step of each inverted residual, where the shap
 
 TEST_CASE("fuse-by-rows leaves a value that has another reader") {
   Images p(1, {kDynamic, kDynamic}, 3);
-  const int32_t x = p.depthwise_and_projection(p.conv(kInput, 32, 1, 3, 2));
-  const int32_t expanded = p.conv(x, 96, 1, 1);
-  CHECK(p.fused({kInput, expanded, p.depthwise_and_projection(expanded)}, {2, 3, 12, 16}).empty());
+  const int32_t x = p.depthwise_and_projection(p.conv(kInput, 48, 1, 3, 2));
+  const int32_t expanded = p.conv(x, 72, 1, 1);
+  CHECK(p.fused({kInput, expanded, p.depthwise_and_projection(expanded)}, {2, 3, 12, 16}) ==
+        (fuses_inverted_residuals() ? "conv2d+conv2d" : ""));
 }
 
 TEST_CASE("fuse-float-elementwise starts at an op on two values, and may end in float") {

@@ -46,7 +46,7 @@ def isa_kernels(name, target, floats, defines = [], deps = [], without_dot_produ
       deps: more libraries.
       without_dot_product: the build for the same target that has the kernels which need none.
       without_tiles: for AMX, the name of the AVX-512 build that it adds tiles to.
-      pipelined: whether it has the kernels of pipelined.h.
+      pipelined: whether it has the kernels of pipelined.h, beside those of quads.h.
       **kwargs: passed to cc_library.
     """
     defines = defines + ["QATC_ISA=" + name, "QATC_FLOATS=" + floats]
@@ -57,16 +57,17 @@ def isa_kernels(name, target, floats, defines = [], deps = [], without_dot_produ
     if without_tiles:
         defines.append("QATC_WITHOUT_TILES=" + without_tiles)
         deps.append(":" + without_tiles)
-    if pipelined:
-        reserves = "QATC_AVX512_VNNI" in defines  # An emulation has no such registers.
+    reserves = "QATC_AVX512_VNNI" in defines  # Not its emulation, which has no such registers.
+    parts = [] if without_tiles else ["quads"] + (["pipelined"] if pipelined else [])
+    for part in parts:
         _for_target(
-            name + "_pipelined",
+            name + "_" + part,
             target,
-            "pipelined.cc",
+            part + ".cc",
             defines + (["QATC_RESERVES_REGISTERS"] if reserves else []),
             deps = deps,
             **(kwargs | {"copts": _RESERVED_REGISTERS} if reserves else kwargs)
         )
-        deps = deps + [":" + name + "_pipelined"]
+    deps = deps + [":" + name + "_" + part for part in parts]
     source = "amx.cc" if without_tiles else "table.cc"
     _for_target(name, target, source, defines, deps = deps, **kwargs)

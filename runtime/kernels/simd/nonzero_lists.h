@@ -5,26 +5,66 @@
 
 #include "runtime/kernels/simd/products.h"
 
+namespace qatc::runtime {
+
+/// For each byte, the places of its set bits, a byte each.
+inline constexpr auto kSetBits = [] {
+  std::array<uint64_t, 256> places{};
+  for (unsigned byte = 1; byte < places.size(); ++byte)
+    places[byte] = places[byte & (byte - 1)] << 8 | std::countr_zero(byte);
+  return places;
+}();
+
+}  // namespace qatc::runtime
+
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
+
+constexpr int kMostListed = most_listed(kHasDotProduct, kInputOffset);
+constexpr int64_t kPanelOutputs = panel_outputs(kLanes);
 
 #ifdef QATC_AVX512_VNNI
 
 /// VBMI2, which AVX-512 has had since Ice Lake and Zen 4.
-inline bool has_byte_compress() { return __builtin_cpu_supports("avx512vbmi2") != 0; }
+inline bool can_compress() { return __builtin_cpu_supports("avx512vbmi2") != 0; }
 
-/// Moves the chosen bytes to the front. Only if has_byte_compress().
-HWY_INLINE U8 compress(U8 bytes, hn::Mask<decltype(kU8)> chosen) {
-  asm("vpcompressb %0, %0%{%1%}" : "+v"(bytes.raw) : "Yk"(chosen.raw));
-  return bytes;
+/// Writes the chosen bytes side by side, and their numbers, which count from `first`. Returns how
+/// many they are, and may write a whole vector. Only if can_compress().
+HWY_INLINE int64_t compress(U8 bytes, hn::Mask<decltype(kU8)> chosen, uint8_t first,
+                            uint8_t* values, uint8_t* numbers) {
+  const auto store = [&](U8 all, uint8_t* to) HWY_ATTR {
+    asm("vpcompressb %0, %0%{%1%}" : "+v"(all.raw) : "Yk"(chosen.raw));
+    hn::StoreU(all, kU8, to);
+  };
+  store(bytes, values);
+  store(hn::Iota(kU8, first), numbers);
+  return static_cast<int64_t>(hn::CountTrue(kU8, chosen));
 }
 
 #else
 
-inline bool has_byte_compress() { return kHasWideDotProduct; }  // In the emulation for tests.
+inline bool can_compress() { return true; }
 
-HWY_INLINE U8 compress(U8 bytes, hn::Mask<decltype(kU8)> chosen) {
-  return hn::Compress(bytes, chosen);
+/// Eight bytes at a time, with one look-up for both arrays. Highway's own takes four times as long.
+HWY_INLINE int64_t compress(U8 bytes, hn::Mask<decltype(kU8)> chosen, uint8_t first,
+                            uint8_t* values, uint8_t* numbers) {
+  constexpr hn::Full64<uint8_t> kEight;
+  alignas(kBytes) uint8_t stored[kBytes];
+  hn::Store(bytes, kU8, stored);
+  uint64_t bits = 0;
+  hn::StoreMaskBits(kU8, chosen, reinterpret_cast<uint8_t*>(&bits));
+  int64_t count = 0;
+  QATC_UNROLL
+  for (int i = 0; i < kBytes; i += 8, bits >>= 8) {
+    const auto mask = static_cast<uint8_t>(bits);
+    const uint64_t own_numbers = kSetBits[mask] + (first + i) * uint64_t{0x0101010101010101};
+    const auto picks = hn::LoadU(kEight, reinterpret_cast<const uint8_t*>(&kSetBits[mask]));
+    hn::StoreU(hn::TableLookupBytes(hn::Load(kEight, opaque(stored + i)), picks), kEight,
+               values + count);
+    std::memcpy(numbers + count, &own_numbers, 8);
+    count += std::popcount(mask);
+  }
+  return count;
 }
 
 #endif
@@ -32,15 +72,17 @@ HWY_INLINE U8 compress(U8 bytes, hn::Mask<decltype(kU8)> chosen) {
 /// Writes one list from `at` on, and returns its end.
 HWY_INLINE int64_t append_list(const uint8_t* inputs, int64_t count, uint8_t* values,
                                uint8_t* numbers, int64_t at) {
-  U8 indices = hn::Iota(kU8, 0);
-  for (int64_t i = 0; i < count; i += kBytes, indices = hn::Add(indices, hn::Set(kU8, kBytes))) {
-    const U8 bytes = load_some(kU8, inputs + i, count - i);
-    const auto is_nonzero = hn::Ne(bytes, hn::Zero(kU8));
-    hn::StoreU(compress(bytes, is_nonzero), kU8, values + at);
-    hn::StoreU(compress(indices, is_nonzero), kU8, numbers + at);
-    at += static_cast<int64_t>(hn::CountTrue(kU8, is_nonzero));
+  const U8 zero = hn::Zero(kU8);
+  for (int64_t i = 0; i < count; i += kBytes) {
+    U8 left = load_some(kU8, inputs + i, count - i);
+    do {
+      const U8 part = kMostListed < UINT8_MAX ? hn::Min(left, hn::Set(kU8, kMostListed)) : left;
+      at += compress(hn::Add(part, hn::Set(kU8, kInputOffset)), hn::Ne(part, zero),
+                     static_cast<uint8_t>(i), values + at, numbers + at);
+      left = hn::Sub(left, part);
+    } while (kMostListed < UINT8_MAX && !hn::AllTrue(kU8, hn::Eq(left, zero)));
   }
-  std::memset(values + at, 0, 4);  // Whichever rows these meet, they add nothing.
+  std::memset(values + at, kInputOffset, 4);  // Whichever rows these meet, they add nothing.
   return (at + 3) & ~3;
 }
 

@@ -2,7 +2,6 @@
 
 #include "runtime/kernels/simd/flat_depthwise.h"
 #include "runtime/kernels/simd/pipelined_gemm.h"
-#include "runtime/kernels/simd/quad_depthwise.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
@@ -17,16 +16,6 @@ int64_t pipelined_gemm(const GemmArgs& args) {
 
 void flat_depthwise(const FlatDepthwiseArgs& args) {
   args.stride == 1 ? flat_depthwise_with<1>(args) : flat_depthwise_with<2>(args);
-}
-
-void quad_expansion(const QuadExpansionArgs& args) {
-  const int64_t threes = blocks_in_threes(args.blocks);
-  if (threes > 0) QuadExpansion<3>::compute(args, 0, threes);
-  if (threes < args.blocks) QuadExpansion<2>::compute(args, threes, args.blocks);
-}
-
-void quad_depthwise(const QuadDepthwiseArgs& args) {
-  args.stride == 1 ? QuadDepthwise<1>::compute(args) : QuadDepthwise<2>::compute(args);
 }
 
 }  // namespace qatc::runtime::QATC_ISA

@@ -12,7 +12,4 @@ int64_t pipelined_gemm(const GemmArgs& args);
 
 void flat_depthwise(const FlatDepthwiseArgs& args);
 
-void quad_expansion(const QuadExpansionArgs& args);
-void quad_depthwise(const QuadDepthwiseArgs& args);
-
 }  // namespace qatc::runtime::QATC_ISA

@@ -3,12 +3,13 @@
 #pragma once
 
 #include "runtime/kernels/simd/quad_expansion.h"
+#include "runtime/kernels/simd/writer.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
 
 /// A register tile is four pixels of one block. While one is multiplied, the last is narrowed.
-template <int Stride>
+template <int Stride, bool WritesQuads>
 class QuadDepthwise {
  public:
   static HWY_FLATTEN HWY_NOINLINE void compute(const QuadDepthwiseArgs& args) {
@@ -21,11 +22,12 @@ class QuadDepthwise {
   }
 
  private:
-  static constexpr int kWindows = kQuadPixels / Stride;  ///< Whose middles are in one quad.
+  static constexpr int kWindows = quad_windows(Stride, kHasDotProduct);
   static constexpr int kWeights = 3 * kWindows;
 
   /// The first tile has none before it: it writes rubbish, which the second replaces.
-  HWY_INLINE explicit QuadDepthwise(const QuadDepthwiseArgs& args) : out_(args.out) {
+  HWY_INLINE explicit QuadDepthwise(const QuadDepthwiseArgs& args)
+      : pixel_step_(args.blocks * kLanes), out_(as<uint8_t>(args.out)) {
     for_each_constant<kQuadPixels>([&](auto i) HWY_ATTR { registers_.set<i>(hn::Zero(kI32)); });
   }
 
@@ -46,17 +48,17 @@ class QuadDepthwise {
     I32 edges[3];  // Between the last quad and this one.
     QATC_UNROLL
     for (int r = 0; r < 3; ++r) {
-      rows[r] = args.rows[r] + block * (args.quads + 1);
+      rows[r] = as<Quad>(args.rows[r]) + block * (args.quads + 1);
       edges[r] = between(load_words(rows[r] - 1), load_words(rows[r]));
     }
-    Quad* out = args.out + block;
-    for (int64_t quad = 0, quads = args.quads, step = args.blocks; quad < quads;
+    uint8_t* out = as<uint8_t>(args.out) + block * (WritesQuads ? kBytes : kLanes);
+    for (int64_t quad = 0, quads = args.quads, step = args.blocks * kBytes; quad < quads;
          quad += Stride, out += step) {
       I32 own = hn::Zero(kI32);
       for_each_constant<3 * kQuadPixels>([&](auto i) HWY_ATTR {
         constexpr int kRow = i / kQuadPixels;
         constexpr int kPixel = i % kQuadPixels;
-        const I32 words = read<kPixel>(rows[kRow] + quad, own, edges[kRow]);
+        const I32 words = in_safe_pairs<kPixel>(read<kPixel>(rows[kRow] + quad, own, edges[kRow]));
         if constexpr (kRow == 0) {
           rounded_[kPixel] = registers_.rounded<kPixel>();
           registers_.set<kPixel>(bias);
@@ -65,7 +67,7 @@ class QuadDepthwise {
       });
       store();
       for_each_constant<kQuadPixels>(
-          [&](auto pixel) HWY_ATTR { registers_.multiply_add<pixel>(multipliers, offsets); });
+          [&](auto pixel) HWY_ATTR { registers_.scale<pixel>(multipliers, offsets); });
       out_ = out;
     }
   }
@@ -85,12 +87,29 @@ class QuadDepthwise {
     return between(left, own);
   }
 
-  HWY_INLINE void store() { hn::Store(pack_pixels(rounded_), kU8, out_->bytes); }
+  /// Turned weights would lose their safe pairs, so without a dot product the bytes are turned.
+  template <int Pixel>
+  static HWY_INLINE I32 in_safe_pairs(I32 words) {
+    if constexpr (kHasDotProduct) return words;
+    constexpr uint8_t kMiddle = Pixel * Stride % kQuadPixels;
+    constexpr std::array<uint8_t, 4> kTaps = {(kMiddle + 3) % 4, kMiddle, kMiddle,
+                                              (kMiddle + 1) % 4};
+    return hn::BitCast(kI32, pick_in_words<kTaps>(hn::BitCast(kU8, words)));
+  }
 
+  HWY_INLINE void store() {
+    const U8 bytes = pack_pixels(rounded_);
+    if constexpr (WritesQuads) return hn::Store(bytes, kU8, out_);
+    PixelBytes<1>::store(Narrower::in_order(bytes),
+                         {out_, out_ + pixel_step_, out_ + 2 * pixel_step_, out_ + 3 * pixel_step_},
+                         kLanes);
+  }
+
+  int64_t pixel_step_;
   ReservedRegisters registers_;  ///< The sums, and then the block's weights.
 
   // Of the tile that is being narrowed.
-  Quad* out_;
+  uint8_t* out_;
   I32 rounded_[kQuadPixels];
 };
 

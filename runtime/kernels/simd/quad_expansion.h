@@ -7,6 +7,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
 
+struct Quad {
+  uint8_t bytes[kBytes];
+};
+
 /// Clamps the rounded results of four pixels to bytes. Each 128-bit lane holds four
 /// channels of the first pixel, then of the second, and so on.
 HWY_INLINE U8 pack_pixels(const I32* rounded) {
@@ -25,7 +29,7 @@ class QuadExpansion {
     const int64_t words = args.words;
     const int64_t block_bytes = (kQuadTerms + words) * kBytes;
     const std::byte* terms = args.weights + first * block_bytes;
-    Quad* out = args.out + first * (args.quads + 1);
+    Quad* out = as<Quad>(args.out) + first * (args.quads + 1);
     QuadExpansion tiles(args, out);
     for (int64_t block = first; block < end; block += Blocks, terms += Blocks * block_bytes) {
       const std::byte* window = args.input;
@@ -71,8 +75,8 @@ class QuadExpansion {
       add_word(window, weights + word * kStep, [](auto /*i*/) {});
     for_each_constant<kSums>([&](auto i) HWY_ATTR {
       const std::byte* const multipliers = terms + kStep + i % Blocks * kBytes;
-      registers_.multiply_add<i>(hn::LoadU(kF32, as<float>(multipliers)),
-                                 hn::LoadU(kF32, as<float>(multipliers + kStep)));
+      registers_.scale<i>(hn::LoadU(kF32, as<float>(multipliers)),
+                          hn::LoadU(kF32, as<float>(multipliers + kStep)));
     });
   }
 

@@ -1,4 +1,5 @@
-// Sixteen vectors in zmm16 to zmm31, which the build of pipelined.cc hides from the compiler.
+// Sixteen vectors in zmm16 to zmm31, which the builds of pipelined.cc and quads.cc for AVX-512 VNNI
+// hide from the compiler.
 //
 // Where sums start and end at different times, GCC moves them from register to register: up to one
 // move for two multiplications, which costs Zen 5 an eighth of its speed. Any other file's function
@@ -44,10 +45,11 @@ struct ReservedRegisters {
     asm volatile("vcvtdq2ps %%zmm%c1, %0" : "=v"(x.raw) : "i"(16 + From));
     return x;
   }
-  /// This and the next take the register's bits as floats.
+  /// This and the next take the register's bits as floats; see kQuadOrigin.
   template <int Sum>
-  HWY_INLINE void multiply_add(F32 factor, F32 addend) {
-    asm volatile("vfmadd213ps %2, %1, %%zmm%c0" ::"i"(16 + Sum), "v"(factor.raw), "v"(addend.raw));
+  HWY_INLINE void scale(F32 multiplier, F32 offset) {
+    asm volatile("vfmadd213ps %2, %1, %%zmm%c0" ::"i"(16 + Sum), "v"(multiplier.raw),
+                 "v"(offset.raw));
   }
   template <int From>
   HWY_INLINE I32 rounded() const {
@@ -73,44 +75,47 @@ struct ReservedRegisters {
 
 #else
 
-/// The same in plain C++, for emulation.
+/// The same in plain C++, where the compiler chooses the registers.
 class ReservedRegisters {
  public:
   template <int To>
-  void load(const void* from) {
+  HWY_INLINE void load(const void* from) {
     set<To>(load_words(from));
   }
   template <int To>
-  void set(I32 x) {
+  HWY_INLINE void set(I32 x) {
     vectors_[To] = x;
   }
   template <int From>
-  I32 get() const {
+  HWY_INLINE I32 get() const {
     return vectors_[From];
   }
   template <int From>
-  F32 as_floats() const {
+  HWY_INLINE F32 as_floats() const {
     return hn::ConvertTo(kF32, get<From>());
   }
   template <int Sum>
-  void multiply_add(F32 factor, F32 addend) {
-    set<Sum>(hn::BitCast(kI32, hn::MulAdd(hn::BitCast(kF32, get<Sum>()), factor, addend)));
+  HWY_INLINE void scale(F32 multiplier, [[maybe_unused]] F32 offset) {
+    const F32 x = hn::BitCast(kF32, finished(get<Sum>()));
+    const F32 scaled = HWY_NATIVE_FMA ? hn::MulAdd(x, multiplier, offset)
+                                      : hn::Mul(hn::Sub(x, hn::Set(kF32, kQuadOrigin)), multiplier);
+    set<Sum>(hn::BitCast(kI32, scaled));
   }
   template <int From>
-  I32 rounded() const {
-    return round_to_int(hn::BitCast(kF32, get<From>()));
+  HWY_INLINE I32 rounded() const {
+    return finished(round_to_int(hn::BitCast(kF32, get<From>())));
   }
   template <int Sum>
-  void step(I32 a, I32 w) {
-    set<Sum>(AnyBytes::step(get<Sum>(), a, w));
+  HWY_INLINE void step(I32 a, I32 w) {
+    set<Sum>(finished(PairSafeBytes::step(get<Sum>(), a, w)));
   }
   template <int Sum, int Weights>
-  void step(I32 a) {
+  HWY_INLINE void step(I32 a) {
     step<Sum>(a, get<Weights>());
   }
   template <int Sum>
-  void step_lower_half(I32 a, I32 w) {
-    set<Sum>(AnyBytes::step(get<Sum>(), a, w));
+  HWY_INLINE void step_lower_half(I32 a, I32 w) {
+    step<Sum>(a, w);
     set<Sum>(hn::IfThenElseZero(hn::FirstN(kI32, kLanes / 2), get<Sum>()));
   }
 

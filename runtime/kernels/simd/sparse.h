@@ -14,9 +14,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
 
-/// Computes the outputs of one panel's width, which are `Blocks` blocks from `channel` on. No two
-/// pixels have the same list, so a register tile is one pixel, and the sums wait in memory.
-template <int Blocks>
+/// Computes the outputs of one panel's width, which are `Vectors` vectors of bytes from `channel`
+/// on. No two pixels have the same list, so a register tile is one pixel, and the sums wait in
+/// memory.
+template <int Vectors>
 class SparseOutputs {
  public:
   static HWY_NOINLINE void compute(const SparseArgs& args, const SparseScratch& scratch,
@@ -29,7 +30,7 @@ class SparseOutputs {
  private:
   /// The pixels that are written together, while their sums are in the first-level cache.
   static constexpr int64_t kRun = 16;
-  using Sums = I32[Blocks][4];
+  using Sums = I32[Vectors][4];
 
   HWY_INLINE SparseOutputs(const SparseArgs& args, const SparseScratch& scratch,
                            const Writer& writer, int64_t channel)
@@ -51,8 +52,8 @@ class SparseOutputs {
     bias_ = is_first && lists == pixels_ ? a.out.bias + channel_ : nullptr;
     if (is_first && !bias_) fill_with_bias();
     if (lists == 0) return;
-    for (int b = 0; b < Blocks; ++b)
-      fill_panel(a, sweep, channel_ + b * kBlock, scratch_.panel + b * kBlock);
+    for (int b = 0; b < Vectors; ++b)
+      fill_panel(a, sweep, channel_ + b * kBytes, scratch_.panel + b * kBytes);
     const int64_t bytes_ahead = ceil_div(4 * words_of(a, sweep) * kPanelOutputs, lists);
     prefetches_ = ceil_div(bytes_ahead, kCacheLine);
     prefetch_step_ = ceil_div(bytes_ahead, prefetches_);
@@ -72,21 +73,21 @@ class SparseOutputs {
     }
   }
 
-  HWY_INLINE int32_t* sums_of(int block, int64_t pixel) const {
-    return scratch_.sums + (block * pixels_ + pixel) * kBlock;
+  HWY_INLINE int32_t* sums_of(int vector, int64_t pixel) const {
+    return scratch_.sums + (vector * pixels_ + pixel) * kBytes;
   }
 
   HWY_INLINE void fill_with_bias() const {
-    for (int b = 0; b < Blocks; ++b) {
+    for (int b = 0; b < Vectors; ++b) {
       for (int64_t pixel = 0; pixel < pixels_; ++pixel)
-        std::memcpy(sums_of(b, pixel), args_.out.bias + channel_ + b * kBlock, 4 * kBlock);
+        std::memcpy(sums_of(b, pixel), args_.out.bias + channel_ + b * kBytes, 4 * kBytes);
     }
   }
 
   HWY_INLINE void prefetch_residuals(int64_t first, int64_t count) const {
     for (int64_t pixel = first; pixel < first + count; ++pixel) {
       QATC_UNROLL
-      for (int b = 0; b < Blocks; ++b) writer_.prefetch_residual(pixel, channel_ + b * kBlock);
+      for (int b = 0; b < Vectors; ++b) writer_.prefetch_residual(pixel, channel_ + b * kBytes);
     }
   }
 
@@ -98,11 +99,11 @@ class SparseOutputs {
     for (;;) {
       // Read anew for each pixel, the members take no register from the inner loop.
       const SparseOutputs& own = *opaque(this);
-      const int64_t block_step = own.pixels_ * kBlock;
+      const int64_t vector_step = own.pixels_ * kBytes;
       Sums sums;
       QATC_UNROLL
-      for (int b = 0; b < Blocks; ++b) {
-        const int32_t* const from = own.bias_ ? own.bias_ + b * kBlock : to + b * block_step;
+      for (int b = 0; b < Vectors; ++b) {
+        const int32_t* const from = own.bias_ ? own.bias_ + b * kBytes : to + b * vector_step;
         QATC_UNROLL
         for (int v = 0; v < 4; ++v) sums[b][v] = load_words(from + v * kLanes);
       }
@@ -110,13 +111,13 @@ class SparseOutputs {
         prefetch<Cache::Second>(ahead);
       for (const int64_t end = start[1]; list.at() != end;) add_word(panel, list, sums);
       QATC_UNROLL
-      for (int b = 0; b < Blocks; ++b) {
+      for (int b = 0; b < Vectors; ++b) {
         QATC_UNROLL
         for (int v = 0; v < 4; ++v)
-          hn::Store(finished(sums[b][v]), kI32, to + b * block_step + v * kLanes);
+          hn::Store(finished(sums[b][v]), kI32, to + b * vector_step + v * kLanes);
       }
       if (--count == 0) return;
-      to += kBlock;
+      to += kBytes;
       start += own.list_step_;
       if (own.list_step_ > 1) list.seek(start[0]);
     }
@@ -125,16 +126,16 @@ class SparseOutputs {
   static HWY_INLINE void add_word(const uint8_t* panel, ListReader& list, Sums& sums) {
     const I32 word = list.word();
     QATC_UNROLL
-    for (int b = 0; b < Blocks; ++b) {
+    for (int b = 0; b < Vectors; ++b) {
       U8 rows[4];
       QATC_UNROLL
       for (int i = 0; i < 4; ++i)
-        rows[i] = in_turn(hn::Load(kU8, panel + list.row(i) + b * kBlock));
-      if (b == Blocks - 1) list.advance();
+        rows[i] = in_turn(hn::Load(kU8, panel + list.row(i) + b * kBytes));
+      if (b == Vectors - 1) list.advance();
       I32 weights[4];
       interleave_rows(rows, weights);
       QATC_UNROLL
-      for (int v = 0; v < 4; ++v) sums[b][v] = AnyBytes::step(sums[b][v], word, weights[v]);
+      for (int v = 0; v < 4; ++v) sums[b][v] = PairSafeBytes::step(sums[b][v], word, weights[v]);
     }
   }
 
@@ -143,9 +144,9 @@ class SparseOutputs {
       int64_t pixels[kRun];
       std::iota(pixels, pixels + kRun, written_);
       const int64_t count = std::min(end - written_, kRun);
-      for (int b = 0; b < Blocks; ++b) {
+      for (int b = 0; b < Vectors; ++b) {
         writer_.write<4>(reinterpret_cast<const I32*>(sums_of(b, written_)), pixels, count,
-                         channel_ + b * kBlock);
+                         channel_ + b * kBytes);
       }
       written_ += count;
     }
@@ -162,17 +163,17 @@ class SparseOutputs {
 };
 
 inline void sparse(const SparseArgs& args) {
-  if constexpr (kHasWideDotProduct) {
-    const SparseScratch scratch((args.bottom - args.top) * args.width, args.channels,
-                                (args.end_row - args.first_row) * args.out_width, args.scratch);
-    WeightsAhead ahead(args);
-    list_nonzeros(args, scratch);
-    const Writer writer(args.out, Order::Plain);
-    for (int64_t channel = 0; channel < args.out.channels; channel += kPanelOutputs) {
-      const auto compute = args.out.channels - channel > kBlock ? SparseOutputs<2>::compute
-                                                                : SparseOutputs<1>::compute;
-      compute(args, scratch, writer, ahead, channel);
-    }
+  const SparseScratch scratch((args.bottom - args.top) * args.width, args.channels,
+                              (args.end_row - args.first_row) * args.out_width, kLanes, kMostListed,
+                              args.scratch);
+  WeightsAhead ahead(args);
+  list_nonzeros(args, scratch);
+  const Writer writer(args.out, Order::Plain);
+  for (int64_t channel = 0; channel < args.out.channels; channel += kPanelOutputs) {
+    const auto compute = args.out.channels - channel > kBytes
+                             ? SparseOutputs<kPanelVectors>::compute
+                             : SparseOutputs<1>::compute;
+    compute(args, scratch, writer, ahead, channel);
   }
 }
 

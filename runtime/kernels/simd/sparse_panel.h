@@ -2,7 +2,7 @@
 // input.
 #pragma once
 
-#include "runtime/kernels/simd/products.h"
+#include "runtime/kernels/simd/nonzero_lists.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qatc::runtime::QATC_ISA {
@@ -33,38 +33,76 @@ HWY_INLINE int64_t words_of(const SparseArgs& args, const SparseSweep& sweep) {
   return std::min(kPanelInputs, args.channels - sweep.part * kPanelInputs) / 4;
 }
 
-/// Copies a sweep's weights for the block of outputs from `channel` on, a row for each input. So
+/// Finds the words of one sweep and one vector of outputs.
+class WordReader {
+ public:
+  WordReader() = default;
+  HWY_INLINE WordReader(const SparseArgs& args, const SparseSweep& sweep, int64_t vector) {
+    const WeightWords& weights = args.weights;
+    const int64_t first = vector - vector % weights.interleaved;
+    const int64_t vectors = ceil_div(args.out.channels, kLanes);
+    const int64_t entry_bytes = std::min(weights.interleaved, vectors - first) * kBytes;
+    const int64_t in_stream =
+        weights.is_in_halves ? (sweep.entry - sweep.tap) * entry_bytes +
+                                   ((vector - first) * weights.word_step + sweep.tap) * kBytes / 2
+                             : sweep.entry * entry_bytes + (vector - first) * kBytes;
+    first_ = weights.data + first * args.entries * kBytes + in_stream;
+    step_ = weights.word_step * entry_bytes;
+    if (weights.moves.first) moves_ = weights.moves[first / weights.interleaved] + sweep.entry;
+  }
+
+  HWY_INLINE I32 in_place(int64_t word) const { return load_words(first_ + word * step_); }
+  HWY_INLINE I32 moved(int64_t word) const { return in_place(word + moves_[word]); }
+  HWY_INLINE I32 from_halves(int64_t word) const {
+    constexpr hn::Rebind<uint16_t, decltype(kI32)> kHalves;
+    const auto* const front = as<uint16_t>(first_ + word * step_);
+    return hn::Or(hn::PromoteTo(kI32, hn::LoadU(kHalves, front)),
+                  hn::ShiftLeft<16>(hn::PromoteTo(kI32, hn::LoadU(kHalves, front + step_ / 4))));
+  }
+
+ private:
+  const std::byte* first_ = nullptr;
+  int64_t step_ = 0;
+  const int16_t* moves_ = nullptr;
+};
+
+/// Copies a sweep's weights for the outputs from `channel` on, a vector of bytes for each input. So
 /// the weights are held once, in the order of the dense kernel.
 HWY_NOINLINE inline void fill_panel(const SparseArgs& args, const SparseSweep& sweep,
                                     int64_t channel, uint8_t* panel) {
   const WeightWords& weights = args.weights;
-  const int64_t vectors = ceil_div(args.out.channels, kLanes);
-  const std::byte* from[4];
-  int64_t steps[4];
-  for (int v = 0; v < 4; ++v) {
-    const int64_t vector = std::min(channel / kLanes + v, vectors - 1);
-    const int64_t first = vector - vector % weights.interleaved;
-    const int64_t entry_bytes = std::min(weights.interleaved, vectors - first) * kBytes;
-    from[v] =
-        weights.data + (first * args.entries + vector - first) * kBytes + sweep.entry * entry_bytes;
-    steps[v] = weights.word_step * entry_bytes;
-  }
+  WordReader readers[4];
+  for (int v = 0; v < 4; ++v)
+    readers[v] = {args, sweep, std::min(channel + v * kLanes, args.out.channels - 1) / kLanes};
   uint8_t order[16];
   for (int i = 0; i < 16; ++i) order[i] = i % 4 * 4 + weights.bytes[i / 4];
   const U8 by_input = hn::LoadDup128(kU8, order);
   const I32 flipped = broadcast_word(&weights.flipped);
   const int64_t words = words_of(args, sweep);
-  for (int64_t word = 0; word < words; ++word) {
-    I32 four[4];
-    QATC_UNROLL
-    for (int v = 0; v < 4; ++v) four[v] = hn::Xor(load_words(from[v] + word * steps[v]), flipped);
-    words_to_rows(four, by_input);
-    QATC_UNROLL
-    for (const I32 row : four) {
-      hn::Store(hn::BitCast(kU8, row), kU8, panel);
-      panel += kPanelOutputs;
+  const auto fill = [&](const auto& read) HWY_ATTR {
+    for (int64_t word = 0; word < words; ++word) {
+      I32 four[4];
+      QATC_UNROLL
+      for (int v = 0; v < 4; ++v) {
+        four[v] = read(readers[v], word);
+        if constexpr (kHasWideDotProduct) four[v] = hn::Xor(four[v], flipped);
+      }
+      words_to_rows(four, by_input);
+      QATC_UNROLL
+      for (const I32 row : four) {
+        hn::Store(hn::BitCast(kU8, row), kU8, panel);
+        panel += kPanelOutputs;
+      }
     }
+  };
+  if constexpr (kIsAvx2OrOlder) {
+    if (weights.is_in_halves)
+      return fill([](const WordReader& from, int64_t word)
+                      HWY_ATTR { return from.from_halves(word); });
+    if (weights.moves.first)
+      return fill([](const WordReader& from, int64_t word) HWY_ATTR { return from.moved(word); });
   }
+  fill([](const WordReader& from, int64_t word) HWY_ATTR { return from.in_place(word); });
 }
 
 /// Says which weights to prefetch. The outputs of a panel have several streams, so it gives a piece

@@ -22,13 +22,6 @@ class LeftNeighbours {
   I32 last_;
 };
 
-/// Gives each byte of a word that word's byte at the index in `picks`.
-HWY_INLINE U8 pick_in_words(U8 words, std::array<uint8_t, 4> picks) {
-  const U8 starts = hn::And(hn::Iota(kU8, 0), hn::Set(kU8, 12));
-  const U8 in_word = hn::BitCast(kU8, hn::Set(kI32, std::bit_cast<int32_t>(picks)));
-  return hn::TableLookupBytes(words, hn::Add(starts, in_word));
-}
-
 /// A window's *own* pixels are the 2x2 at its bottom right. They are one word for each colour. A
 /// second word has the bottom of those above, and the right of those to the left. The three top
 /// left corners share the last.
@@ -70,9 +63,9 @@ HWY_FLATTEN inline bool stem_windows(const StemWindowsArgs& shared) {
       const U8 own = hn::BitCast(kU8, hn::TableLookupLanes(hn::BitCast(kI16, bytes), pairs));
       const U8 above = hn::Load(kU8, word);
       put(own);
-      put(hn::OddEven(left_of_own[colour].of(own), pick_in_words(above, {2, 0, 3, 0})));
+      put(hn::OddEven(left_of_own[colour].of(own), pick_in_words<{2, 0, 3, 0}>(above)));
       corners = hn::IfThenElse(hn::Eq(byte_in_word, hn::Set(kU8, colour)),
-                               pick_in_words(above, {3, 3, 3, 3}), corners);
+                               pick_in_words<{3, 3, 3, 3}>(above), corners);
     }
     put(left_of_corners.of(corners));
   };

@@ -7,13 +7,14 @@
 #include "runtime/kernels/simd/floats.h"
 #include "runtime/kernels/simd/gemm.h"
 #include "runtime/kernels/simd/grouped.h"
+#include "runtime/kernels/simd/im2col.h"
 #include "runtime/kernels/simd/look_up.h"
 #include "runtime/kernels/simd/peak.h"
 #include "runtime/kernels/simd/pipelined.h"
+#include "runtime/kernels/simd/quads.h"
 #include "runtime/kernels/simd/sliding_depthwise.h"
 #include "runtime/kernels/simd/sparse.h"
 #include "runtime/kernels/simd/spatial.h"
-#include "runtime/kernels/simd/stacked_rows.h"
 #include "runtime/kernels/simd/stem_windows.h"
 #include "runtime/kernels/simd/tokens.h"
 #include "runtime/kernels/simd/winograd.h"
@@ -31,6 +32,7 @@ static Kernels common_kernels() {
           .has_spare_adders = has_spare_adders(),
           .halves_vectors = halves_vectors(),
           .float_depthwise = floats::float_depthwise,
+          .im2col = im2col,
           .quantize = quantize,
           .quantize_rgb = quantize_rgb,
           .dequantize = dequantize,
@@ -64,24 +66,22 @@ const Kernels& kernels() {
     all.isa = QATC_NAME_OF(QATC_ISA);
     all.has_dot_product = kHasDotProduct;
     all.has_byte_permute = has_byte_permute();
-    all.has_byte_compress = has_byte_compress();
     all.input_offset = kInputOffset;
     all.word_pairs = kWordPairs;
     all.gemm = gemm;
-    all.sparse = sparse;
+    all.sparse = can_compress() ? sparse : nullptr;
     all.winograd = winograd;
     all.winograd_stem = winograd_stem;
     all.grouped = grouped;
     all.depthwise = depthwise;
     all.depthwise_3x3 = depthwise_3x3;
     all.sliding_depthwise = sliding_depthwise;
+    all.quad_expansion = quad_expansion;
+    all.quad_depthwise = quad_depthwise;
     if constexpr (kHasWideDotProduct) {
       all.flat_depthwise = flat_depthwise;
-      all.quad_expansion = quad_expansion;
-      all.quad_depthwise = quad_depthwise;
       all.stem_windows = stem_windows;
     }
-    all.stack_rows = stack_rows;
     all.look_up = look_up;
     all.attend = attend;
     all.peak = peak;

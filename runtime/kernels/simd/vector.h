@@ -106,6 +106,17 @@ HWY_INLINE void interleave_rows(const U8 (&rows)[4], I32* words) {
              words + 2);
 }
 
+/// Gives each byte of a word that word's byte at the index in `Picks`.
+template <std::array<uint8_t, 4> Picks>
+HWY_INLINE U8 pick_in_words(U8 words) {
+  static constexpr auto kIndices = [] {
+    std::array<uint8_t, kBytes> indices{};
+    for (int i = 0; i < kBytes; ++i) indices[i] = i % 16 / 4 * 4 + Picks[i % 4];
+    return indices;
+  }();
+  return hn::TableLookupBytes(words, hn::LoadU(kU8, kIndices.data()));
+}
+
 /// Loads the first `count` lanes, or all if `count` is larger, and zeros the rest.
 template <class D>
 HWY_INLINE hn::Vec<D> load_some(D d, const hn::TFromD<D>* from, int64_t count) {

@@ -85,6 +85,12 @@ HWY_INLINE U8 apply_post_ops(const Epilogue& epilogue, U8 bytes,
   return bytes;
 }
 
+/// For the depthwise kernels, which seldom need it, and write in too many places to inline it.
+HWY_NOINLINE inline U8 call_post_ops(const Epilogue& epilogue, U8 bytes, const uint8_t* residual,
+                                     int64_t count) {
+  return apply_post_ops<4>(epilogue, bytes, {residual}, count);
+}
+
 /// The epilogues that have code of their own. The first four need sums that still fit int32 when
 /// they are scaled.
 enum class Shortcut : uint8_t {
@@ -247,8 +253,11 @@ class Writer {
     if constexpr (Channels == Order::Plain) bytes = Narrower::in_order(bytes);
     if constexpr (Ops == Shortcut::OneTable) bytes = fastest_look_up(table_, bytes);
     if constexpr (Ops == Shortcut::OneRescale) bytes = rescaler_(bytes);
-    if constexpr (Ops == Shortcut::AnyPostOps)
+    if constexpr (Ops == Shortcut::AnyPostOps && Channels == Order::Interleaved && Vectors == 4) {
+      bytes = call_post_ops(*out_.epilogue, bytes, residuals[0], channels);
+    } else if constexpr (Ops == Shortcut::AnyPostOps) {
       bytes = apply_post_ops<Vectors>(*out_.epilogue, bytes, residuals, channels);
+    }
     PixelBytes<Vectors>::store(bytes, to, channels);
   }
 

@@ -26,11 +26,11 @@ TEST_CASE("the cost model gives typical layers the algorithm that is fastest on 
       CHECK(chosen(kernels, {256, 256, 3, 3}, 1, 16) == "winograd4");
     if (kernels.isa == "avx2") CHECK(chosen(kernels, {256, 256, 3, 3}, 1, 14) == "winograd4");
     CHECK(chosen(kernels, {512, 512, 3, 3}, 1, 1) == "direct");
+    CHECK(chosen(kernels, {480, 20, 1, 1}, 1, 1) == "direct");
     CHECK(chosen(kernels, {256, 1024, 1, 1}, 1, 14) == "direct");
     CHECK((chosen(kernels, {512, 512, 3, 3}, 1, 7) == "winograd4_online") ==
           (kernels.isa == "avx2" || (is_zen && !kernels.has_tiles)));
-    const char* stem =
-        kernels.has_wide_dot_product() && !kernels.has_tiles ? "direct_stacked" : "direct";
+    const char* stem = kernels.has_tiles ? "direct" : "direct_im2col";
     CHECK(chosen(kernels, {64, 3, 7, 7}, 1, 112, 2) ==
           (kernels.has_dot_product && (!is_zen4 || kernels.has_tiles) ? stem : "winograd_stem"));
     CHECK(chosen(kernels, {32, 3, 3, 3}, 1, 112, 2) == stem);

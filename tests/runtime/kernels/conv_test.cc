@@ -182,23 +182,20 @@ TEST_CASE("a pipelined product has the reference's bits, for any lead and any pi
   }
 }
 
-TEST_CASE("stacked rows of RGB give the reference's bits, in images of any width") {
+TEST_CASE("im2col gives the reference's bits, in images of any width") {
   const auto sets = kernels_under_test();
-  const bool any_stacks = std::ranges::any_of(sets, [](const Kernels* kernels) {
-    return kernels->has_wide_dot_product() && !kernels->has_tiles;
-  });
   Random random(25);
   for (int i = 0; i < 40; ++i) {
-    const Window window{.kernel = {i % 2 == 0 ? 3 : 7, random.pick({1, 3, 3, 7})},
-                        .stride = {random.integer(1, 2), random.integer(1, 2)},
-                        .padding = {random.integer(0, 3), random.integer(0, 3)},
-                        .dilation = {random.pick({1, 1, 2}), 1}};
-    Case each = plain_case(random, images_for(random, window, 3, {6, 34}),
-                           random.pick({16, 24, 32, 70}), window, 1, 127);
+    const int64_t channels = random.pick({1, 2, 3, 3, 3, 4});
+    const Window window{.kernel = {random.pick({1, 3, 5, 7}), random.pick({1, 3, 3, 7, 8})},
+                        .stride = {random.integer(1, 3), random.integer(1, 2)},
+                        .padding = {random.integer(0, 3), random.integer(0, 3)}};
+    Case each = plain_case(random, images_for(random, window, channels, {6, 34}),
+                           random.pick({16, 24, 32, 70}), window, 1, random.pick({64, 127}));
     if (i % 5 == 0) give_floats(each, random);
     if (i % 5 == 1)
       each.layer.epilogue.post_ops = random_post_ops(random, each.layer.epilogue.stage.zero_point);
-    CHECK(check_all(each, sets).contains("direct_stacked") == any_stacks);
+    CHECK(check_all(each, sets).contains("direct_im2col"));
   }
 }
 

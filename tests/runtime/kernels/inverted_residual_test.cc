@@ -7,21 +7,26 @@ namespace {
 
 using test::Random;
 
-/// Those that have the kernels on quads. The emulated test always has one.
-std::vector<const Kernels*> kernels_with_quads() {
-  std::vector<const Kernels*> sets = kernels_under_test();
-  std::erase_if(
-      sets, [](const Kernels* each) { return !each->has_wide_dot_product() || each->has_tiles; });
-  return sets;
+/// Gives the weights of each pair in a window opposite signs. No other two are sure to be safe.
+void make_pairs_safe(ConvLayer& layer) {
+  for (int64_t c = 0; c < layer.outputs(); ++c) {
+    int8_t* const own = &layer.weight.values<int8_t>()[c * layer.depth()];
+    for (int64_t i = 1; i < layer.depth(); i += 2) {
+      int8_t& second = own[weight_index(layer, i)];
+      if (own[weight_index(layer, i - 1)] * second > 0) second = static_cast<int8_t>(-second);
+    }
+  }
 }
 
 struct Block {
   std::optional<ImageQuantization> quantization;
   Tensor image;  ///< Of floats, for a stem.
   Case expansion, depthwise, projection;
+  bool has_safe_pairs = true;
 
-  InvertedResidual::Layers layers() const {
-    return {quantization, expansion.layer, depthwise.layer, projection.layer};
+  InvertedResidual::Layers layers(const Kernels& kernels) const {
+    return {kernels.stem_windows ? quantization : std::nullopt, expansion.layer, depthwise.layer,
+            projection.layer};
   }
   ConvProblem problem() const {
     return {expansion.problem.in, projection.problem.out, projection.problem.threads};
@@ -30,11 +35,11 @@ struct Block {
   Tensor run(const Kernels& kernels) const {
     REQUIRE(InvertedResidual::can_absorb(expansion.layer, kernels));
     REQUIRE(InvertedResidual::can_absorb(depthwise.layer, kernels));
-    REQUIRE(InvertedResidual::can_run(layers(), problem()));
+    REQUIRE(InvertedResidual::can_run(layers(kernels), problem(), kernels));
     WeightPool pool;
-    const InvertedResidual packed(layers(), kernels, pool);
+    const InvertedResidual packed(layers(kernels), kernels, pool);
     Case whole = projection;
-    whole.input = quantization ? image : expansion.input;
+    whole.input = layers(kernels).quantization ? image : expansion.input;
     return whole.run(packed.plan(problem()));
   }
 
@@ -48,7 +53,13 @@ struct Block {
   void check() {
     INFO(expansion.describe() << "\n" << depthwise.describe() << "\n" << projection.describe());
     const Tensor expected = run_reference();
-    for (const Kernels* kernels : kernels_with_quads()) {
+    for (const Kernels* kernels : kernels_under_test()) {
+      INFO(kernels->isa);
+      if (kernels->has_tiles || (!has_safe_pairs && !kernels->has_dot_product)) {
+        CHECK(!InvertedResidual::can_absorb(expansion.layer, *kernels));
+        CHECK(!InvertedResidual::can_absorb(depthwise.layer, *kernels));
+        continue;
+      }
       for (const bool has_them : {true, false})
         REQUIRE(run(with_spare_adders(*kernels, has_them)) == expected);
     }
@@ -68,13 +79,16 @@ void refit(Case& each, Random& random) {
 struct Sizes {
   Shape in;  ///< Three channels make a stem.
   int64_t expanded, stride, outputs;
+  bool has_safe_pairs = true;
+  bool quantizes = true;  ///< A stem, where the instruction set can.
 };
 
 Block random_block(Random& random, const Sizes& sizes) {
   const bool is_stem = sizes.in[1] == 3;
   const Window stem{{3, 3}, {2, 2}, {1, 1}};
-  Block block{.expansion =
-                  plain_case(random, sizes.in, sizes.expanded, is_stem ? stem : Window(), 1, 127)};
+  Block block{
+      .expansion = plain_case(random, sizes.in, sizes.expanded, is_stem ? stem : Window(), 1, 127),
+      .has_safe_pairs = sizes.has_safe_pairs};
   Case& first = block.expansion;
   if (is_stem) {
     const OutputStage stage = random_stage(random);
@@ -91,6 +105,7 @@ Block random_block(Random& random, const Sizes& sizes) {
   const auto give_relu = [&](Case& each) {
     each.layer.epilogue.stage = {};
     each.layer.output_stride = 0;
+    if (sizes.has_safe_pairs) make_pairs_safe(each.layer);
     refit(each, random);
   };
   const auto after = [&](const Case& last, int64_t outputs, const Window& window, int64_t groups) {
@@ -100,10 +115,12 @@ Block random_block(Random& random, const Sizes& sizes) {
     return next;
   };
   give_relu(first);
+  if (is_stem && !sizes.quantizes) block.quantization.reset();
   block.depthwise =
       after(first, sizes.expanded, {{3, 3}, {sizes.stride, sizes.stride}, {1, 1}}, sizes.expanded);
   give_relu(block.depthwise);
   block.projection = after(block.depthwise, sizes.outputs, {}, 1);
+  if (random.chance(0.7F)) make_pairs_safe(block.projection.layer);
   Epilogue& epilogue = block.projection.layer.epilogue;
   if (random.chance(0.5F))
     epilogue.post_ops = {Addition{epilogue.stage.zero_point, 99, 0.7F, 0.4F, random_stage(random)}};
@@ -113,7 +130,6 @@ Block random_block(Random& random, const Sizes& sizes) {
 }
 
 TEST_CASE("an inverted residual has the bits of its layers one by one") {
-  if (kernels_with_quads().empty()) SKIP("it needs AVX-512 VNNI");
   Random random(1);
   for (int i = 0; i < 150; ++i) {
     const auto inputs = random.pick<int64_t>({3, 3, 16, 20, 24, 32, 48});
@@ -122,13 +138,13 @@ TEST_CASE("an inverted residual has the bits of its layers one by one") {
     const Shape in = {random.integer(1, 2), inputs, pixel * random.integer(1, 9),
                       pixel * 4 * stride * random.integer(1, 5)};
     random_block(random, {in, random.pick<int64_t>({17, 32, 48, 62, 72, 96, 112, 144}), stride,
-                          random.pick<int64_t>({5, 16, 20, 24, 32, 40, 48, 56, 64, 88})})
+                          random.pick<int64_t>({5, 16, 20, 24, 32, 40, 48, 56, 64, 88}), i % 4 != 0,
+                          i % 3 != 0})
         .check();
   }
 }
 
 TEST_CASE("an inverted residual projects a large image in several runs") {
-  if (kernels_with_quads().empty()) SKIP("it needs AVX-512 VNNI");
   Random random(2);
   Block block = random_block(random, {{1, 16, 115, 128}, 32, 1, 8});
   block.projection.problem.threads = 1;
@@ -136,18 +152,17 @@ TEST_CASE("an inverted residual projects a large image in several runs") {
 }
 
 TEST_CASE("the sums on quads are exact up to 2^23, and past it a channel must be constant") {
-  if (kernels_with_quads().empty()) SKIP("it needs AVX-512 VNNI");
   Random random(3);
   Block block = random_block(random, {{1, 16, 4, 8}, 32, 1, 16});
   ConvLayer& layer = block.expansion.layer;
   layer.input_zero_point = 0;
   std::ranges::fill(block.expansion.input.values<uint8_t>().first(16 * 16), 255);
   const auto set = [&](int64_t channel, int32_t bias, float multiplier) {
-    std::ranges::fill(layer.weight.values<int8_t>().subspan(16 * channel, 16), 127);
+    std::ranges::fill(layer.weight.values<int8_t>().subspan(16 * channel, 16), 64);
     layer.bias.values<int32_t>()[channel] = bias;
     layer.multipliers[channel] = multiplier;
   };
-  constexpr int32_t kReach = 16 * 255 * 127;
+  constexpr int32_t kReach = 16 * 255 * 64;
   set(0, (1 << 23) - 1 - kReach, 2e-5F);
   set(1, INT32_MAX - kReach, 5.6e-8F);
   set(2, INT32_MIN, 1e-3F);
@@ -155,7 +170,7 @@ TEST_CASE("the sums on quads are exact up to 2^23, and past it a channel must be
   block.check();
 
   const auto absorbs = [&] {
-    return InvertedResidual::can_absorb(layer, *kernels_with_quads()[0]);
+    return InvertedResidual::can_absorb(layer, *kernels_under_test()[0]);
   };
   set(0, (1 << 23) - kReach, 2e-5F);
   CHECK(!absorbs());
@@ -164,12 +179,14 @@ TEST_CASE("the sums on quads are exact up to 2^23, and past it a channel must be
 }
 
 TEST_CASE("a stem tells of one value that is not finite, wherever it is") {
-  if (kernels_with_quads().empty()) SKIP("it needs AVX-512 VNNI");
+  const auto sets = kernels_under_test();
+  const auto kernels = std::ranges::find_if(sets, &Kernels::stem_windows);
+  if (kernels == sets.end()) SKIP("it needs AVX-512 VNNI");
   Random random(4);
   const Block block = random_block(random, {{1, 3, 4, 48}, 32, 2, 16});
   for (float& value : block.image.values<float>()) {
     const float before = std::exchange(value, random.pick({NAN, INFINITY, -INFINITY}));
-    CHECK_ERROR(block.run(*kernels_with_quads()[0]), "NaN or infinity");
+    CHECK_ERROR(block.run(**kernels), "NaN or infinity");
     value = before;
   }
 }

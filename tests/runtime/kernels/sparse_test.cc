@@ -6,16 +6,9 @@ namespace {
 
 using test::Random;
 
-std::vector<const Kernels*> sparse_kernels() {
-  std::vector<const Kernels*> sets = kernels_under_test();
-  std::erase_if(sets,
-                [](const Kernels* each) { return !each->has_byte_compress || each->has_tiles; });
-  return sets;
-}
-
 Case after_relu(Random& random, const Shape& in, int64_t outputs, const Window& window,
-                float density) {
-  Case made = plain_case(random, in, outputs, window, 1, 127);
+                float density, int largest_weight = 127) {
+  Case made = plain_case(random, in, outputs, window, 1, largest_weight);
   made.layer.input_zero_point = 0;
   made.thin_out(random, density);
   made.fit_multipliers(random);
@@ -23,8 +16,7 @@ Case after_relu(Random& random, const Shape& in, int64_t outputs, const Window& 
 }
 
 TEST_CASE("skipping zeros keeps the reference's bits, with several panels along either side") {
-  const auto sets = sparse_kernels();
-  if (sets.empty()) SKIP("this CPU has no sparse kernel");
+  const auto sets = kernels_under_test();
   Random random(31);
   for (int i = 0; i < 30; ++i) {
     Window window;
@@ -44,19 +36,48 @@ TEST_CASE("skipping zeros keeps the reference's bits, with several panels along 
 }
 
 TEST_CASE("the sparse kernel reads the taps of online Winograd too") {
-  const auto sets = sparse_kernels();
-  if (sets.empty()) SKIP("this CPU has no sparse kernel");
+  const auto sets = kernels_under_test();
   Random random(32);
   const Window window{.kernel = {3, 3}, .padding = {1, 1}};
   for (const auto [inputs, outputs] : {Pair{32, 17}, Pair{288, 150}}) {
     const Case each = after_relu(random, {1, inputs, 3, 4}, outputs, window, 0.3F);
-    CHECK(check_all(each, sets).contains("sparse on winograd4_online"));
+    const std::set<std::string> names = check_all(each, sets);
+    CHECK(names.contains("sparse on winograd4_online") == names.contains("winograd4_online"));
+  }
+}
+
+TEST_CASE("the sparse kernel finds the words that bundles have moved") {
+  const auto sets = kernels_under_test();
+  const bool any_bundles = std::ranges::any_of(sets, &Kernels::is_avx2_or_older);
+  Random random(35);
+  // A span is the whole layer, a row of the window, or a tap.
+  for (const Window& window :
+       {Window{}, Window{.kernel = {2, 3}}, Window{.kernel = {3, 3}, .padding = {1, 1}}}) {
+    Case each = after_relu(random, {1, 292, 3, 4}, 150, window, 0.4F, 45);
+    each.problem.threads = 2;
+    const auto is_bundled = [](const std::string& name) { return name.ends_with("_bundled"); };
+    const std::set<std::string> names = check_all(each, sets);
+    CHECK(std::ranges::any_of(names, is_bundled) == any_bundles);
+    CHECK(names.contains("sparse on direct"));
+  }
+}
+
+TEST_CASE("the sparse kernel is exact where the largest inputs meet the largest weights") {
+  Random random(36);
+  for (const int8_t weight : {INT8_MIN, INT8_MAX}) {
+    for (const uint8_t input : {127, 128, 254, 255}) {
+      Case each = after_relu(random, {1, 260, 2, 3}, 20, {}, 1);
+      std::ranges::fill(each.layer.weight.values<int8_t>(), weight);
+      std::ranges::fill(each.input.values<uint8_t>(), input);
+      each.layer.epilogue = {.kind = Epilogue::Kind::Float};
+      each.layer.output_stride = 0;
+      CHECK(check_all(each, kernels_under_test()).contains("sparse on direct"));
+    }
   }
 }
 
 TEST_CASE("the sparse kernel cuts a large image into bands without a seam") {
-  const auto sets = sparse_kernels();
-  if (sets.empty()) SKIP("this CPU has no sparse kernel");
+  const auto sets = kernels_under_test();
   Random random(33);
   for (const Window& window : {Window{}, Window{.stride = {2, 2}},
                                Window{.kernel = {3, 2}, .stride = {2, 1}, .padding = {5, 1}}}) {
@@ -77,22 +98,23 @@ TEST_CASE("each run takes the sparse job or the dense one, and each of its tasks
                  .run = [&counts](const Task& task) { ++counts.at(task.index); },
                  .products = {Product::AnyBytes, 1000}};
     };
-    const Job job = sparse_up_to(0.3, counting(runs[1]), counting(runs[0]), each.input.size());
+    // A value that is listed in two parts counts twice.
+    const bool splits = i % 4 < 2;
+    const Kernels kernels{.has_dot_product = !splits};
+    for (uint8_t& value : each.input.values<uint8_t>()) value = value == 0 ? 0 : 200;
+    const Job job = sparse_up_to(splits ? 0.6 : 0.3, counting(runs[1]), counting(runs[0]),
+                                 each.input.size(), kernels);
     each.run(job);
     CHECK(runs[is_sparse] == std::vector(runs[is_sparse].size(), 1));
     CHECK(runs[!is_sparse] == std::vector(runs[!is_sparse].size(), 0));
     const std::byte* inputs[] = {each.input.data()};
     const std::optional<Products> left = job.sparse_products(inputs);
     REQUIRE(left.has_value() == is_sparse);
-    if (left) CHECK(std::abs(left->count - 250) < 40);
+    if (left) CHECK(std::abs(left->count / (splits ? 2 : 1) - 250) < 40);
   }
 }
 
 TEST_CASE("the cost model offers the sparse kernel where real inputs have zeros enough") {
-  const auto sets = sparse_kernels();
-  if (sets.empty()) SKIP("this CPU has no sparse kernel");
-  Kernels zen5 = with_spare_adders(*sets.front(), true);
-  zen5.halves_vectors = false;
   const auto density = [](const Kernels& kernels, const Shape& weight, int64_t side,
                           int32_t zero_point = 0) {
     const ConvLayer layer{
@@ -104,13 +126,24 @@ TEST_CASE("the cost model offers the sparse kernel where real inputs have zeros 
         choose_algorithm(algorithms_for(layer, kernels), layer, problem.out, kernels);
     return break_even_density(layer, problem, dense, kernels).value_or(0);
   };
-  CHECK(std::abs(density(zen5, {256, 1024, 1, 1}, 14) - 0.43) < 0.05);
-  CHECK(std::abs(density(zen5, {512, 512, 3, 3}, 7) - 0.38) < 0.05);
-  CHECK(std::abs(density(zen5, {256, 256, 3, 3}, 14) - 0.28) < 0.05);
-  CHECK(density(zen5, {64, 64, 3, 3}, 56) == 0);
-  CHECK(density(zen5, {1000, 2048, 1, 1}, 1) == 0);
-  CHECK(density(zen5, {256, 1024, 1, 1}, 14, 3) == 0);
-  CHECK(density(with_spare_adders(zen5, false), {256, 1024, 1, 1}, 14) == 0);
+  for (const Kernels* kernels : kernels_under_test()) {
+    INFO(kernels->isa);
+    CHECK(density(with_spare_adders(*kernels, false), {256, 1024, 1, 1}, 14) == 0);
+    if (!kernels->sparse || kernels->has_tiles) continue;
+    Kernels zen = with_spare_adders(*kernels, true);
+    zen.halves_vectors = false;
+    CHECK(density(zen, {64, 64, 3, 3}, 56) == 0);
+    CHECK(density(zen, {1000, 2048, 1, 1}, 1) == 0);
+    CHECK(density(zen, {256, 1024, 1, 1}, 14, 3) == 0);
+    if (zen.has_wide_dot_product()) {
+      CHECK(std::abs(density(zen, {256, 1024, 1, 1}, 14) - 0.43) < 0.05);
+      CHECK(std::abs(density(zen, {512, 512, 3, 3}, 7) - 0.38) < 0.05);
+      CHECK(std::abs(density(zen, {256, 256, 3, 3}, 14) - 0.28) < 0.05);
+    } else if (zen.isa == "avx2") {
+      CHECK(std::abs(density(zen, {256, 1024, 1, 1}, 14) - 0.35) < 0.05);
+      CHECK(std::abs(density(zen, {512, 512, 3, 3}, 7) - 0.24) < 0.05);
+    }
+  }
 }
 
 }  // namespace
