@@ -56,7 +56,7 @@ struct InvertedResidual::Layout {
         expanded(expanded_image(layers, in)),
         out(problem.out),
         bands(bands_of(problem)),
-        band(layers.expansion, in),
+        stem_rows(layers.expansion, in),
         quads(expanded.width / kQuadPixels),
         blocks(quad_blocks(layers.expansion, kernels)),
         quad(kQuadPixels * kernels.lanes),
@@ -73,9 +73,16 @@ struct InvertedResidual::Layout {
   int64_t run() const { return round_up(quad + 3 * ring_row, kCacheLine); }
   int64_t windows() const { return run() + run_rows * run_row; }
 
+  int64_t scratch(const Layers& layers) const {
+    if (layers.quantization) return windows() + kStemWords * word_step;
+    if (is_pointwise(layers.expansion.window)) return windows();
+    return windows() + stem_rows.bytes(1) + expanded.width * layers.expansion.depth() +
+           kMostIm2colBytes;
+  }
+
   Image in, expanded, out;
   Split bands;
-  Band band;              ///< For a stem that reads bytes.
+  Band stem_rows;  ///< If the stem reads bytes, the padded copy of those under one row of windows.
   int64_t quads, blocks;  ///< Of an expanded row.
   int64_t quad, ring_row, run_row;
   int64_t run_rows;
@@ -145,13 +152,13 @@ class InvertedResidual::DepthwiseRows {
     if (is_pointwise(block_.layers_.expansion.window))
       return task_.inputs[0] + image_ * in.plane() + y * in.row();
     std::byte* const rows = task_.scratch + layout_.windows();
-    std::byte* const windows = rows + layout_.band.bytes(1);
-    layout_.band.copy(task_.inputs[0], image_, {y, y + 1}, rows);
+    std::byte* const windows = rows + layout_.stem_rows.bytes(1);
+    layout_.stem_rows.copy(task_.inputs[0], image_, {y, y + 1}, rows);
     block_.kernels_.im2col({.input = as<uint8_t>(rows),
                             .rows = 3,
                             .columns = layout_.expanded.width,
                             .row_bytes = 3 * in.channels,
-                            .row_step = layout_.band.row_bytes(),
+                            .row_step = layout_.stem_rows.row_bytes(),
                             .column_step = 2 * in.channels,
                             .out = windows});
     return windows;
@@ -204,6 +211,7 @@ bool InvertedResidual::pays(const Layers& layers, const ConvProblem& problem,
   constexpr int64_t kLeastRows = 7;
   const Split bands = bands_of(problem);
   if (bands.parts() > 1 && bands.largest() < kLeastRows) return false;
+  if (FinalTable::takes_from(layers.projection.epilogue, kernels)) return false;
   // With vectors of 128 bits it gains next to nothing on x86, and it has not been timed on Arm.
   if (kernels.lanes == 4) return false;
   // `depthwise_3x3` is as fast as the quads, unless a fifth of its lanes are idle.
@@ -245,16 +253,9 @@ Job InvertedResidual::plan(const ConvProblem& problem) const {
   };
   const int64_t words =
       layout.expanded.pixels() * words_of(layers_.expansion) + layout.out.pixels() * 3;
-  int64_t windows = 0;
-  if (layers_.quantization) {
-    windows = kStemWords * layout.word_step;
-  } else if (!is_pointwise(layers_.expansion.window)) {
-    windows =
-        layout.band.bytes(1) + layout.expanded.width * layers_.expansion.depth() + kMostIm2colBytes;
-  }
   return {"inverted_residual",
           layout.out.batch * layout.bands.parts(),
-          layout.windows() + windows,
+          layout.scratch(layers_),
           run,
           {projection_weights_.product,
            words * layout.blocks * layout.quad + layout.out.size() * layers_.projection.depth()}};

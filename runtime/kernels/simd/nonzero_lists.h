@@ -45,7 +45,7 @@ HWY_INLINE int64_t compress(U8 bytes, hn::Mask<decltype(kU8)> chosen, uint8_t fi
 
 inline bool can_compress() { return true; }
 
-/// Eight bytes at a time, with one look-up for both arrays. Highway's own takes four times as long.
+/// Eight bytes at a time, with one look-up for both arrays. Highway's CompressStore is slower.
 HWY_INLINE int64_t compress(U8 bytes, hn::Mask<decltype(kU8)> chosen, uint8_t first,
                             uint8_t* values, uint8_t* numbers) {
   constexpr hn::Full64<uint8_t> kEight;
