@@ -7,8 +7,10 @@
 namespace qatc {
 namespace {
 
-// Not std::shared_mutex: POSIX lets a reader take this twice, and a child must make it anew.
+// Not std::shared_mutex: a child must make it anew.
 pthread_rwlock_t gate = PTHREAD_RWLOCK_INITIALIZER;
+// Only a thread's outermost gate locks, so none waits for the gate while it holds a mutex.
+thread_local int nesting = 0;
 std::atomic<uint32_t> generation = 0;
 
 void before_fork() { pthread_rwlock_wrlock(&gate); }
@@ -22,8 +24,13 @@ void in_child() {
 
 }  // namespace
 
-void ForkGate::enter() { pthread_rwlock_rdlock(&gate); }
-void ForkGate::leave() { pthread_rwlock_unlock(&gate); }
+void ForkGate::enter() {
+  if (nesting++ == 0) pthread_rwlock_rdlock(&gate);
+}
+
+void ForkGate::leave() {
+  if (--nesting == 0) pthread_rwlock_unlock(&gate);
+}
 
 uint32_t fork_generation() { return generation.load(std::memory_order_relaxed); }
 

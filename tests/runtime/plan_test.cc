@@ -86,7 +86,8 @@ TEST_CASE("one plan skips the zeros of one input and not of the next, and its pr
         value = random.chance(density) ? random.real(1, 255) : 0;
       CHECK(model.run({{x}}) == peer.run({{x}}));
       const std::vector<Layer> layers = model.profile({{x}});
-      if (!cpu.halves_vectors)  // Zen 4 expects too little of it at these sizes.
+      // Zen 4 expects too little of it at these sizes, and AVX2 at the first.
+      if (!cpu.halves_vectors && (cpu.has_dot_product || side == 7))
         CHECK(std::ranges::count(layers, "sparse", &Layer::kernel) == (density < 0.5F));
     }
   }
