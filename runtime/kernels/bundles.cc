@@ -132,12 +132,12 @@ int64_t Bundles::word_at(int64_t block, int64_t place) const {
 }
 
 std::vector<int16_t> Bundles::moves(int64_t blocks) const {
-  std::vector<int16_t> all(blocks * extents_.spans * extents_.words);
-  for (int64_t span = 0; span < extents_.blocks * extents_.spans; ++span) {
-    const uint16_t* offsets = &index_[span * span_entries() + kBundleHeader];
-    for (int64_t place = 0; place < extents_.words; ++place) {
-      const int64_t word = offsets[place] / 4;
-      all[span * extents_.words + word] = static_cast<int16_t>(place - word);
+  const int64_t words = extents_.spans * extents_.words;
+  std::vector<int16_t> all(blocks * words);
+  for (int64_t block = 0; block < blocks; ++block) {
+    for (int64_t place = 0; place < words; ++place) {
+      const int64_t word = word_at(block, place);
+      all[block * words + word] = static_cast<int16_t>(place - word);
     }
   }
   return all;

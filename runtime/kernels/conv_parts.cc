@@ -28,21 +28,26 @@ void pack_rows(const Tensor& weight, const Kernels& kernels, std::byte* packed) 
 }
 
 Product product_for(std::span<const int8_t> packed, const Kernels& kernels) {
-  return !kernels.has_dot_product && is_pair_safe(packed) ? Product::PairSafeBytes
-                                                          : Product::AnyBytes;
+  return kernels.has_dot_product || is_pair_safe(packed) ? fastest_product(kernels)
+                                                         : Product::AnyBytes;
+}
+
+Tensor in_window_order(const ConvLayer& layer) {
+  const int64_t depth = layer.depth();
+  const int64_t row = round_up(depth, 4);
+  Tensor rows(DType::I8, {layer.outputs(), row});
+  for (int64_t byte = 0; byte < depth; ++byte) {
+    const std::byte* const from = layer.weight.data() + weight_index(layer, byte);
+    for (int64_t c = 0; c < layer.outputs(); ++c) rows.data()[c * row + byte] = from[c * depth];
+  }
+  return rows;
 }
 
 WindowWeights::WindowWeights(const ConvLayer& layer, const Kernels& kernels, WeightPool& pool)
     : words(ceil_div(layer.depth(), 4)) {
-  const int64_t depth = layer.depth();
-  const Tensor rows(DType::I8, {layer.outputs(), depth});
-  for (int64_t byte = 0; byte < depth; ++byte) {
-    const std::byte* const from = layer.weight.data() + weight_index(layer, byte);
-    for (int64_t at = 0; at < rows.size(); at += depth) rows.data()[at + byte] = from[at];
-  }
   const int64_t size = round_up(layer.outputs(), kernels.lanes) * words * 4;
   bytes = pool.take(size);
-  pack_rows(rows, kernels, bytes.get());
+  pack_rows(in_window_order(layer), kernels, bytes.get());
   product = product_for({as<int8_t>(bytes.get()), static_cast<size_t>(size)}, kernels);
 }
 

@@ -29,6 +29,11 @@ bool is_pair_safe(std::span<const int8_t> weights);
 /// Packs a weight of [out, in] as GemmArgs has it, into zeroed memory.
 void pack_rows(const Tensor& weight, const Kernels& kernels, std::byte* packed);
 
+/// The product of bytes where no pair can overflow.
+inline Product fastest_product(const Kernels& kernels) {
+  return kernels.has_dot_product ? Product::AnyBytes : Product::PairSafeBytes;
+}
+
 /// The fastest exact product for these packed int8 weights, in which neighbours are paired.
 Product product_for(std::span<const int8_t> packed, const Kernels& kernels);
 
@@ -37,8 +42,16 @@ inline bool widens(Product product, const Kernels& kernels) {
   return product == Product::AnyBytes && !kernels.has_dot_product;
 }
 
-/// The weights of an ungrouped int8 layer as GemmArgs has them, for windows whose bytes follow each
-/// other as [row][column][channel].
+/// For a window whose bytes follow each other as [row][column][channel]: where one has its weight,
+/// among those of an output.
+inline int64_t weight_index(const ConvLayer& layer, int64_t byte) {
+  return byte % layer.group_inputs() * layer.window.taps() + byte / layer.group_inputs();
+}
+
+/// Each output's int8 weights in the order of such a window, filled up with zeros to whole words.
+Tensor in_window_order(const ConvLayer& layer);
+
+/// Those of an ungrouped layer, as GemmArgs has them.
 struct WindowWeights {
   WindowWeights(const ConvLayer& layer, const Kernels& kernels, WeightPool& pool);
 
@@ -46,11 +59,6 @@ struct WindowWeights {
   Buffer bytes;
   Product product;
 };
-
-/// Where a byte of such a window has its weight, among those of one output.
-inline int64_t weight_index(const ConvLayer& layer, int64_t byte) {
-  return byte % layer.group_inputs() * layer.window.taps() + byte / layer.group_inputs();
-}
 
 /// The bias and multiplier of each output channel, where a kernel looks for them.
 class ChannelTerms {
@@ -123,6 +131,18 @@ class Band {
   Split split(const ConvProblem& problem) const;
 
   void copy(const std::byte* images, int64_t image, Range out_rows, std::byte* to) const;
+
+  /// Asks for the windows of `out_rows` rows, which are not dilated, from their copy at `band`.
+  Im2colArgs windows(const std::byte* band, int64_t out_rows, int64_t out_width,
+                     std::byte* to) const {
+    return {.input = as<uint8_t>(band),
+            .rows = in_rows(out_rows),
+            .columns = out_width,
+            .row_bytes = window_.kernel[1] * pixel_bytes_,
+            .row_step = row_bytes_,
+            .column_step = window_.stride[1] * pixel_bytes_,
+            .out = to};
+  }
 
  private:
   Window window_;

@@ -34,13 +34,8 @@ class Im2colConv final : public PackedConv {
       const int64_t image = task.index / rows.parts();
       const Range range = rows[task.index % rows.parts()];
       band.copy(task.inputs[0], image, range, task.scratch);
-      const Im2colArgs windows{.input = as<uint8_t>(task.scratch),
-                               .rows = band.in_rows(range.size()),
-                               .columns = out.width,
-                               .row_bytes = row_bytes(layer_),
-                               .row_step = band.row_bytes(),
-                               .column_step = layer_.window.stride[1] * in.channels,
-                               .out = task.scratch + band_bytes};
+      const Im2colArgs windows =
+          band.windows(task.scratch, range.size(), out.width, task.scratch + band_bytes);
       kernels_.im2col(windows);
       multiply(windows, range.size(),
                terms_.destination(task, (image * out.height + range.begin) * out.width,

@@ -154,13 +154,7 @@ class InvertedResidual::DepthwiseRows {
     std::byte* const rows = task_.scratch + layout_.windows();
     std::byte* const windows = rows + layout_.stem_rows.bytes(1);
     layout_.stem_rows.copy(task_.inputs[0], image_, {y, y + 1}, rows);
-    block_.kernels_.im2col({.input = as<uint8_t>(rows),
-                            .rows = 3,
-                            .columns = layout_.expanded.width,
-                            .row_bytes = 3 * in.channels,
-                            .row_step = layout_.stem_rows.row_bytes(),
-                            .column_step = 2 * in.channels,
-                            .out = windows});
+    block_.kernels_.im2col(layout_.stem_rows.windows(rows, 1, layout_.expanded.width, windows));
     return windows;
   }
 
@@ -191,7 +185,7 @@ class InvertedResidual::DepthwiseRows {
 bool InvertedResidual::can_absorb(const ConvLayer& layer, const Kernels& kernels) {
   return kernels.quad_expansion && !kernels.has_tiles && !layer.is_float() &&
          layer.depth() <= kMostInputs && can_narrow_to_quads(layer) &&
-         (kernels.has_dot_product || has_safe_pairs(layer));
+         (kernels.has_dot_product || is_pair_safe(in_window_order(layer).values<int8_t>()));
 }
 
 bool InvertedResidual::can_run(const Layers& layers, const ConvProblem& problem,
@@ -212,8 +206,6 @@ bool InvertedResidual::pays(const Layers& layers, const ConvProblem& problem,
   const Split bands = bands_of(problem);
   if (bands.parts() > 1 && bands.largest() < kLeastRows) return false;
   if (FinalTable::takes_from(layers.projection.epilogue, kernels)) return false;
-  // With vectors of 128 bits it gains next to nothing on x86, and it has not been timed on Arm.
-  if (kernels.lanes == 4) return false;
   // `depthwise_3x3` is as fast as the quads, unless a fifth of its lanes are idle.
   const int64_t channels = layers.depthwise.outputs();
   return !kernels.is_avx2_or_older() || 4 * round_up(channels, 4 * kernels.lanes) >= 5 * channels;

@@ -25,6 +25,8 @@ class InvertedResidual {
     ConvLayer expansion, depthwise, projection;
   };
 
+  /// With vectors of 128 bits it gains next to nothing on x86, and it has not been timed on Arm.
+  static bool may_pay(const Kernels& kernels) { return kernels.lanes > 4; }
   /// What the expansion and the depthwise layer must both meet. Only this check reads weights.
   static bool can_absorb(const ConvLayer& layer, const Kernels& kernels);
   /// Whether it then computes these layers.

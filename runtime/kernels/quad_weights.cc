@@ -81,16 +81,6 @@ bool can_narrow_to_quads(const ConvLayer& layer) {
   return true;
 }
 
-bool has_safe_pairs(const ConvLayer& layer) {
-  std::vector<int8_t> window(round_up(layer.depth(), 2));
-  for (int64_t c = 0; c < layer.outputs(); ++c) {
-    for (int64_t byte = 0; byte < layer.depth(); ++byte)
-      window[byte] = layer.weight.values<int8_t>()[c * layer.depth() + weight_index(layer, byte)];
-    if (!is_pair_safe(window)) return false;
-  }
-  return true;
-}
-
 Buffer pack_quad_expansion(const ConvLayer& layer, bool has_stem_taps, const Kernels& kernels,
                            WeightPool& pool) {
   const auto tap = [&](int64_t word, int64_t byte) -> int64_t {

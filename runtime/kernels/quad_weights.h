@@ -13,9 +13,6 @@ inline int64_t quad_blocks(const ConvLayer& layer, const Kernels& kernels) {
 /// suit `kQuadOrigin`.
 bool can_narrow_to_quads(const ConvLayer& layer);
 
-/// Whether the neighbours among each output's weights, in the order of a window, are safe pairs.
-bool has_safe_pairs(const ConvLayer& layer);
-
 /// For windows from `stem_windows`, or else for those of WindowWeights.
 Buffer pack_quad_expansion(const ConvLayer& layer, bool has_stem_taps, const Kernels& kernels,
                            WeightPool& pool);

@@ -198,15 +198,14 @@ Costs costs_of(const Kernels& kernels) {
 }  // namespace
 
 bool can_run_sparse(const ConvLayer& layer, const Kernels& kernels) {
-  return kernels.sparse && !layer.is_float() && layer.groups == 1 && layer.input_zero_point == 0 &&
-         layer.group_inputs() % 4 == 0;
+  // Intel's cores have one port for the shuffles, and it is one of the two multipliers.
+  return kernels.sparse && kernels.has_spare_adders && !layer.is_float() && layer.groups == 1 &&
+         layer.input_zero_point == 0 && layer.group_inputs() % 4 == 0;
 }
 
 std::optional<double> break_even_density(const ConvLayer& layer, const ConvProblem& problem,
                                          const ConvAlgorithm& dense, const Kernels& kernels) {
-  // Intel's cores have one port for the shuffles, and it is one of the two multipliers.
-  if (!can_run_sparse(layer, kernels) || !kernels.has_spare_adders || kernels.has_tiles)
-    return std::nullopt;
+  if (!can_run_sparse(layer, kernels) || kernels.has_tiles) return std::nullopt;
   constexpr int64_t kMostScratch = 1 << 20;  // Of that which is used.
   const Layout layout(layer, problem, kernels);
   if (layout.scratch(kernels.lanes, UINT8_MAX) > kMostScratch ||
@@ -244,8 +243,7 @@ Job plan_sparse(const ConvLayer& layer, const WeightWords& weights, const ConvPr
       layout.tasks(),
       layout.scratch(kernels.lanes, most_listed(kernels)),
       [conv = SparseConv(layer, weights, layout, kernels)](const Task& task) { conv.run(task); },
-      {kernels.has_dot_product ? Product::AnyBytes : Product::PairSafeBytes,
-       layout.taps_inside() * layer.group_inputs() * layer.outputs()}};
+      {fastest_product(kernels), layout.taps_inside() * layer.group_inputs() * layer.outputs()}};
 }
 
 Job sparse_up_to(double density, Job sparse, Job dense, int64_t input_bytes,

@@ -19,7 +19,7 @@ WinogradWeights transform_weights(const ConvLayer& layer, const Kernels& kernels
 /// Left as int8 taps, for the kernel to transform.
 WinogradWeights pack_taps(const ConvLayer& layer, const Kernels& kernels, WeightPool& pool);
 
-/// Describes the result of `pack_taps` with 32 registers.
+/// Describes the result of `pack_taps`.
 WeightWords words_of_taps(const WinogradWeights& taps, const ConvLayer& layer,
                           const Kernels& kernels);
 

@@ -16,7 +16,8 @@ class Convolution {
       : kernels_(op.kernels()),
         pool_(op.pool()),
         candidates_(algorithms_for(layer, kernels_)),
-        may_be_absorbed_(op.may_be_absorbed() && InvertedResidual::can_absorb(layer, kernels_)),
+        may_be_absorbed_(op.may_be_absorbed() && InvertedResidual::may_pay(kernels_) &&
+                         InvertedResidual::can_absorb(layer, kernels_)),
         layer_(layer.without_weights()),
         weight_(layer.weight) {}
 

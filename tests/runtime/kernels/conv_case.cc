@@ -17,7 +17,8 @@ int64_t random_extent(Random& random, const Window& window, int axis, int64_t mo
 
 /// Nothing if the sparse kernel cannot run the case on this algorithm's weights.
 std::optional<Tensor> run_sparse(const Case& each, const ConvAlgorithm& algorithm,
-                                 const Kernels& kernels) {
+                                 const Kernels& of_this_cpu) {
+  const Kernels kernels = with_spare_adders(of_this_cpu, true);
   if (!can_run_sparse(each.layer, kernels)) return std::nullopt;
   WeightPool pool;
   const auto packed = algorithm.pack(each.layer, kernels, pool);
@@ -60,6 +61,11 @@ Tensor Case::run(const Job& job) const {
   for (int64_t task = job.tasks - 1; task >= 0; --task)
     job.run({task, inputs, output.data(), scratch.data()});
   return output;
+}
+
+void Case::give_floats(Activation activation) {
+  layer.epilogue = {.kind = Epilogue::Kind::Float, .interval = interval_of(activation)};
+  layer.output_stride = 0;
 }
 
 void Case::thin_out(Random& random, float density) const {

@@ -21,6 +21,8 @@ struct Case {
 
   Tensor run(const Job& job) const;
 
+  void give_floats(Activation activation = Activation::None);
+
   /// Sets inputs to zero, so that about this share of them is left.
   void thin_out(test::Random& random, float density) const;
 

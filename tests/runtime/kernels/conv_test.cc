@@ -5,11 +5,8 @@ namespace {
 
 using test::Random;
 
-void give_floats(Case& each, Random& random) {
-  const Activation activation =
-      random.pick({Activation::None, Activation::Relu, Activation::Relu6});
-  each.layer.epilogue = {.kind = Epilogue::Kind::Float, .interval = interval_of(activation)};
-  each.layer.output_stride = 0;
+Activation any_activation(Random& random) {
+  return random.pick({Activation::None, Activation::Relu, Activation::Relu6});
 }
 
 void add_residual(Case& each, Random& random) {
@@ -64,7 +61,7 @@ TEST_CASE("3x3 depthwise convolution has the reference's bits, also where its bl
     const auto channels = random.pick<int64_t>({64, 65, 96, 127, 144});
     Case each = plain_case(random, images_for(random, window, channels, {32, 4}), channels, window,
                            channels);
-    if (i % 3 == 0) give_floats(each, random);
+    if (i % 3 == 0) each.give_floats(any_activation(random));
     CHECK(check_all(each, kernels_under_test()).contains("depthwise_3x3") == any_kernels(false));
   }
 }
@@ -118,7 +115,7 @@ TEST_CASE(
         i % 4 == 0 ? 3 : random.pick({4, 8, 12, 16, 22, 24, 32, 40, 48, 56, 64, 256, 260});
     Case each = plain_case(random, images_for(random, window, inputs, {3, 70}),
                            random.pick({16, 24, 32, 48, 75}), window);
-    if (i % 3 == 0) give_floats(each, random);
+    if (i % 3 == 0) each.give_floats(any_activation(random));
     if (i % 3 == 1) add_residual(each, random);
     CHECK(check_all(each, kernels_under_test()).contains("direct"));
   }
@@ -192,7 +189,7 @@ TEST_CASE("im2col gives the reference's bits, in images of any width") {
                         .padding = {random.integer(0, 3), random.integer(0, 3)}};
     Case each = plain_case(random, images_for(random, window, channels, {6, 34}),
                            random.pick({16, 24, 32, 70}), window, 1, random.pick({64, 127}));
-    if (i % 5 == 0) give_floats(each, random);
+    if (i % 5 == 0) each.give_floats(any_activation(random));
     if (i % 5 == 1)
       each.layer.epilogue.post_ops = random_post_ops(random, each.layer.epilogue.stage.zero_point);
     CHECK(check_all(each, sets).contains("direct_im2col"));

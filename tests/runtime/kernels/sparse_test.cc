@@ -41,8 +41,11 @@ TEST_CASE("the sparse kernel reads the taps of online Winograd too") {
   const Window window{.kernel = {3, 3}, .padding = {1, 1}};
   for (const auto [inputs, outputs] : {Pair{32, 17}, Pair{288, 150}}) {
     const Case each = after_relu(random, {1, inputs, 3, 4}, outputs, window, 0.3F);
-    const std::set<std::string> names = check_all(each, sets);
-    CHECK(names.contains("sparse on winograd4_online") == names.contains("winograd4_online"));
+    for (const Kernels* kernels : sets) {
+      INFO(kernels->isa);
+      CHECK(check_all(each, {kernels}).contains("sparse on winograd4_online") ==
+            (kernels->is_avx2_or_older() || kernels->has_wide_dot_product()));
+    }
   }
 }
 
@@ -69,8 +72,7 @@ TEST_CASE("the sparse kernel is exact where the largest inputs meet the largest 
       Case each = after_relu(random, {1, 260, 2, 3}, 20, {}, 1);
       std::ranges::fill(each.layer.weight.values<int8_t>(), weight);
       std::ranges::fill(each.input.values<uint8_t>(), input);
-      each.layer.epilogue = {.kind = Epilogue::Kind::Float};
-      each.layer.output_stride = 0;
+      each.give_floats();
       CHECK(check_all(each, kernels_under_test()).contains("sparse on direct"));
     }
   }
