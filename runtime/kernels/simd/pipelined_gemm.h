@@ -354,6 +354,10 @@ bool compute_from_quads(const GemmArgs& args, const Writer& writer) {
   };
   const int64_t halves = ceil_div(args.out.channels, kLanes / 2);
   if (halves <= 2) return compute(Constant<2>());
+  if constexpr (Ops == Shortcut::OneAddition) {
+    // Parting the lanes of two pixels comes on top of the addition, so a longer lead is better.
+    if (halves == 3 && PipelinedBlock<Words::InQuads, 3, Ops, 32>::compute(block)) return true;
+  }
   if (halves == 3) return compute(Constant<3>());
   if (halves == 4) return compute(Constant<4>());
   return args.out.channels <= kMostQuadOutputs && compute(Constant<6>());

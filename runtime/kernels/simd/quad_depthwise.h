@@ -98,7 +98,9 @@ class QuadDepthwise {
   }
 
   HWY_INLINE void store() {
-    const U8 bytes = pack_pixels(rounded_);
+    // Each 128-bit lane gets four channels of the first pixel, then of the second, and so on.
+    const U8 bytes = hn::ReorderDemote2To(kU8, hn::ReorderDemote2To(kI16, rounded_[0], rounded_[1]),
+                                          hn::ReorderDemote2To(kI16, rounded_[2], rounded_[3]));
     if constexpr (WritesQuads) return hn::Store(bytes, kU8, out_);
     PixelBytes<1>::store(Narrower::in_order(bytes),
                          {out_, out_ + pixel_step_, out_ + 2 * pixel_step_, out_ + 3 * pixel_step_},

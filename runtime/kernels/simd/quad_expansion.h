@@ -11,13 +11,6 @@ struct Quad {
   uint8_t bytes[kBytes];
 };
 
-/// Clamps the rounded results of four pixels to bytes. Each 128-bit lane holds four
-/// channels of the first pixel, then of the second, and so on.
-HWY_INLINE U8 pack_pixels(const I32* rounded) {
-  return hn::ReorderDemote2To(kU8, hn::ReorderDemote2To(kI16, rounded[0], rounded[1]),
-                              hn::ReorderDemote2To(kI16, rounded[2], rounded[3]));
-}
-
 /// A register tile is four pixels of a group of blocks. While one is multiplied, the last is
 /// narrowed.
 template <int Blocks>
@@ -100,11 +93,23 @@ class QuadExpansion {
   template <int Word, int Sum>
   HWY_INLINE void narrow() {
     if constexpr (Word == 0) rounded_[Sum % Blocks][Sum / Blocks] = registers_.rounded<Sum>();
-    if constexpr (Word > 0 && Sum == (Word - 1) * kQuadPixels) {
+    if constexpr (Word > 0 && Word <= Blocks && Sum % Blocks == 0) pack<Word - 1, Sum / Blocks>();
+  }
+
+  /// One of the four shuffles that make a quad. Zen 5 has two units for them, and one is also a
+  /// multiplier, which a burst of shuffles would hold up.
+  template <int Block, int Step>
+  HWY_INLINE void pack() {
+    if constexpr (Step < 2) {
+      const I32* const pair = &rounded_[Block][2 * Step];
+      pairs_[Step] = in_turn(hn::ReorderDemote2To(kI16, in_turn(pair[0]), pair[1]));
+    } else if constexpr (Step == 2) {
+      by_pixel_ = in_turn(hn::ReorderDemote2To(kU8, pairs_[0], in_turn(pairs_[1])));
+    } else {
       const U8 by_channel =
           hn::Dup128VecFromValues(kU8, 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
-      hn::Store(hn::TableLookupBytes(pack_pixels(rounded_[Word - 1]), by_channel), kU8,
-                out_[(Word - 1) * block_step_].bytes);
+      hn::Store(hn::TableLookupBytes(in_turn(by_pixel_), by_channel), kU8,
+                out_[Block * block_step_].bytes);
     }
   }
 
@@ -114,6 +119,8 @@ class QuadExpansion {
   // Of the tile that is being narrowed.
   Quad* out_;
   I32 rounded_[Blocks][kQuadPixels];
+  I16 pairs_[2];
+  U8 by_pixel_;
 };
 
 }  // namespace qatc::runtime::QATC_ISA
