@@ -45,11 +45,12 @@ class QuadDepthwise {
     const F32 multipliers = hn::LoadU(kF32, as<float>(terms + kBytes));
     const F32 offsets = hn::LoadU(kF32, as<float>(terms + 2 * kBytes));
     const Quad* rows[3];
-    I32 edges[3];  // Between the last quad and this one.
+    I32 carried[3];
     QATC_UNROLL
     for (int r = 0; r < 3; ++r) {
       rows[r] = as<Quad>(args.rows[r]) + block * (args.quads + 1);
-      edges[r] = between(load_words(rows[r] - 1), load_words(rows[r]));
+      const I32 padding = load_words(rows[r] - 1);
+      carried[r] = Stride == 1 ? between(padding, load_words(rows[r])) : padding;
     }
     uint8_t* out = as<uint8_t>(args.out) + block * (WritesQuads ? kBytes : kLanes);
     for (int64_t quad = 0, quads = args.quads, step = args.blocks * kBytes; quad < quads;
@@ -58,7 +59,8 @@ class QuadDepthwise {
       for_each_constant<3 * kQuadPixels>([&](auto i) HWY_ATTR {
         constexpr int kRow = i / kQuadPixels;
         constexpr int kPixel = i % kQuadPixels;
-        const I32 words = in_safe_pairs<kPixel>(read<kPixel>(rows[kRow] + quad, own, edges[kRow]));
+        const I32 words =
+            in_safe_pairs<kPixel>(read<kPixel>(rows[kRow] + quad, own, carried[kRow]));
         if constexpr (kRow == 0) {
           rounded_[kPixel] = registers_.rounded<kPixel>();
           registers_.set<kPixel>(bias);
@@ -72,19 +74,18 @@ class QuadDepthwise {
     }
   }
 
-  /// The word that has one row of a pixel's window. `own` is the last quad that was loaded, and
-  /// `edge` is between two quads.
+  /// The word that has one row of a pixel's window. `carried` goes on to the next tile. With stride
+  /// 1 it is between two quads, and `own` is the tile's quad. With stride 2 it is the last quad.
   template <int Pixel>
-  static HWY_INLINE I32 read(const Quad* quad, I32& own, I32& edge) {
+  static HWY_INLINE I32 read(const Quad* quad, I32& own, I32& carried) {
     if constexpr (Stride == 1) {
       if constexpr (Pixel == 0) own = finished(load_words(quad));
-      if constexpr (Pixel == 3) edge = between(own, load_words(quad + 1));
-      return Pixel == 1 || Pixel == 2 ? own : edge;
+      if constexpr (Pixel == 3) carried = between(own, load_words(quad + 1));
+      return Pixel == 1 || Pixel == 2 ? own : carried;
     }
-    if constexpr (Pixel % 2 == 1) return own;
-    const I32 left = Pixel == 0 ? load_words(quad - 1) : own;
-    own = finished(load_words(quad + Pixel / 2));
-    return between(left, own);
+    if constexpr (Pixel % 2 == 1) return carried;
+    const I32 left = std::exchange(carried, finished(load_words(quad + Pixel / 2)));
+    return between(left, carried);
   }
 
   /// Turned weights would lose their safe pairs, so without a dot product the bytes are turned.
