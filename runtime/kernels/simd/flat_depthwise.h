@@ -64,8 +64,11 @@ class FlatRows {
 /// The weights and terms of one column, and the sums of two of its windows.
 class FlatWindows {
  public:
-  HWY_INLINE FlatWindows(const FlatDepthwiseArgs& args, int64_t slot)
-      : bias_(args.out.bias + slot), multipliers_(args.out.multipliers + slot) {
+  /// Neighbouring columns often have the same slot, whose weights then stay in their registers.
+  HWY_INLINE void load(const FlatDepthwiseArgs& args, int64_t slot) {
+    if (bias_ == args.out.bias + slot) return;
+    bias_ = args.out.bias + slot;
+    multipliers_ = args.out.multipliers + slot;
     const std::byte* const weights = opaque(args.weights + 12 * slot);
     for_each_constant<12>([&](auto i) HWY_ATTR {
       if constexpr (i < 4) {
@@ -114,9 +117,9 @@ class FlatWindows {
   static constexpr int sums_of(int window) { return 4 * window; }
   static constexpr int weights_of(int row) { return 4 + 4 * row; }
 
-  const int32_t* bias_;
-  const float* multipliers_;
-  I32 top_weights_[4];
+  const int32_t* bias_ = nullptr;
+  const float* multipliers_ = nullptr;
+  I32 top_weights_[4]{};
   ReservedRegisters registers_;
 };
 
@@ -124,9 +127,8 @@ class FlatWindows {
 /// store are so many that those which wait fill the CPU's queues.
 template <int Stride, bool HasTable, bool IsMasked>
 HWY_INLINE void flat_column(const FlatDepthwiseArgs& args, const Narrower& narrow,
-                            const uint8_t* table, const FlatColumn& column) {
+                            const uint8_t* table, const FlatColumn& column, FlatWindows& windows) {
   FlatRows<Stride, IsMasked> rows(args, column);
-  FlatWindows windows(args, column.slot);
   uint8_t* out = as<uint8_t>(args.out.data) + column.output;
   const int64_t step = args.out.stride;
   int64_t left = args.out_rows;
@@ -162,9 +164,11 @@ HWY_INLINE void flat_column(const FlatDepthwiseArgs& args, const Narrower& narro
 template <int Stride, bool HasTable>
 HWY_FLATTEN HWY_NOINLINE void flat_columns(const FlatDepthwiseArgs& args, const uint8_t* table) {
   const Narrower narrow(args.out.epilogue->stage);
+  FlatWindows windows;
   for (const FlatColumn& column : args.columns) {
-    column.is_masked ? flat_column<Stride, HasTable, true>(args, narrow, table, column)
-                     : flat_column<Stride, HasTable, false>(args, narrow, table, column);
+    windows.load(args, column.slot);
+    column.is_masked ? flat_column<Stride, HasTable, true>(args, narrow, table, column, windows)
+                     : flat_column<Stride, HasTable, false>(args, narrow, table, column, windows);
   }
 }
 

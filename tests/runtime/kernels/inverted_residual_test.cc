@@ -151,6 +151,17 @@ TEST_CASE("an inverted residual projects a large image in several runs") {
   block.check();
 }
 
+TEST_CASE("an inverted residual adds to 24 outputs with either lead of the pipeline") {
+  Random random(5);
+  for (const int64_t expanded : {112, 128, 144}) {
+    Block block = random_block(random, {{1, 24, 5, 12}, expanded, 1, 24});
+    Epilogue& epilogue = block.projection.layer.epilogue;
+    epilogue.post_ops = {Addition{epilogue.stage.zero_point, 99, 0.7F, 0.4F, random_stage(random)}};
+    refit(block.projection, random);
+    block.check();
+  }
+}
+
 TEST_CASE("the sums on quads are exact up to 2^23, and past it a channel must be constant") {
   Random random(3);
   Block block = random_block(random, {{1, 16, 4, 8}, 32, 1, 16});
