@@ -160,21 +160,24 @@ class SparseConv {
 
 constexpr int64_t kSamples = 32;
 
-/// The listed values for each byte of that many cache lines. The golden ratio spreads those over
-/// the pixels and over the channels, whatever their numbers are.
-double sampled_density(const std::byte* bytes, int64_t count, uint8_t most_listed) {
+/// The listed values for each byte of that many cache lines, or nothing if they are more than
+/// `limit`. The golden ratio spreads those lines over the pixels and over the channels, whatever
+/// their numbers are.
+std::optional<double> sampled_density(const std::byte* bytes, int64_t count, uint8_t most_listed,
+                                      double limit) {
   constexpr uint32_t kGoldenTurn = 0x9E3779B9;
   const int64_t lines = count / kCacheLine;
-  int64_t nonzeros = 0;
+  double density = 0;
   for (uint32_t i = 0; i < kSamples; ++i) {
     const double share = 0x1p-32 * (i * kGoldenTurn);
     const uint8_t* line =
         as<uint8_t>(bytes) + static_cast<int64_t>(share * static_cast<double>(lines)) * kCacheLine;
     uint8_t in_line = 0;
     for (int at = 0; at < kCacheLine; ++at) in_line += (line[at] != 0) + (line[at] > most_listed);
-    nonzeros += in_line;
+    density += static_cast<double>(in_line) / (kSamples * kCacheLine);
+    if (density > limit) return std::nullopt;
   }
-  return static_cast<double>(nonzeros) / (kSamples * kCacheLine);
+  return density;
 }
 
 /// In the unit of ConvAlgorithm::cost, for one of each.
@@ -253,15 +256,15 @@ Job sparse_up_to(double density, Job sparse, Job dense, int64_t input_bytes,
   either.tasks = std::max(sparse.tasks, dense.tasks);
   either.scratch = std::max(sparse.scratch, dense.scratch);
   either.sparse_products = [=, all = sparse.products](const std::byte* const* inputs) {
-    const double found = sampled_density(inputs[0], input_bytes, most);
-    const Products left{all.kind, std::llround(found * static_cast<double>(all.count))};
-    return found <= density ? std::optional(left) : std::nullopt;
+    const auto found = sampled_density(inputs[0], input_bytes, most, density);
+    if (!found) return std::optional<Products>();
+    return std::optional(Products{all.kind, std::llround(*found * static_cast<double>(all.count))});
   };
   // Every task takes the same sample, so all choose alike. The job with fewer tasks has them spread
   // over the other's, so that each thread still gets its share.
   either.run = [=, slots = either.tasks, sparse = std::move(sparse),
                 dense = std::move(dense)](Task task) {
-    const Job& job = sampled_density(task.inputs[0], input_bytes, most) <= density ? sparse : dense;
+    const Job& job = sampled_density(task.inputs[0], input_bytes, most, density) ? sparse : dense;
     const int64_t slot = task.index;
     task.index = ceil_div(slot * job.tasks, slots);
     if (task.index < ceil_div((slot + 1) * job.tasks, slots)) job.run(task);
