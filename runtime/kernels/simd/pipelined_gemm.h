@@ -74,8 +74,10 @@ class PipelinedBlock {
   /// channel has a lane for each. In quads they are of two pixels. Otherwise a step takes two words
   /// of one pixel, whose lanes are added at the end, and the registers hold only two strips.
   static constexpr bool kReadsTwo = Halves == 3;
-  static constexpr int kReadPixels = kReadsTwo && Input == Words::InQuads ? 2 : 1;
-  static constexpr int kStepWords = kReadsTwo && Input != Words::InQuads ? 2 : 1;
+  /// The two pixels are then narrowed as one of 48 channels, so the output must have no gaps.
+  static constexpr bool kJoinsPixels = kReadsTwo && Input == Words::InQuads;
+  static constexpr int kReadPixels = kJoinsPixels ? 2 : 1;
+  static constexpr int kStepWords = kReadsTwo && !kJoinsPixels ? 2 : 1;
   static constexpr int kStrips = 4 / kStepWords;
   static constexpr int kVectors = (Halves + 1) / 2;
   static constexpr int kSums = kReadsTwo ? Halves : kVectors;  ///< Of one read.
@@ -100,6 +102,13 @@ class PipelinedBlock {
         step_(Input == Words::InQuads ? args.layer.row_step : args.layer.column_step),
         weights_(args.weights) {
     writer_.skip<Ops>(args.layer.regions[0].first_pixel + pixel, args.channel);
+    if constexpr (kJoinsPixels) {
+      writer_.join_two_pixels();
+      const F32 low = multipliers_.part[0];
+      const F32 high = multipliers_.part[1];
+      multipliers_.part[1] = hn::ConcatLowerLower(kF32, low, high);
+      multipliers_.part[2] = hn::ConcatLowerUpper(kF32, high, low);
+    }
     QATC_UNROLL
     for (int v = 0; v < kSums; ++v) bias_[v] = load_words(args.bias + v * kLanes);
     QATC_UNROLL
@@ -255,15 +264,17 @@ class PipelinedBlock {
   template <int Strip>
   HWY_INLINE Floats totals() const {
     Floats all{};
-    for_each_constant<kPixels * kVectors>([&](auto i) HWY_ATTR {
+    for_each_constant<kPixels * kVectors - kJoinsPixels>([&](auto i) HWY_ATTR {
       constexpr int kRead = Strip * kStripSums + i / kVectors / kReadPixels * kSums;
       constexpr int kVector = i % kVectors;
-      if constexpr (kReadsTwo) {
+      if constexpr (kJoinsPixels) {
+        all.part[i] = hn::ConvertTo(kF32, joined_halves<i>(sums_.get<kRead + 2 * i % 3>(),
+                                                           sums_.get<kRead + (2 * i + 1) % 3>()));
+      } else if constexpr (kReadsTwo) {
         const I32 low = sums_.get<kRead + 2 * kVector>();
         const I32 high = kVector == 0 ? sums_.get<kRead + 1>() : low;
-        const I32 lanes[2] = {hn::ConcatEven(kI32, high, low), hn::ConcatOdd(kI32, high, low)};
         all.part[i] = hn::ConvertTo(
-            kF32, kStepWords == 2 ? hn::Add(lanes[0], lanes[1]) : lanes[i / kVectors % 2]);
+            kF32, hn::Add(hn::ConcatEven(kI32, high, low), hn::ConcatOdd(kI32, high, low)));
       } else {
         all.part[i] = sums_.as_floats<kRead + kVector>();
       }
@@ -271,20 +282,35 @@ class PipelinedBlock {
     return all;
   }
 
+  /// One of the three vectors of two joined pixels. Its lower half is from `low` and its upper from
+  /// `high`, where the first pixel has the even lanes and the second the odd ones.
+  template <int Vector>
+  static HWY_INLINE I32 joined_halves(I32 low, I32 high) {
+    static constexpr auto kPicks = [] {
+      std::array<int32_t, kLanes> picks{};
+      for (int i = 0; i < kLanes; ++i) picks[i] = 2 * i + (Vector * kLanes + i >= 3 * kLanes / 2);
+      return picks;
+    }();
+    return hn::TwoTablesLookupLanes(low, high, hn::IndicesFromVec(kI32, load_words(kPicks.data())));
+  }
+
   /// Scales one vector of a strip's totals. After the fourth, it writes them and moves on.
   HWY_INLINE void narrow(Floats& x, int index) {
-    const int pixel = index / kWritten;
-    const int v = index % kWritten;
+    constexpr int kWidth = kJoinsPixels ? 4 : kWritten;
+    const int pixel = index / kWidth;
+    const int v = index % kWidth;
     if (Ops == Shortcut::OneAddition && v == 0) writer_.prefetch_residual(8 + pixel, 0);
     F32& part = x.part[index];
-    if (v < kVectors)
-      part = in_turn(writer_.scale<Ops, IsWhole>(part, multipliers_.part[v], pixel, v * kLanes));
+    if (v < (kJoinsPixels ? kSums : kVectors)) {
+      part = in_turn(writer_.scale < Ops,
+                     IsWhole || kJoinsPixels > (part, multipliers_.part[v], pixel, v * kLanes));
+    }
     if (index < 3) return;
     const int64_t pixels[] = {0, 1, 2, 3};
     if (kPixels > 1 && Halves % 2 == 0 && opaque(is_dense_)) {
       writer_.write_scaled<4, Order::Plain, Ops, true>(x, pixels, 0);
     } else {
-      writer_.write_scaled<kWritten, Order::Plain, Ops, IsWhole>(x, pixels, 0);
+      writer_.write_scaled<kWidth, Order::Plain, Ops, IsWhole>(x, pixels, 0);
     }
     writer_.skip<Ops>(kPixels);
   }
@@ -301,8 +327,8 @@ class PipelinedBlock {
   ReservedRegisters sums_;             ///< [strip][read][kSums]
 };
 
-template <Shortcut Ops>
-constexpr int kLead = pipeline_lead(Ops == Shortcut::OneAddition, /*is_in_quads=*/false);
+template <Shortcut Ops, Words Input = Words::Anywhere>
+constexpr int kLead = pipeline_lead(Ops == Shortcut::OneAddition, Input == Words::InQuads);
 
 /// For a last block of `width` channels. Of the odd numbers of half vectors, 24 and 40 are common.
 template <Words Input, Shortcut Ops>
@@ -347,20 +373,22 @@ int64_t compute_blocks(const GemmArgs& args, const Writer& writer, const int32_t
 /// A layer that reads quads is one narrow block.
 template <Shortcut Ops>
 bool compute_from_quads(const GemmArgs& args, const Writer& writer) {
-  constexpr int kQuadLead = pipeline_lead(Ops == Shortcut::OneAddition, /*is_in_quads=*/true);
   const BlockArgs block{args, writer, nullptr, 0, args.weights, args.out.bias};
-  const auto compute = [&]<int Halves>(Constant<Halves>) {
-    return PipelinedBlock<Words::InQuads, Halves, Ops, kQuadLead>::compute(block);
+  const auto compute = [&]<int Halves, int Lead = kLead<Ops, Words::InQuads>>(Constant<Halves>,
+                                                                              Constant<Lead> = {}) {
+    return PipelinedBlock<Words::InQuads, Halves, Ops, Lead>::compute(block);
   };
-  const int64_t halves = ceil_div(args.out.channels, kLanes / 2);
+  const Destination& out = args.out;
+  const int64_t halves = ceil_div(out.channels, kLanes / 2);
   if (halves <= 2) return compute(Constant<2>());
-  if constexpr (Ops == Shortcut::OneAddition) {
-    // Parting the lanes of two pixels comes on top of the addition, so a longer lead is better.
-    if (halves == 3 && PipelinedBlock<Words::InQuads, 3, Ops, 32>::compute(block)) return true;
+  if (out.channels == 3 * kLanes / 2 && out.stride == out.channels &&
+      (Ops != Shortcut::OneAddition || out.residual_stride == out.channels)) {
+    // Sorting the lanes by pixel is more to do, which a longer lead hides better.
+    return compute(Constant<3>(), Constant<2 * kLead<Ops, Words::InQuads>>()) ||
+           compute(Constant<3>());
   }
-  if (halves == 3) return compute(Constant<3>());
-  if (halves == 4) return compute(Constant<4>());
-  return args.out.channels <= kMostQuadOutputs && compute(Constant<6>());
+  if (halves <= 4) return compute(Constant<4>());
+  return out.channels <= kMostQuadOutputs && compute(Constant<6>());
 }
 
 template <Shortcut Ops>

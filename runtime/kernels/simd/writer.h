@@ -155,6 +155,9 @@ class Writer {
       out_.residual = opaque(out_.residual + pixels * out_.residual_stride + channels);
   }
 
+  /// Lets the channels of a pixel run on into those of the next.
+  HWY_INLINE void join_two_pixels() { out_.channels *= 2; }
+
   /// The multipliers for `write_vector`.
   template <int Vectors, Order Channels = Order::Plain>
   HWY_INLINE Floats multipliers(int64_t channel) const {
