@@ -81,9 +81,11 @@ class PipelinedBlock {
   static constexpr int kStrips = 4 / kStepWords;
   static constexpr int kVectors = (Halves + 1) / 2;
   static constexpr int kSums = kReadsTwo ? Halves : kVectors;  ///< Of one read.
-  static constexpr int kWritten = written_vectors(kVectors);
-  static constexpr int kPixels = 4 / kWritten;          ///< Of a strip.
-  static constexpr int kReads = kPixels / kReadPixels;  ///< Of a strip, in each step.
+  static constexpr int kScaled =
+      kJoinsPixels ? Halves : kVectors;  ///< Of a pixel, or a joined pair.
+  static constexpr int kWritten = written_vectors(kScaled);
+  static constexpr int kPixels = 4 / kWritten * kReadPixels;  ///< Of a strip.
+  static constexpr int kReads = kPixels / kReadPixels;        ///< Of a strip, in each step.
   static constexpr int kStripSums = kReads * kSums;
   static constexpr int kRows = kStrips * kPixels;
   /// What a word of each channel takes among the weights.
@@ -94,7 +96,7 @@ class PipelinedBlock {
   // It has copies of all it needs, which no store of bytes can be thought to change.
   HWY_INLINE PipelinedBlock(const BlockArgs& args, int64_t pixel)
       : writer_(args.writer),
-        multipliers_(args.writer.multipliers<kWritten>(args.channel)),
+        multipliers_(args.writer.multipliers<written_vectors(kVectors)>(args.channel)),
         is_dense_(args.layer.out.stride == kVectors * kLanes &&
                   args.layer.out.channels == args.layer.out.stride),
         offsets_(args.offsets),
@@ -264,9 +266,9 @@ class PipelinedBlock {
   template <int Strip>
   HWY_INLINE Floats totals() const {
     Floats all{};
-    for_each_constant<kPixels * kVectors - kJoinsPixels>([&](auto i) HWY_ATTR {
-      constexpr int kRead = Strip * kStripSums + i / kVectors / kReadPixels * kSums;
-      constexpr int kVector = i % kVectors;
+    for_each_constant<kReads * kScaled>([&](auto i) HWY_ATTR {
+      constexpr int kRead = Strip * kStripSums + i / kScaled * kSums;
+      constexpr int kVector = i % kScaled;
       if constexpr (kJoinsPixels) {
         all.part[i] = hn::ConvertTo(kF32, joined_halves<i>(sums_.get<kRead + 2 * i % 3>(),
                                                            sums_.get<kRead + (2 * i + 1) % 3>()));
@@ -296,21 +298,19 @@ class PipelinedBlock {
 
   /// Scales one vector of a strip's totals. After the fourth, it writes them and moves on.
   HWY_INLINE void narrow(Floats& x, int index) {
-    constexpr int kWidth = kJoinsPixels ? 4 : kWritten;
-    const int pixel = index / kWidth;
-    const int v = index % kWidth;
+    const int pixel = index / kWritten;
+    const int v = index % kWritten;
     if (Ops == Shortcut::OneAddition && v == 0) writer_.prefetch_residual(8 + pixel, 0);
     F32& part = x.part[index];
-    if (v < (kJoinsPixels ? kSums : kVectors)) {
-      part = in_turn(writer_.scale < Ops,
-                     IsWhole || kJoinsPixels > (part, multipliers_.part[v], pixel, v * kLanes));
-    }
+    constexpr bool kIsFull = IsWhole || kJoinsPixels;
+    if (v < kScaled)
+      part = in_turn(writer_.scale<Ops, kIsFull>(part, multipliers_.part[v], pixel, v * kLanes));
     if (index < 3) return;
     const int64_t pixels[] = {0, 1, 2, 3};
     if (kPixels > 1 && Halves % 2 == 0 && opaque(is_dense_)) {
       writer_.write_scaled<4, Order::Plain, Ops, true>(x, pixels, 0);
     } else {
-      writer_.write_scaled<kWidth, Order::Plain, Ops, IsWhole>(x, pixels, 0);
+      writer_.write_scaled<kWritten, Order::Plain, Ops, IsWhole>(x, pixels, 0);
     }
     writer_.skip<Ops>(kPixels);
   }
@@ -381,8 +381,8 @@ bool compute_from_quads(const GemmArgs& args, const Writer& writer) {
   const Destination& out = args.out;
   const int64_t halves = ceil_div(out.channels, kLanes / 2);
   if (halves <= 2) return compute(Constant<2>());
-  if (out.channels == 3 * kLanes / 2 && out.stride == out.channels &&
-      (Ops != Shortcut::OneAddition || out.residual_stride == out.channels)) {
+  const bool has_gaps = out.stride != out.channels || out.residual_stride != out.channels;
+  if (out.channels == 3 * kLanes / 2 && !has_gaps) {
     // Sorting the lanes by pixel is more to do, which a longer lead hides better.
     return compute(Constant<3>(), Constant<2 * kLead<Ops, Words::InQuads>>()) ||
            compute(Constant<3>());

@@ -151,14 +151,19 @@ TEST_CASE("an inverted residual projects a large image in several runs") {
   block.check();
 }
 
-TEST_CASE("an inverted residual adds to 24 outputs with either lead of the pipeline") {
+TEST_CASE("an inverted residual projects to 24 channels at every depth, with and without gaps") {
   Random random(5);
-  for (const int64_t expanded : {112, 128, 144}) {
+  for (const int64_t expanded : {32, 48, 64, 112, 128, 144}) {
     Block block = random_block(random, {{1, 24, 5, 12}, expanded, 1, 24});
-    Epilogue& epilogue = block.projection.layer.epilogue;
-    epilogue.post_ops = {Addition{epilogue.stage.zero_point, 99, 0.7F, 0.4F, random_stage(random)}};
-    refit(block.projection, random);
-    block.check();
+    ConvLayer& projection = block.projection.layer;
+    const Addition sum{projection.epilogue.stage.zero_point, 99, 0.7F, 0.4F, random_stage(random)};
+    for (const std::vector<PostOp>& post_ops : {std::vector<PostOp>{}, {sum}}) {
+      projection.epilogue.post_ops = post_ops;
+      for (const int64_t stride : {24, 32}) {
+        projection.output_stride = stride;
+        block.check();
+      }
+    }
   }
 }
 
