@@ -74,15 +74,16 @@ class PipelinedBlock {
   /// channel has a lane for each. In quads they are of two pixels. Otherwise a step takes two words
   /// of one pixel, whose lanes are added at the end, and the registers hold only two strips.
   static constexpr bool kReadsTwo = Halves == 3;
-  /// The two pixels are then narrowed as one of 48 channels, so the output must have no gaps.
+  /// In quads a read is of two pixels, which are narrowed as one of 48 channels. So the output
+  /// must have no gaps.
   static constexpr bool kJoinsPixels = kReadsTwo && Input == Words::InQuads;
   static constexpr int kReadPixels = kJoinsPixels ? 2 : 1;
   static constexpr int kStepWords = kReadsTwo && !kJoinsPixels ? 2 : 1;
   static constexpr int kStrips = 4 / kStepWords;
   static constexpr int kVectors = (Halves + 1) / 2;
   static constexpr int kSums = kReadsTwo ? Halves : kVectors;  ///< Of one read.
-  static constexpr int kScaled =
-      kJoinsPixels ? Halves : kVectors;  ///< Of a pixel, or a joined pair.
+  /// Of a pixel, or of a joined pair.
+  static constexpr int kScaled = kJoinsPixels ? Halves : kVectors;
   static constexpr int kWritten = written_vectors(kScaled);
   static constexpr int kPixels = 4 / kWritten * kReadPixels;  ///< Of a strip.
   static constexpr int kReads = kPixels / kReadPixels;        ///< Of a strip, in each step.
