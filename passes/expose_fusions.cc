@@ -53,7 +53,9 @@ void hoist_residual_add(Node& add, rewrite::Rewriter& rewriter) {
 }
 
 void measure_before_norm(Node& size, rewrite::Rewriter& rewriter) {
-  const auto makes_tokens = [](const Node* user) { return user->type().is_per_token(); };
+  const auto makes_tokens = [](const Node* user) {
+    return user->type().is_per_token() || user->is(Op::Hadamard);
+  };
   if (size.is(Op::SizeOf) && size.input().is(Op::LayerNorm) &&
       llvm::any_of(size.input().users(), makes_tokens))
     rewriter.set_operand(0, size.input().input());

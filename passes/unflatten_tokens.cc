@@ -19,7 +19,9 @@ Node* flattening_before(const Node& last) {
     return nullptr;
   const Node& tokens = layer.input();
   if (!tokens.is(Op::Quantize) || tokens.users().size() > 1) return nullptr;
-  Node& first = tokens.input();
+  const Node& floats = tokens.input();
+  Node& first =
+      floats.is(Op::Hadamard) && floats.users().size() == 1 ? floats.input() : tokens.input();
   return first.is(Op::Reshape) || first.is(Op::Flatten) ? &first : nullptr;
 }
 
@@ -45,6 +47,7 @@ void unflatten(Node& last, bool needs_reshape, rewrite::Rewriter& rewriter) {
         rewriter.create(ir::NodeSpec::size(layer.operand(1)->type().shape[1]));
     x = rewriter.create(std::move(reshape));
   }
+  if (const Node& floats = layer.input().input(); &floats != first) x = copy_on(floats, x);
   rewriter.replace(*copy_on(layer, copy_on(layer.input(), x)));
 }
 

@@ -80,6 +80,7 @@ void Plan::plan_stages() {
         if (stage.takes_views) look_through_views(operands, views, place);
         stage_plans_.push_back(plan_stage(stage, operands));
         absorb_makers(place);
+        if (stage.is_appendix) place_appendix(place);
         require_memory(bytes_of(stage_plans_.size() - 1));
         views.emplace_back();
       }

@@ -72,7 +72,7 @@ class Plan {
     bool is_read = false;
     bool runs_once = false;
     bool is_kept = false;          ///< It runs once, and later runs read it.
-    bool is_alias = false;         ///< Of a part of its first input.
+    bool is_alias = false;         ///< Of a part of its first input, or of its appendix.
     bool is_whole_input = false;   ///< It has all elements of that input, in their order.
     int64_t offset = 0;            ///< In that input, or else in the arena.
     std::optional<size_t> output;  ///< The caller's tensor that holds it.
@@ -92,7 +92,10 @@ class Plan {
                           Place& place) const;
   void absorb_makers(Place& place);
   void drop_unread_stages();
+  int64_t value_bytes(size_t index) const;
+  /// With its appendix.
   int64_t bytes_of(size_t index) const;
+  void place_appendix(Place& place) const;
   bool has_own_room(size_t index) const;
   void place_outputs();
   std::vector<bool> find_invariants() const;

@@ -4,11 +4,21 @@
 
 namespace qatc::runtime {
 
-int64_t Plan::bytes_of(size_t index) const {
+int64_t Plan::value_bytes(size_t index) const {
   const Type& type = *stages_[index].type;
   Shape stored = stage_plans_[index].result.shape;
   if (type.is_per_token()) stored.back() = token_bytes(stored.back());
   return element_count(stored) * size_of(type.dtype);
+}
+
+int64_t Plan::bytes_of(size_t index) const {
+  const int64_t behind = stage_plans_[index].appendix_bytes;
+  return behind > 0 ? appendix_offset(value_bytes(index)) + behind : value_bytes(index);
+}
+
+void Plan::place_appendix(Place& place) const {
+  place.is_alias = true;
+  place.offset = appendix_offset(value_bytes(place.inputs[0]));
 }
 
 bool Plan::has_own_room(size_t index) const {
@@ -24,7 +34,9 @@ void Plan::place_outputs() {
     if (!places_[i].is_whole_input) continue;
     const size_t value = places_[i].inputs[0];
     const auto is_part = [&](const Stage& each) { return each.part && each.part->whole == value; };
-    if (!has_own_room(value) || std::ranges::any_of(stages_, is_part)) continue;
+    if (!has_own_room(value) || stage_plans_[value].appendix_bytes > 0 ||
+        std::ranges::any_of(stages_, is_part))
+      continue;
     places_[value].output = stages_[i].port;
     stage_plans_[i].job = {};
   }

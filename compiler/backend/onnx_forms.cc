@@ -7,6 +7,7 @@
 
 #include "compiler/backend/onnx_images.h"
 #include "compiler/backend/onnx_spelling.h"
+#include "runtime/base/hadamard.h"
 
 namespace qatc::backend {
 namespace {
@@ -67,6 +68,8 @@ class Form : public OnnxSpelling {
         return softmax();
       case Op::LayerNorm:
         return layer_norm();
+      case Op::Hadamard:
+        return hadamard();
       case Op::Cat:
         return op("Concat", in_, along_axis());
       case Op::Flatten:
@@ -279,11 +282,23 @@ class Form : public OnnxSpelling {
   }
 
   Value layer_norm() const {
-    const double eps = node_.get(&attrs::LayerNorm::eps);
-    if (in_.size() > 1) return op("LayerNormalization", in_, {{"axis", axis()}, {"epsilon", eps}});
+    const auto [first, eps, rms] = node_.as<attrs::LayerNorm>();
+    if (in_.size() > 1 && !rms)
+      return op("LayerNormalization", in_, {{"axis", first}, {"epsilon", eps}});
     const auto mean = [&](const Value& x) { return op("ReduceMean", {x, axes(axis(), rank())}); };
-    const Value centred = op("Sub", {in_[0], mean(in_[0])});
-    return op("Div", {centred, op("Sqrt", {plus(mean(op("Mul", {centred, centred})), eps)})});
+    Value x = rms ? in_[0] : op("Sub", {in_[0], mean(in_[0])});
+    x = op("Div", {x, op("Sqrt", {plus(mean(op("Mul", {x, x})), eps)})});
+    if (node_.operand(1)) x = op("Mul", {x, in_[1]});
+    return node_.operand(2) ? op("Add", {x, in_[2]}) : x;
+  }
+
+  Value hadamard() const {
+    const Tensor matrix(DType::F32, {kHadamardOrder, kHadamardOrder});
+    for (int64_t i = 0; i < matrix.size(); ++i)
+      matrix.values<float>()[i] = hadamard_entry(i / kHadamardOrder, i % kHadamardOrder);
+    const Ints runs = {-1, kHadamardOrder, node_.type().shape.back() / kHadamardOrder};
+    const Value x = op("Reshape", {op("Mul", in_), out_.integers(runs)});
+    return reshape(op("MatMul", {out_.constant(matrix), x}), extents(0, rank()));
   }
 
   Value flattened(int64_t first, int64_t last) const {

@@ -4,6 +4,7 @@
 
 #include "compiler/eval/aten.h"
 #include "compiler/ir/lexer.h"
+#include "runtime/base/hadamard.h"
 
 namespace qatc::eval {
 namespace {
@@ -73,9 +74,9 @@ class Form {
         return sformat("aten::{}softmax.int($0, {})", as<attrs::Softmax>().log ? "log_" : "",
                        axis());
       case Op::LayerNorm:
-        return sformat("aten::layer_norm($0, [{}], {}, {}, {})",
-                       join(llvm::seq(axis(), rank()), ", ", extent), operand(1), operand(2),
-                       ir::float_text(as<attrs::LayerNorm>().eps));
+        return layer_norm();
+      case Op::Hadamard:
+        return hadamard();
       case Op::Cat:
         return sformat("aten::cat({}, {})", operands_from(0), axis());
       case Op::MaxPool2d:
@@ -219,6 +220,25 @@ class Form {
         cell == ops::Cell::Lstm ? list({kHiddenState, kCellState}) : operand(kHiddenState),
         list({kInputWeight, kHiddenWeight, kInputBias, kHiddenBias, kProjection}),
         flag(operand(kInputBias) != "none"));
+  }
+
+  std::string layer_norm() const {
+    const auto [first, eps, rms] = as<attrs::LayerNorm>();
+    const std::string shape = join(llvm::seq(first, rank()), ", ", extent);
+    if (!rms) {
+      return sformat("aten::layer_norm($0, [{}], {}, {}, {})", shape, operand(1), operand(2),
+                     ir::float_text(eps));
+    }
+    const std::string scaled =
+        sformat("aten::rms_norm($0, [{}], {}, {})", shape, operand(1), ir::float_text(eps));
+    return operand(2) == "none" ? scaled : sformat("aten::add.Tensor({}, $2)", scaled);
+  }
+
+  static std::string hadamard() {
+    return sformat(
+        "aten::flatten.using_ints(aten::matmul(aten::kron({0}, {0}), "
+        "aten::unflatten.int(aten::mul.Tensor($0, $1), -1, [{1}, -1])), -2, -1)",
+        "aten::rsub.Scalar(aten::eye(4, dtype=6, device=device()), 1, 2)", kHadamardOrder);
   }
 
   std::string binary() const {

@@ -195,9 +195,9 @@ inline void softmax(const float* in, int64_t count, bool logarithm, bool safe, f
 }
 
 template <int Rows>
-void normalize_rows(const float* in, int64_t count, float eps, const float* gamma,
-                    const float* beta, float* out) {
-  auto means = sum_rows<Rows>(in, count);
+void normalize_rows(const float* in, int64_t count, const Norm& norm, float* out) {
+  const auto [eps, is_rms, gamma, beta] = norm;
+  auto means = is_rms ? std::array<float, Rows>{} : sum_rows<Rows>(in, count);
   for (float& mean : means) mean /= static_cast<float>(count);
   const auto add_square = [=](float sum, float x, int r) {
     return sum + (x - means[r]) * (x - means[r]);
@@ -215,14 +215,12 @@ void normalize_rows(const float* in, int64_t count, float eps, const float* gamm
   }
 }
 
-/// A layer norm of dense rows. `gamma` and `beta` are both null, or neither is.
-inline void normalize(const float* in, int64_t rows, int64_t count, float eps, const float* gamma,
-                      const float* beta, float* out) {
+/// A layer norm of dense rows.
+inline void normalize(const float* in, int64_t rows, int64_t count, const Norm& norm, float* out) {
   for (; rows >= kRowsInNorm;
        rows -= kRowsInNorm, in += kRowsInNorm * count, out += kRowsInNorm * count)
-    normalize_rows<kRowsInNorm>(in, count, eps, gamma, beta, out);
-  for (; rows > 0; --rows, in += count, out += count)
-    normalize_rows<1>(in, count, eps, gamma, beta, out);
+    normalize_rows<kRowsInNorm>(in, count, norm, out);
+  for (; rows > 0; --rows, in += count, out += count) normalize_rows<1>(in, count, norm, out);
 }
 
 }  // namespace qatc::runtime::loops

@@ -41,6 +41,12 @@ struct Strided {
   Strided row(int64_t index) const { return {first + index * row_step, step}; }
 };
 
+struct Norm {
+  float eps;
+  bool is_rms;                ///< The mean stays in.
+  const float *gamma, *beta;  ///< Both are null, or neither is.
+};
+
 /// The rows that a layer norm takes at a time.
 constexpr int64_t kRowsInNorm = 4;
 

@@ -373,12 +373,16 @@ struct Kernels {
   void (*add_scaled)(const float* in, float weight, int64_t count, float* sums);
   void (*add_rows)(Rows<const float> in, int64_t rows, int64_t count, double* sums);
   void (*softmax)(const float* in, int64_t count, bool logarithm, bool safe, float* out);
-  void (*normalize)(const float* in, int64_t rows, int64_t count, float eps, const float* gamma,
-                    const float* beta, float* out);
+  void (*normalize)(const float* in, int64_t rows, int64_t count, const Norm&, float* out);
+  void (*hadamard)(const float* in, const float* gains, int64_t width, float* out);
 
   /// Writes `token_bytes(width)` bytes for each of `count` rows, less `centre`, which may be null.
   void (*quantize_tokens)(Rows<const float> in, int64_t count, const float* centre, int64_t width,
                           int32_t top, uint8_t* out);
+  /// The same after a Hadamard transform, and with a centre. `scratch` has room for two rows.
+  void (*quantize_rotated_tokens)(Rows<const float> in, int64_t count, const float* gains,
+                                  const float* centre, int64_t width, int32_t top, float* scratch,
+                                  uint8_t* out);
   void (*attend)(const AttentionArgs&);
 
   /// For profiles: does nothing but multiply and add. Returns how many products.

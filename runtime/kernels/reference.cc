@@ -2,6 +2,7 @@
 // must give its bits.
 #include "runtime/kernels/reference.h"
 
+#include "runtime/base/hadamard.h"
 #include "runtime/kernels/float_loops.h"
 #include "runtime/kernels/isa.h"
 
@@ -85,6 +86,15 @@ void quantize_tokens(Rows<const float> in, int64_t count, const float* centre, i
   }
 }
 
+void quantize_rotated_tokens(Rows<const float> in, int64_t count, const float* gains,
+                             const float* centre, int64_t width, int32_t top, float* scratch,
+                             uint8_t* out) {
+  for (int64_t row = 0; row < count; ++row) {
+    hadamard(in[row], gains, width, scratch);
+    quantize_tokens({scratch}, 1, centre, width, top, out + row * token_bytes(width));
+  }
+}
+
 }  // namespace
 
 const Kernels& scalar_kernels() {
@@ -112,7 +122,9 @@ const Kernels& scalar_kernels() {
                                        .add_rows = loops::add_rows,
                                        .softmax = loops::softmax,
                                        .normalize = loops::normalize,
+                                       .hadamard = hadamard,
                                        .quantize_tokens = quantize_tokens,
+                                       .quantize_rotated_tokens = quantize_rotated_tokens,
                                        .attend = reference::attend};
   return kKernels;
 }

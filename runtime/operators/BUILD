@@ -3,11 +3,13 @@ PLANNERS = [
     "aten.cc",
     "attention.cc",
     "convolution.cc",
+    "layer_norm.cc",
     "movement.cc",
     "operator.cc",
     "recurrent.cc",
     "shared_matrix.cc",
     "sizes.cc",
+    "tokens.cc",
     "view.cc",
 ]
 

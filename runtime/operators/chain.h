@@ -17,6 +17,10 @@ struct Chain {
   std::optional<Part> part;
   /// The one reader of the result may compute it itself, a few rows at a time.
   bool may_be_absorbed = false;
+  /// A later chain that reads the result beside other users. This kernel computes that too, and
+  /// stores its value behind its own.
+  std::vector<int32_t> appendix;
+  bool is_appendix = false;
 
   int32_t head() const { return instructions.front(); }
   int32_t result() const { return instructions.back(); }

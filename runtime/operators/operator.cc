@@ -9,7 +9,9 @@ Operator bind_operator(Binder& binder) {
   if ((def.result == ops::ResultType::Size) != (binder.result().dtype == DType::Size)) {
     fail("it cannot give {}", to_string(binder.result()));
   }
-  return bind(def.op, binder);
+  if (!binder.is_appendix()) return bind(def.op, binder);
+  binder.read_plain(0);
+  return [](std::span<const Planned> in, int64_t /*threads*/) { return StagePlan{{in[0].shape}}; };
 }
 
 Binder::Binder(const Program& program, const Chain& chain, Surroundings& surroundings)
@@ -136,6 +138,7 @@ std::vector<const Instruction*> Binder::post_ops() const {
   std::vector<const Instruction*> rest;
   for (const int32_t index : std::span(chain_.instructions).subspan(1))
     rest.push_back(&program_[index]);
+  for (const int32_t index : chain_.appendix) rest.push_back(&program_[index]);
   return rest;
 }
 

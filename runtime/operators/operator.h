@@ -38,7 +38,11 @@ struct StagePlan {
   std::function<Job()> make_job;
   /// How many stages it absorbs: the maker of its first input, the maker of that one's, and so on.
   int absorbed = 0;
+  int64_t appendix_bytes = 0;  ///< What it stores behind its result; see Chain.
 };
+
+/// Where the appendix of a value of so many bytes starts.
+constexpr int64_t appendix_offset(int64_t bytes) { return round_up(bytes, kCacheLine); }
 
 using Planner = std::function<StagePlan(std::span<const Planned> inputs, int64_t threads)>;
 
@@ -85,6 +89,8 @@ class Binder {
   bool feeds_images() const { return around_.feeds_images[index_]; }
   bool is_output() const { return around_.is_output[index_]; }
   bool may_be_absorbed() const { return chain_.may_be_absorbed; }
+  bool has_appendix() const { return !chain_.appendix.empty(); }
+  bool is_appendix() const { return chain_.is_appendix; }
 
   size_t operand_count() const { return instruction().operands.size(); }
   bool has(size_t operand) const;
@@ -122,7 +128,7 @@ class Binder {
 
   /// The rest of the chain. If it has an add, this reads the residual, in the result's layout.
   std::vector<PostOp> read_post_ops();
-  /// The instructions of the rest of the chain.
+  /// The instructions of the rest of the chain, and of its appendix.
   std::vector<const Instruction*> post_ops() const;
   /// The instruction of this op in the rest of the chain, or null.
   const Instruction* post_op(Op op) const;

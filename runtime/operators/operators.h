@@ -11,20 +11,24 @@ Planner bind_conv2d(Binder& op);
 Planner bind_linear(Binder& op);
 
 // tokens.cc
-/// Rounds rows of floats, as a `quantize` with a scale for each token does.
+/// Rounds rows of floats, as the `quantize` in an op's chain does, after its `hadamard` if it has
+/// one.
 class TokenQuantizer {
  public:
-  TokenQuantizer(const Binder& op, const Instruction& quantize);
-  /// Throws Error unless the rows of this shape fit the centre.
+  explicit TokenQuantizer(const Binder& op);
+  /// Throws Error unless the rows of this shape fit the centre and the gains.
   void check(const Shape& shape) const;
-  void operator()(Rows<const float> in, int64_t count, int64_t width, std::byte* out) const;
+  int64_t scratch_bytes() const { return gains_ ? 2 * gains_->bytes() : 0; }
+  void operator()(Rows<const float> in, int64_t count, int64_t width, std::byte* scratch,
+                  std::byte* out) const;
 
  private:
   const Kernels& kernels_;
-  int32_t top_;
-  std::optional<Tensor> centre_;
+  int32_t top_ = 0;
+  std::optional<Tensor> gains_, centre_;
 };
 Planner bind_quantize_tokens(Binder& op);
+Planner bind_hadamard(Binder& op);
 Planner bind_token_linear(Binder& op);
 
 // attention.cc
@@ -69,6 +73,8 @@ Planner bind_matmul(Binder& op);
 Planner bind_reduce(Binder& op);
 Planner bind_cumsum(Binder& op);
 Planner bind_softmax(Binder& op);
+
+// layer_norm.cc
 Planner bind_layer_norm(Binder& op);
 
 // pooling.cc
@@ -138,6 +144,7 @@ inline Operator bind(Op op, Binder& binder) {
       {Op::Flatten, bind_flatten},
       {Op::Flip, bind_flip},
       {Op::GridSample, bind_grid_sample},
+      {Op::Hadamard, bind_hadamard},
       {Op::Index, bind_index},
       {Op::LayerNorm, bind_layer_norm},
       {Op::Linear, bind_linear},

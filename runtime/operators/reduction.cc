@@ -1,4 +1,4 @@
-// The float operators that work along axes: reductions, softmax and layer norm.
+// The float operators that work along axes: reductions and softmax.
 
 #include "runtime/operators/operators.h"
 
@@ -181,53 +181,6 @@ Planner bind_softmax(Binder& op) {
   return [=](std::span<const Planned> in, int64_t threads) -> StagePlan {
     return {in[0],
             plan_rows("softmax", Around::axes(in[0].shape, layout, axis, axis), threads, row)};
-  };
-}
-
-Planner bind_layer_norm(Binder& op) {
-  require_types(op, {DType::F32}, DType::F32);
-  const int64_t rank = op.read_plain(0).rank();
-  const int64_t axis = op.as<attrs::Axis>().within(rank);
-  if (axis == 0) op.mix_samples();
-  const Tensor eps = Tensor::of<double>({}, {op.as<attrs::LayerNorm>().eps}).cast(DType::F32);
-  const bool scaled = op.has(1);
-  // A copy starts on a cache line, and the file's constant may not.
-  const Tensor gamma = scaled ? op.constant(1, DType::F32).clone() : Tensor();
-  const Tensor beta =
-      op.has(2) ? op.constant(2, DType::F32).clone() : Tensor(DType::F32, gamma.shape());
-  if (gamma.shape() != beta.shape()) fail("its gamma and beta differ in shape");
-  const auto normalize = [=, &kernels = op.kernels()](const float* in, int64_t rows, int64_t width,
-                                                      float* out) {
-    kernels.normalize(in, rows, width, *as<float>(eps.data()), as<float>(gamma.data()),
-                      as<float>(beta.data()), out);
-  };
-  std::optional<TokenQuantizer> quantize;
-  if (const Instruction* next = op.post_op(Op::Quantize)) quantize.emplace(op, *next);
-  return [=](std::span<const Planned> in, int64_t threads) -> StagePlan {
-    const Shape& shape = in[0].shape;
-    if (scaled && gamma.shape() != Shape(shape.begin() + axis, shape.end())) {
-      fail("it normalizes {}, but its input is {}", to_string(gamma.shape()), to_string(shape));
-    }
-    const Around around = Around::axes(shape, Layout::Plain, axis, rank - 1);
-    const int64_t width = around.extent;
-    const Split split = Split::among(threads, around.outer, 8 * width);
-    if (!quantize) {
-      const auto floats = [=](const Task& task, Range rows) {
-        normalize(task.in<float>() + rows.begin * width, rows.size(), width,
-                  task.out<float>() + rows.begin * width);
-      };
-      return {in[0], ranged_job("layer_norm", split, floats)};
-    }
-    quantize->check(shape);
-    const auto tokens = [=, quantize = *quantize](const Task& task, Range rows) {
-      for (int64_t row = rows.begin; row < rows.end; row += kRowsInNorm) {
-        const int64_t count = std::min(kRowsInNorm, rows.end - row);
-        normalize(task.in<float>() + row * width, count, width, as<float>(task.scratch));
-        quantize({as<float>(task.scratch), width}, count, width,
-                 task.output + row * token_bytes(width));
-      }
-    };
-    return {in[0], ranged_job("layer_norm", split, tokens, 4 * kRowsInNorm * width)};
   };
 }
 

@@ -265,10 +265,11 @@ struct Softmax {
 struct LayerNorm {
   int64_t axis = 0;
   double eps = 0;
+  bool rms = false;  ///< The mean stays in.
 
   static auto fields() {
     return std::tuple{Field{"axis", &LayerNorm::axis, Required},
-                      Field{"eps", &LayerNorm::eps, Required}};
+                      Field{"eps", &LayerNorm::eps, Required}, Field{"rms", &LayerNorm::rms}};
   }
 };
 

@@ -273,6 +273,12 @@ std::vector<OpDef> build_table() {
                                     {"beta", Role::Parameter, Count::Optional}},
        .attributes = fields<attrs::LayerNorm>(),
        .infer_shape = along_axis},
+      // Of input * gains, along the last axis; see runtime/base/hadamard.h.
+      {.op = Op::Hadamard,
+       .name = "hadamard",
+       .operands = {{"input", Role::Parameter}, {"gains", Role::Parameter}},
+       .infer_shape = rotated,
+       .access = Access::ByRow},
       {.op = Op::Cat,
        .name = "cat",
        .operands = input + Operands{{"others", Role::Data, Count::Many}},

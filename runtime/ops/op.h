@@ -43,6 +43,7 @@ enum class Op : uint8_t {
   Cumsum,
   Softmax,
   LayerNorm,
+  Hadamard,
   Cat,
   MaxPool2d,
   AvgPool2d,

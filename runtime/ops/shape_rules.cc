@@ -1,5 +1,6 @@
 #include "runtime/ops/shape_rules.h"
 
+#include "runtime/base/hadamard.h"
 #include "runtime/base/indexing.h"
 
 namespace qatc::ops::shape_rules {
@@ -48,6 +49,13 @@ Shape per_channel(const ShapeQuery& use) { return with_channel_operands(use, 1, 
 Shape per_last_axis(const ShapeQuery& use) {
   if (use.operands.size() == 1) return shape(use);
   return with_channel_operands(use, 1, shape(use), shape(use).size() - 1);
+}
+
+Shape rotated(const ShapeQuery& use) {
+  Shape result = per_last_axis(use);
+  if (result.back() % kHadamardOrder != 0)
+    fail("the rows of {} are no multiple of {}", to_string(result), kHadamardOrder);
+  return result;
 }
 
 Shape convolved(const ShapeQuery& use) {

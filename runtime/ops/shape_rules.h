@@ -11,6 +11,7 @@ Shape same(const ShapeQuery& use);
 Shape along_axis(const ShapeQuery& use);
 Shape per_channel(const ShapeQuery& use);
 Shape per_last_axis(const ShapeQuery& use);
+Shape rotated(const ShapeQuery& use);
 Shape convolved(const ShapeQuery& use);
 Shape projected(const ShapeQuery& use);
 Shape multiplied(const ShapeQuery& use);

@@ -40,9 +40,14 @@ bool Draft::takes_post_op(int32_t value) const {
          head->type.is_quantized_activation();
 }
 
-void Draft::append(int32_t value, int32_t post_op) {
-  chains_[post_op] = std::exchange(chains_[value], {});
-  chains_[post_op].instructions.push_back(post_op);
+void Draft::append(int32_t value, int32_t later) {
+  const Chain post_ops = std::exchange(chains_[later], std::exchange(chains_[value], {}));
+  std::ranges::copy(post_ops.instructions, std::back_inserter(chains_[later].instructions));
+}
+
+void Draft::make_appendix(int32_t value, int32_t later) {
+  chains_[value].appendix = chains_[later].instructions;
+  chains_[later].is_appendix = true;
 }
 
 }  // namespace qatc::runtime

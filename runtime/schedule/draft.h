@@ -32,8 +32,10 @@ class Draft {
   /// Whether the value is private, and comes from a kernel that takes post-ops.
   bool takes_post_op(int32_t value) const;
 
-  /// Makes the instruction `post_op` the next of the chain that gives its operand `value`.
-  void append(int32_t value, int32_t post_op);
+  /// Joins the chain that gives `later` to the one that gives its operand `value`, as post-ops.
+  void append(int32_t value, int32_t later);
+  /// The same for a value that others read too, and that is therefore still stored.
+  void make_appendix(int32_t value, int32_t later);
   void write_into(int32_t value, Chain::Part part) { chains_[value].part = part; }
   void let_absorb(int32_t value) { chains_[value].may_be_absorbed = true; }
 

@@ -18,7 +18,11 @@ bool concatenate_in_place(Draft& draft);
 /// linear, pointwise, add -> linear+pointwise+add, in float, after a linear layer on tokens.
 bool fuse_token_epilogues(Draft& draft);
 
-/// layer_norm, quantize -> layer_norm+quantize: a token is rounded while it is in the cache.
+/// hadamard, quantize -> hadamard+quantize, for a scale for each token.
+bool quantize_in_hadamard(Draft& draft);
+
+/// layer_norm, quantize -> layer_norm+quantize: a token is rounded while it is in the cache, after
+/// its hadamard if it has one. If others read the norm too, the tokens are its appendix.
 bool quantize_in_norm(Draft& draft);
 
 /// pointwise, mul, quantize -> pointwise+mul+quantize: elementwise ops on floats make one pass over
@@ -38,6 +42,7 @@ inline constexpr Rewrite kRewrites[] = {{"fuse-activations", fuse_activations},
                                         {"fuse-residual-adds", fuse_residual_adds},
                                         {"concatenate-in-place", concatenate_in_place},
                                         {"fuse-token-epilogues", fuse_token_epilogues},
+                                        {"quantize-in-hadamard", quantize_in_hadamard},
                                         {"quantize-in-norm", quantize_in_norm},
                                         {"fuse-float-elementwise", fuse_float_elementwise},
                                         {"fuse-by-rows", fuse_by_rows}};

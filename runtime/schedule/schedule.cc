@@ -68,6 +68,7 @@ class Scheduler {
     stage.how = bind_operator(binder);
     stage.mixes_samples = binder.mixes_samples();
     stage.takes_views = binder.takes_views();
+    stage.is_appendix = chain.is_appendix;
     around_.layouts[chain.result()] = binder.result_layout();
     around_.is_part[chain.result()] = chain.part.has_value();
     for (const int32_t value : binder.instruction().operands) {

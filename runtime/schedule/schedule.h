@@ -29,6 +29,7 @@ struct Stage {
   std::vector<size_t> reads;  ///< Those of `inputs` whose elements it needs.
   bool mixes_samples = false;
   bool takes_views = false;
+  bool is_appendix = false;  ///< The stage of its input has computed it; see Chain.
 
   std::string describe() const { return qatc::describe(instruction->source, op); }
 };

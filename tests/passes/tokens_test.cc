@@ -1,6 +1,7 @@
 // The passes that lower layers with a scale for each token, and the runtime on what they give.
 #include "compiler/backend/program.h"
 #include "compiler/eval/evaluator.h"
+#include "compiler/eval/math.h"
 #include "compiler/ir/rounding.h"
 #include "passes/pipelines.h"
 #include "passes/split_at_inputs.h"
@@ -13,6 +14,7 @@
 namespace qatc::test {
 namespace {
 
+using namespace math;
 using ir::Op;
 
 /// Two heads of `%x` attend to `%memory`, which is `%x` itself or another input. No op of it is
@@ -232,11 +234,54 @@ TEST_CASE("the float work between the products joins their kernels, where nothin
                 "%r = reshape(%l, %s, %m)\n%y = pointwise(%r) " +
                 gelu + "\noutput(%y)") == "layer_norm+quantize per_token+pointwise");
   CHECK(kernels("%a = add(%l, %n)\n%y = pointwise(%a) " + gelu + "\noutput(%y)") ==
-        "layer_norm quantize_tokens per_token+add pointwise_float");
+        "layer_norm+quantize per_token+add pointwise_float");
   CHECK(kernels("%y = add_relu(%l, %x)\noutput(%y)") ==
         "layer_norm+quantize per_token binary_float");
   CHECK(kernels("%y = add(%l, %x) {alpha=2.0}\noutput(%y)") ==
         "layer_norm+quantize per_token binary_float");
+}
+
+/// `%h` is a rotated norm of `%x`, and `%l` a layer on it.
+ir::Graph with_hadamard(const std::string& norm, const std::string& rest) {
+  return graph_of(sformat(R"(%x = input() {{name="x"}} : float32[?,?,48]
+                             %g = constant() : float32[48]
+                             %w = constant() : float32[48,48]
+                             %n = {}
+                             %h = hadamard(%n, %g)
+                             %l = linear(%h, %w)
+                             {})",
+                          norm, rest));
+}
+
+TEST_CASE("a norm, a Hadamard transform and the rounding are one pass, whoever reads the norm") {
+  const auto kernels = [](const std::string& norm, const std::string& rest) {
+    const ir::Graph graph = with_hadamard(norm, rest);
+    const ir::Graph int8 = converted(graph);
+    const Tensor expected = eval::evaluate(graph, inputs_for(graph))[0];
+    const Tensor error = run(int8, inputs_for(graph))[0] - expected;
+    CHECK(sum(square(error)).number() < 1e-3 * sum(square(expected)).number());
+    return kernels_of(int8);
+  };
+  for (const char* norm :
+       {"layer_norm(%x) {axis=2, eps=1e-5}", "layer_norm(%x, %g, %g) {axis=2, eps=0.5, rms=1}"}) {
+    CHECK(kernels(norm, "output(%l)") == "layer_norm+hadamard+quantize per_token");
+    CHECK(kernels(norm, "%y = add(%l, %n)\noutput(%y)") ==
+          "layer_norm+hadamard+quantize per_token+add");
+    CHECK(kernels(norm, "output(%n, %l)") == "layer_norm+hadamard+quantize per_token copy");
+    CHECK(kernels(norm, "%m = linear(%n, %w)\noutput(%l, %m)") ==
+          "layer_norm+hadamard+quantize per_token quantize_tokens per_token");
+    CHECK(kernels(norm, "output(%h, %l)") == "layer_norm hadamard quantize_tokens per_token");
+  }
+  CHECK(kernels("layer_norm(%x) {axis=1, eps=1e-5}", "output(%l)") ==
+        "layer_norm quantize_tokens+quantize per_token");
+}
+
+TEST_CASE("a Hadamard transform takes whole runs of channels") {
+  CHECK_ERROR(graph_of(R"(%x = input() {name="x"} : float32[?,24]
+                          %g = constant() : float32[24]
+                          %h = hadamard(%x, %g)
+                          output(%h))"),
+              "no multiple of 16");
 }
 
 TEST_CASE("a layer on flattened tokens gets their axes back, and so the fusions") {

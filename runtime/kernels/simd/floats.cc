@@ -3,6 +3,7 @@
 
 #include <hwy/highway.h>
 
+#include "runtime/base/hadamard.h"
 #include "runtime/kernels/float_depthwise.h"
 #include "runtime/kernels/float_loops.h"
 
@@ -38,9 +39,13 @@ QATC_VECTORIZED void softmax(const float* in, int64_t count, bool logarithm, boo
   loops::softmax(in, count, logarithm, safe, out);
 }
 
-QATC_VECTORIZED void normalize(const float* in, int64_t rows, int64_t count, float eps,
-                               const float* gamma, const float* beta, float* out) {
-  loops::normalize(in, rows, count, eps, gamma, beta, out);
+QATC_VECTORIZED void normalize(const float* in, int64_t rows, int64_t count, const Norm& norm,
+                               float* out) {
+  loops::normalize(in, rows, count, norm, out);
+}
+
+QATC_VECTORIZED void hadamard(const float* in, const float* gains, int64_t width, float* out) {
+  qatc::hadamard(in, gains, width, out);
 }
 
 QATC_VECTORIZED void float_depthwise(const FloatDepthwiseArgs& args) { loops::depthwise(args); }

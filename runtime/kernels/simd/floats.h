@@ -13,8 +13,8 @@ void combine(const Binary& function, const Strided<float>& x, const Strided<floa
 void add_scaled(const float* in, float weight, int64_t count, float* sums);
 void add_rows(Rows<const float> in, int64_t rows, int64_t count, double* sums);
 void softmax(const float* in, int64_t count, bool logarithm, bool safe, float* out);
-void normalize(const float* in, int64_t rows, int64_t count, float eps, const float* gamma,
-               const float* beta, float* out);
+void normalize(const float* in, int64_t rows, int64_t count, const Norm& norm, float* out);
+void hadamard(const float* in, const float* gains, int64_t width, float* out);
 void float_depthwise(const FloatDepthwiseArgs& args);
 
 }  // namespace qatc::runtime::QATC_FLOATS

@@ -56,7 +56,9 @@ static Kernels common_kernels() {
           .add_rows = floats::add_rows,
           .softmax = floats::softmax,
           .normalize = floats::normalize,
-          .quantize_tokens = quantize_tokens};
+          .hadamard = floats::hadamard,
+          .quantize_tokens = quantize_tokens,
+          .quantize_rotated_tokens = quantize_rotated_tokens};
 #endif
 }
 

@@ -1,6 +1,7 @@
 // Rounds each token by its own range.
 #pragma once
 
+#include "runtime/base/hadamard.h"
 #include "runtime/kernels/simd/elementwise.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -17,22 +18,74 @@ struct TokenValues {
   }
 };
 
+/// The least interval that holds 0 and the values so far.
+class RangeFinder {
+ public:
+  HWY_INLINE RangeFinder() : low_(hn::Zero(kF32)), high_(low_), is_nan_(hn::MaskFalse(kF32)) {}
+
+  HWY_INLINE void add(F32 a, F32 b) {
+    low_ = hn::Min(low_, hn::Min(a, b));
+    high_ = hn::Max(high_, hn::Max(a, b));
+    is_nan_ = hn::Or(is_nan_, hn::IsEitherNaN(a, b));
+  }
+
+  /// It is endless after a NaN.
+  HWY_INLINE Interval range() const {
+    if (!hn::AllFalse(kF32, is_nan_)) return {};
+    return {hn::ReduceMin(kF32, low_), hn::ReduceMax(kF32, high_)};
+  }
+
+ private:
+  F32 low_, high_;
+  hn::Mask<decltype(kF32)> is_nan_;
+};
+
 template <class Values>
 HWY_INLINE Interval range_of(const Values& values, int64_t width) {
-  F32 low = hn::Zero(kF32);
-  F32 high = low;
-  auto is_nan = hn::MaskFalse(kF32);
-  const auto add = [&](F32 a, F32 b) HWY_ATTR {
-    low = hn::Min(low, hn::Min(a, b));
-    high = hn::Max(high, hn::Max(a, b));
-    is_nan = hn::Or(is_nan, hn::IsEitherNaN(a, b));
-  };
+  RangeFinder found;
   int64_t at = 0;
   for (; at + 2 * kLanes <= width; at += 2 * kLanes)
-    add(values(at, kLanes), values(at + kLanes, kLanes));
-  if (at < width) add(values(at, width - at), values(at + kLanes, width - at - kLanes));
-  if (!hn::AllFalse(kF32, is_nan)) return {};
-  return {hn::ReduceMin(kF32, low), hn::ReduceMax(kF32, high)};
+    found.add(values(at, kLanes), values(at + kLanes, kLanes));
+  if (at < width) found.add(values(at, width - at), values(at + kLanes, width - at - kLanes));
+  return found.range();
+}
+
+/// Writes the Hadamard transform of a token less its centre, and returns the range of that. It
+/// prefetches the `next` token.
+HWY_INLINE Interval rotate_token(const float* in, const float* next, const float* gains,
+                                 const float* centre, int64_t width, float* out) {
+  const int64_t run = width / kHadamardOrder;
+  RangeFinder found;
+  const auto rotate = [&](int64_t first, int64_t left) HWY_ATTR {
+    F32 x[kHadamardOrder];
+    int64_t at = first;
+    QATC_UNROLL
+    for (F32& each : x) {
+      each = hn::Mul(load_some(kF32, in + at, left), load_some(kF32, gains + at, left));
+      at = opaque(at + run);  // Or GCC keeps an address for each of the 64 places on the stack.
+    }
+    hadamard_column(
+        x, [](F32 a, F32 b) HWY_ATTR { return hn::Add(a, b); },
+        [](F32 a, F32 b) HWY_ATTR { return hn::Sub(a, b); });
+    at = opaque(first);
+    QATC_UNROLL
+    for (int i = 0; i < kHadamardOrder; ++i) {
+      x[i] = hn::Sub(x[i], load_some(kF32, centre + at, left));
+      store_some(x[i], kF32, out + at, left);
+      if (i % 2 == 1) found.add(x[i - 1], x[i]);
+      at = opaque(at + run);
+    }
+  };
+  if (run < kLanes) rotate(0, run);
+  for (int64_t done = 0; done < run && run >= kLanes; done += kLanes) {
+    const int64_t first = std::min(done, run - kLanes);  // The last vector overlaps.
+    // The hardware does not foresee sixteen short streams.
+    QATC_UNROLL
+    for (int64_t at = 0; at < kHadamardOrder * kBytes; at += kCacheLine)
+      prefetch(next + first * kHadamardOrder, at);
+    rotate(first, kLanes);
+  }
+  return found.range();
 }
 
 template <bool Centred>
@@ -73,6 +126,27 @@ HWY_FLATTEN inline void quantize_tokens(Rows<const float> in, int64_t count, con
                                         int64_t width, int32_t top, uint8_t* out) {
   centre ? quantize_rows<true>(in, count, centre, width, top, out)
          : quantize_rows<false>(in, count, centre, width, top, out);
+}
+
+/// It too works a token ahead.
+HWY_FLATTEN inline void quantize_rotated_tokens(Rows<const float> in, int64_t count,
+                                                const float* gains, const float* centre,
+                                                int64_t width, int32_t top, float* scratch,
+                                                uint8_t* out) {
+  const Rows<float> rotated{scratch, width};
+  TokenScale scale{};
+  for (int64_t row = 0; row <= count; ++row) {
+    TokenScale next = scale;
+    if (row < count) {
+      const float* following = in[std::min(row + 1, count - 1)];
+      next = TokenScale::covering(
+          rotate_token(in[row], following, gains, centre, width, rotated[row % 2]), top);
+    }
+    if (row > 0)
+      write_token<false>({rotated[(row - 1) % 2]}, width, scale, top,
+                         out + (row - 1) * token_bytes(width));
+    scale = next;
+  }
 }
 
 }  // namespace qatc::runtime::QATC_ISA

@@ -93,7 +93,8 @@ TEST_CASE("softmax and layer norm have the reference's bits") {
     const Tensor out = blank(DType::F32, (1 + rows) * n);
     const Tensor in = fenced(random.normal({rows * n}, 20));
     kernels.softmax(f32(in) + (rows - 1) * n, n, n % 2 == 0, false, f32(out));
-    kernels.normalize(f32(in), rows, n, 1e-5F, f32(in) + n, f32(in) + 2 * n, f32(out) + n);
+    const Norm norm{1e-5F, /*is_rms=*/n % 3 == 0, f32(in) + n, f32(in) + 2 * n};
+    kernels.normalize(f32(in), rows, n, norm, f32(out) + n);
     return out;
   });
 }

@@ -1,3 +1,4 @@
+#include "runtime/base/hadamard.h"
 #include "runtime/kernels/attention.h"
 #include "runtime/kernels/token_linear.h"
 #include "tests/runtime/kernels/tester.h"
@@ -29,6 +30,39 @@ TEST_CASE("a token is rounded as the reference rounds it") {
         fenced(with_one(odd, random.normal({4, n}, random.pick({1e-20F, 3.0F})), random));
     const Tensor centre = fenced(random.normal({n}, 5));
     return tokens_of(rows, kernels, n % 2 ? f32(centre) : nullptr, random.pick({255, 255, 15}));
+  });
+}
+
+TEST_CASE("a rotated token is rounded as the reference rounds it") {
+  check_all([](const Kernels& kernels, Random& random, int64_t n) {
+    const int64_t width = (1 + n % 40) * kHadamardOrder;
+    const int64_t count = random.integer(1, 4);
+    const float odd = random.pick<float>({1, 1, 900, -3e38F, INFINITY, NAN});
+    const Tensor rows = fenced(with_one(odd, random.normal({count, width}), random));
+    const Tensor gains = fenced(random.normal({width}));
+    const Tensor centre = fenced(random.normal({width}, 5));
+    const Tensor scratch = blank(DType::F32, 2 * width);
+    Tensor tokens = blank(DType::U8, count * token_bytes(width));
+    kernels.quantize_rotated_tokens({f32(rows), width}, count, f32(gains), f32(centre), width,
+                                    random.pick({255, 255, 15}), f32(scratch), u8(tokens));
+    return tokens;
+  });
+}
+
+TEST_CASE("the Hadamard transform is a product with its matrix") {
+  check_all([](const Kernels& kernels, Random& random, int64_t n) {
+    const int64_t run = 1 + n % 40;
+    const int64_t width = run * kHadamardOrder;
+    const Tensor in = fenced(random.normal({width}));
+    const Tensor gains = fenced(random.normal({width}));
+    Tensor out = blank(DType::F32, width);
+    kernels.hadamard(f32(in), f32(gains), width, f32(out));
+    const int64_t at = random.integer(0, width - 1);
+    double expected = 0;
+    for (int64_t i = at % run; i < width; i += run)
+      expected += hadamard_entry(at / run, i / run) * f32(in)[i] * f32(gains)[i];
+    CHECK(std::abs(f32(out)[at] - expected) < 1e-5);
+    return out;
   });
 }
 
