@@ -22,6 +22,11 @@ HELPERS = {
 }
 
 PASSES = {
+    "centre_keys": [
+        ":parameters",
+        ":symbolic_shapes",
+        ":weight_scales",
+    ],
     "choose_ranges": [
         ":config",
         ":histogram",
@@ -63,6 +68,7 @@ PASSES = {
     "quantize_tokens": [":weight_scales"],
     "quantize_weights": [":weight_scales"],
     "recognize_activations": [":fixed_number"],
+    "recognize_rms_norms": [":fixed_number"],
     "remove_rounding": [":weight_scales"],
     "rewrite_adds": [":int8_form"],
     "share_masks": [],

@@ -1,6 +1,7 @@
 #include "passes/pipelines.h"
 
 #include "compiler/support/names.h"
+#include "passes/centre_keys.h"
 #include "passes/choose_ranges.h"
 #include "passes/correct_bias.h"
 #include "passes/expose_fusions.h"
@@ -20,6 +21,7 @@
 #include "passes/quantize_tokens.h"
 #include "passes/quantize_weights.h"
 #include "passes/recognize_activations.h"
+#include "passes/recognize_rms_norms.h"
 #include "passes/rewrite_adds.h"
 #include "passes/share_masks.h"
 #include "passes/shrink_masks.h"
@@ -73,6 +75,7 @@ PassManager fold_pipeline() {
       {"freeze-bn", freeze_bn},
       {"fold-constants", fold_constants},
       {"fold-bn", fold_bn},
+      {"centre-keys", centre_keys},
   });
 }
 
@@ -87,6 +90,7 @@ PassManager lower_pipeline() {
       {"lower", lower},
       {"split-transposed", split_transposed},
       {"recognize-activations", recognize_activations},
+      {"recognize-rms-norms", recognize_rms_norms},
       {"unflatten-tokens", unflatten_tokens},
       {"share-masks", share_masks},
       {"skip-unread-tokens", skip_unread_tokens},

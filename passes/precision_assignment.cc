@@ -111,6 +111,7 @@ PrecisionAssignment::PrecisionAssignment(const ir::Graph& graph, const QConfigMa
     : graph_(graph) {
   configure(mapping);
   choose_tokens(purpose);
+  spare_small_tables(purpose);
   follow_demand();
   drop_lone_ops();
 }
@@ -166,6 +167,31 @@ void PrecisionAssignment::choose_tokens(Purpose purpose) {
     if (node.type().is_float() && (suits || node.is(Op::LayerNorm) || node.is(Op::Embedding) ||
                                    (follows_tokens && !is_image_layer)))
       stream.insert(&node);
+  }
+}
+
+/// Rounding a table saves room alone. A small one, such as BERT's two token types, saves next to
+/// none, and its error is in every token. A model for other hardware keeps all its integers.
+void PrecisionAssignment::spare_small_tables(Purpose purpose) {
+  constexpr int64_t kWeightsForEachSpared = 1000;
+  const auto weights_of = [](const Node* layer) {
+    return element_count(layer->operand(1)->type().shape);
+  };
+  int64_t all = 0;
+  std::vector<const Node*> tables;
+  for (const Node& node : graph_) {
+    if (node.def().has_weights()) all += weights_of(&node);
+    if (node.is(ir::Op::Embedding)) tables.push_back(&node);
+  }
+  std::ranges::stable_sort(tables, {}, weights_of);
+  for (int64_t spared = 0; const Node* table : tables) {
+    spared += weights_of(table);
+    if (spared > all / kWeightsForEachSpared) return;
+    Choice& choice = choices_[table];
+    if (!choice.int8 || choice.config.weight_bits < 8 || !allows_tokens(choice.config, purpose))
+      continue;
+    choice.int8 = false;
+    choice.reason = "it is too small a table to save any room";
   }
 }
 

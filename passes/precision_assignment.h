@@ -50,6 +50,7 @@ class PrecisionAssignment {
  private:
   void configure(const QConfigMapping& mapping);
   void choose_tokens(Purpose purpose);
+  void spare_small_tables(Purpose purpose);
   void follow_demand();
   void drop_lone_ops();
 

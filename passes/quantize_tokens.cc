@@ -29,20 +29,6 @@ Node* rounded(Node& input, const attrs::TokenScheme& scheme, Rewriter& rewriter)
   return rewriter.create({.op = Op::Dequantize, .operands = {tokens}, .source = input.source()});
 }
 
-/// In double, so that it does not depend on the CPU that converts.
-Tensor bias_with_centre(const Node& layer, const Tensor& centre) {
-  const Tensor& weight = layer.operand(1)->value();
-  if (centre.dtype() != DType::F32 || centre.shape() != Shape{weight.shape()[1]})
-    fail("{}: its centre does not fit its weights", layer.describe());
-  const Tensor bias = bias_of(layer).clone();
-  for (const float* w = weight.values<float>().data(); float& term : bias.values<float>()) {
-    double sum = term;
-    for (const double mean : centre.values<float>()) sum += mean * *w++;
-    term = static_cast<float>(sum);
-  }
-  return bias;
-}
-
 void quantize(Node& layer, Rewriter& rewriter) {
   if (!ir::rounds_tokens(layer)) return;
   if (layer.is(Op::Conv2d)) return rewriter.refuse("it is not unfolded");
@@ -58,7 +44,7 @@ void quantize(Node& layer, Rewriter& rewriter) {
   spec.operands[0] = rounded(layer.input(), scheme, rewriter);
   if (scheme.centre) {
     spec.operands.resize(3);
-    spec.operands[2] = rewriter.create(NodeSpec::constant(bias_with_centre(layer, *scheme.centre)));
+    spec.operands[2] = rewriter.create(NodeSpec::constant(result_at_centre(layer)));
   }
   rewriter.replace(std::move(spec));
 }

@@ -121,4 +121,19 @@ Tensor bias_of(const ir::Node& layer) {
   return {DType::F32, {layer.operand(1)->type().shape[0]}};
 }
 
+/// In double, so that it does not depend on the CPU that converts.
+Tensor result_at_centre(const ir::Node& layer) {
+  const Tensor centre = layer.get(&attrs::TokenScheme::centre);
+  const Tensor& weight = layer.operand(1)->value();
+  if (centre.dtype() != DType::F32 || centre.shape() != Shape{weight.shape()[1]})
+    fail("{}: its centre does not fit its weights", layer.describe());
+  const Tensor result = bias_of(layer).clone();
+  for (const float* w = weight.values<float>().data(); float& term : result.values<float>()) {
+    double sum = term;
+    for (const double mean : centre.values<float>()) sum += mean * *w++;
+    term = static_cast<float>(sum);
+  }
+  return result;
+}
+
 }  // namespace qatc::passes

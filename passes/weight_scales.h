@@ -46,4 +46,7 @@ constexpr int kLeastPlacesForBias = 16;
 /// Zeros, if the layer has none.
 Tensor bias_of(const ir::Node& layer);
 
+/// What a linear layer gives for the centre of its tokens.
+Tensor result_at_centre(const ir::Node& layer);
+
 }  // namespace qatc::passes
