@@ -104,15 +104,16 @@ tuning::Tuned Quantizer::tune(const ir::Graph& folded, const QConfigMapping& con
   if (config.effort() == Effort::Low || llvm::none_of(folded, rounds_weights))
     return {folded.clone(), folded.clone()};
 
-  ir::Graph graph = folded.clone();
+  ir::Graph graph = tuning::quickly_smoothed(folded, batches());
   std::optional<tuning::Statistics> statistics;
   if (gathered_) statistics = gathered_->statistics.moved(gathered_->folded, graph);
   if (!statistics) {
-    Gathered& fresh = gathered_.emplace(folded.clone());
+    Gathered& fresh = gathered_.emplace(graph.clone());
     fresh.statistics = tuning::quick_statistics(fresh.folded, batches());
     statistics = fresh.statistics.moved(fresh.folded, graph);
   }
-  return tuning::tune_quickly(graph, statistics.value(), reference(), chooses_observer(config));
+  return tuning::tune_quickly(folded, graph, statistics.value(), reference(),
+                              chooses_observer(config));
 }
 
 Quantized Quantizer::quantize(const QConfigMapping& config) {

@@ -22,6 +22,11 @@ Tensor corrected_bias(const ir::Node& layer, const Tensor& rounded, const Statis
   return passes::bias_of(layer) + shift.reshaped({shift.size()});
 }
 
+bool have_one_weight(const ir::Node& layer, const ir::Node& other) {
+  return other.has(&attrs::WeightScheme::bits) &&
+         other.operand(1)->value() == layer.operand(1)->value();
+}
+
 }  // namespace
 
 ir::Graph fit_weights(const ir::Graph& exact, const Statistics& statistics, Search search) {
@@ -50,10 +55,17 @@ ir::Graph fit_weights(const ir::Graph& exact, const Statistics& statistics, Sear
   return fitted;
 }
 
+std::vector<ir::Node*> layers_with_weight_of(ir::Graph& graph, const ir::Node& layer) {
+  std::vector<ir::Node*> layers;
+  for (ir::Node& other : graph) {
+    if (have_one_weight(layer, other)) layers.push_back(&other);
+  }
+  return layers;
+}
+
 bool may_round_alone(const ir::Graph& graph, const ir::Node& layer) {
   return passes::has_own_parameters(layer) && llvm::none_of(graph, [&](const ir::Node& other) {
-           return &other != &layer && other.has(&attrs::WeightScheme::bits) &&
-                  other.operand(1)->value() == layer.operand(1)->value();
+           return &other != &layer && have_one_weight(layer, other);
          });
 }
 

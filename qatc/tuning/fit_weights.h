@@ -10,6 +10,9 @@ namespace qatc::tuning {
 /// the inputs of the float model.
 ir::Graph fit_weights(const ir::Graph& exact, const Statistics& statistics, Search search);
 
+/// The int8 layers whose weight equals this one's, which is one of them.
+std::vector<ir::Node*> layers_with_weight_of(ir::Graph& graph, const ir::Node& layer);
+
 /// Whether the layer may choose its own integers. It may not if it shares its weight, which is
 /// stored once.
 bool may_round_alone(const ir::Graph& graph, const ir::Node& layer);

@@ -1,177 +1,164 @@
 #include "qatc/tuning/smooth_tokens.h"
 
 #include <llvm/ADT/MapVector.h>
-#include <llvm/ADT/Sequence.h>
-
-#include <random>
 
 #include "compiler/eval/evaluator.h"
-#include "compiler/eval/integer_ops.h"
-#include "compiler/eval/math.h"
 #include "compiler/eval/token_ops.h"
 #include "compiler/ir/rounding.h"
-#include "passes/parameters.h"
-#include "passes/weight_scales.h"
+#include "compiler/support/log.h"
+#include "qatc/progress.h"
+#include "qatc/tuning/change_basis.h"
+#include "qatc/tuning/fit_weights.h"
+#include "runtime/base/hadamard.h"
 
 namespace qatc::tuning {
 namespace {
 
-using namespace math;
-
 using ir::Node;
 using ir::Op;
 
-constexpr int64_t kMostSamples = 32;
-constexpr int64_t kTokensTried = 1024;
-/// SmoothQuant's migration strengths to try. All are below 1, because new data has other channel
-/// sizes than the samples.
-constexpr float kStrengths[] = {0.25F, 0.4F, 0.55F};
-/// The error must fall to this share, since a multiply takes time, and few tokens are tried.
-constexpr double kWorthChanging = 0.85;
+/// Layers that must have the same basis: those that read one value, or the embeddings of one table.
+struct Group {
+  std::vector<Node*> layers;
+  TokenSample sample;  ///< Of what they read, or of the rows that they give.
 
-Tensor linear(const Tensor& x, const Tensor& weight) { return matmul(x, transposed(weight)); }
+  int64_t channels() const { return layers[0]->operand(1)->type().shape[1]; }
+  bool can_rotate() const { return channels() % kHadamardOrder == 0; }
+};
 
-void add_squares(std::span<const float> rows, std::vector<double>& sums) {
-  for (size_t i = 0; i < rows.size(); ++i) sums[i % sums.size()] += double{rows[i]} * rows[i];
+struct Table : Group {
+  const Node* head = nullptr;  ///< The linear layer whose weight it is too.
+};
+
+/// A weight that is shared is stored once, and so must stay the same for all its users.
+std::vector<Table> tables_of(ir::Graph& graph) {
+  std::vector<Table> tables;
+  for (const Node& first : graph) {
+    if (!first.is(Op::Embedding) || !first.has(&attrs::WeightScheme::bits)) continue;
+    Table table;
+    std::vector<const Node*> others;
+    for (Node* layer : layers_with_weight_of(graph, first))
+      layer->is(Op::Embedding) ? table.layers.push_back(layer) : others.push_back(layer);
+    if (others.size() == 1) table.head = others[0];
+    if (table.layers[0] == &first && others.size() <= 1) tables.push_back(std::move(table));
+  }
+  return tables;
 }
 
-/// The layers that read one value, and some of its tokens less their centre.
-class Readers {
- public:
-  std::vector<Node*> layers;
+std::optional<BasisTrial> choose_basis(const Group& readers, TokenThresholds thresholds) {
+  std::optional<BasisTrial> chosen;
+  const auto consider = [&](bool rotates, double threshold) {
+    if (threshold == 0) return;
+    const BasisTrial trial = best_basis(readers.layers, readers.sample, rotates);
+    const bool is_worth = trial.error < threshold * (chosen ? chosen->error : 1);
+    log_debug(sformat("  {}: {} leaves {:.0f}% of its error; {}", readers.layers[0]->describe(),
+                      rotates ? "rotating" : "smoothing", 100 * trial.error,
+                      is_worth ? "kept" : "undone"));
+    if (is_worth) chosen = trial;
+  };
+  if (have_own_norm(readers.layers)) {
+    consider(false, thresholds.in_norm);
+  } else if (!readers.can_rotate() && readers.layers[0]->is(Op::Linear)) {
+    consider(false, thresholds.multiplied);
+  }
+  if (readers.can_rotate()) consider(true, thresholds.rotated);
+  return chosen;
+}
 
-  void sample(const Tensor& value, int64_t count, std::mt19937_64& random) {
-    const Tensor centred = eval::centred_tokens(value, layers[0]->as<attrs::TokenScheme>().centre);
-    std::vector<int64_t> all, rows;
-    llvm::append_range(all, llvm::seq(value.size() / channels()));
-    std::ranges::sample(all, std::back_inserter(rows), count, random);
-    for (const int64_t row : rows)
-      llvm::append_range(tokens_, centred.values<float>().subspan(row * channels(), channels()));
+class Smoother {
+ public:
+  explicit Smoother(ir::Graph& graph) : graph_(graph), tables_(tables_of(graph)) {
+    for (Node& node : graph) {
+      if ((node.is(Op::Linear) || node.is(Op::Conv2d)) && ir::rounds_tokens(node))
+        readers_[&node.input()].layers.push_back(&node);
+    }
+    readers_.remove_if([&](const auto& entry) { return !may_change(entry.second.layers); });
   }
 
-  /// The gain for each channel, or nothing if no gains lower the error enough.
-  std::optional<Tensor> best_gains() const {
-    std::optional<Tensor> best;
-    double least = kWorthChanging * error(gains(0));
-    for (const float strength : kStrengths) {
-      const Tensor candidate = gains(strength);
-      if (const double found = error(candidate); found < least) {
-        least = found;
-        best = candidate;
-      }
+  bool run(const measure::Batches& batches, TokenThresholds thresholds) {
+    if (readers_.empty()) return false;
+    Progress progress("smoothing", static_cast<int64_t>(batches.count() + readers_.size()));
+    for (size_t i = 0; i < batches.count(); ++i) {
+      sample(batches, i);
+      progress.advance(1);
     }
-    return best;
+    bool changed = false;
+    for (const Group& readers : llvm::make_second_range(readers_)) {
+      progress.advance(1, readers.layers[0]->source().module());
+      changed |= !readers.sample.is_empty() && smooth(readers, thresholds);
+    }
+    for (const Table& table : tables_) {
+      if (table.head || !table.can_rotate()) continue;
+      changed |=
+          store_in(TokenBasis::without_gains(table.channels(), true), table, thresholds.rotated);
+    }
+    return changed;
   }
 
  private:
-  int64_t channels() const { return layers[0]->operand(1)->type().shape[1]; }
-
-  Tensor gains(float strength) const {
-    std::vector<double> inputs(channels()), weights(channels());
-    add_squares(tokens_, inputs);
-    for (const Node* layer : layers)
-      add_squares(layer->operand(1)->value().values<float>(), weights);
-    // A channel that is quiet here, or that few weights read, must not be blown up or wiped out.
-    for (std::vector<double>* squares : {&inputs, &weights}) {
-      std::vector<double> sorted = *squares;
-      std::ranges::sort(sorted);
-      const double median = sorted[sorted.size() / 2];
-      for (double& square : *squares) square = median > 0 ? std::max(square / median, 0.25) : 1;
-    }
-    Tensor result(DType::F32, {channels()});
-    for (auto [gain, input, weight] : llvm::zip_equal(result.values<float>(), inputs, weights))
-      gain = static_cast<float>(std::pow(weight / input, strength / 2));
-    return result;
+  const Table* table_tied_to(const Node* layer) const {
+    const auto found = std::ranges::find(tables_, layer, &Table::head);
+    return found == tables_.end() ? nullptr : &*found;
   }
 
-  /// The sum over the layers of their squared error, as a share of their result's power.
-  double error(const Tensor& gains) const {
-    const Tensor x =
-        Tensor::borrow(DType::F32, {std::ssize(tokens_) / channels(), channels()}, tokens_.data());
-    double total = 0;
-    for (const Node* layer : layers) {
-      const Tensor& exact = layer->operand(1)->value();
-      const Tensor weight = exact / gains;
-      const Tensor no_bias(DType::F32, {weight.shape()[0]});
-      const Quantization q{
-          passes::weight_scales(weight, no_bias, 1, layer->as<attrs::WeightScheme>())};
-      const Tensor expected = linear(x, exact);
-      const Tensor found =
-          linear(eval::Tokens::of(x * gains, layer->get(&attrs::TokenScheme::bits)).dequantized(),
-                 eval::dequantize(passes::round_weights(weight, q), q));
-      double noise = 0, power = 0;
-      for (const auto [right, actual] :
-           llvm::zip_equal(expected.values<float>(), found.values<float>())) {
-        noise += double{actual - right} * (actual - right);
-        power += double{right} * right;
+  bool may_change(std::span<Node* const> layers) const {
+    if (layers.size() == 1 && table_tied_to(layers[0])) return true;
+    return llvm::all_of(layers, [&](const Node* layer) {
+      return layer->op() == layers[0]->op() && may_round_alone(graph_, *layer);
+    });
+  }
+
+  void sample(const measure::Batches& batches, size_t index) {
+    const auto add = [&](Group& group, const Tensor& value) {
+      const Node& layer = *group.layers[0];
+      const Tensor rows = layer.is(Op::Conv2d)
+                              ? rows_of_channels(value)
+                              : eval::centred_tokens(value, layer.as<attrs::TokenScheme>().centre)
+                                    .reshaped({value.size() / group.channels(), group.channels()});
+      const int64_t count =
+          ceil_div(TokenSample::kTokensKept, static_cast<int64_t>(batches.count()));
+      // Seeded anew, so that a layer's basis does not depend on which others are in float.
+      group.sample.add(rows, count, std::mt19937_64(index));
+    };
+    const auto visit = [&](const Node& node, const Tensor& value) {
+      if (value.size() == 0) return;
+      if (auto* found = readers_.find(&node); found != readers_.end()) add(found->second, value);
+      for (Table& table : tables_) {
+        if (llvm::is_contained(table.layers, &node)) add(table, value);
       }
-      total += power > 0 ? noise / power : 0;
-    }
-    return total;
+    };
+    eval::Interpreter(graph_, batches[index], eval::Markers::Off).run_to(graph_.output(), visit);
   }
 
-  std::vector<float> tokens_;
+  bool smooth(const Group& readers, TokenThresholds thresholds) {
+    const Table* table = table_tied_to(readers.layers[0]);
+    const std::optional<BasisTrial> chosen = choose_basis(readers, thresholds);
+    // A tied table may lose a little, if its head gains much.
+    if (!chosen || (table && !store_in(chosen->basis, *table, 1 / std::sqrt(chosen->error))))
+      return false;
+    change_basis(graph_, readers.layers, chosen->basis);
+    return true;
+  }
+
+  bool store_in(const TokenBasis& basis, const Table& table, double threshold) {
+    if (table.sample.is_empty()) return false;
+    const double error = table_error(*table.layers[0], table.sample, basis);
+    const bool is_worth = error < threshold;
+    log_debug(sformat("  {}: a new basis leaves {:.0f}% of its error; {}",
+                      table.layers[0]->describe(), 100 * error, is_worth ? "kept" : "undone"));
+    if (is_worth) change_table_basis(graph_, table.layers, basis);
+    return is_worth;
+  }
+
+  ir::Graph& graph_;
+  std::vector<Table> tables_;
+  llvm::MapVector<const Node*, Group> readers_;  // By what they read.
 };
-
-/// A layer norm that nothing else reads takes the gains into its own, and saves a multiply.
-Node& multiplied(ir::Graph& graph, Node& value, size_t readers, const Tensor& gains) {
-  const auto needs_elements = [](const Node* user) { return !user->is(Op::SizeOf); };
-  if (value.is(Op::LayerNorm) && passes::has_own_parameters(value) &&
-      value.operand(1)->type().shape == gains.shape() &&
-      std::cmp_equal(llvm::count_if(value.users(), needs_elements), readers)) {
-    for (const size_t operand : llvm::seq<size_t>(1, value.operands().size()))
-      passes::set_parameter(graph, value, operand, value.operand(operand)->value() * gains);
-    return value;
-  }
-  Node& place = *std::next(value.getIterator());
-  Node& product = *graph.insert_before(
-      place, {.op = Op::Binary,
-              .operands = {&value, graph.insert_before(place, ir::NodeSpec::constant(gains))},
-              .attributes = attrs::Binary{ops::Binary::Mul},
-              .source = value.source()});
-  graph.set_attribute(product, attrs::KeptFloat{"it moves outliers into the next weights"});
-  return product;
-}
 
 }  // namespace
 
-bool smooth_tokens(ir::Graph& graph, const measure::Batches& batches) {
-  llvm::MapVector<const Node*, Readers> groups;
-  for (Node& node : graph) {
-    if (node.is(Op::Linear) && ir::rounds_tokens(node))
-      groups[&node.input()].layers.push_back(&node);
-  }
-  // A weight that is shared, as a tied table is, must stay the same for all its users.
-  groups.remove_if([](const auto& group) {
-    return !llvm::all_of(group.second.layers,
-                         [](const Node* layer) { return passes::has_own_parameters(*layer); });
-  });
-  if (groups.empty()) return false;
-
-  const measure::Batches some = batches.spread(kMostSamples);
-  std::mt19937_64 random(0);
-  const auto sample = [&](const Node& node, const Tensor& value) {
-    if (auto* group = groups.find(&node); group != groups.end())
-      group->second.sample(value, ceil_div(kTokensTried, static_cast<int64_t>(some.count())),
-                           random);
-  };
-  for (size_t i = 0; i < some.count(); ++i)
-    eval::Interpreter(graph, some[i], eval::Markers::Off).run_to(graph.output(), sample);
-
-  bool changed = false;
-  for (const Readers& readers : llvm::make_second_range(groups)) {
-    const std::optional<Tensor> gains = readers.best_gains();
-    if (!gains) continue;
-    Node& input = multiplied(graph, readers.layers[0]->input(), readers.layers.size(), *gains);
-    for (Node* layer : readers.layers) {
-      graph.set_operand(*layer, 0, input);
-      passes::set_parameter(graph, *layer, 1, layer->operand(1)->value() / *gains);
-      if (const auto centre = layer->as<attrs::TokenScheme>().centre)
-        graph.set_attribute(*layer, &attrs::TokenScheme::centre, (*centre * *gains).dense());
-    }
-    changed = true;
-  }
-  return changed;
+bool smooth_tokens(ir::Graph& graph, const measure::Batches& batches, TokenThresholds thresholds) {
+  return Smoother(graph).run(batches, thresholds);
 }
 
 }  // namespace qatc::tuning

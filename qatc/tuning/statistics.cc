@@ -26,6 +26,13 @@ int32_t token_bits(const Node& layer) {
                                                           : 0;
 }
 
+/// For one layer in two graphs. Tokens in another basis have other weights.
+bool see_alike(const Node& layer, const Node& twin) {
+  return ir::rounds_tokens(layer) == ir::rounds_tokens(twin) &&
+         token_bits(layer) == token_bits(twin) &&
+         (!ir::rounds_tokens(twin) || layer.operand(1)->value() == twin.operand(1)->value());
+}
+
 /// Empty ones for each marker, by channel where its channels can be scaled.
 std::map<const Node*, Peaks> peaks_for(ir::Graph& folded) {
   std::map<const Node*, Peaks> peaks;
@@ -108,7 +115,7 @@ std::optional<Statistics> Statistics::moved(const ir::Graph& from, ir::Graph& to
   }
   for (const Node& node : llvm::make_filter_range(to, is_layer)) {
     const auto known = layers.find(old[keys.at(&node)]);
-    if (known == layers.end() || token_bits(*known->first) != token_bits(node)) return std::nullopt;
+    if (known == layers.end() || !see_alike(*known->first, node)) return std::nullopt;
     found.layers.try_emplace(&node, known->second);
   }
   return found;

@@ -25,12 +25,13 @@ struct Tuned {
   std::vector<Step> steps;
 };
 
-/// The statistics that normal effort works from.
-Statistics quick_statistics(ir::Graph& folded, const measure::Batches& batches);
+/// The graph that normal effort works from, and its statistics.
+ir::Graph quickly_smoothed(const ir::Graph& folded, const measure::Batches& batches);
+Statistics quick_statistics(ir::Graph& smoothed, const measure::Batches& batches);
 
-/// Normal effort: the steps that are cheap and nearly always help. `statistics` are of `folded`.
-/// With `keeps_ranges`, only weights and biases change.
-Tuned tune_quickly(const ir::Graph& folded, const Statistics& statistics,
+/// Normal effort: the steps that are cheap and nearly always help. It gives `folded` unless they
+/// do. With `keeps_ranges`, no static range changes.
+Tuned tune_quickly(const ir::Graph& folded, const ir::Graph& smoothed, const Statistics& statistics,
                    const measure::Reference& reference, bool keeps_ranges);
 
 /// High effort: every step, each judged on samples that it has not seen.

@@ -4,6 +4,7 @@
 #include "qatc/tuning/balance.h"
 #include "qatc/tuning/fit_weights.h"
 #include "qatc/tuning/search_ranges.h"
+#include "qatc/tuning/smooth_tokens.h"
 #include "qatc/tuning/tune.h"
 
 namespace qatc::tuning {
@@ -11,12 +12,16 @@ namespace {
 
 constexpr int64_t kSamplesGathered = 64;
 constexpr int64_t kSamplesForGradients = 8;
+constexpr int64_t kSamplesForTokens = 8;
 /// With fewer batches, a channel's peak on new data cannot be estimated.
 constexpr size_t kLeastBatchesForRanges = 8;
 
 /// Gradients from so few samples are noisy, so only a large predicted gain counts.
 constexpr Thresholds kLargeGains{.of_group = 0.2, .of_model = 0.02, .is_searched_after = false};
 constexpr double kWideningAllowance = 0.02;
+
+/// The default model is also the fast one, so what costs time must gain much.
+constexpr TokenThresholds kCheapBases{.in_norm = 0.85, .rotated = 0.5, .multiplied = 0};
 
 /// Fitting the weights alone usually leaves less than this share of the noise.
 constexpr double kUsualShareLeft = 0.5;
@@ -44,12 +49,18 @@ std::optional<Tuned> with_new_ranges(const ir::Graph& folded, const Statistics& 
 
 }  // namespace
 
-Statistics quick_statistics(ir::Graph& folded, const measure::Batches& batches) {
-  return Statistics::of(folded, batches.spread(kSamplesGathered),
+ir::Graph quickly_smoothed(const ir::Graph& folded, const measure::Batches& batches) {
+  ir::Graph smoothed = folded.clone();
+  smooth_tokens(smoothed, batches.spread(kSamplesForTokens), kCheapBases);
+  return smoothed;
+}
+
+Statistics quick_statistics(ir::Graph& smoothed, const measure::Batches& batches) {
+  return Statistics::of(smoothed, batches.spread(kSamplesGathered),
                         {.block_depth = 576, .places = 8192});
 }
 
-Tuned tune_quickly(const ir::Graph& folded, const Statistics& statistics,
+Tuned tune_quickly(const ir::Graph& folded, const ir::Graph& smoothed, const Statistics& statistics,
                    const measure::Reference& reference, bool keeps_ranges) {
   const auto noise_of = [&](const Tuned& tuned) {
     return reference.compare(lower(tuned.fitted.clone())).typical_noise;
@@ -66,12 +77,13 @@ Tuned tune_quickly(const ir::Graph& folded, const Statistics& statistics,
     std::swap(best, candidate);
   };
   if (auto both =
-          keeps_ranges ? std::nullopt : with_new_ranges(folded, statistics, reference.batches()))
+          keeps_ranges ? std::nullopt : with_new_ranges(smoothed, statistics, reference.batches()))
     consider("ranges and weights", std::move(*both));
   // A new range can do worse by chance: all pixels of a flat background get the same rounding
   // error. If the gain is smaller than usual, the old ranges get their try too.
   if (least > kUsualShareLeft * plain)
-    consider("weights", {folded.clone(), fit_weights(folded, statistics, Search::NearestPlane)});
+    consider("weights",
+             {smoothed.clone(), fit_weights(smoothed, statistics, Search::NearestPlane)});
   return best;
 }
 

@@ -18,6 +18,9 @@ constexpr int64_t kMostSamples = 512;
 constexpr Statistics::Detail kDetail{.block_depth = 1152, .places = 16384};
 constexpr Thresholds kSmallGains{.of_group = 0.05, .of_model = 0.002, .is_searched_after = true};
 constexpr double kWideningAllowance = 0.003;
+constexpr int64_t kSamplesForTokens = 32;
+/// Few tokens are tried, so a small gain may be chance.
+constexpr TokenThresholds kAnyBases{.in_norm = 0.85, .rotated = 0.85, .multiplied = 0.85};
 
 bool has_few_bits(const ir::Node& node) {
   if (node.is(ir::Op::FakeQuant)) return ir::Rounding::of(node).bits <= kMostNarrowBits;
@@ -69,7 +72,8 @@ class Tuner {
 
   void try_smoothing_tokens(const char* name) {
     ir::Graph exact = best_.exact.clone();
-    if (!smooth_tokens(exact, samples_.fit)) return note({name, least_});
+    if (!smooth_tokens(exact, samples_.fit.spread(kSamplesForTokens), kAnyBases))
+      return note({name, least_});
     Statistics statistics = gather(exact);
     // The gradient statistics are of the nodes of the graph that has gone.
     if (take_if_better(name, exact, statistics)) gradients_ = {};

@@ -119,9 +119,7 @@ def test_outliers_after_a_layer_norm_move_into_the_weights(qatc, norm_first, sch
     model.up.weight.data[:, 5] /= 100
     won, kept = gain(qatc, model, *torch.randn(2, 40, 12, 32), "--activations", scheme)
     assert won > 10 and step in kept
-    # A norm with a second reader needs a multiplication, which runs as one with a static quantize.
-    added = not norm_first and scheme != "static"
-    assert len(kernels(qatc, "high.qatc")) == len(kernels(qatc, "low.qatc")) + added
+    assert len(kernels(qatc, "high.qatc")) == len(kernels(qatc, "low.qatc"))
 
 
 def shared(m, x):

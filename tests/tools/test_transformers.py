@@ -201,6 +201,92 @@ def test_a_tied_table_is_stored_once(qatc):
     assert sqnr(outputs(model, ids)[0], qatc.run("int8.qatc", ids)[0]) > 35
 
 
+def with_outliers(*shape):
+    """Each row has two large values, in no fixed channel, so gains alone cannot help."""
+    values = torch.randn(shape)
+    for large in (40, -40):
+        values.scatter_(-1, torch.randint(shape[-1], (*shape[:-1], 1)), large)
+    return values
+
+
+def table_with_outliers(rows, width):
+    return nn.Embedding.from_pretrained(with_outliers(rows, width))
+
+
+def tied_head():
+    model = nn.Sequential(table_with_outliers(500, 64), nn.Linear(64, 500, bias=False))
+    model[1].weight = model[0].weight
+    return model
+
+
+ROTATED = {
+    "linear": lambda: (nn.Linear(64, 8), with_outliers(2, 16, 12, 64)),
+    "conv": lambda: (
+        Lambda(lambda m, x: m.b(m.a(x).mT), a=nn.Conv1d(64, 40, 3, padding=1), b=nn.Linear(40, 8)),
+        with_outliers(2, 16, 12, 64).mT,
+    ),
+    "table": lambda: (
+        Lambda(lambda m, x: m.b(m.a(x)), a=table_with_outliers(500, 64), b=nn.Linear(64, 8)),
+        torch.randint(500, (2, 16, 12)),
+    ),
+    "tied table": lambda: (tied_head(), torch.randint(500, (2, 16, 12))),
+}
+
+
+@pytest.mark.parametrize("name", ROTATED)
+def test_the_default_effort_rotates_outliers_away_and_exports(qatc, name):
+    model, (calibration, test) = ROTATED[name]()
+    for weight in filter(lambda each: each.requires_grad, model.parameters()):
+        nn.init.normal_(weight, std=0.1)  # Uniform weights round better than trained ones do.
+    (expected,), found = outputs(model.eval(), test), {}
+    for effort in ("low", "normal"):
+        qatc.quantize(model, calibration, flags=["--effort", effort], output=f"{effort}.qatc")
+        (found[effort],) = qatc.run(f"{effort}.qatc", test)
+    assert sqnr(expected, found["normal"]) > sqnr(expected, found["low"]) + 2
+    assert "hadamard" in qatc("dump", "normal.qatc")
+    assert os.path.getsize("normal.qatc") < os.path.getsize("low.qatc") + 4000
+    flags = ["--isa", "scalar", "--threads", 1, "--batch-size", 1]
+    assert torch.equal(qatc.run("normal.qatc", test, flags=flags)[0], found["normal"])
+    for suffix in ("onnx", "pt"):
+        qatc("convert", "normal.qatc", "-o", f"int8.{suffix}")
+    assert sqnr(found["normal"], torch.jit.load("int8.pt")(test)) > 45
+    assert sqnr(found["normal"], in_onnx_runtime(test)[0]) > 45
+
+
+def test_tokens_without_outliers_are_not_rotated(qatc):
+    qatc.quantize(nn.Linear(64, 8), torch.randn(16, 12, 64))
+    assert "hadamard" not in qatc("dump", "int8.qatc")
+
+
+def test_an_rms_norm_and_its_rounding_are_one_kernel_and_export(qatc):
+    model = nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.RMSNorm(WIDTH, 0.5), nn.Linear(WIDTH, 8))
+    model[1].weight.data.uniform_(0.5, 1.5)
+    qatc.quantize(model, data := tokens(16))
+    profile = qatc.json("bench", "int8.qatc", "--profile", "--json", "--seconds", 0.01)
+    assert [layer["op"] for layer in profile["layers"][2:]] == ["layer_norm", "quantized::linear"]
+    (found,) = qatc.run("int8.qatc", data)
+    assert sqnr(outputs(model, data)[0], found) > 35
+    for suffix in ("onnx", "pt"):
+        qatc("convert", "int8.qatc", "-o", f"int8.{suffix}")
+    assert sqnr(found, torch.jit.load("int8.pt")(data)) > 50
+    assert sqnr(found, in_onnx_runtime(data)[0]) > 50
+
+
+@pytest.mark.parametrize(
+    "words, flags, int8_tables",
+    [(4000, [], 1), (400, [], 2), (4000, ["--activations", "static"], 2)],
+)
+def test_a_table_that_would_save_no_room_stays_float(qatc, words, flags, int8_tables):
+    model = Lambda(
+        lambda m, ids: m.layer(m.words(ids) + m.types(ids % 2)),
+        words=nn.Embedding(words, 8),
+        types=nn.Embedding(2, 8),
+        layer=nn.Linear(8, 8),
+    )
+    qatc.quantize(model, torch.randint(words, (16, 9)), flags=flags)
+    assert qatc("dump", "int8.qatc").count("quantized::embedding") == int8_tables
+
+
 def speech():
     def forward(m, x):
         x = F.gelu(m.b(F.gelu(m.a(x)))).mT
