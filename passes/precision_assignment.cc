@@ -111,7 +111,7 @@ PrecisionAssignment::PrecisionAssignment(const ir::Graph& graph, const QConfigMa
     : graph_(graph) {
   configure(mapping);
   choose_tokens(purpose);
-  spare_small_tables(purpose);
+  spare_small_tables();
   follow_demand();
   drop_lone_ops();
 }
@@ -171,8 +171,10 @@ void PrecisionAssignment::choose_tokens(Purpose purpose) {
 }
 
 /// Rounding a table saves room alone. A small one, such as BERT's two token types, saves next to
-/// none, and its error is in every token. A model for other hardware keeps all its integers.
-void PrecisionAssignment::spare_small_tables(Purpose purpose) {
+/// none, and its error is in every token. A static model may be for hardware that has integers
+/// alone, and keeps them all.
+void PrecisionAssignment::spare_small_tables() {
+  if (llvm::none_of(graph_, [&](const Node& node) { return of(node).per_token; })) return;
   constexpr int64_t kWeightsForEachSpared = 1000;
   const auto weights_of = [](const Node* layer) {
     return element_count(layer->operand(1)->type().shape);
@@ -188,8 +190,7 @@ void PrecisionAssignment::spare_small_tables(Purpose purpose) {
     spared += weights_of(table);
     if (spared > all / kWeightsForEachSpared) return;
     Choice& choice = choices_[table];
-    if (!choice.int8 || choice.config.weight_bits < 8 || !allows_tokens(choice.config, purpose))
-      continue;
+    if (!choice.int8 || choice.config.weight_bits < 8) continue;
     choice.int8 = false;
     choice.reason = "it is too small a table to save any room";
   }

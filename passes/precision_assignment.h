@@ -50,7 +50,7 @@ class PrecisionAssignment {
  private:
   void configure(const QConfigMapping& mapping);
   void choose_tokens(Purpose purpose);
-  void spare_small_tables(Purpose purpose);
+  void spare_small_tables();
   void follow_demand();
   void drop_lone_ops();
 

@@ -123,7 +123,7 @@ Tensor bias_of(const ir::Node& layer) {
 
 /// In double, so that it does not depend on the CPU that converts.
 Tensor result_at_centre(const ir::Node& layer) {
-  const Tensor centre = layer.get(&attrs::TokenScheme::centre);
+  const Tensor& centre = layer.get(&attrs::TokenScheme::centre);
   const Tensor& weight = layer.operand(1)->value();
   if (centre.dtype() != DType::F32 || centre.shape() != Shape{weight.shape()[1]})
     fail("{}: its centre does not fit its weights", layer.describe());

@@ -110,7 +110,7 @@ Tensor TokenBasis::of_tokens(const Tensor& rows) const {
 
 Tensor TokenBasis::of_weights(const Tensor& weights) const {
   const Tensor inverses = Tensor::of<float>({}, {rotates ? 1.0F / kHadamardOrder : 1}) / gains;
-  const Tensor rows = TokenBasis{inverses, rotates}.of_tokens(rows_of_channels(weights));
+  Tensor rows = TokenBasis{inverses, rotates}.of_tokens(rows_of_channels(weights));
   const Shape& shape = weights.shape();
   if (shape.size() == 2) return rows;
   return permuted(rows.reshaped({shape[0], shape[2], shape[3], shape[1]}), {0, 3, 1, 2});
