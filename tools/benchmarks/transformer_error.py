@@ -27,6 +27,7 @@ TEXT_MODELS = {
     "sentence-transformers/all-MiniLM-L6-v2": transformers.AutoModel,
     "dslim/bert-base-NER": transformers.AutoModelForTokenClassification,
     "distilbert/distilgpt2": transformers.AutoModelForCausalLM,
+    "google-t5/t5-small": transformers.T5EncoderModel,
 }
 
 
@@ -65,7 +66,7 @@ def text_cases(file: Path) -> Iterator[Case]:
             lines, padding="max_length", truncation=True, max_length=48, return_tensors="pt"
         )
         inputs = [batch["input_ids"], batch["attention_mask"]]
-        yield Case(name, OneOutput(model), inputs, kind is not transformers.AutoModel)
+        yield Case(name, OneOutput(model), inputs, "ModelFor" in kind.__name__)
 
 
 def speech_cases(folder: Path) -> Iterator[Case]:
