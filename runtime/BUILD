@@ -8,10 +8,24 @@ cc_library(
 
 cc_library(
     name = "runtime",
-    srcs = glob(["*.cc"]),
+    srcs = ["model.cc"],
+    hdrs = ["model.h"],
+    copts = ["-Os"],  # A run only passes through, on its way to a plan.
+    deps = [":plan"],
+)
+
+cc_library(
+    name = "plan",
+    srcs = glob(
+        ["*.cc"],
+        exclude = ["model.cc"],
+    ),
     hdrs = glob(
         ["*.h"],
-        exclude = ["aten_hook.h"],
+        exclude = [
+            "aten_hook.h",
+            "model.h",
+        ],
     ),
     linkopts = ["-pthread"],
     deps = [

@@ -7,6 +7,7 @@ INTERFACE = [
     "float_loops.h",
     "functions.h",
     "kernels.h",
+    "paired_bytes.h",
     "quad_args.h",
     "rows.h",
     "scratch_arrays.h",

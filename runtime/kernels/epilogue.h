@@ -49,6 +49,7 @@ struct Epilogue {
 struct TokenTerms {
   Rows<const std::byte> scales;  ///< The TokenScale behind each token's words.
   const int32_t* weight_sums;
+  const int32_t* weight_corrections;  ///< Null, unless it is to multiply as in paired_bytes.h.
   const float* bias;
   std::optional<Unary> function;
   const float* residual = nullptr;  ///< With the Destination's stride.

@@ -88,6 +88,8 @@ class Split {
   int64_t largest() const {
     return parts_ ? std::min(ceil_div(units_, parts_) * unit_, total_) : 0;
   }
+  /// With a unit of 1.
+  int64_t smallest() const { return parts_ ? total_ / parts_ : 0; }
   Range operator[](int64_t part) const { return {edge(part), edge(part + 1)}; }
 
  private:

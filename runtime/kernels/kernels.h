@@ -62,7 +62,9 @@ struct GemmArgs {
   int64_t words;
   const std::byte* weights;  ///< [block][word][channel]; see Kernels::block_width.
   Destination out;
-  std::byte* panel = nullptr;    ///< With tiles, for products of bytes: `panel_bytes(words)`.
+  /// Scratch. With tiles, for products of bytes: `panel_bytes(words)`. For paired bytes: the copies
+  /// of the tokens.
+  std::byte* panel = nullptr;
   Rows<const uint16_t> bundles;  ///< For BundledBytes: the index of each whole block.
   bool may_pipeline = false;     ///< If the CPU has spare adders, to work beside the next tile.
   bool is_in_quads = false;      ///< Whether each row has four pixels, and is [word][pixel].
@@ -393,6 +395,7 @@ struct Kernels {
   /// Whether it is `avx512_vnni` or builds on that, and so has kernels of its own.
   bool has_wide_dot_product() const { return has_dot_product && lanes == 16; }
   bool prefers_pairs() const { return word_pairs > 0 && has_spare_adders; }
+  bool pairs_bytes() const { return has_wide_dot_product() && has_spare_adders && !has_tiles; }
   /// Whether it is `sse4` or `avx2`, which have bundles and kernels of their own.
   bool is_avx2_or_older() const { return has_few_registers() && !has_dot_product; }
 

@@ -5,6 +5,26 @@
 #include "runtime/kernels/conv_parts.h"
 
 namespace qatc::runtime {
+namespace {
+
+/// None, if the layer is too small for pairs or its weights are too large.
+AlignedVector<int32_t> corrections_for_pairs(const Tensor& weight) {
+  using namespace paired_bytes;
+  const int64_t outputs = weight.shape()[0];
+  if (outputs < kLeastOutputs || weight.shape()[1] < kLeastInputs) return {};
+  AlignedVector<int32_t> corrections(outputs);
+  for (int64_t c = 0; c < outputs; ++c) {
+    const std::span<const int8_t> row = weight.rows(c, c + 1).values<int8_t>();
+    uint8_t farthest = 0;
+    for (const int8_t w : row)
+      farthest = std::max(farthest, static_cast<uint8_t>(w + kLargestWeight));
+    if (farthest > 2 * kLargestWeight) return {};
+    corrections[c] = static_cast<int32_t>(weight_correction(row));
+  }
+  return corrections;
+}
+
+}  // namespace
 
 PackedMatrix::PackedMatrix(const Tensor& weight, std::span<const float> scales,
                            const Kernels& kernels, WeightPool& pool)
@@ -34,6 +54,7 @@ PackedMatrix::PackedMatrix(const Tensor& weight, std::span<const float> scales,
     weight_sums_[c] = static_cast<int32_t>(sum);
     starts_[c] = static_cast<int32_t>(sum * kernels_.input_offset);
   }
+  if (kernels.pairs_bytes()) weight_corrections_ = corrections_for_pairs(weight);
 }
 
 AlignedVector<float> PackedMatrix::padded(std::span<const float> values) {
@@ -68,11 +89,13 @@ void PackedMatrix::multiply(const RowProduct& use) const {
                 .bundles = bundles_.index_from(first / kernels_.block),
                 .may_pipeline = kernels_.has_spare_adders};
   if (is_float()) return kernels_.gemm(args);
-  const TokenTerms terms{.scales = {use.rows + token_scale_offset(inputs_), row_bytes()},
-                         .weight_sums = &weight_sums_[first],
-                         .bias = use.bias,
-                         .function = use.function,
-                         .residual = use.residual};
+  const TokenTerms terms{
+      .scales = {use.rows + token_scale_offset(inputs_), row_bytes()},
+      .weight_sums = &weight_sums_[first],
+      .weight_corrections = use.is_paired ? &weight_corrections_[first] : nullptr,
+      .bias = use.bias,
+      .function = use.function,
+      .residual = use.residual};
   args.out.bias = &starts_[first];
   args.out.tokens = &terms;
   kernels_.gemm(args);

@@ -4,6 +4,7 @@
 
 #include "runtime/kernels/bundles.h"
 #include "runtime/kernels/job.h"
+#include "runtime/kernels/paired_bytes.h"
 #include "runtime/kernels/weight_pool.h"
 
 namespace qatc::runtime {
@@ -20,6 +21,7 @@ struct RowProduct {
   Interval interval;
   std::optional<Unary> function;
   const float* residual = nullptr;  ///< With the stride of `out`.
+  bool is_paired = false;           ///< Only if PackedMatrix::can_pair.
 };
 
 class PackedMatrix {
@@ -43,6 +45,15 @@ class PackedMatrix {
     return {product_, rows * outputs_ * words_ * (is_float() ? 1 : 4)};
   }
 
+  /// Whether it is faster to multiply `count` tokens of these bits as in paired_bytes.h.
+  bool can_pair(int32_t token_bits, int64_t count) const {
+    return !weight_corrections_.empty() && token_bits <= paired_bytes::kTokenBits &&
+           count >= paired_bytes::kLeastTokens;
+  }
+  int64_t paired_scratch_bytes(int64_t count) const {
+    return paired_bytes::Scratch(count, words_, kernels_.block, nullptr).bytes();
+  }
+
   void multiply(const RowProduct& use) const;
 
  private:
@@ -57,6 +68,7 @@ class PackedMatrix {
   // For each channel, and padded.
   AlignedVector<float> scales_;
   AlignedVector<int32_t> weight_sums_, starts_;
+  AlignedVector<int32_t> weight_corrections_;  ///< Empty, if it is never paired.
 };
 
 }  // namespace qatc::runtime

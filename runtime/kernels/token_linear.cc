@@ -21,6 +21,7 @@ Job plan_token_linear(const PackedMatrix& weight, const TokenLayer& layer, const
   const Split channels(outputs, outputs > tokens && !keeps_tokens ? threads : 1,
                        PackedMatrix::kChannelUnit);
   const Split bands(tokens, balance(ceil_div(tokens, longest), channels.parts(), threads));
+  const bool is_paired = weight.can_pair(layer.token_bits, bands.smallest());
   const auto run = [=, &weight, &layer](const Task& task) {
     const Range band = bands[task.index / channels.parts()];
     const Range range = channels[task.index % channels.parts()];
@@ -33,11 +34,17 @@ Job plan_token_linear(const PackedMatrix& weight, const TokenLayer& layer, const
                      .scratch = task.scratch,
                      .interval = layer.interval,
                      .function = layer.function,
-                     .residual = layer.has_residual ? task.in<float>(1) + first : nullptr});
+                     .residual = layer.has_residual ? task.in<float>(1) + first : nullptr,
+                     .is_paired = is_paired});
   };
-  const Products products = weight.products(tokens);
-  return {widens(products.kind, kernels) ? "per_token_widening" : "per_token",
-          bands.parts() * channels.parts(), weight.scratch_bytes(), run, products};
+  const int64_t tasks = bands.parts() * channels.parts();
+  Products products = weight.products(tokens);
+  if (is_paired) {
+    products.count -= products.count / paired_bytes::kGroupWords;
+    return {"per_token_paired", tasks, weight.paired_scratch_bytes(bands.largest()), run, products};
+  }
+  return {widens(products.kind, kernels) ? "per_token_widening" : "per_token", tasks,
+          weight.scratch_bytes(), run, products};
 }
 
 }  // namespace qatc::runtime

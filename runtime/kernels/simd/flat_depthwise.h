@@ -120,7 +120,7 @@ class FlatWindows {
   const int32_t* bias_ = nullptr;
   const float* multipliers_ = nullptr;
   I32 top_weights_[4]{};
-  ReservedRegisters registers_;
+  ReservedRegisters<16> registers_;
 };
 
 /// A row is interleaved a step before it is multiplied. Otherwise the steps from a load to its

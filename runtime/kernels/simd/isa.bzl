@@ -4,8 +4,9 @@
 # the vector instructions, and so do all the loads that need it.
 _AVX512_TUNING = ["-mtune=znver4"]
 
-# See reserved_registers.h.
-_RESERVED_REGISTERS = ["-ffixed-xmm%d" % i for i in range(16, 32)]
+# The parts that have a build of their own, and how many registers each hides from the compiler. See
+# reserved_registers.h.
+_RESERVED_REGISTERS = {"paired_tokens": 20, "pipelined": 16, "quads": 16}
 
 def _for_target(name, target, source, defines, copts = [], deps = [], **kwargs):
     native.cc_library(
@@ -46,7 +47,7 @@ def isa_kernels(name, target, floats, defines = [], deps = [], without_dot_produ
       deps: more libraries.
       without_dot_product: the build for the same target that has the kernels which need none.
       without_tiles: for AMX, the name of the AVX-512 build that it adds tiles to.
-      pipelined: whether it has the kernels of pipelined.h, beside those of quads.h.
+      pipelined: whether it has the kernels of pipelined.h and paired_tokens.h, beside those of quads.h.
       **kwargs: passed to cc_library.
     """
     defines = defines + ["QATC_ISA=" + name, "QATC_FLOATS=" + floats]
@@ -58,15 +59,17 @@ def isa_kernels(name, target, floats, defines = [], deps = [], without_dot_produ
         defines.append("QATC_WITHOUT_TILES=" + without_tiles)
         deps.append(":" + without_tiles)
     reserves = "QATC_AVX512_VNNI" in defines  # Not its emulation, which has no such registers.
-    parts = [] if without_tiles else ["quads"] + (["pipelined"] if pipelined else [])
+    parts = [] if without_tiles else ["quads"] + (["pipelined", "paired_tokens"] if pipelined else [])
     for part in parts:
+        count = _RESERVED_REGISTERS[part]
+        hidden = ["-ffixed-xmm%d" % i for i in range(32 - count, 32)]
         _for_target(
             name + "_" + part,
             target,
             part + ".cc",
-            defines + (["QATC_RESERVES_REGISTERS"] if reserves else []),
+            defines + (["QATC_RESERVED_REGISTERS=%d" % count] if reserves else []),
             deps = deps,
-            **(kwargs | {"copts": _RESERVED_REGISTERS} if reserves else kwargs)
+            **(kwargs | {"copts": hidden} if reserves else kwargs)
         )
     deps = deps + [":" + name + "_" + part for part in parts]
     source = "amx.cc" if without_tiles else "table.cc"

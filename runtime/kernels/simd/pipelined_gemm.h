@@ -168,7 +168,7 @@ class PipelinedBlock {
   /// One strip has too few sums to keep the multipliers busy, so a second takes every other step.
   static HWY_FLATTEN HWY_NOINLINE void compute_strip(const BlockArgs& args, int64_t pixel) {
     PipelinedBlock block(args, pixel);
-    ReservedRegisters& sums = block.sums_;
+    ReservedRegisters<16>& sums = block.sums_;
     block.template start<0>();
     for_each_constant<kStripSums>([&](auto i)
                                       HWY_ATTR { sums.set<kStripSums + i>(hn::Zero(kI32)); });
@@ -325,7 +325,7 @@ class PipelinedBlock {
   int64_t step_;  ///< To the next pixel, or to the next quad.
   const std::byte* weights_;
   const std::byte* windows_[kStrips];  ///< Of each strip's first pixel.
-  ReservedRegisters sums_;             ///< [strip][read][kSums]
+  ReservedRegisters<16> sums_;         ///< [strip][read][kSums]
 };
 
 template <Shortcut Ops, Words Input = Words::Anywhere>

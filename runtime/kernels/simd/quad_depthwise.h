@@ -109,7 +109,7 @@ class QuadDepthwise {
   }
 
   int64_t pixel_step_;
-  ReservedRegisters registers_;  ///< The sums, and then the block's weights.
+  ReservedRegisters<16> registers_;  ///< The sums, and then the block's weights.
 
   // Of the tile that is being narrowed.
   uint8_t* out_;

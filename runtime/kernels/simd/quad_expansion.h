@@ -114,7 +114,7 @@ class QuadExpansion {
   }
 
   int64_t pixel_step_, word_step_, block_step_;
-  ReservedRegisters registers_;  ///< The sums, and then one word's weights.
+  ReservedRegisters<16> registers_;  ///< The sums, and then one word's weights.
 
   // Of the tile that is being narrowed.
   Quad* out_;

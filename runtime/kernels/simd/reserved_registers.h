@@ -1,5 +1,5 @@
-// Sixteen vectors in zmm16 to zmm31, which the builds of pipelined.cc and quads.cc for AVX-512 VNNI
-// hide from the compiler.
+// Vectors in the last of the 32 registers, which some builds for AVX-512 VNNI hide from the
+// compiler; see isa.bzl.
 //
 // Where sums start and end at different times, GCC moves them from register to register: up to one
 // move for two multiplications, which costs Zen 5 an eighth of its speed. Any other file's function
@@ -21,70 +21,94 @@ HWY_INLINE void for_each_constant(const Body& body) {
       HWY_ATTR { (body(Constant<I>()), ...); }(std::make_integer_sequence<int, Count>());
 }
 
-#if defined(QATC_RESERVES_REGISTERS)
+#if defined(QATC_RESERVED_REGISTERS)
 
+template <int Count>
 struct ReservedRegisters {
+  static_assert(Count <= QATC_RESERVED_REGISTERS);
+  static constexpr int kFirst = 32 - Count;
+
   template <int To>
   HWY_INLINE void load(const void* from) {
-    asm volatile("vmovdqu32 %1, %%zmm%c0" ::"i"(16 + To),
+    asm volatile("vmovdqu32 %1, %%zmm%c0" ::"i"(kFirst + To),
                  "m"(*static_cast<const __m512i_u*>(from)));
+  }
+  template <int From>
+  HWY_INLINE void store(void* to) const {
+    asm volatile("vmovdqu32 %%zmm%c1, %0"
+                 : "=m"(*static_cast<__m512i_u*>(to))
+                 : "i"(kFirst + From));
   }
   template <int To>
   HWY_INLINE void set(I32 x) {
-    asm volatile("vmovdqa32 %1, %%zmm%c0" ::"i"(16 + To), "v"(x.raw));
+    asm volatile("vmovdqa32 %1, %%zmm%c0" ::"i"(kFirst + To), "v"(x.raw));
+  }
+  template <int To>
+  HWY_INLINE void set_difference(I32 a, I32 b) {
+    asm volatile("vpsubd %2, %1, %%zmm%c0" ::"i"(kFirst + To), "v"(a.raw), "v"(b.raw));
   }
   template <int From>
   HWY_INLINE I32 get() const {
     I32 x;
-    asm volatile("vmovdqa32 %%zmm%c1, %0" : "=v"(x.raw) : "i"(16 + From));
+    asm volatile("vmovdqa32 %%zmm%c1, %0" : "=v"(x.raw) : "i"(kFirst + From));
     return x;
   }
   template <int From>
   HWY_INLINE F32 as_floats() const {
     F32 x;
-    asm volatile("vcvtdq2ps %%zmm%c1, %0" : "=v"(x.raw) : "i"(16 + From));
+    asm volatile("vcvtdq2ps %%zmm%c1, %0" : "=v"(x.raw) : "i"(kFirst + From));
     return x;
   }
   /// This and the next take the register's bits as floats; see kQuadOrigin.
   template <int Sum>
   HWY_INLINE void scale(F32 multiplier, F32 offset) {
-    asm volatile("vfmadd213ps %2, %1, %%zmm%c0" ::"i"(16 + Sum), "v"(multiplier.raw),
+    asm volatile("vfmadd213ps %2, %1, %%zmm%c0" ::"i"(kFirst + Sum), "v"(multiplier.raw),
                  "v"(offset.raw));
   }
   template <int From>
   HWY_INLINE I32 rounded() const {
     I32 x;
-    asm volatile("vcvtps2dq %%zmm%c1, %0" : "=v"(x.raw) : "i"(16 + From));
+    asm volatile("vcvtps2dq %%zmm%c1, %0" : "=v"(x.raw) : "i"(kFirst + From));
     return x;
   }
   /// AnyBytes::step.
   template <int Sum>
   HWY_INLINE void step(I32 a, I32 w) {
-    asm volatile("vpdpbusd %2, %1, %%zmm%c0" ::"i"(16 + Sum), "v"(a.raw), "v"(w.raw));
+    asm volatile("vpdpbusd %2, %1, %%zmm%c0" ::"i"(kFirst + Sum), "v"(a.raw), "v"(w.raw));
   }
   template <int Sum, int Weights>
   HWY_INLINE void step(I32 a) {
-    asm volatile("vpdpbusd %%zmm%c2, %1, %%zmm%c0" ::"i"(16 + Sum), "v"(a.raw), "i"(16 + Weights));
+    asm volatile("vpdpbusd %%zmm%c2, %1, %%zmm%c0" ::"i"(kFirst + Sum), "v"(a.raw),
+                 "i"(kFirst + Weights));
   }
   /// A step on the lower half of the lanes, which takes Zen 4 half the time. The rest are lost.
   template <int Sum>
   HWY_INLINE void step_lower_half(I32 a, I32 w) {
-    asm volatile("vpdpbusd %t2, %t1, %%ymm%c0" ::"i"(16 + Sum), "v"(a.raw), "v"(w.raw));
+    asm volatile("vpdpbusd %t2, %t1, %%ymm%c0" ::"i"(kFirst + Sum), "v"(a.raw), "v"(w.raw));
   }
 };
 
 #else
 
 /// The same in plain C++, where the compiler chooses the registers.
+template <int Count>
 class ReservedRegisters {
  public:
   template <int To>
   HWY_INLINE void load(const void* from) {
     set<To>(load_words(from));
   }
+  template <int From>
+  HWY_INLINE void store(void* to) const {
+    hn::StoreU(get<From>(), kI32, static_cast<int32_t*>(to));
+  }
   template <int To>
   HWY_INLINE void set(I32 x) {
     vectors_[To] = x;
+  }
+  template <int To>
+  HWY_INLINE void set_difference(I32 a, I32 b) {
+    set<To>(hn::Sub(a, b));
   }
   template <int From>
   HWY_INLINE I32 get() const {
@@ -120,7 +144,7 @@ class ReservedRegisters {
   }
 
  private:
-  I32 vectors_[16];
+  I32 vectors_[Count];
 };
 
 #endif

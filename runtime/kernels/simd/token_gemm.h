@@ -4,6 +4,7 @@
 
 #include "runtime/kernels/simd/bundled_products.h"
 #include "runtime/kernels/simd/matrix_steps.h"
+#include "runtime/kernels/simd/paired_tokens.h"
 #include "runtime/kernels/simd/token_epilogue.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -198,6 +199,10 @@ class TokenPanel {
 template <class Mac>
 void token_gemm(const GemmArgs& args, int64_t channels) {
   constexpr int kRows = TokenPanel<Mac, 1>::kRows;
+  if constexpr (kHasWideDotProduct) {
+    if (args.out.tokens->weight_corrections)
+      return paired_token_gemm(args, channels, has_activation(args.out) ? finish_tokens : nullptr);
+  }
   // Few tokens need more prefetches for each word. Many would only be slowed by them.
   if (ceil_div(args.regions[0].columns, kRows) * kCacheLine < kBlock * 4)
     return TokenPanel<Mac, prefetches_per_word(kBlockVectors)>::compute(args, channels);

@@ -76,8 +76,11 @@ HWY_INLINE Interval rotate_token(const float* in, const float* next, const float
       at = opaque(at + run);
     }
   };
-  if (run < kLanes) rotate(0, run);
-  for (int64_t done = 0; done < run && run >= kLanes; done += kLanes) {
+  if (run < kLanes) {
+    rotate(0, run);
+    return found.range();
+  }
+  for (int64_t done = 0; done < run; done += kLanes) {
     const int64_t first = std::min(done, run - kLanes);  // The last vector overlaps.
     // The hardware does not foresee sixteen short streams.
     QATC_UNROLL
@@ -105,21 +108,26 @@ HWY_INLINE void write_token(TokenValues<Centred> values, int64_t width, TokenSca
   narrow_all(narrow_small, formula, width, out);
 }
 
+/// Writes the tokens whose values `values_of(row)` gives, once `range_of_row(row)` has been asked.
 /// Each scale is found a token ahead, so that nothing waits for its divisions.
+template <class RangeOfRow, class ValuesOf>
+HWY_INLINE void write_tokens(const RangeOfRow& range_of_row, const ValuesOf& values_of,
+                             int64_t count, int64_t width, int32_t top, uint8_t* out) {
+  TokenScale scale{};
+  for (int64_t row = 0; row <= count; ++row) {
+    const TokenScale next = row < count ? TokenScale::covering(range_of_row(row), top) : scale;
+    if (row > 0)
+      write_token(values_of(row - 1), width, scale, top, out + (row - 1) * token_bytes(width));
+    scale = next;
+  }
+}
+
 template <bool Centred>
 HWY_INLINE void quantize_rows(Rows<const float> in, int64_t count, const float* centre,
                               int64_t width, int32_t top, uint8_t* out) {
-  TokenScale scale{};
-  for (int64_t row = 0; row <= count; ++row) {
-    const TokenScale next =
-        row < count
-            ? TokenScale::covering(range_of(TokenValues<Centred>{in[row], centre}, width), top)
-            : scale;
-    if (row > 0)
-      write_token<Centred>({in[row - 1], centre}, width, scale, top,
-                           out + (row - 1) * token_bytes(width));
-    scale = next;
-  }
+  const auto values = [=](int64_t row) { return TokenValues<Centred>{in[row], centre}; };
+  write_tokens([=](int64_t row) HWY_ATTR { return range_of(values(row), width); }, values, count,
+               width, top, out);
 }
 
 HWY_FLATTEN inline void quantize_tokens(Rows<const float> in, int64_t count, const float* centre,
@@ -128,25 +136,18 @@ HWY_FLATTEN inline void quantize_tokens(Rows<const float> in, int64_t count, con
          : quantize_rows<false>(in, count, centre, width, top, out);
 }
 
-/// It too works a token ahead.
 HWY_FLATTEN inline void quantize_rotated_tokens(Rows<const float> in, int64_t count,
                                                 const float* gains, const float* centre,
                                                 int64_t width, int32_t top, float* scratch,
                                                 uint8_t* out) {
   const Rows<float> rotated{scratch, width};
-  TokenScale scale{};
-  for (int64_t row = 0; row <= count; ++row) {
-    TokenScale next = scale;
-    if (row < count) {
-      const float* following = in[std::min(row + 1, count - 1)];
-      next = TokenScale::covering(
-          rotate_token(in[row], following, gains, centre, width, rotated[row % 2]), top);
-    }
-    if (row > 0)
-      write_token<false>({rotated[(row - 1) % 2]}, width, scale, top,
-                         out + (row - 1) * token_bytes(width));
-    scale = next;
-  }
+  const auto rotate = [=](int64_t row) HWY_ATTR {
+    const float* following = in[std::min(row + 1, count - 1)];
+    return rotate_token(in[row], following, gains, centre, width, rotated[row % 2]);
+  };
+  write_tokens(
+      rotate, [=](int64_t row) { return TokenValues<false>{rotated[row % 2]}; }, count, width, top,
+      out);
 }
 
 }  // namespace qatc::runtime::QATC_ISA

@@ -116,6 +116,81 @@ TEST_CASE("every token gets its activation once, though that waits for the next 
   });
 }
 
+/// Runs the layer on a CPU with spare adders, and tells whether it took pairs.
+std::pair<Tensor, bool> run_paired(const Tensor& weight, const TokenLayer& layer,
+                                   const std::vector<Tensor>& inputs, const Kernels& kernels,
+                                   int64_t threads) {
+  const int64_t outputs = weight.shape()[0];
+  const int64_t tokens = inputs[0].size() / token_bytes(weight.shape()[1]);
+  const Kernels cpu = with_spare_adders(kernels, true);
+  WeightPool pool;
+  const PackedMatrix packed(weight, std::vector(outputs, 0.004F), cpu, pool);
+  const Job job = plan_token_linear(packed, layer, cpu, tokens, threads);
+  return {run_job(job, inputs, tokens * outputs), job.kernel == "per_token_paired"};
+}
+
+std::vector<const Kernels*> kernels_that_pair_bytes() {
+  std::vector<const Kernels*> found;
+  std::ranges::copy_if(kernels_under_test(), std::back_inserter(found), [](const Kernels* each) {
+    return with_spare_adders(*each, true).pairs_bytes();
+  });
+  return found;
+}
+
+TEST_CASE("pairs of 7-bit words give the reference's bits") {
+  for (const Kernels* kernels : kernels_that_pair_bytes()) {
+    Random random(7);
+    // One, two and three chunks, with each number of words and of bytes left over.
+    for (int64_t n = 0; n < 24; ++n) {
+      const int64_t inputs = std::array{192, 432, 900}[n % 3] + n;
+      // Two threads share the channels of few tokens, and cut many into bands.
+      const int64_t threads = n % 4 == 3 ? 2 : 1;
+      const int64_t tokens = (n % 8 == 7 ? 128 : 60) + n % 5;
+      const int64_t outputs = random.pick({128, 128, 200});
+      INFO(kernels->isa << ": " << tokens << " x " << inputs << " x " << outputs);
+      const Tensor weight = random.integers(DType::I8, {outputs, inputs}, -64, 64);
+      const std::optional<Unary> functions[] = {{}, {}, Unary{GeluPolynomial}, Unary{Silu}};
+      const TokenLayer layer{.token_bits = 7,
+                             .bias = PackedMatrix::padded(random.normal({outputs}).values<float>()),
+                             .interval = n % 7 == 0 ? Interval{0, 6} : Interval{},
+                             .function = functions[n % 4],
+                             .has_residual = random.chance(0.5F)};
+      const Tensor rows = with_one(NAN, random.uniform({tokens, inputs}, -1, 2), random);
+      const std::vector operands = {fenced(tokens_of(rows, *kernels, nullptr, 127)),
+                                    fenced(random.normal({tokens, outputs}))};
+      const auto [result, is_paired] = run_paired(weight, layer, operands, *kernels, threads);
+      CHECK(is_paired);
+      CHECK(result == run_paired(weight, layer, operands, scalar_kernels(), threads).first);
+    }
+  }
+}
+
+TEST_CASE("bytes are paired only where no sum of a token and a weight can leave its byte") {
+  constexpr int64_t kTokens = 60, kInputs = 192, kOutputs = 128;
+  struct Case {
+    int32_t token_bits;
+    int8_t last_weight;
+    bool is_paired;
+  };
+  for (const Kernels* kernels : kernels_that_pair_bytes()) {
+    for (const Case& each : {Case{7, 64, true}, Case{4, -64, true}, Case{7, 65, false},
+                             Case{7, -65, false}, Case{8, 64, false}}) {
+      INFO(kernels->isa << ": " << each.token_bits << " bits, and " << int{each.last_weight});
+      // Every token and weight is at one end of its range.
+      Random random(8);
+      const Tensor weight(DType::I8, {kOutputs, kInputs});
+      for (int8_t& w : weight.values<int8_t>()) w = random.pick<int8_t>({-64, 64});
+      weight.values<int8_t>().back() = each.last_weight;
+      const Tensor rows = random.integers(DType::I8, {kTokens, kInputs}, 0, 1).cast(DType::F32);
+      const std::vector tokens = {tokens_of(rows, *kernels, nullptr, (1 << each.token_bits) - 1)};
+      const TokenLayer layer{each.token_bits, PackedMatrix::padded(std::vector(kOutputs, 0.0F))};
+      const auto [result, is_paired] = run_paired(weight, layer, tokens, *kernels, 1);
+      CHECK(is_paired == each.is_paired);
+      CHECK(result == run_paired(weight, layer, tokens, scalar_kernels(), 1).first);
+    }
+  }
+}
+
 /// Two heads, which lie side by side in each row.
 Attention two_heads(int64_t queries, int64_t keys, int64_t depth, int64_t value_depth) {
   const auto side_by_side = [](int64_t width) { return Matrices{{0, width}, 2 * width}; };
