@@ -25,11 +25,15 @@ ir::Graph with_own_constants(ir::Graph graph) {
   return graph;
 }
 
-bool chooses_observer(const QConfigMapping& config) {
-  return config.global().observer != Observer::Default ||
-         llvm::any_of(config.rules(), [](const QConfigMapping::Rule& rule) {
-           return rule.config.observer != Observer::Default;
-         });
+tuning::Chosen chosen_in(const QConfigMapping& config) {
+  tuning::Chosen chosen{};
+  const auto add = [&](const QConfig& each) {
+    chosen.ranges |= each.observer != Observer::Default;
+    chosen.token_bits |= each.activations == Activations::PerToken;
+  };
+  add(config.global());
+  for (const QConfigMapping::Rule& rule : config.rules()) add(rule.config);
+  return chosen;
 }
 
 }  // namespace
@@ -112,8 +116,7 @@ tuning::Tuned Quantizer::tune(const ir::Graph& folded, const QConfigMapping& con
     fresh.statistics = tuning::quick_statistics(fresh.folded, batches());
     statistics = fresh.statistics.moved(fresh.folded, graph);
   }
-  return tuning::tune_quickly(folded, graph, statistics.value(), reference(),
-                              chooses_observer(config));
+  return tuning::tune_quickly(folded, graph, statistics.value(), reference(), chosen_in(config));
 }
 
 Quantized Quantizer::quantize(const QConfigMapping& config) {

@@ -12,5 +12,6 @@ cc_library(
         "//qatc:progress",
         "//qatc:value_keys",
         "//qatc/measure",
+        "//runtime/kernels:interface",
     ],
 )

@@ -9,6 +9,7 @@
 #include "qatc/progress.h"
 #include "qatc/tuning/change_basis.h"
 #include "qatc/tuning/fit_weights.h"
+#include "qatc/tuning/reduce_range.h"
 #include "runtime/base/hadamard.h"
 
 namespace qatc::tuning {
@@ -46,10 +47,11 @@ std::vector<Table> tables_of(ir::Graph& graph) {
 }
 
 std::optional<BasisTrial> choose_basis(const Group& readers, TokenThresholds thresholds) {
+  const BasisSearch search(readers.layers, readers.sample);
   std::optional<BasisTrial> chosen;
   const auto consider = [&](bool rotates, double threshold) {
     if (threshold == 0) return;
-    const BasisTrial trial = best_basis(readers.layers, readers.sample, rotates);
+    const BasisTrial trial = search.best(rotates);
     const bool is_worth = trial.error < threshold * (chosen ? chosen->error : 1);
     log_debug(sformat("  {}: {} leaves {:.0f}% of its error; {}", readers.layers[0]->describe(),
                       rotates ? "rotating" : "smoothing", 100 * trial.error,
@@ -61,17 +63,20 @@ std::optional<BasisTrial> choose_basis(const Group& readers, TokenThresholds thr
   } else if (!readers.can_rotate() && readers.layers[0]->is(Op::Linear)) {
     consider(false, thresholds.multiplied);
   }
-  if (readers.can_rotate()) consider(true, thresholds.rotated);
+  const bool is_large = is_large_token_layer(*readers.layers[0]);
+  if (readers.can_rotate())
+    consider(true, is_large ? thresholds.rotated_large : thresholds.rotated);
   return chosen;
 }
 
 class Smoother {
  public:
-  explicit Smoother(ir::Graph& graph) : graph_(graph), tables_(tables_of(graph)) {
+  explicit Smoother(ir::Graph& graph) : graph_(graph) {
     for (Node& node : graph) {
       if ((node.is(Op::Linear) || node.is(Op::Conv2d)) && ir::rounds_tokens(node))
         readers_[&node.input()].layers.push_back(&node);
     }
+    if (!readers_.empty()) tables_ = tables_of(graph);
     readers_.remove_if([&](const auto& entry) { return !may_change(entry.second.layers); });
   }
 

@@ -131,25 +131,34 @@ Tensor TokenSample::kept() const {
   return Tensor::borrow(DType::F32, {std::ssize(kept_) / channels, channels}, kept_.data());
 }
 
-BasisTrial best_basis(Layers layers, const TokenSample& centred, bool rotates) {
-  const int64_t channels = std::ssize(centred.squares());
-  const double plain = layers_error(layers, centred, TokenBasis::without_gains(channels, false));
-  BasisTrial best{TokenBasis::without_gains(channels, rotates), 1};
-  if (!(plain > 0)) return best;
-  if (rotates) best.error = layers_error(layers, centred, best.basis) / plain;
-
+BasisSearch::BasisSearch(Layers layers, const TokenSample& centred)
+    : layers_(layers),
+      centred_(centred),
+      plain_error_(layers_error(layers, centred,
+                                TokenBasis::without_gains(std::ssize(centred.squares()), false))),
+      inputs_(relative(centred.squares())) {
   std::vector<double> squares;
   for (const ir::Node* layer : layers)
     add_squares(rows_of_channels(layer->operand(1)->value()), squares);
-  const std::vector<double> inputs = relative(centred.squares()), weights = relative(squares);
+  weights_ = relative(std::move(squares));
+}
+
+BasisTrial BasisSearch::best(bool rotates) const {
+  const int64_t channels = std::ssize(inputs_);
+  const auto error_in = [&](const TokenBasis& basis) {
+    return layers_error(layers_, centred_, basis) / plain_error_;
+  };
+  BasisTrial found{TokenBasis::without_gains(channels, rotates), 1};
+  if (!(plain_error_ > 0)) return found;
+  if (rotates) found.error = error_in(found.basis);
   for (const float strength : kStrengths) {
     const TokenBasis basis = TokenBasis::without_gains(channels, rotates);
-    for (auto [gain, input, weight] : llvm::zip_equal(basis.gains.values<float>(), inputs, weights))
+    for (auto [gain, input, weight] :
+         llvm::zip_equal(basis.gains.values<float>(), inputs_, weights_))
       gain = static_cast<float>(std::pow(weight / input, strength / 2));
-    const double error = layers_error(layers, centred, basis) / plain;
-    if (error < best.error) best = {basis, error};
+    if (const double error = error_in(basis); error < found.error) found = {basis, error};
   }
-  return best;
+  return found;
 }
 
 double table_error(const ir::Node& embedding, const TokenSample& rows, const TokenBasis& basis) {

@@ -48,9 +48,21 @@ struct BasisTrial {
   double error;  ///< As a share of that in the model's own basis.
 };
 
-/// The best of several strengths of smoothing, for layers that read the same tokens. A convolution
-/// is judged as if each pixel were a token, and each tap a layer.
-BasisTrial best_basis(std::span<ir::Node* const> layers, const TokenSample& centred, bool rotates);
+/// For layers that read the same tokens. A convolution is judged as if each pixel were a token, and
+/// each tap a layer. It refers to its arguments.
+class BasisSearch {
+ public:
+  BasisSearch(std::span<ir::Node* const> layers, const TokenSample& centred);
+
+  /// The best of several strengths of smoothing.
+  BasisTrial best(bool rotates) const;
+
+ private:
+  std::span<ir::Node* const> layers_;
+  const TokenSample& centred_;
+  double plain_error_;
+  std::vector<double> inputs_, weights_;  // Each channel's squares, as shares of the median.
+};
 
 /// That share for an embedding that has given `rows`, if its table is stored as weights in this
 /// basis.

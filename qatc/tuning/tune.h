@@ -29,10 +29,16 @@ struct Tuned {
 ir::Graph quickly_smoothed(const ir::Graph& folded, const measure::Batches& batches);
 Statistics quick_statistics(ir::Graph& smoothed, const measure::Batches& batches);
 
+/// What the user has chosen, and so must not change.
+struct Chosen {
+  bool ranges;  ///< The static ones.
+  bool token_bits;
+};
+
 /// Normal effort: the steps that are cheap and nearly always help. It gives `folded` unless they
-/// do. With `keeps_ranges`, no static range changes.
+/// do. Layers on tokens spend some of that gain on speed; see reduce_range.h.
 Tuned tune_quickly(const ir::Graph& folded, const ir::Graph& smoothed, const Statistics& statistics,
-                   const measure::Reference& reference, bool keeps_ranges);
+                   const measure::Reference& reference, Chosen chosen);
 
 /// High effort: every step, each judged on samples that it has not seen.
 Tuned tune_thoroughly(const ir::Graph& folded, const measure::Batches& batches);

@@ -20,7 +20,8 @@ constexpr Thresholds kSmallGains{.of_group = 0.05, .of_model = 0.002, .is_search
 constexpr double kWideningAllowance = 0.003;
 constexpr int64_t kSamplesForTokens = 32;
 /// Few tokens are tried, so a small gain may be chance.
-constexpr TokenThresholds kAnyBases{.in_norm = 0.85, .rotated = 0.85, .multiplied = 0.85};
+constexpr TokenThresholds kAnyBases{
+    .in_norm = 0.85, .rotated = 0.85, .rotated_large = 0.85, .multiplied = 0.85};
 
 bool has_few_bits(const ir::Node& node) {
   if (node.is(ir::Op::FakeQuant)) return ir::Rounding::of(node).bits <= kMostNarrowBits;

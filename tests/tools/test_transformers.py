@@ -258,6 +258,59 @@ def test_tokens_without_outliers_are_not_rotated(qatc):
     assert "hadamard" not in qatc("dump", "int8.qatc")
 
 
+def large_layers(gain=1):
+    """Two large layers side by side. The result has `gain` times as much of the second."""
+    model = Lambda(
+        lambda m, x: m.quiet(x) + gain * m.loud(x.flip(-1)),
+        quiet=nn.Linear(208, 128),
+        loud=nn.Linear(208, 128),
+    )
+    for layer in (model.quiet, model.loud):
+        nn.init.normal_(layer.weight, std=0.1)
+    return model.eval()
+
+
+def layers_with_7_bits(qatc, file="int8.qatc"):
+    lines = qatc("dump", file).splitlines()
+    tokens = [line.split()[0] for line in lines if "per_token, bits=7" in line]
+    layers = [line for line in lines if any(f"quantized::linear({x}," in line for x in tokens)]
+    return [line.split('at ["')[1].split('"')[0] for line in layers]
+
+
+def test_large_layers_spend_what_tuning_won_on_a_bit_less_and_export(qatc):
+    model, (calibration, test) = large_layers(), with_outliers(2, 8, 64, 208)
+    (expected,), found = outputs(model, test), {}
+    for effort in ("low", "normal"):
+        qatc.quantize(model, calibration, flags=["--effort", effort], output=f"{effort}.qatc")
+        (found[effort],) = qatc.run(f"{effort}.qatc", test)
+    assert layers_with_7_bits(qatc, "low.qatc") == []
+    assert sorted(layers_with_7_bits(qatc, "normal.qatc")) == ["loud", "quiet"]
+    assert sqnr(expected, found["normal"]) > sqnr(expected, found["low"])
+    flags = ["--isa", "scalar", "--threads", 1, "--batch-size", 1]
+    assert torch.equal(qatc.run("normal.qatc", test, flags=flags)[0], found["normal"])
+    for suffix in ("onnx", "pt"):
+        qatc("convert", "normal.qatc", "-o", f"int8.{suffix}")
+    # Stock PyTorch gives every token 8 bits.
+    assert sqnr(expected, torch.jit.load("int8.pt")(test)) > sqnr(expected, found["normal"])
+    assert sqnr(found["normal"], in_onnx_runtime(test)[0]) > 45
+
+
+def test_a_small_gain_pays_only_for_the_layers_that_matter_least(qatc):
+    # Inputs that vary together let learned rounding win a little, and leave nothing to rotate away.
+    tokens = torch.randn(16, 64, 24) @ torch.randn(24, 208)
+    qatc.quantize(large_layers(gain=30), tokens)
+    assert layers_with_7_bits(qatc) == ["quiet"]
+
+
+@pytest.mark.parametrize(
+    "flags", [["--activations", "per-token"], ["--effort", "high"], ["--config", "fine.json"]]
+)
+def test_layers_keep_8_bits_where_accuracy_was_asked_for(qatc, flags):
+    Path("fine.json").write_text('{"pair_safe_weights": false}')
+    qatc.quantize(large_layers(), with_outliers(8, 64, 208), flags=flags)
+    assert "bits=7" not in qatc("dump", "int8.qatc")
+
+
 def test_an_rms_norm_and_its_rounding_are_one_kernel_and_export(qatc):
     model = nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.RMSNorm(WIDTH, 0.5), nn.Linear(WIDTH, 8))
     model[1].weight.data.uniform_(0.5, 1.5)
