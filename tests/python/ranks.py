@@ -1,6 +1,7 @@
 """What each of two ranks runs for test_training_tools.py."""
 
 import json
+import os
 from pathlib import Path
 
 import torch
@@ -53,3 +54,5 @@ cases += [(sharded, kind) for kind in ("moving_average", "learned")]
 found = {f"{wrap.__name__} {observer}": run(wrap, observer) for wrap, observer in cases}
 Path(f"rank{distributed.get_rank()}.json").write_text(json.dumps(found))
 distributed.destroy_process_group()
+# Gloo's threads can outlive that call. If one frees a tensor while Python shuts down, it aborts.
+os._exit(0)
