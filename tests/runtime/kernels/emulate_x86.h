@@ -125,6 +125,7 @@ inline __mmask16 nan_lanes(__m512 v, int /*classes*/) {
 #define _mm_maskz_loadu_ps (load_lanes<4, __m128>)
 #define _mm_maskz_loadu_epi8 (load_lanes<1, __m128i>)
 #define _mm512_maskz_loadu_epi8 (load_lanes<1, __m512i>)
+#define _mm512_maskz_loadu_epi32 (load_lanes<4, __m512i>)
 #define _mm512_mask_loadu_epi8 merge_lanes<1>
 #define _mm_mask_storeu_ps store_lanes<4>
 #define _mm_mask_storeu_epi32 store_lanes<4>
