@@ -81,8 +81,10 @@ std::optional<Tuned> RangeReducer::reduced(double growth, const Statistics& stat
   const std::vector<const Node*> layers = cheapest_layers(growth);
   if (layers.empty()) return std::nullopt;
   ir::Graph exact = exact_.clone();
-  Statistics seen = statistics.moved(exact_, exact).value();
+  Statistics seen;
   for (auto [layer, twin] : llvm::zip_equal(exact_, exact)) {
+    if (statistics.layers.contains(&layer))
+      seen.layers.emplace(&twin, statistics.layers.at(&layer));
     if (!llvm::is_contained(layers, &layer)) continue;
     exact.set_attribute(twin, &attrs::TokenScheme::bits, kReducedBits);
     exact.set_attribute(twin, &attrs::WeightScheme::bits, kReducedBits);

@@ -32,6 +32,8 @@ constexpr double kUsualShareLeft = 0.5;
 /// Of the noise that tuning has taken off, the share that may come back for speed. The noise of
 /// reduced ranges is only predicted, so there is a second try.
 constexpr double kSharesSpent[] = {0.9, 0.45};
+/// No speed is worth more noise than this, which is 20 dB, however bad the untuned model was.
+constexpr double kMostNoiseForSpeed = 0.01;
 
 struct Candidate {
   Tuned tuned;
@@ -77,16 +79,17 @@ double noise_of(const Tuned& tuned, const measure::Reference& reference) {
 /// Trades accuracy for speed, but keeps the noise below `plain`, which is that without tuning.
 std::optional<Tuned> faster(const Candidate& best, double plain,
                             const measure::Reference& reference) {
-  if (!(best.noise < plain)) return std::nullopt;
+  const double most = std::min(plain, kMostNoiseForSpeed);
+  if (!(best.noise < most)) return std::nullopt;
   const RangeReducer reducer(best.tuned, reference.batches().spread(kSamplesForGradients));
   for (const double share : kSharesSpent) {
     std::optional<Tuned> reduced =
-        reducer.reduced(1 + share * (plain / best.noise - 1), best.statistics);
+        reducer.reduced(1 + share * (most / best.noise - 1), best.statistics);
     if (!reduced) break;
     const double noise = noise_of(*reduced, reference);
     log_debug(sformat("reducing ranges: {:.1f} -> {:.1f} dB; {}", measure::decibels(best.noise),
-                      measure::decibels(noise), noise < plain ? "kept" : "undone"));
-    if (noise < plain) return reduced;
+                      measure::decibels(noise), noise < most ? "kept" : "undone"));
+    if (noise < most) return reduced;
   }
   return std::nullopt;
 }

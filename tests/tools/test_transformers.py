@@ -302,6 +302,17 @@ def test_a_small_gain_pays_only_for_the_layers_that_matter_least(qatc):
     assert layers_with_7_bits(qatc) == ["quiet"]
 
 
+def test_a_model_that_stays_far_from_float_keeps_8_bits(qatc):
+    model = large_layers(gain=-0.95)  # The two nearly cancel, which leaves the first one's error.
+    model.loud.weight.data = model.quiet.weight.data.flip(-1)
+    tokens, decibels = with_outliers(8, 64, 208), {}
+    for effort in ("low", "normal"):
+        qatc.quantize(model, tokens, flags=["--effort", effort, "--keep-float", "loud"])
+        decibels[effort] = sqnr(outputs(model, tokens)[0], qatc.run("int8.qatc", tokens)[0])
+    assert decibels["low"] + 5 < decibels["normal"] < 20
+    assert layers_with_7_bits(qatc) == []
+
+
 @pytest.mark.parametrize(
     "flags", [["--activations", "per-token"], ["--effort", "high"], ["--config", "fine.json"]]
 )
