@@ -34,6 +34,8 @@ constexpr double kUsualShareLeft = 0.5;
 constexpr double kSharesSpent[] = {0.9, 0.45};
 /// No speed is worth more noise than this, which is 20 dB, however bad the untuned model was.
 constexpr double kMostNoiseForSpeed = 0.01;
+/// With less room than this factor, which is 1 dB, too few layers gain to be worth another fit.
+constexpr double kLeastRoom = 1.26;
 
 struct Candidate {
   Tuned tuned;
@@ -80,7 +82,7 @@ double noise_of(const Tuned& tuned, const measure::Reference& reference) {
 std::optional<Tuned> faster(const Candidate& best, double plain,
                             const measure::Reference& reference) {
   const double most = std::min(plain, kMostNoiseForSpeed);
-  if (!(best.noise < most)) return std::nullopt;
+  if (!(best.noise * kLeastRoom < most)) return std::nullopt;
   const RangeReducer reducer(best.tuned, reference.batches().spread(kSamplesForGradients));
   for (const double share : kSharesSpent) {
     std::optional<Tuned> reduced =
