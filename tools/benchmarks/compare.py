@@ -29,6 +29,8 @@ from timing import SECONDS, Timer, best_of, median_ms, peer_timer
 QATC, FIRST_RESULT = "bazel-bin/tools/qatc", "bazel-bin/tools/benchmarks/first_result"
 HEADLINE = ["resnet18:224", "unet++:128", "resnet50:224", "mobilenet_v2:224", "efficientnet_b0:224"]
 HEADLINE += ["minilm:128", "bert:128", "vit:224", "whisper:3000", "lstm:100"]
+# What the default effort gives most layers of a pretrained transformer. These have random weights.
+SEVEN_BITS = ["--activations=per-token", "--activation-bits=7", "--weight-bits=7"]
 
 
 def output_of(*command: object) -> str:
@@ -49,9 +51,10 @@ def is_convolutional(spec: str) -> bool:
 class Subject:
     """One network at one size of input, quantized by qatc and by its peers."""
 
-    def __init__(self, spec: str, folder: Path, rounds: int) -> None:
+    def __init__(self, spec: str, folder: Path, rounds: int, seven_bits: bool = False) -> None:
         self.name, size = spec.split(":")
         self.size, self.folder, self.rounds = int(size), folder, rounds
+        self.flags = SEVEN_BITS if seven_bits and self.name in networks.TRANSFORMERS else []
         images = networks.samples(self.name, 4, self.size)
         self.model, self.image = networks.build(self.name, images), images[:1].clone()
         self.peers = peers_for(spec)
@@ -86,6 +89,7 @@ class Subject:
             "--calib",
             self.folder / "images.npy",
             "--effort=low",  # What the peers do. It keeps no layer in float for accuracy.
+            *self.flags,
             "-o",
             self.file,
         ]
@@ -186,6 +190,9 @@ def main() -> None:
     )
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument(
+        "--seven-bits", action="store_true", help="give transformers 7-bit tokens and weights"
+    )
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the speed-ups")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -199,7 +206,7 @@ def main() -> None:
     rows: dict[str, dict[str, float]] = {}
     for spec in arguments.networks:
         with tempfile.TemporaryDirectory() as folder:
-            subject = Subject(spec, Path(folder), arguments.rounds)
+            subject = Subject(spec, Path(folder), arguments.rounds, arguments.seven_bits)
             for threads in arguments.threads:
                 row = getattr(subject, arguments.what.replace("float", "against_float"))(threads)
                 if not rows or list(row) != list(next(reversed(rows.values()))):
