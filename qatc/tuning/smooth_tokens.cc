@@ -47,11 +47,12 @@ std::vector<Table> tables_of(ir::Graph& graph) {
 }
 
 std::optional<BasisTrial> choose_basis(const Group& readers, TokenThresholds thresholds) {
-  const BasisSearch search(readers.layers, readers.sample);
+  std::optional<BasisSearch> search;  // Some layers have no basis to try.
   std::optional<BasisTrial> chosen;
   const auto consider = [&](bool rotates, double threshold) {
     if (threshold == 0) return;
-    const BasisTrial trial = search.best(rotates);
+    if (!search) search.emplace(readers.layers, readers.sample);
+    const BasisTrial trial = search->best(rotates);
     const bool is_worth = trial.error < threshold * (chosen ? chosen->error : 1);
     log_debug(sformat("  {}: {} leaves {:.0f}% of its error; {}", readers.layers[0]->describe(),
                       rotates ? "rotating" : "smoothing", 100 * trial.error,
