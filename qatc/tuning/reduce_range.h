@@ -1,6 +1,6 @@
 // Gives large linear layers on sequences 7 bits for their tokens and their weights, as PyTorch's
 // `reduce_range` does for activations. Some CPUs then need fewer multiplications; see
-// runtime/kernels/paired_bytes.h. The result is further from float.
+// paired_bytes.h and bundles.h in runtime/kernels. The result is further from float.
 //
 //   linear(x, w) {token_bits=8, weight_bits=8}  ->  linear(x, w) {token_bits=7, weight_bits=7}
 #pragma once

@@ -1,7 +1,7 @@
 // Without a dot product, a word of bytes takes two multiplications: one gives pairs of products in
-// int16, and one adds those into int32. Most weights are small, so the pairs of two or three words
-// can be added in int16 first, and share the second. Such words are a bundle. docs/performance.md
-// has the bound that keeps this exact for every input.
+// int16, and one adds those into int32. Most weights are small, so the pairs of several words can
+// be added in int16 first, and share the second. Such words are a bundle. docs/performance.md has
+// the bound that keeps this exact for every input.
 #pragma once
 
 #include <cstddef>
@@ -15,8 +15,8 @@ namespace qatc::runtime {
 /// The order of the words in each block of a layer's packed weights.
 ///
 /// Words stay within their span, a run that is contiguous in the input. A span's entry in the
-/// index is its number of triples, its number of pairs, and then the offset of each word from the
-/// span's start, in bytes. The triples come first, then the pairs, then the words that are alone.
+/// index is its header (see kBundleHeader), and then the offset of each word from the span's start,
+/// in bytes. The longest bundles come first, and the words that are alone last.
 class Bundles {
  public:
   struct Extents {
@@ -30,8 +30,9 @@ class Bundles {
   Bundles() = default;
 
   /// Reorders pair-safe weights, which are [block][span][word][channel][4]. If too few words fit
-  /// together to save time, it leaves them as they are, and gives no bundles.
-  static Bundles arrange(int8_t* weights, const Extents& extents);
+  /// together to save time, it leaves them as they are, and gives no bundles. The sums are exact
+  /// for inputs of up to `input_bits`.
+  static Bundles arrange(int8_t* weights, const Extents& extents, int32_t input_bits = 8);
 
   explicit operator bool() const { return !index_.empty(); }
 

@@ -22,7 +22,7 @@ namespace qatc::runtime {
 enum class Product : uint8_t {
   PairSafeBytes,  ///< Four uint8 times four int8; each pair of products fits int16.
   AnyBytes,
-  BundledBytes,  ///< Pair-safe bytes, of which up to three words are added in int16; see bundles.h.
+  BundledBytes,  ///< Pair-safe bytes, of which several words are added in int16; see bundles.h.
   Shorts,        ///< Two int16 times two int16.
   PairedShorts,  ///< The same, with fewer multiplications; see simd/paired_products.h.
   Floats,
@@ -36,9 +36,10 @@ struct Segment {
   int32_t bundles = 0;  ///< For BundledBytes: where its entry is in a block's index.
 };
 
-constexpr int64_t kMostBundledWords = 3;
-/// A span's entry in the index starts with the numbers of its triples and of its pairs.
-constexpr int64_t kBundleHeader = 2;
+/// How many words a bundle may have. The first is a *long* one, only for tokens of under 8 bits.
+constexpr std::array<int, 4> kBundleSizes = {8, 3, 2, 1};
+/// A span's entry in the index starts with the number of its bundles of each size but the last.
+constexpr int64_t kBundleHeader = kBundleSizes.size() - 1;
 /// In a wider block, too few words would fit together in every channel.
 constexpr int64_t kMostBundledChannels = 16;
 

@@ -27,7 +27,7 @@ AlignedVector<int32_t> corrections_for_pairs(const Tensor& weight) {
 }  // namespace
 
 PackedMatrix::PackedMatrix(const Tensor& weight, std::span<const float> scales,
-                           const Kernels& kernels, WeightPool& pool)
+                           const Kernels& kernels, WeightPool& pool, int32_t token_bits)
     : kernels_(kernels),
       outputs_(weight.shape()[0]),
       inputs_(weight.shape()[1]),
@@ -43,9 +43,8 @@ PackedMatrix::PackedMatrix(const Tensor& weight, std::span<const float> scales,
   product_ =
       product_for({as<int8_t>(weights_.get()), static_cast<size_t>(weight_bytes())}, kernels);
   if (product_ == Product::PairSafeBytes && kernels.is_avx2_or_older()) {
-    bundles_ = Bundles::arrange(
-        as<int8_t>(weights_.get()),
-        {round_up(outputs_, kernels.lanes) / kernels.block, kernels.block, 1, words_});
+    bundles_ = Bundles::arrange(as<int8_t>(weights_.get()),
+                                {outputs_ / kernels.block, kernels.block, 1, words_}, token_bits);
     if (bundles_) product_ = Product::BundledBytes;
   }
   for (int64_t c = 0; c < outputs_; ++c) {
@@ -54,7 +53,8 @@ PackedMatrix::PackedMatrix(const Tensor& weight, std::span<const float> scales,
     weight_sums_[c] = static_cast<int32_t>(sum);
     starts_[c] = static_cast<int32_t>(sum * kernels_.input_offset);
   }
-  if (kernels.pairs_bytes()) weight_corrections_ = corrections_for_pairs(weight);
+  if (kernels.pairs_bytes() && token_bits <= paired_bytes::kTokenBits)
+    weight_corrections_ = corrections_for_pairs(weight);
 }
 
 AlignedVector<float> PackedMatrix::padded(std::span<const float> values) {

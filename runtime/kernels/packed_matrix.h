@@ -29,9 +29,10 @@ class PackedMatrix {
   /// Whole blocks of every instruction set, and whole cache lines of results.
   static constexpr int64_t kChannelUnit = 64;
 
-  /// `weight` is [out, in], with a scale for each row. Those of a float one are 1.
+  /// `weight` is [out, in], with a scale for each row. Those of a float one are 1. It must not
+  /// multiply tokens of more than `token_bits`.
   PackedMatrix(const Tensor& weight, std::span<const float> scales, const Kernels& kernels,
-               WeightPool& pool);
+               WeightPool& pool, int32_t token_bits = 8);
 
   /// A value for each channel, and room for a kernel to read whole vectors.
   static AlignedVector<float> padded(std::span<const float> values);
@@ -45,10 +46,9 @@ class PackedMatrix {
     return {product_, rows * outputs_ * words_ * (is_float() ? 1 : 4)};
   }
 
-  /// Whether it is faster to multiply `count` tokens of these bits as in paired_bytes.h.
-  bool can_pair(int32_t token_bits, int64_t count) const {
-    return !weight_corrections_.empty() && token_bits <= paired_bytes::kTokenBits &&
-           count >= paired_bytes::kLeastTokens;
+  /// Whether it is faster to multiply `count` tokens as in paired_bytes.h.
+  bool can_pair(int64_t count) const {
+    return !weight_corrections_.empty() && count >= paired_bytes::kLeastTokens;
   }
   int64_t paired_scratch_bytes(int64_t count) const {
     return paired_bytes::Scratch(count, words_, kernels_.block, nullptr).bytes();

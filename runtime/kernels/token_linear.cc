@@ -21,7 +21,7 @@ Job plan_token_linear(const PackedMatrix& weight, const TokenLayer& layer, const
   const Split channels(outputs, outputs > tokens && !keeps_tokens ? threads : 1,
                        PackedMatrix::kChannelUnit);
   const Split bands(tokens, balance(ceil_div(tokens, longest), channels.parts(), threads));
-  const bool is_paired = weight.can_pair(layer.token_bits, bands.smallest());
+  const bool is_paired = weight.can_pair(bands.smallest());
   const auto run = [=, &weight, &layer](const Task& task) {
     const Range band = bands[task.index / channels.parts()];
     const Range range = channels[task.index % channels.parts()];

@@ -5,9 +5,8 @@
 
 namespace qatc::runtime {
 
+/// What follows the product, in this order.
 struct TokenLayer {
-  int32_t token_bits = 8;
-  // What follows the product, in this order.
   AlignedVector<float> bias;  ///< From PackedMatrix::padded.
   Interval interval;
   std::optional<Unary> function;

@@ -34,11 +34,13 @@ const Tensor& Binder::constant(size_t operand, DType dtype) const {
   return source.attributes.get(&attrs::Constant::value);
 }
 
-std::shared_ptr<SharedMatrix> Binder::matrix(size_t operand, int64_t parts) {
+std::shared_ptr<SharedMatrix> Binder::matrix(size_t operand, int64_t parts, int32_t token_bits) {
   const Tensor& weight = constant(operand, is_quantized() ? DType::I8 : DType::F32);
-  auto& found = around_.matrices[{value(operand), parts}];
-  if (!found)
-    found = std::make_shared<SharedMatrix>(weight, type(operand), parts, kernels(), pool());
+  auto& found = around_.matrices[{value(operand), parts, token_bits}];
+  if (!found) {
+    found =
+        std::make_shared<SharedMatrix>(weight, type(operand), parts, token_bits, kernels(), pool());
+  }
   return found;
 }
 

@@ -68,8 +68,8 @@ class Binder {
     const Kernels& kernels;
     const AtenHook* hook;
     WeightPool& pool;
-    /// By their constant and their parts.
-    std::map<std::pair<int32_t, int64_t>, std::shared_ptr<SharedMatrix>> matrices;
+    /// By their constant, their parts and their tokens' bits.
+    std::map<std::tuple<int32_t, int64_t, int32_t>, std::shared_ptr<SharedMatrix>> matrices;
   };
 
   /// It is the view of the first instruction of the chain.
@@ -101,7 +101,7 @@ class Binder {
   bool is_constant(size_t operand) const { return program_[value(operand)].op == Op::Constant; }
   const Tensor& constant(size_t operand, DType dtype) const;
   /// A constant weight, which is int8 if the op is quantized, and else float.
-  std::shared_ptr<SharedMatrix> matrix(size_t operand, int64_t parts = 1);
+  std::shared_ptr<SharedMatrix> matrix(size_t operand, int64_t parts = 1, int32_t token_bits = 8);
   /// A float bias for so many channels, which may have been left out, as a PackedMatrix takes it.
   AlignedVector<float> padded_bias(size_t operand, int64_t channels) const;
 

@@ -2,9 +2,13 @@
 
 namespace qatc::runtime {
 
-SharedMatrix::SharedMatrix(Tensor weight, const Type& type, int64_t parts, const Kernels& kernels,
-                           WeightPool& pool)
-    : weight_(std::move(weight)), parts_(parts), kernels_(kernels), pool_(pool) {
+SharedMatrix::SharedMatrix(Tensor weight, const Type& type, int64_t parts, int32_t token_bits,
+                           const Kernels& kernels, WeightPool& pool)
+    : weight_(std::move(weight)),
+      parts_(parts),
+      token_bits_(token_bits),
+      kernels_(kernels),
+      pool_(pool) {
   const Shape& shape = weight_.shape();
   if (shape.size() != 2 || weight_.size() == 0 || shape[0] % parts != 0)
     fail("its weight cannot have the shape {}", to_string(shape));
@@ -17,7 +21,8 @@ std::span<const PackedMatrix> SharedMatrix::packed() {
   const int64_t rows = std::ssize(scales_) / parts_;
   for (int64_t part = std::ssize(packed_); part < parts_; ++part) {
     packed_.emplace_back(weight_.rows(part * rows, (part + 1) * rows),
-                         std::span(scales_).subspan(part * rows, rows), kernels_, pool_);
+                         std::span(scales_).subspan(part * rows, rows), kernels_, pool_,
+                         token_bits_);
   }
   weight_ = {};
   return packed_;

@@ -11,8 +11,8 @@ namespace qatc::runtime {
 class SharedMatrix {
  public:
   /// Its rows are cut into `parts` matrices of one size.
-  SharedMatrix(Tensor weight, const Type& type, int64_t parts, const Kernels& kernels,
-               WeightPool& pool);
+  SharedMatrix(Tensor weight, const Type& type, int64_t parts, int32_t token_bits,
+               const Kernels& kernels, WeightPool& pool);
 
   std::span<const PackedMatrix> packed();
 
@@ -20,6 +20,7 @@ class SharedMatrix {
   Tensor weight_;
   std::vector<float> scales_;
   int64_t parts_;
+  int32_t token_bits_;
   const Kernels& kernels_;
   WeightPool& pool_;
   ForkSafeMutex mutex_;

@@ -97,12 +97,11 @@ Planner bind_token_linear(Binder& op) {
   const Type& tokens = op.read_tokens(0);
   if (!op.is_quantized() || !op.result().is_float())
     fail("it cannot turn {} into {}", to_string(op.type(0)), to_string(op.result()));
-  const auto matrix = op.matrix(1);
+  const auto matrix = op.matrix(1, /*parts=*/1, tokens.quantization.value().bits);
   const Shape weight = op.type(1).shape;
   const Instruction* function = op.post_op(Op::Pointwise);
   const auto layer = std::make_shared<const TokenLayer>(
-      tokens.quantization.value().bits, op.padded_bias(2, weight[0]),
-      interval_of(op.instruction().activation),
+      op.padded_bias(2, weight[0]), interval_of(op.instruction().activation),
       function ? std::optional(function_of(*function)) : std::nullopt, op.read_residual());
   return [=, &kernels = op.kernels()](std::span<const Planned> in, int64_t threads) -> StagePlan {
     const Shape shape = linear_shape(in[0].shape, weight);

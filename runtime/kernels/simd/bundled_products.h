@@ -94,6 +94,57 @@ HWY_INLINE void accumulate_bundle(I32 (&sums)[Rows][Vectors],
   }
 }
 
+/// The same for a long bundle. Here the pairs have the registers, and the sums are in memory, so
+/// that each vector of weights is loaded once.
+template <int Words, int Vectors, int Rows>
+HWY_INLINE void accumulate_long_bundle(int32_t* sums, const std::byte* const (&pixels)[Rows],
+                                       const uint16_t* offsets, const std::byte* weights) {
+  I16 pairs[Rows][Vectors];
+  QATC_UNROLL
+  for (int word = 0; word < Words; ++word) {
+    const int64_t place = offsets[word];
+    I32 w[Vectors];
+    QATC_UNROLL
+    for (int v = 0; v < Vectors; ++v) w[v] = load_words(weights + (word * Vectors + v) * kBytes);
+    QATC_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      const I32 a = broadcast_word(pixels[r] + place);
+      I16 next[Vectors];
+      QATC_UNROLL
+      for (int v = 0; v < Vectors; ++v) next[v] = pair_products(a, w[v]);
+      QATC_UNROLL
+      for (int v = 0; v < Vectors; ++v)
+        pairs[r][v] = in_turn(word == 0 ? next[v] : add_in_place(pairs[r][v], next[v]));
+    }
+  }
+  QATC_UNROLL
+  for (int i = 0; i < Rows * Vectors; ++i, sums += kLanes) {
+    const I32 widened =
+        hn::WidenMulPairwiseAdd(kI32, pairs[i / Vectors][i % Vectors], hn::Set(kI16, 1));
+    hn::Store(hn::Add(widened, hn::Load(kI32, sums)), kI32, sums);
+  }
+}
+
+/// Adds the long bundles whose offsets are in [`offsets`, `end`), and moves past them.
+template <int Words, int Rows, int Vectors>
+HWY_INLINE void accumulate_long_bundles(I32 (&sums)[Rows][Vectors],
+                                        const std::byte* const (&pixels)[Rows],
+                                        const uint16_t*& offsets, const uint16_t* end,
+                                        const std::byte*& weights, Prefetcher& ahead) {
+  if (offsets == end) return;
+  alignas(kBytes) int32_t kept[Rows * Vectors * kLanes];
+  QATC_UNROLL
+  for (int i = 0; i < Rows * Vectors; ++i)
+    hn::Store(sums[i / Vectors][i % Vectors], kI32, kept + i * kLanes);
+  for (; offsets != end; offsets += Words, weights += Words * Vectors * kBytes) {
+    accumulate_long_bundle<Words, Vectors>(opaque(&kept[0]), pixels, offsets, weights);
+    ahead.step<Words>();
+  }
+  QATC_UNROLL
+  for (int i = 0; i < Rows * Vectors; ++i)
+    sums[i / Vectors][i % Vectors] = hn::Load(kI32, kept + i * kLanes);
+}
+
 /// Adds the bundles of `Words` words whose offsets are in [`offsets`, `end`), and moves past them.
 template <int Words, int Rows, int Vectors>
 HWY_INLINE void accumulate_bundles(I32 (&sums)[Rows][Vectors],
@@ -107,13 +158,16 @@ HWY_INLINE void accumulate_bundles(I32 (&sums)[Rows][Vectors],
 }
 
 /// Adds one span of `words` words, whose entry in the index is `entry`.
-template <int Rows, int Vectors>
+template <bool MayHaveLongBundles, int Rows, int Vectors>
 HWY_INLINE void accumulate_span(I32 (&sums)[Rows][Vectors], const std::byte* const (&pixels)[Rows],
                                 const uint16_t* entry, int64_t words, const std::byte* weights,
                                 Prefetcher& ahead) {
   const uint16_t* offsets = entry + kBundleHeader;
-  accumulate_bundles<3>(sums, pixels, offsets, offsets + 3 * entry[0], weights, ahead);
-  accumulate_bundles<2>(sums, pixels, offsets, offsets + 2 * entry[1], weights, ahead);
+  const auto end_of = [&](int kind) { return offsets + kBundleSizes[kind] * entry[kind]; };
+  if constexpr (MayHaveLongBundles)
+    accumulate_long_bundles<kBundleSizes[0]>(sums, pixels, offsets, end_of(0), weights, ahead);
+  accumulate_bundles<kBundleSizes[1]>(sums, pixels, offsets, end_of(1), weights, ahead);
+  accumulate_bundles<kBundleSizes[2]>(sums, pixels, offsets, end_of(2), weights, ahead);
   accumulate_bundles<1>(sums, pixels, offsets, entry + kBundleHeader + words, weights, ahead);
 }
 

@@ -110,8 +110,9 @@ struct GemmPanel {
       if constexpr (std::is_same_v<Mac, BundledBytes>) {
         QATC_UNROLL
         for (int r = 0; r < Rows; ++r) inputs[r] = starts[r] + segment->offset;
-        accumulate_span(sums, inputs, args.bundles[channel / kBlock] + segment->bundles,
-                        segment->words, weights, ahead);
+        accumulate_span</*MayHaveLongBundles=*/false>(
+            sums, inputs, args.bundles[channel / kBlock] + segment->bundles, segment->words,
+            weights, ahead);
       } else {
         int64_t offset = segment->offset;
         const int64_t end = offset + 4 * int64_t{segment->words};
@@ -172,12 +173,18 @@ void gemm_with(const GemmArgs& args) {
   const int64_t whole = round_up(args.out.channels, kLanes) / kBlock * kBlock;
   if constexpr (std::is_same_v<Mac, PairSafeBytes> && kIsAvx2OrOlder)
     channel = shallow_gemm(args, writer);
+  using Unbundled = std::conditional_t<std::is_same_v<Mac, BundledBytes>, PairSafeBytes, Mac>;
   if constexpr (kIsPairSafe<Mac>) {
-    if (args.out.tokens) token_gemm<Mac>(args, channel = args.out.channels / kBlock * kBlock);
+    if (args.out.tokens) {
+      const int64_t full = args.out.channels / kBlock * kBlock;
+      token_gemm<Mac>(args, full);
+      // This kernel has no long bundles, so PackedMatrix leaves a block with padding unbundled.
+      if (full < whole) gemm_panel<Unbundled, kBlockVectors>(args, writer, full, whole);
+      channel = whole;
+    }
   }
   for (; channel < whole; channel += panel)
     gemm_panel<Mac, kBlockVectors>(args, writer, channel, std::min(channel + panel, whole));
-  using Unbundled = std::conditional_t<std::is_same_v<Mac, BundledBytes>, PairSafeBytes, Mac>;
   gemm_last_block<Unbundled>(args, writer, whole);
 }
 

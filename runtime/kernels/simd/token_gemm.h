@@ -77,7 +77,7 @@ class TokenPanel {
     if constexpr (std::is_same_v<Mac, BundledBytes>) {
       QATC_UNROLL
       for (int r = 0; r < Count; ++r) prefetch_row(first + r);
-      accumulate_span(sums, inputs, bundles_, words_, weights_, ahead);
+      accumulate_span</*MayHaveLongBundles=*/true>(sums, inputs, bundles_, words_, weights_, ahead);
     } else if constexpr (Pipelined) {
       accumulate_and_activate(first, inputs, sums, ahead);
     } else {

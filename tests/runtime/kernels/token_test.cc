@@ -117,14 +117,14 @@ TEST_CASE("every token gets its activation once, though that waits for the next 
 }
 
 /// Runs the layer on a CPU with spare adders, and tells whether it took pairs.
-std::pair<Tensor, bool> run_paired(const Tensor& weight, const TokenLayer& layer,
-                                   const std::vector<Tensor>& inputs, const Kernels& kernels,
-                                   int64_t threads) {
+std::pair<Tensor, bool> run_paired(const Tensor& weight, int32_t token_bits,
+                                   const TokenLayer& layer, const std::vector<Tensor>& inputs,
+                                   const Kernels& kernels, int64_t threads) {
   const int64_t outputs = weight.shape()[0];
   const int64_t tokens = inputs[0].size() / token_bytes(weight.shape()[1]);
   const Kernels cpu = with_spare_adders(kernels, true);
   WeightPool pool;
-  const PackedMatrix packed(weight, std::vector(outputs, 0.004F), cpu, pool);
+  const PackedMatrix packed(weight, std::vector(outputs, 0.004F), cpu, pool, token_bits);
   const Job job = plan_token_linear(packed, layer, cpu, tokens, threads);
   return {run_job(job, inputs, tokens * outputs), job.kernel == "per_token_paired"};
 }
@@ -150,17 +150,16 @@ TEST_CASE("pairs of 7-bit words give the reference's bits") {
       INFO(kernels->isa << ": " << tokens << " x " << inputs << " x " << outputs);
       const Tensor weight = random.integers(DType::I8, {outputs, inputs}, -64, 64);
       const std::optional<Unary> functions[] = {{}, {}, Unary{GeluPolynomial}, Unary{Silu}};
-      const TokenLayer layer{.token_bits = 7,
-                             .bias = PackedMatrix::padded(random.normal({outputs}).values<float>()),
+      const TokenLayer layer{.bias = PackedMatrix::padded(random.normal({outputs}).values<float>()),
                              .interval = n % 7 == 0 ? Interval{0, 6} : Interval{},
                              .function = functions[n % 4],
                              .has_residual = random.chance(0.5F)};
       const Tensor rows = with_one(NAN, random.uniform({tokens, inputs}, -1, 2), random);
       const std::vector operands = {fenced(tokens_of(rows, *kernels, nullptr, 127)),
                                     fenced(random.normal({tokens, outputs}))};
-      const auto [result, is_paired] = run_paired(weight, layer, operands, *kernels, threads);
+      const auto [result, is_paired] = run_paired(weight, 7, layer, operands, *kernels, threads);
       CHECK(is_paired);
-      CHECK(result == run_paired(weight, layer, operands, scalar_kernels(), threads).first);
+      CHECK(result == run_paired(weight, 7, layer, operands, scalar_kernels(), threads).first);
     }
   }
 }
@@ -183,10 +182,64 @@ TEST_CASE("bytes are paired only where no sum of a token and a weight can leave 
       weight.values<int8_t>().back() = each.last_weight;
       const Tensor rows = random.integers(DType::I8, {kTokens, kInputs}, 0, 1).cast(DType::F32);
       const std::vector tokens = {tokens_of(rows, *kernels, nullptr, (1 << each.token_bits) - 1)};
-      const TokenLayer layer{each.token_bits, PackedMatrix::padded(std::vector(kOutputs, 0.0F))};
-      const auto [result, is_paired] = run_paired(weight, layer, tokens, *kernels, 1);
+      const TokenLayer layer{PackedMatrix::padded(std::vector(kOutputs, 0.0F))};
+      const auto [result, is_paired] =
+          run_paired(weight, each.token_bits, layer, tokens, *kernels, 1);
       CHECK(is_paired == each.is_paired);
-      CHECK(result == run_paired(weight, layer, tokens, scalar_kernels(), 1).first);
+      CHECK(result ==
+            run_paired(weight, each.token_bits, layer, tokens, scalar_kernels(), 1).first);
+    }
+  }
+}
+
+/// Runs a layer that has no bias, and a scale of 1 for its weights.
+Tensor multiplied(const Tensor& rows, int32_t token_bits, const Tensor& weight,
+                  const Kernels& kernels) {
+  const int64_t tokens = rows.shape()[0];
+  const int64_t outputs = weight.shape()[0];
+  WeightPool pool;
+  const PackedMatrix packed(weight, std::vector(outputs, 1.0F), kernels, pool, token_bits);
+  const TokenLayer layer{PackedMatrix::padded(std::vector(outputs, 0.0F))};
+  return run_job(plan_token_linear(packed, layer, kernels, tokens, 2),
+                 {fenced(tokens_of(rows, kernels, nullptr, (1 << token_bits) - 1))},
+                 tokens * outputs);
+}
+
+TEST_CASE("bundles of every size give the reference's bits for 7-bit tokens") {
+  check_all([](const Kernels& kernels, Random& random, int64_t n) {
+    const int64_t inputs = random.integer(100, 260);
+    const int64_t largest = random.pick({20, 44, 52, 64});
+    const Tensor weight = random.integers(DType::I8, {n, inputs}, -largest, largest);
+    return multiplied(random.normal({1 + n % 11, inputs}), 7, weight, kernels);
+  });
+}
+
+TEST_CASE("a token's words are bundled only while the worst token of its bits fits int16") {
+  constexpr int64_t kInputs = 512, kOutputs = 16;
+  check_all([](const Kernels& kernels, Random& random, int64_t n) {
+    // One channel has weights, of one sign, and the token's largest byte is under each.
+    const Tensor weight(DType::I8, {kOutputs, kInputs});
+    const Tensor row(DType::F32, {1, kInputs});
+    const int64_t first = random.integer(0, kOutputs - 1) * kInputs;
+    const int64_t largest = random.pick({33, 45, 64, 127});
+    for (int64_t i = n % 4; i < kInputs; i += 4) {
+      weight.values<int8_t>()[first + i] =
+          static_cast<int8_t>((n % 3 == 0 ? -1 : 1) * (random.integer(21, largest) | 1));
+      f32(row)[i] = 1;
+    }
+    return multiplied(row, random.pick({7, 7, 8}), weight, kernels);
+  });
+}
+
+TEST_CASE("tokens of 7 bits can bundle weights that are too large for those of 8") {
+  const Tensor weight(DType::I8, {16, 256});
+  std::ranges::fill(weight.values<int8_t>(), 40);
+  for (const Kernels* kernels : kernels_under_test()) {
+    for (const int32_t bits : {7, 8}) {
+      WeightPool pool;
+      const PackedMatrix packed(weight, std::vector(16, 1.0F), *kernels, pool, bits);
+      CHECK((packed.products(1).kind == Product::BundledBytes) ==
+            (bits == 7 && kernels->is_avx2_or_older()));
     }
   }
 }
