@@ -322,6 +322,18 @@ def test_layers_keep_8_bits_where_accuracy_was_asked_for(qatc, flags):
     assert "bits=7" not in qatc("dump", "int8.qatc")
 
 
+def test_a_weight_that_is_bundled_for_7_bits_stays_exact_for_a_layer_with_8(qatc):
+    model = nn.Sequential(nn.Linear(256, 256), nn.GELU(), nn.Linear(256, 256))
+    model[2].weight = nn.init.uniform_(model[0].weight, 0, 0.1)  # No product cancels another.
+    Path("config.json").write_text('{"rules": [{"module": "0", "activation_bits": 7}]}')
+    flags = ["--activations", "per-token", "--effort", "low", "--config", "config.json"]
+    qatc.quantize(model, torch.rand(8, 5, 256) - 0.5, flags=flags)
+    assert layers_with_7_bits(qatc) == ["0"]
+    test = torch.rand(2, 5, 256)
+    found = [qatc.run("int8.qatc", test, flags=["--isa", isa])[0] for isa in ("scalar", "sse4")]
+    assert torch.equal(*found)
+
+
 def test_an_rms_norm_and_its_rounding_are_one_kernel_and_export(qatc):
     model = nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.RMSNorm(WIDTH, 0.5), nn.Linear(WIDTH, 8))
     model[1].weight.data.uniform_(0.5, 1.5)
