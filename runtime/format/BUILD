@@ -15,6 +15,7 @@ cc_library(
         ":schema",
     ],
     hdrs = ["program.h"],
+    copts = ["-ffunction-sections"],  # So that the runtime's library drops the writer.
     visibility = ["//:sees_runtime"],
     deps = [
         "//runtime/base",
