@@ -117,9 +117,9 @@ TEST_CASE("every token gets its activation once, though that waits for the next 
 }
 
 /// Runs the layer on a CPU with spare adders, and tells whether it took pairs.
-std::pair<Tensor, bool> run_paired(const Tensor& weight, int32_t token_bits,
-                                   const TokenLayer& layer, const std::vector<Tensor>& inputs,
-                                   const Kernels& kernels, int64_t threads) {
+std::pair<Tensor, bool> run_layer(const Tensor& weight, int32_t token_bits, const TokenLayer& layer,
+                                  const std::vector<Tensor>& inputs, const Kernels& kernels,
+                                  int64_t threads) {
   const int64_t outputs = weight.shape()[0];
   const int64_t tokens = inputs[0].size() / token_bytes(weight.shape()[1]);
   const Kernels cpu = with_spare_adders(kernels, true);
@@ -127,6 +127,14 @@ std::pair<Tensor, bool> run_paired(const Tensor& weight, int32_t token_bits,
   const PackedMatrix packed(weight, std::vector(outputs, 0.004F), cpu, pool, token_bits);
   const Job job = plan_token_linear(packed, layer, cpu, tokens, threads);
   return {run_job(job, inputs, tokens * outputs), job.kernel == "per_token_paired"};
+}
+
+/// The same for a layer that has no bias, on rows that it rounds first.
+std::pair<Tensor, bool> multiplied(const Tensor& rows, int32_t token_bits, const Tensor& weight,
+                                   const Kernels& kernels, int64_t threads) {
+  const TokenLayer layer{PackedMatrix::padded(std::vector(weight.shape()[0], 0.0F))};
+  const Tensor tokens = fenced(tokens_of(rows, kernels, nullptr, (1 << token_bits) - 1));
+  return run_layer(weight, token_bits, layer, {tokens}, kernels, threads);
 }
 
 std::vector<const Kernels*> kernels_that_pair_bytes() {
@@ -157,9 +165,9 @@ TEST_CASE("pairs of 7-bit words give the reference's bits") {
       const Tensor rows = with_one(NAN, random.uniform({tokens, inputs}, -1, 2), random);
       const std::vector operands = {fenced(tokens_of(rows, *kernels, nullptr, 127)),
                                     fenced(random.normal({tokens, outputs}))};
-      const auto [result, is_paired] = run_paired(weight, 7, layer, operands, *kernels, threads);
+      const auto [result, is_paired] = run_layer(weight, 7, layer, operands, *kernels, threads);
       CHECK(is_paired);
-      CHECK(result == run_paired(weight, 7, layer, operands, scalar_kernels(), threads).first);
+      CHECK(result == run_layer(weight, 7, layer, operands, scalar_kernels(), threads).first);
     }
   }
 }
@@ -181,28 +189,11 @@ TEST_CASE("bytes are paired only where no sum of a token and a weight can leave 
       for (int8_t& w : weight.values<int8_t>()) w = random.pick<int8_t>({-64, 64});
       weight.values<int8_t>().back() = each.last_weight;
       const Tensor rows = random.integers(DType::I8, {kTokens, kInputs}, 0, 1).cast(DType::F32);
-      const std::vector tokens = {tokens_of(rows, *kernels, nullptr, (1 << each.token_bits) - 1)};
-      const TokenLayer layer{PackedMatrix::padded(std::vector(kOutputs, 0.0F))};
-      const auto [result, is_paired] =
-          run_paired(weight, each.token_bits, layer, tokens, *kernels, 1);
+      const auto [result, is_paired] = multiplied(rows, each.token_bits, weight, *kernels, 1);
       CHECK(is_paired == each.is_paired);
-      CHECK(result ==
-            run_paired(weight, each.token_bits, layer, tokens, scalar_kernels(), 1).first);
+      CHECK(result == multiplied(rows, each.token_bits, weight, scalar_kernels(), 1).first);
     }
   }
-}
-
-/// Runs a layer that has no bias, and a scale of 1 for its weights.
-Tensor multiplied(const Tensor& rows, int32_t token_bits, const Tensor& weight,
-                  const Kernels& kernels) {
-  const int64_t tokens = rows.shape()[0];
-  const int64_t outputs = weight.shape()[0];
-  WeightPool pool;
-  const PackedMatrix packed(weight, std::vector(outputs, 1.0F), kernels, pool, token_bits);
-  const TokenLayer layer{PackedMatrix::padded(std::vector(outputs, 0.0F))};
-  return run_job(plan_token_linear(packed, layer, kernels, tokens, 2),
-                 {fenced(tokens_of(rows, kernels, nullptr, (1 << token_bits) - 1))},
-                 tokens * outputs);
 }
 
 TEST_CASE("bundles of every size give the reference's bits for 7-bit tokens") {
@@ -210,7 +201,7 @@ TEST_CASE("bundles of every size give the reference's bits for 7-bit tokens") {
     const int64_t inputs = random.integer(100, 260);
     const int64_t largest = random.pick({20, 44, 52, 64});
     const Tensor weight = random.integers(DType::I8, {n, inputs}, -largest, largest);
-    return multiplied(random.normal({1 + n % 11, inputs}), 7, weight, kernels);
+    return multiplied(random.normal({1 + n % 11, inputs}), 7, weight, kernels, 2).first;
   });
 }
 
@@ -227,7 +218,7 @@ TEST_CASE("a token's words are bundled only while the worst token of its bits fi
           static_cast<int8_t>((n % 3 == 0 ? -1 : 1) * (random.integer(21, largest) | 1));
       f32(row)[i] = 1;
     }
-    return multiplied(row, random.pick({7, 7, 8}), weight, kernels);
+    return multiplied(row, random.pick({7, 7, 8}), weight, kernels, 2).first;
   });
 }
 
